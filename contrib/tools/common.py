@@ -1,0 +1,92 @@
+"""What the programs behind contrib/interop and contrib/bench share.
+
+Each interop_*.py has `run(work)`, which prints a line for each comparison and raises on a
+difference. Each bench_*.py has `rows(work)`, which yields `Row`s. `work` is an empty directory.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+TENSORFS = os.environ.get("TENSORFS", "tensorfs")
+TIME_LIMIT = 900
+RUNS = int(os.environ.get("RUNS", "5"))
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str  # a figure with its unit
+    peer: str  # the peer's name and figure
+    ratio: float
+    target: float | None  # None for a figure that is only reported
+    at_most: bool = False  # whether the target is a ceiling
+
+
+class Mount(NamedTuple):
+    path: Path
+    pid: int
+
+    def stats(self) -> Any:
+        return json.loads((self.path / ".tensorfs/stats.json").read_text())
+
+
+def expect(holds: object, what: str) -> None:
+    if not holds:
+        raise SystemExit(f"FAILED: {what}")
+
+
+def run(*command: object, **options: Any) -> bytes:
+    """Runs a command that must succeed, and returns its output unless that is redirected."""
+    options = {"stdout": subprocess.PIPE, **options}
+    return subprocess.run([str(word) for word in command], check=True, timeout=TIME_LIMIT, **options).stdout or b""
+
+
+@contextlib.contextmanager
+def serving(*command: object) -> Iterator[Mount]:
+    """Runs a FUSE daemon in the foreground, with a new mount point as its last argument."""
+    point = Path(tempfile.mkdtemp(prefix="tensorfs-mount-"))
+    daemon = subprocess.Popen([*map(str, command), point], stdout=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + TIME_LIMIT
+        while not os.path.ismount(point):
+            expect(daemon.poll() is None and time.monotonic() < deadline, f"{command[0]} did not mount")
+            time.sleep(0.0005)
+        yield Mount(point, daemon.pid)
+    finally:
+        subprocess.run(["fusermount3", "-uz", point], stderr=subprocess.DEVNULL, check=False)
+        try:
+            daemon.wait(30)
+        except subprocess.TimeoutExpired:
+            daemon.kill()
+        point.rmdir()
+
+
+def mounted(source: Path, options: str = "ro") -> contextlib.AbstractContextManager[Mount]:
+    return serving(TENSORFS, "-f", "-o", options, source)
+
+
+def seconds(action: Callable[..., object], *args: object, **options: object) -> float:
+    start = time.perf_counter()
+    action(*args, **options)
+    return time.perf_counter() - start
+
+
+def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
+    """Runs the trials in turn, so that noise hits them alike. Each returns its own seconds."""
+    rounds = [[trial() for trial in trials] for _ in range(runs)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def dd(path: Path, *flags: str) -> None:
+    run("dd", f"if={path}", "of=/dev/null", "bs=1M", "status=none", *flags)
+
+
+def rate(size: float, elapsed: float) -> str:
+    return f"{size / elapsed / 1e6:,.0f} MB/s"

@@ -1,0 +1,59 @@
+/*
+ * A function that can fail returns 0 or a negative errno, and explains itself in the context that
+ * its caller passed. A constructor that can only run out of memory returns NULL instead.
+ */
+#ifndef TFS_BASE_ERROR_H
+#define TFS_BASE_ERROR_H
+
+#include <errno.h>
+#include <stdbool.h>
+
+#define TFS_PRINTF(string, first) __attribute__((format(printf, string, first)))
+
+/* What can be wrong with the data itself. Any other code is the system's, and may pass. */
+#define TFS_ECORRUPT EBADMSG
+#define TFS_ETRUNCATED ENODATA
+#define TFS_EUNSUPPORTED ENOTSUP
+#define TFS_ELIMIT EFBIG
+
+/* The text may quote a file's bytes; whoever shows it escapes it. */
+struct tfs_error {
+	int code;
+	const char *cure; /* static; follows from the code, and may be replaced after tfs_fail() */
+	char file[320];
+	char cause[512];
+};
+
+/* Goes with one request on one thread. All zeros is a request that is never cancelled. */
+struct tfs_ctx {
+	struct tfs_error error;
+	bool (*cancelled)(void *arg); /* thread-safe */
+	void *cancel_arg;
+};
+
+/* Records a cause, such as "tensor 12 has rank 70", and evaluates to -code. */
+#define tfs_fail(ctx, code, ...) (tfs_error_set(ctx, code, __VA_ARGS__), -(code))
+#define tfs_corrupt(ctx, ...) tfs_fail(ctx, TFS_ECORRUPT, __VA_ARGS__)
+#define tfs_no_memory(ctx) tfs_fail(ctx, ENOMEM, "out of memory")
+
+void tfs_error_set(struct tfs_ctx *ctx, int code, const char *format, ...) TFS_PRINTF(3, 4);
+
+/* Fails with errno: "cannot ACTION: REASON". */
+int tfs_fail_errno(struct tfs_ctx *ctx, const char *action);
+
+/* Fails again with an error that was recorded earlier. */
+int tfs_fail_with(struct tfs_ctx *ctx, const struct tfs_error *error);
+
+/* Puts "PLACE: " before the recorded cause. */
+void tfs_error_prefix(struct tfs_ctx *ctx, const char *format, ...) TFS_PRINTF(2, 3);
+
+/* Names the file at fault, unless a deeper layer did. */
+void tfs_error_blame(struct tfs_ctx *ctx, const char *file);
+
+/* Whether a result says that the data is at fault, so that trying again cannot help. */
+bool tfs_is_damage(int result);
+
+/* Fails with -EINTR if the request was cancelled. Long loops call it. */
+int tfs_check_cancel(struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,245 @@
+#include "config.h"
+
+#include "base/pool.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/math.h"
+
+#define WIDE_THREADS 32
+#define WIDE_NS (500 * TFS_NS_PER_MS)
+#define MAX_QUEUED_JOBS 16384
+
+struct tfs_pool {
+	unsigned threads;
+	atomic_bool stopping;
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t has_work;
+	struct tfs_job *first, *last;
+	size_t queued;
+	uint64_t wide_until_ns;
+	unsigned running;
+	unsigned started;
+	pthread_t workers[];
+};
+
+static unsigned most_workers(unsigned threads)
+{
+	return threads > WIDE_THREADS ? threads : WIDE_THREADS;
+}
+
+static unsigned width(const struct tfs_pool *pool)
+{
+	return tfs_now_ns() < pool->wide_until_ns ? most_workers(pool->threads) : pool->threads;
+}
+
+static bool is_stopping(void *pool)
+{
+	return ((struct tfs_pool *)pool)->stopping;
+}
+
+static void *work(void *arg)
+{
+	struct tfs_pool *pool = arg;
+	struct tfs_ctx ctx = {.cancelled = is_stopping, .cancel_arg = pool};
+
+	pthread_mutex_lock(&pool->lock);
+	while (pool->first || !pool->stopping) {
+		struct tfs_job *job = pool->first;
+
+		if (!job || (pool->running >= width(pool) && !pool->stopping)) {
+			pthread_cond_wait(&pool->has_work, &pool->lock);
+			continue;
+		}
+		pool->first = job->next;
+		pool->queued--;
+		pool->running++;
+		pthread_mutex_unlock(&pool->lock);
+		job->run(job, &ctx);
+		pthread_mutex_lock(&pool->lock);
+		pool->running--;
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return NULL;
+}
+
+/* Workers block every signal, which leaves signals to the thread that waits for them. */
+static void start_workers(struct tfs_pool *pool, size_t wanted)
+{
+	sigset_t all, before;
+
+	wanted = tfs_min(wanted, width(pool));
+	if (pool->started >= wanted || pool->stopping)
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	while (pool->started < wanted &&
+	       !pthread_create(&pool->workers[pool->started], NULL, work, pool))
+		pool->started++;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+struct tfs_pool *tfs_pool_new(unsigned threads)
+{
+	struct tfs_pool *pool =
+		calloc(1, sizeof(*pool) + most_workers(threads) * sizeof(pthread_t));
+
+	if (!pool)
+		return NULL;
+	pool->threads = threads;
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->has_work, NULL);
+	return pool;
+}
+
+void tfs_pool_drain(struct tfs_pool *pool)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->stopping = true;
+	pthread_cond_broadcast(&pool->has_work);
+	pthread_mutex_unlock(&pool->lock);
+	while (pool->started)
+		pthread_join(pool->workers[--pool->started], NULL);
+	pool->stopping = false;
+}
+
+void tfs_pool_free(struct tfs_pool *pool)
+{
+	if (!pool)
+		return;
+	tfs_pool_drain(pool);
+	pthread_cond_destroy(&pool->has_work);
+	pthread_mutex_destroy(&pool->lock);
+	free(pool);
+}
+
+bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job)
+{
+	bool taken = false;
+
+	pthread_mutex_lock(&pool->lock);
+	if (!pool->stopping && pool->queued < MAX_QUEUED_JOBS) {
+		start_workers(pool, pool->running + pool->queued + 1);
+		taken = pool->started > 0;
+	}
+	if (taken) {
+		job->next = NULL;
+		*(pool->first ? &pool->last->next : &pool->first) = job;
+		pool->last = job;
+		pool->queued++;
+		if (pool->running < width(pool))
+			pthread_cond_signal(&pool->has_work);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return taken;
+}
+
+void tfs_pool_widen(struct tfs_pool *pool)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->wide_until_ns = tfs_now_ns() + WIDE_NS;
+	if (pool->first && !pool->stopping) {
+		start_workers(pool, pool->running + pool->queued);
+		pthread_cond_broadcast(&pool->has_work);
+	}
+	pthread_mutex_unlock(&pool->lock);
+}
+
+/* One tfs_pool_for_each(). A queued job can outlive the call, so the last user frees this. */
+struct loop {
+	tfs_item_fn *each;
+	void *arg;
+	struct tfs_ctx outcome; /* the caller's cancellation, and the first failure */
+	pthread_mutex_t lock;
+	pthread_cond_t settled;
+	size_t next, count;
+	size_t running;
+	size_t users;
+	struct loop_job {
+		struct tfs_job job;
+		struct loop *loop;
+	} jobs[];
+};
+
+/* Called, and returns, with the lock held. */
+static void run_items(struct loop *loop)
+{
+	struct tfs_ctx ctx = {.cancelled = loop->outcome.cancelled,
+			      .cancel_arg = loop->outcome.cancel_arg};
+
+	while (loop->next < loop->count && !loop->outcome.error.code) {
+		size_t index = loop->next++;
+		int rc;
+
+		loop->running++;
+		pthread_mutex_unlock(&loop->lock);
+		rc = tfs_check_cancel(&ctx);
+		if (!rc)
+			rc = loop->each(loop->arg, index, &ctx);
+		pthread_mutex_lock(&loop->lock);
+		loop->running--;
+		if (rc && !loop->outcome.error.code)
+			loop->outcome.error = ctx.error;
+	}
+	if (!loop->running)
+		pthread_cond_signal(&loop->settled);
+}
+
+static void leave_loop(struct loop *loop)
+{
+	bool last = --loop->users == 0;
+
+	pthread_mutex_unlock(&loop->lock);
+	if (!last)
+		return;
+	pthread_cond_destroy(&loop->settled);
+	pthread_mutex_destroy(&loop->lock);
+	free(loop);
+}
+
+static void help_loop(struct tfs_job *job, struct tfs_ctx *ctx)
+{
+	struct loop *loop = TFS_CONTAINER(job, struct loop_job, job)->loop;
+
+	(void)ctx;
+	pthread_mutex_lock(&loop->lock);
+	run_items(loop);
+	leave_loop(loop);
+}
+
+int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, void *arg,
+		      struct tfs_ctx *ctx)
+{
+	size_t helpers = tfs_min(count - 1, most_workers(pool->threads));
+	struct loop *loop;
+	int rc;
+
+	if (count <= 1)
+		return count ? each(arg, 0, ctx) : 0;
+	loop = calloc(1, sizeof(*loop) + helpers * sizeof(loop->jobs[0]));
+	if (!loop)
+		return tfs_no_memory(ctx);
+	loop->each = each;
+	loop->arg = arg;
+	loop->outcome.cancelled = ctx->cancelled;
+	loop->outcome.cancel_arg = ctx->cancel_arg;
+	loop->count = count;
+	loop->users = 1;
+	pthread_mutex_init(&loop->lock, NULL);
+	pthread_cond_init(&loop->settled, NULL);
+
+	pthread_mutex_lock(&loop->lock);
+	for (size_t i = 0; i < helpers; i++) {
+		loop->jobs[i] = (struct loop_job){{.run = help_loop}, loop};
+		loop->users += tfs_pool_submit(pool, &loop->jobs[i].job);
+	}
+	run_items(loop);
+	while (loop->running)
+		pthread_cond_wait(&loop->settled, &loop->lock);
+	rc = loop->outcome.error.code ? tfs_fail_with(ctx, &loop->outcome.error) : 0;
+	leave_loop(loop);
+	return rc;
+}

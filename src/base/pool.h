@@ -1,0 +1,43 @@
+/*
+ * Worker threads for work that nobody has to wait for. Whoever needs a result that no worker has
+ * started makes it on its own thread, so nested work cannot deadlock and a job may be dropped.
+ */
+#ifndef TFS_BASE_POOL_H
+#define TFS_BASE_POOL_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct tfs_pool;
+
+/* Embedded in the caller's own record. */
+struct tfs_job {
+	/* Runs once and frees the job. While the pool is stopping, `ctx` is cancelled. */
+	void (*run)(struct tfs_job *job, struct tfs_ctx *ctx);
+	struct tfs_job *next;
+};
+
+/* Threads start when there is work for them. */
+struct tfs_pool *tfs_pool_new(unsigned threads);
+void tfs_pool_free(struct tfs_pool *pool);
+
+/* Cancels all jobs and waits for the workers to end. The pool can be used again, after fork too. */
+void tfs_pool_drain(struct tfs_pool *pool);
+
+/* On false the job was not taken, and is still the caller's. */
+bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job);
+
+/* Reports a wait for storage. For a while more workers run, to keep many requests in flight. */
+void tfs_pool_widen(struct tfs_pool *pool);
+
+typedef int tfs_item_fn(void *arg, size_t index, struct tfs_ctx *ctx);
+
+/*
+ * Calls `each` for every index below `count`, in rising order, on the caller's thread and on any
+ * free workers. A failure stops further calls and is returned.
+ */
+int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, void *arg,
+		      struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,33 @@
+/* What all the sources of one mount share. It outlives them. */
+#ifndef TFS_CACHE_RUNTIME_H
+#define TFS_CACHE_RUNTIME_H
+
+#include <stdatomic.h>
+
+#include "base/pool.h"
+#include "cache/cache.h"
+
+struct tfs_runtime_config {
+	uint64_t cache_bytes;
+	uint64_t spill_bytes;
+	unsigned threads;
+	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
+};
+
+struct tfs_runtime {
+	struct tfs_runtime_config config;
+	struct tfs_pool *pool;
+	struct tfs_spill *spill;
+	struct tfs_cache *cache;
+	struct tfs_parking *young_decoders; /* idle ones that are cheap to make again */
+	struct tfs_parking *old_decoders;   /* idle ones that are far into a frame */
+	atomic_uint sequential_readers;
+	_Atomic uint64_t bytes_served;
+	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
+	_Atomic uint64_t source_bytes_read;
+};
+
+struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);
+void tfs_runtime_free(struct tfs_runtime *runtime);
+
+#endif

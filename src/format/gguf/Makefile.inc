@@ -1,0 +1,4 @@
+libtensorfs_a_SOURCES += \
+	src/format/gguf/gguf.c \
+	src/tensor/convert.c \
+	src/tensor/convert.h

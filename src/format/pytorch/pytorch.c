@@ -1,0 +1,6 @@
+#include "config.h"
+
+#include "format/format.h"
+
+/* The reader is not written yet. */
+const struct tfs_format tfs_pytorch = {.name = "pytorch"};

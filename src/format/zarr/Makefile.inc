@@ -1,0 +1,2 @@
+libtensorfs_a_SOURCES += \
+	src/format/zarr/zarr.c

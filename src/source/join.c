@@ -1,0 +1,109 @@
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "source/source.h"
+
+struct part {
+	struct tfs_source *source;
+	uint64_t start;
+	uint64_t end;
+};
+
+struct join {
+	struct tfs_source source;
+	size_t count;
+	struct part parts[];
+};
+
+/* The part that holds this byte. */
+static const struct part *part_at(const struct tfs_source *source, uint64_t offset)
+{
+	const struct join *join = (const struct join *)source;
+	size_t low = 0, high = join->count - 1;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (join->parts[middle].end <= offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return &join->parts[low];
+}
+
+static int join_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		     struct tfs_ctx *ctx)
+{
+	const struct part *part = part_at(source, offset);
+	int rc = 0;
+
+	for (size_t done = 0, step; !rc && done < len; done += step, part++) {
+		step = tfs_min(len - done, part->end - (offset + done));
+		rc = tfs_source_read(part->source, (char *)buf + done, step,
+				     offset + done - part->start, ctx);
+	}
+	return rc;
+}
+
+static void join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	const struct part *part = part_at(source, offset);
+
+	for (uint64_t end = offset + len; offset < end; offset = part++->end)
+		tfs_source_prefetch(part->source, offset - part->start, end - offset);
+}
+
+static struct tfs_source *join_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
+{
+	const struct part *part = len ? part_at(source, *offset) : NULL;
+
+	if (!part || len > part->end - *offset)
+		return NULL;
+	*offset -= part->start;
+	return part->source;
+}
+
+static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	struct join *join = (struct join *)source;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < join->count; i++)
+		rc = tfs_source_revalidate(join->parts[i].source, ctx);
+	return rc;
+}
+
+static void join_destroy(struct tfs_source *source)
+{
+	struct join *join = (struct join *)source;
+
+	for (size_t i = 0; i < join->count; i++)
+		tfs_source_put(join->parts[i].source);
+	free(join);
+}
+
+struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
+{
+	static const struct tfs_source_ops ops = {
+		.read = join_read,
+		.destroy = join_destroy,
+		.prefetch = join_prefetch,
+		.unwrap = join_unwrap,
+		.revalidate = join_revalidate,
+	};
+	struct join *join = tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, 0);
+	uint64_t size = 0;
+
+	if (!join)
+		return NULL;
+	for (size_t i = 0; i < count; i++) {
+		join->parts[i] =
+			(struct part){tfs_source_get(parts[i]), size, size + parts[i]->size};
+		size = join->parts[i].end;
+	}
+	join->count = count;
+	join->source.size = size;
+	return &join->source;
+}

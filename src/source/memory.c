@@ -1,0 +1,40 @@
+#include "config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "source/source.h"
+
+struct memory {
+	struct tfs_source source;
+	char *bytes;
+};
+
+static int memory_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
+{
+	(void)ctx;
+	memcpy(buf, ((struct memory *)source)->bytes + offset, len);
+	return 0;
+}
+
+static void memory_destroy(struct tfs_source *source)
+{
+	free(((struct memory *)source)->bytes);
+	free(source);
+}
+
+struct tfs_source *tfs_memory_new(struct tfs_buf *bytes)
+{
+	static const struct tfs_source_ops ops = {.read = memory_read, .destroy = memory_destroy};
+	struct memory *memory =
+		bytes->failed ? NULL : tfs_source_alloc(sizeof(*memory), &ops, bytes->len);
+
+	if (!memory) {
+		tfs_buf_free(bytes);
+		return NULL;
+	}
+	memory->bytes = bytes->data;
+	*bytes = (struct tfs_buf){0};
+	return &memory->source;
+}

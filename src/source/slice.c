@@ -1,0 +1,97 @@
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "source/source.h"
+
+struct slice {
+	struct tfs_source source;
+	struct tfs_source *inner;
+	uint64_t offset;
+	const char *file;
+};
+
+static int blame(const struct slice *slice, int rc, struct tfs_ctx *ctx)
+{
+	if (rc && slice->file)
+		tfs_error_blame(ctx, slice->file);
+	return rc;
+}
+
+static int slice_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		      struct tfs_ctx *ctx)
+{
+	struct slice *slice = (struct slice *)source;
+
+	return blame(slice, tfs_source_read(slice->inner, buf, len, slice->offset + offset, ctx),
+		     ctx);
+}
+
+/* Only a slice of the whole has no size of its own. */
+static int slice_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
+		       struct tfs_ctx *ctx)
+{
+	struct slice *slice = (struct slice *)source;
+	int rc = tfs_source_reach(slice->inner, wanted, have, ctx);
+
+	source->size = slice->inner->size;
+	return blame(slice, rc, ctx);
+}
+
+static void slice_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	struct slice *slice = (struct slice *)source;
+
+	tfs_source_prefetch(slice->inner, slice->offset + offset, len);
+}
+
+static struct tfs_source *slice_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
+{
+	struct slice *slice = (struct slice *)source;
+
+	(void)len;
+	*offset += slice->offset;
+	return slice->inner;
+}
+
+static int slice_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	struct slice *slice = (struct slice *)source;
+
+	return blame(slice, tfs_source_revalidate(slice->inner, ctx), ctx);
+}
+
+static void slice_destroy(struct tfs_source *source)
+{
+	tfs_source_put(((struct slice *)source)->inner);
+	free(source);
+}
+
+struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len,
+				       const char *file)
+{
+	static const struct tfs_source_ops ops = {
+		.read = slice_read,
+		.destroy = slice_destroy,
+		.reach = slice_reach,
+		.prefetch = slice_prefetch,
+		.unwrap = slice_unwrap,
+		.revalidate = slice_revalidate,
+	};
+	struct slice *slice =
+		tfs_source_alloc(sizeof(*slice), &ops, len == TFS_UNKNOWN ? inner->size : len);
+
+	if (!slice)
+		return NULL;
+	slice->inner = tfs_source_get(inner);
+	/* No source reaches this far, so nothing is lost, and no sum of offsets can wrap. */
+	slice->offset = tfs_min(offset, TFS_MAX_FILE_BYTES);
+	slice->file = file;
+	return &slice->source;
+}
+
+struct tfs_source *tfs_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len)
+{
+	return tfs_named_slice_new(inner, offset, tfs_min(len, TFS_MAX_FILE_BYTES), NULL);
+}

@@ -1,0 +1,161 @@
+#include "config.h"
+
+#include "source/source.h"
+
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/text.h"
+
+#define FIRST_LOAD_BYTES TFS_MIB
+
+void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops, uint64_t size)
+{
+	struct tfs_source *source = calloc(1, record_bytes);
+
+	if (source) {
+		source->ops = ops;
+		atomic_init(&source->size, size);
+		atomic_init(&source->refs, 1);
+	}
+	return source;
+}
+
+struct tfs_source *tfs_source_get(struct tfs_source *source)
+{
+	source->refs++;
+	return source;
+}
+
+void tfs_source_put(struct tfs_source *source)
+{
+	if (source && --source->refs == 0)
+		source->ops->destroy(source);
+}
+
+int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes)
+{
+	return tfs_fail(ctx, TFS_ETRUNCATED, "truncated, %s missing",
+			tfs_size_text(missing_bytes).text);
+}
+
+static int check_range(struct tfs_source *source, uint64_t offset, uint64_t len,
+		       struct tfs_ctx *ctx)
+{
+	uint64_t size = source->size, end;
+
+	if (!tfs_add(offset, len, &end) || end > TFS_MAX_FILE_BYTES)
+		return tfs_corrupt(ctx, "an offset lies past the end of any file");
+	if (end > size)
+		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s",
+				tfs_size_text(size).text);
+	return 0;
+}
+
+int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		    struct tfs_ctx *ctx)
+{
+	int rc = len ? check_range(source, offset, len, ctx) : 0;
+
+	return rc || !len ? rc : source->ops->read(source, buf, len, offset, ctx);
+}
+
+int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
+		     struct tfs_ctx *ctx)
+{
+	uint64_t size = source->size;
+
+	*have = 0;
+	if (size == TFS_UNKNOWN)
+		return wanted ? source->ops->reach(source, wanted, have, ctx) : 0;
+	*have = tfs_min(wanted, size);
+	return 0;
+}
+
+int tfs_source_size(struct tfs_source *source, uint64_t *size, struct tfs_ctx *ctx)
+{
+	return tfs_source_reach(source, TFS_UNKNOWN, size, ctx);
+}
+
+int tfs_source_read_some(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			 size_t *got, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*got = 0;
+	if (offset > TFS_MAX_FILE_BYTES - len)
+		return 0;
+	/* A stream may claim a size, and learn only from the read that it is cut off before. */
+	do {
+		uint64_t have;
+
+		rc = tfs_source_reach(source, offset + len, &have, ctx);
+		if (rc && rc != -TFS_ETRUNCATED)
+			return rc;
+		have = have > offset ? have - offset : 0;
+		if (*got && have >= *got)
+			return -TFS_ETRUNCATED; /* as the read has just explained */
+		*got = (size_t)have;
+		rc = tfs_source_read(source, buf, *got, offset, ctx);
+	} while (rc == -TFS_ETRUNCATED);
+	return rc;
+}
+
+int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, struct tfs_buf *out,
+		    struct tfs_ctx *ctx)
+{
+	int rc = check_range(source, offset, len, ctx);
+
+	for (uint64_t done = 0, step; !rc && done < len; done += step) {
+		char *room;
+
+		step = tfs_min(len - done, tfs_max(done, FIRST_LOAD_BYTES));
+		room = tfs_buf_extend(out, (size_t)step);
+		rc = room ? tfs_source_read(source, room, (size_t)step, offset + done, ctx)
+			  : tfs_no_memory(ctx);
+	}
+	return rc;
+}
+
+int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct tfs_ctx *ctx)
+{
+	uint64_t size;
+	int rc = tfs_source_reach(source, TFS_MAX_HEADER_BYTES + 1, &size, ctx);
+
+	if (rc)
+		return rc;
+	if (size > TFS_MAX_HEADER_BYTES)
+		return tfs_fail(ctx, TFS_ELIMIT, "larger than the header limit of %s",
+				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+	return tfs_source_load(source, 0, size, out, ctx);
+}
+
+void tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	uint64_t size = tfs_min(source->size, TFS_MAX_FILE_BYTES);
+
+	if (source->ops->prefetch && len && offset < size)
+		source->ops->prefetch(source, offset, tfs_min(len, size - offset));
+}
+
+struct tfs_source *tfs_source_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
+{
+	while (source->ops->unwrap && tfs_fits(*offset, len, source->size)) {
+		struct tfs_source *inner = source->ops->unwrap(source, offset, len);
+
+		if (!inner)
+			break;
+		source = inner;
+	}
+	return source;
+}
+
+int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	return source->ops->verify ? source->ops->verify(source, ctx) : 0;
+}
+
+int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	return source->ops->revalidate ? source->ops->revalidate(source, ctx) : 0;
+}

@@ -1,0 +1,39 @@
+/* A compressed file as a source that reads at any offset, through the cache. */
+#ifndef TFS_SOURCE_STREAM_STREAM_H
+#define TFS_SOURCE_STREAM_STREAM_H
+
+#include "base/text.h"
+#include "cache/runtime.h"
+#include "source/stream/compression.h"
+
+/* The compression that a file's first bytes show, or NULL. */
+const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len);
+
+/* The length of the compression suffix that ends a name, or 0. */
+size_t tfs_compression_suffix(struct tfs_text name);
+
+/*
+ * Reads nothing yet. With the input's modification time its seek index is kept in the cache
+ * directory; with 0 it is not.
+ */
+struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
+				  const struct tfs_compression *compression,
+				  struct tfs_source *input, uint64_t mtime_ns);
+
+/* A stream of exactly this frame, whose size is known. Its index is not kept. */
+struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
+				       const struct tfs_compression *compression,
+				       struct tfs_source *input, struct tfs_frame frame);
+
+/*
+ * A note is saved with the seek index: a format's table that took decoding the whole stream to
+ * make. Get appends it to `note`, or nothing if there is none or the source is no stream. It is
+ * untrusted, like the file.
+ */
+int tfs_stream_get_note(struct tfs_source *source, struct tfs_buf *note, struct tfs_ctx *ctx);
+void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
+
+/* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
+int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);
+
+#endif
