@@ -2,17 +2,32 @@
 #ifndef TFS_SOURCE_ZIP_H
 #define TFS_SOURCE_ZIP_H
 
+#include "base/text.h"
 #include "cache/runtime.h"
 #include "source/store.h"
 
-/* Reads the central directory. */
+/* Each opening of a deflated member decodes for itself, so readers share one. */
+struct tfs_zip_member {
+	struct tfs_source *source;
+	uint64_t offset; /* of its data in the archive */
+	bool stored;	 /* the data is the content */
+};
+
+/* Reads the central directory. Of members with one name, only the last exists. */
 int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct tfs_store **store,
 		 struct tfs_ctx *ctx);
 
 /* Calls `each` with the full name of every member that is a file, in storage order. */
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx);
 
+/* Like tfs_store_open(), for any name that the archive holds. The caller puts the source. */
+int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
+			struct tfs_ctx *ctx);
+
 /* A source of no bytes whose `verify` checks the CRC-32 of every member, on all cores. */
 struct tfs_source *tfs_zip_checker_new(struct tfs_store *store);
+
+/* The name of the member that starts these first bytes of a file. `data` is NULL if none does. */
+struct tfs_text tfs_zip_first_name(const uint8_t *head, size_t len);
 
 #endif
