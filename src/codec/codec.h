@@ -32,4 +32,19 @@ struct tfs_bytes {
 int tfs_codec_decode(enum tfs_codec codec, const void *input, size_t input_len, size_t limit,
 		     struct tfs_bytes *out, struct tfs_ctx *ctx);
 
+/*
+ * Sizes that a stream states, for those who would rather not decode it. They are only claims.
+ * TFS_CODEC_HEAD_BYTES of input are enough for either function.
+ */
+#define TFS_CODEC_HEAD_BYTES 18
+
+/* The decoded size of the frame that starts here, or TFS_UNKNOWN. */
+uint64_t tfs_zstd_stated_size(const void *head, size_t len);
+
+/*
+ * Adds the decoded size of the LZMA2 packet that starts here to *total, and returns the packet's
+ * own length. Returns 0 at the end marker, or if no packet starts here.
+ */
+size_t tfs_lzma2_packet(const void *head, size_t len, uint64_t *total);
+
 #endif
