@@ -5,4 +5,15 @@ libtensorfs_a_SOURCES += \
 	src/format/gguf/parser.c \
 	src/format/gguf/parser.h \
 	src/tensor/convert.c \
-	src/tensor/convert.h
+	src/tensor/convert.h \
+	src/tensor/convert/all_kernels.h \
+	src/tensor/convert/avx2.c \
+	src/tensor/convert/block_kernels.h \
+	src/tensor/convert/codebook_kernels.h \
+	src/tensor/convert/codebooks.c \
+	src/tensor/convert/kernel.h \
+	src/tensor/convert/lanes.h \
+	src/tensor/convert/plain_kernels.h \
+	src/tensor/convert/portable.c \
+	src/tensor/convert/tables.c \
+	src/tensor/convert/tables.h
