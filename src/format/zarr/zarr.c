@@ -1,6 +1,152 @@
+/*
+ * Zarr: a tree of folders, on disk or in a zip archive. Each folder is a group or an array, and
+ * says which in JSON: in version 2 by a .zgroup or a .zarray, with its attributes in .zattrs, and
+ * in version 3 by one zarr.json. An array is cut into a regular grid of chunks, each encoded alone.
+ *
+ * hierarchy.c walks the folders, layout.c reads an array's metadata, array.c finds its chunks, and
+ * chain.c decodes them.
+ */
 #include "config.h"
 
+#include "base/bytes.h"
 #include "format/format.h"
+#include "format/zarr/hierarchy.h"
+#include "source/zip.h"
 
-/* The reader is not written yet. */
-const struct tfs_format tfs_zarr = {.name = "zarr"};
+#define EXTENSION ".zarr.zip"
+
+/* A zip archive starts with its first member's header. */
+#define ZIP_MAGIC "PK\3\4"
+#define ZIP_NAME_LENGTH_AT 26
+#define ZIP_NAME_AT 30
+
+static const char *const markers[] = {".zarray", ".zgroup", "zarr.json", NULL};
+
+struct top_folders {
+	struct tfs_buf first;
+	size_t count;
+};
+
+static int has_marker(struct tfs_store *store, const char *folder, bool *found, struct tfs_ctx *ctx)
+{
+	struct tfs_buf path = {0};
+	uint64_t stamp = TFS_ABSENT;
+	int rc = 0;
+
+	for (const char *const *marker = markers; !rc && *marker && stamp == TFS_ABSENT; marker++) {
+		tfs_buf_truncate(&path, 0);
+		tfs_buf_printf(&path, "%s%s%s", folder, *folder ? "/" : "", *marker);
+		rc = path.failed ? tfs_no_memory(ctx)
+				 : tfs_store_stamp(store, path.data, &stamp, ctx);
+	}
+	*found = stamp != TFS_ABSENT;
+	tfs_buf_free(&path);
+	return rc;
+}
+
+static int count_folder(void *arg, const char *name, bool is_directory, struct tfs_ctx *ctx)
+{
+	struct top_folders *folders = arg;
+
+	/* The archiver of macOS adds a folder of its own. */
+	if (is_directory && strcmp(name, "__MACOSX") != 0 && !folders->count++)
+		tfs_buf_puts(&folders->first, name);
+	return tfs_buf_check(&folders->first, ctx);
+}
+
+/* The store is at the archive's top, or in its only folder. The caller frees `root` either way. */
+static int find_root(struct tfs_store *store, struct tfs_buf *root, struct tfs_ctx *ctx)
+{
+	struct top_folders folders = {0};
+	bool found;
+	int rc = has_marker(store, "", &found, ctx);
+
+	if (!rc && !found)
+		rc = tfs_store_list(store, "", count_folder, &folders, ctx);
+	if (!rc && folders.count == 1)
+		rc = has_marker(store, tfs_buf_text(&folders.first), &found, ctx);
+	*root = folders.first;
+	return rc || found ? rc : tfs_corrupt(ctx, "the archive holds no Zarr group or array");
+}
+
+static bool starts_with_marker(const struct tfs_probe *probe)
+{
+	struct tfs_text name = {(const char *)probe->head + ZIP_NAME_AT,
+				tfs_le16(probe->head + ZIP_NAME_LENGTH_AT)};
+
+	for (const char *const *marker = markers; *marker; marker++)
+		if (name.len <= probe->head_len - ZIP_NAME_AT && tfs_text_is(name, *marker))
+			return true;
+	return false;
+}
+
+/* For an archive whose directory is out of reach. */
+static int guess(const struct tfs_probe *probe)
+{
+	return tfs_has_extension(probe->name, EXTENSION) || starts_with_marker(probe)
+		       ? TFS_BID_LIKELY
+		       : TFS_BID_NONE;
+}
+
+static int probe_zip(const struct tfs_probe *probe, struct tfs_ctx *ctx)
+{
+	struct tfs_store *store = NULL;
+	struct tfs_buf root = {0};
+	int rc;
+
+	if (probe->head_len < ZIP_NAME_AT || memcmp(probe->head, ZIP_MAGIC, strlen(ZIP_MAGIC)) != 0)
+		return TFS_BID_NONE;
+	if (!probe->source)
+		return guess(probe);
+	rc = tfs_zip_open(probe->runtime, probe->source, &store, ctx);
+	if (!rc) {
+		rc = find_root(store, &root, ctx);
+		tfs_store_put(store);
+	}
+	tfs_buf_free(&root);
+	if (tfs_is_damage(rc))
+		return guess(probe);
+	return rc ? rc : TFS_BID_CERTAIN;
+}
+
+static int add_checker(struct tfs_model *model, struct tfs_store *store, struct tfs_ctx *ctx)
+{
+	struct tfs_source *checker = tfs_zip_checker_new(store);
+	int rc = checker ? tfs_model_add_check(model, checker, ctx) : tfs_no_memory(ctx);
+
+	tfs_source_put(checker);
+	return rc;
+}
+
+static int read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
+{
+	struct tfs_store *store;
+	struct tfs_buf root = {0};
+	int rc = tfs_zip_open(model->runtime, file, &store, ctx);
+
+	if (rc)
+		return rc;
+	rc = find_root(store, &root, ctx);
+	if (!rc)
+		rc = add_checker(model, store, ctx);
+	if (!rc)
+		rc = tfs_zarr_read_hierarchy(model, store, tfs_buf_text(&root), ctx);
+	tfs_buf_free(&root);
+	tfs_store_put(store);
+	return rc;
+}
+
+static int read_directory(struct tfs_model *model, struct tfs_store *store, struct tfs_ctx *ctx)
+{
+	model->live = true;
+	return tfs_zarr_read_hierarchy(model, store, "", ctx);
+}
+
+const struct tfs_format tfs_zarr = {
+	.name = "zarr",
+	.extensions = (const char *const[]){EXTENSION, NULL},
+	.probe = probe_zip,
+	.read = read_zip,
+	.markers = markers,
+	.read_store = read_directory,
+};

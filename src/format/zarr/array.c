@@ -1,0 +1,498 @@
+/*
+ * Finds and decodes an array's chunks. A file is named by its place in the grid, as "1.0.2" or
+ * "c/1/0/2", and is absent if it would hold only the fill value. It is one chunk, or a shard:
+ * smaller blocks in any order, with an index before or after them. The index has an offset and a
+ * length, each a u64, for every block in row-major order; both are 2^64 - 1 for an absent one.
+ *
+ * Whatever is cached has the file's stamp as its version, so a rewritten file is never mistaken.
+ */
+#include "config.h"
+
+#include "format/zarr/array.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "tensor/grid.h"
+
+#define ABSENT_ENTRY UINT64_MAX
+#define MAX_ATTEMPTS 5 /* at a file that keeps changing */
+
+/* What the cache holds for one level of the layout. */
+struct level_cache {
+	struct tfs_cache_owner blocks; /* chunks, or shards that were encoded as a whole */
+	struct tfs_cache_owner indexes;
+};
+
+struct array {
+	struct tfs_runtime *runtime;
+	struct tfs_store *store;
+	struct tfs_zarr_layout *layout;
+	const uint64_t *chunk_shape;
+	char *metadata_path;
+	size_t folder_len; /* of the start of that path, with its slash */
+	uint64_t stamp;
+	_Atomic uint64_t resized_stamp; /* of later metadata under which chunks mean the same */
+	bool costly;
+	size_t level_count;
+	struct level_cache caches[];
+};
+
+/* The way down from a file to one chunk. The file is opened only if the cache lacks something. */
+struct descent {
+	struct array *array;
+	uint64_t corner[TFS_MAX_RANK]; /* the chunk's first element */
+	struct tfs_buf path;
+	uint64_t stamp;
+	/* The block that has been reached: a range of `shard` if there is one, else of `file`. */
+	const struct tfs_zarr_level *level;
+	struct level_cache *cache;
+	struct tfs_source *file;
+	struct tfs_chunk *shard;
+	uint64_t offset, len; /* TFS_UNKNOWN for all of the file */
+};
+
+static void find_corner(const struct array *array, uint64_t index, uint64_t *corner)
+{
+	for (size_t i = array->layout->rank; i--;) {
+		uint64_t chunks = tfs_div_up(array->layout->shape[i], array->chunk_shape[i]);
+
+		corner[i] = index % chunks * array->chunk_shape[i];
+		index /= chunks;
+	}
+}
+
+static void name_file(const struct array *array, const uint64_t *corner, struct tfs_buf *path)
+{
+	const struct tfs_zarr_layout *layout = array->layout;
+
+	tfs_buf_add(path, array->metadata_path, array->folder_len);
+	if (layout->keys_start_with_c)
+		tfs_buf_putc(path, 'c');
+	else if (!layout->rank)
+		tfs_buf_putc(path, '0');
+	for (size_t i = 0; i < layout->rank; i++) {
+		if (i || layout->keys_start_with_c)
+			tfs_buf_putc(path, layout->separator);
+		tfs_buf_decimal(path, corner[i] / layout->file->shape[i]);
+	}
+}
+
+static struct tfs_chunk_key key_of(const struct descent *descent, struct tfs_cache_owner *owner)
+{
+	const struct tfs_zarr_layout *layout = descent->array->layout;
+	const uint64_t *shape = descent->level->shape;
+	uint64_t index = 0;
+
+	for (size_t i = 0; i < layout->rank; i++)
+		index = index * tfs_div_up(layout->shape[i], shape[i]) +
+			descent->corner[i] / shape[i];
+	return (struct tfs_chunk_key){owner, index, descent->stamp};
+}
+
+/* After this the block's length is known. */
+static int open_block(struct descent *descent, struct tfs_ctx *ctx)
+{
+	uint64_t stamp = descent->stamp;
+	int rc = 0;
+
+	if (!descent->shard && !descent->file)
+		rc = tfs_store_open(descent->array->store, descent->path.data, &descent->file,
+				    &stamp, ctx);
+	if (!rc && stamp != descent->stamp)
+		rc = tfs_fail(ctx, ESTALE, "it changed while it was being read");
+	if (!rc && descent->len == TFS_UNKNOWN)
+		rc = tfs_source_size(descent->file, &descent->len, ctx);
+	return rc;
+}
+
+/* Reads a range of the open block. The caller frees the bytes either way. */
+static int load(const struct descent *descent, uint64_t offset, uint64_t len,
+		struct tfs_bytes *bytes, struct tfs_ctx *ctx)
+{
+	struct tfs_buf buf = {0};
+	int rc;
+
+	offset += descent->offset;
+	if (descent->shard)
+		rc = tfs_buf_extend(&buf, (size_t)len)
+			     ? tfs_chunk_read(descent->shard, buf.data, (size_t)len, offset, ctx)
+			     : tfs_no_memory(ctx);
+	else
+		rc = tfs_source_load(descent->file, offset, len, &buf, ctx);
+	*bytes = (struct tfs_bytes){(uint8_t *)buf.data, buf.len};
+	return rc;
+}
+
+static int load_block(struct descent *descent, struct tfs_bytes *bytes, struct tfs_ctx *ctx)
+{
+	const struct tfs_zarr_level *level = descent->level;
+	int rc = open_block(descent, ctx);
+
+	if (rc)
+		return rc;
+	if (descent->len > tfs_zarr_chain_bound(&level->chain, level->bytes))
+		return tfs_corrupt(ctx, "%s is too long for a chunk of %s",
+				   tfs_size_text(descent->len).text,
+				   tfs_size_text(level->bytes).text);
+	rc = load(descent, 0, descent->len, bytes, ctx);
+	/* An archive has a checksum for the whole file. */
+	if (!rc && level == descent->array->layout->file)
+		rc = tfs_source_verify(descent->file, ctx);
+	return rc ? rc : tfs_zarr_chain_decode(&level->chain, bytes, level->bytes, ctx);
+}
+
+static int arrange_chunk(const struct descent *descent, struct tfs_bytes *bytes,
+			 struct tfs_ctx *ctx)
+{
+	const struct tfs_zarr_layout *layout = descent->array->layout;
+	const struct tfs_zarr_level *chunk = descent->level;
+	uint8_t *row_major;
+
+	if (bytes->len < chunk->bytes)
+		return tfs_fail_truncated(ctx, chunk->bytes - bytes->len);
+	if (bytes->len > chunk->bytes)
+		return tfs_corrupt(ctx, "it decodes to more than a chunk");
+	if (!chunk->transposed)
+		return 0;
+	row_major = malloc(bytes->len);
+	if (!row_major)
+		return tfs_no_memory(ctx);
+	tfs_zarr_untranspose(bytes->data, row_major, chunk->shape, chunk->order, layout->rank,
+			     layout->dtype->block_bytes);
+	free(bytes->data);
+	bytes->data = row_major;
+	return 0;
+}
+
+static int hand_over(int rc, struct tfs_bytes bytes, struct tfs_decoded *out)
+{
+	if (rc)
+		free(bytes.data);
+	else
+		*out = (struct tfs_decoded){.data = bytes.data, .size = bytes.len};
+	return rc;
+}
+
+static int decode_chunk(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
+			struct tfs_ctx *ctx)
+{
+	struct descent *descent = arg;
+	struct tfs_bytes bytes = {0};
+	int rc = load_block(descent, &bytes, ctx);
+
+	(void)key;
+	if (!rc)
+		rc = arrange_chunk(descent, &bytes, ctx);
+	if (!rc)
+		descent->array->runtime->bytes_decoded += bytes.len;
+	rc = hand_over(rc, bytes, out);
+	out->costly = descent->array->costly;
+	return rc;
+}
+
+static int decode_shard(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_bytes bytes = {0};
+	int rc = load_block(arg, &bytes, ctx);
+
+	(void)key;
+	return hand_over(rc, bytes, out);
+}
+
+static int decode_index(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
+			struct tfs_ctx *ctx)
+{
+	struct descent *descent = arg;
+	const struct tfs_zarr_level *shard = descent->level;
+	uint64_t len = tfs_zarr_chain_bound(&shard->index_chain, shard->index_bytes);
+	struct tfs_bytes bytes = {0};
+	int rc = open_block(descent, ctx);
+
+	(void)key;
+	if (!rc && descent->len < len)
+		rc = tfs_fail(ctx, TFS_ETRUNCATED,
+			      "truncated, the shard is shorter than its index");
+	if (rc)
+		return rc;
+	rc = load(descent, shard->index_at_start ? 0 : descent->len - len, len, &bytes, ctx);
+	if (!rc)
+		rc = tfs_zarr_chain_decode(&shard->index_chain, &bytes, shard->index_bytes, ctx);
+	if (rc)
+		tfs_error_prefix(ctx, "the shard's index");
+	return hand_over(rc, bytes, out);
+}
+
+/* A shard that was encoded as a whole cannot be read in part. */
+static int unwrap_shard(struct descent *descent, struct tfs_ctx *ctx)
+{
+	struct tfs_chunk *shard;
+	int rc = tfs_cache_get(key_of(descent, &descent->cache->blocks), decode_shard, descent,
+			       &shard, ctx);
+
+	if (rc)
+		return rc;
+	tfs_chunk_put(descent->shard);
+	descent->shard = shard;
+	descent->offset = 0;
+	descent->len = tfs_chunk_size(shard);
+	return 0;
+}
+
+static int read_entry(struct descent *descent, uint8_t *entry, struct tfs_ctx *ctx)
+{
+	const struct tfs_zarr_level *shard = descent->level;
+	struct tfs_chunk *index;
+	uint64_t position = 0;
+	int rc = tfs_cache_get(key_of(descent, &descent->cache->indexes), decode_index, descent,
+			       &index, ctx);
+
+	if (rc)
+		return rc;
+	for (size_t i = 0; i < descent->array->layout->rank; i++) {
+		uint8_t axis = shard->order[i];
+		uint64_t outer = shard->shape[axis], inner = shard->inner->shape[axis];
+
+		position = position * (outer / inner) + descent->corner[axis] % outer / inner;
+	}
+	rc = tfs_chunk_read(index, entry, TFS_ZARR_ENTRY_BYTES, position * TFS_ZARR_ENTRY_BYTES,
+			    ctx);
+	tfs_chunk_put(index);
+	return rc;
+}
+
+/* Steps from a shard to the block in it that holds the chunk. If that is absent, so is `level`. */
+static int enter_shard(struct descent *descent, struct tfs_ctx *ctx)
+{
+	uint8_t entry[TFS_ZARR_ENTRY_BYTES];
+	uint64_t offset, len;
+	int rc = descent->level->chain.count ? unwrap_shard(descent, ctx) : 0;
+
+	if (!rc)
+		rc = read_entry(descent, entry, ctx);
+	if (rc)
+		return rc;
+	offset = tfs_le64(entry);
+	len = tfs_le64(entry + sizeof(offset));
+	if (offset == ABSENT_ENTRY && len == ABSENT_ENTRY) {
+		descent->level = NULL;
+		return 0;
+	}
+	/* The end of the file is left to the read, so that the cause is the same, open or not. */
+	if (!tfs_fits(offset, len,
+		      descent->shard || descent->cache != descent->array->caches
+			      ? descent->len
+			      : TFS_MAX_FILE_BYTES))
+		return tfs_corrupt(ctx, "the shard's index points outside the shard");
+	descent->offset += offset;
+	descent->len = len;
+	descent->level = descent->level->inner;
+	descent->cache++;
+	return 0;
+}
+
+/* With `chunk` NULL the chunk is only brought into the cache. */
+static int descend(struct descent *descent, struct tfs_chunk **chunk, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	descent->level = descent->stamp == TFS_ABSENT ? NULL : descent->array->layout->file;
+	descent->cache = descent->array->caches;
+	descent->offset = 0;
+	descent->len = TFS_UNKNOWN;
+	while (!rc && descent->level && descent->level->inner)
+		rc = enter_shard(descent, ctx);
+	if (!rc && descent->level) {
+		struct tfs_chunk_key key = key_of(descent, &descent->cache->blocks);
+
+		if (chunk)
+			rc = tfs_cache_get(key, decode_chunk, descent, chunk, ctx);
+		else
+			tfs_cache_warm(key, decode_chunk, descent, ctx);
+	}
+	tfs_chunk_put(descent->shard);
+	tfs_source_put(descent->file);
+	descent->shard = NULL;
+	descent->file = NULL;
+	return rc;
+}
+
+/* A failure is the file's own only if no writer has touched the file meanwhile. */
+static int descend_until_stable(struct descent *descent, struct tfs_chunk **chunk,
+				struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+		uint64_t stamp;
+		int failed =
+			tfs_store_stamp(descent->array->store, descent->path.data, &stamp, ctx);
+
+		if (failed)
+			return failed;
+		if (rc && stamp == descent->stamp)
+			return rc;
+		descent->stamp = stamp;
+		rc = descend(descent, chunk, ctx);
+		if (!tfs_is_damage(rc) && rc != -ESTALE && rc != -ENOENT)
+			return rc;
+	}
+	return tfs_fail(ctx, ESTALE, "it keeps changing while it is being read");
+}
+
+static int fetch(struct array *array, uint64_t index, struct tfs_chunk **chunk, struct tfs_ctx *ctx)
+{
+	struct descent descent = {.array = array};
+	int rc;
+
+	find_corner(array, index, descent.corner);
+	name_file(array, descent.corner, &descent.path);
+	rc = tfs_buf_check(&descent.path, ctx);
+	if (!rc)
+		rc = descend_until_stable(&descent, chunk, ctx);
+	if (rc)
+		tfs_error_blame(ctx, tfs_buf_text(&descent.path));
+	tfs_buf_free(&descent.path);
+	return rc;
+}
+
+static int get_chunk(void *array, uint64_t index, struct tfs_chunk **chunk, struct tfs_ctx *ctx)
+{
+	*chunk = NULL;
+	return fetch(array, index, chunk, ctx);
+}
+
+/* The reader that needs the chunk will meet any failure again. */
+static void warm_chunk(void *array, uint64_t index, struct tfs_ctx *ctx)
+{
+	fetch(array, index, NULL, ctx);
+}
+
+static int fail_changed(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, ESTALE, "the array changed after it was opened");
+}
+
+static int check_only_resized(struct array *array, struct tfs_ctx *ctx)
+{
+	struct tfs_source *file;
+	struct tfs_buf text = {0};
+	struct tfs_json metadata;
+	uint64_t stamp;
+	int rc = tfs_store_open(array->store, array->metadata_path, &file, &stamp, ctx);
+
+	if (!rc)
+		rc = tfs_source_load_all(file, &text, ctx);
+	if (!rc)
+		rc = tfs_json_parse(tfs_text_in(&text), &metadata, ctx);
+	if (!rc && tfs_zarr_encoding(metadata) == array->layout->encoding)
+		array->resized_stamp = stamp;
+	else if (!rc || rc == -ENOENT || tfs_is_damage(rc))
+		rc = fail_changed(ctx);
+	tfs_source_put(file);
+	tfs_buf_free(&text);
+	return rc;
+}
+
+/*
+ * Chunks that are there outlast a writer's append. One that is absent may have been deleted with
+ * the array or cut off it, so it means the fill value only under the very same metadata.
+ */
+static int check_metadata(void *arg, bool must_be_same, struct tfs_ctx *ctx)
+{
+	struct array *array = arg;
+	uint64_t stamp;
+	int rc;
+
+	if (!array->store->live)
+		return 0;
+	rc = tfs_store_stamp(array->store, array->metadata_path, &stamp, ctx);
+	if (!rc && stamp != array->stamp) {
+		if (must_be_same)
+			rc = fail_changed(ctx);
+		else if (stamp != array->resized_stamp)
+			rc = check_only_resized(array, ctx);
+	}
+	if (rc)
+		tfs_error_blame(ctx, array->metadata_path);
+	return rc;
+}
+
+static int revalidate_array(void *array, struct tfs_ctx *ctx)
+{
+	return check_metadata(array, true, ctx);
+}
+
+static void destroy_array(void *arg)
+{
+	struct array *array = arg;
+
+	for (size_t i = 0; i < array->level_count; i++) {
+		tfs_cache_forget(&array->caches[i].blocks);
+		tfs_cache_forget(&array->caches[i].indexes);
+	}
+	tfs_store_put(array->store);
+	tfs_zarr_layout_free(array->layout);
+	free(array->metadata_path);
+	free(array);
+}
+
+static struct array *allocate_array(struct tfs_cache *cache, struct tfs_zarr_layout *layout)
+{
+	const struct tfs_zarr_level *chunk = layout->file;
+	size_t level_count = 1;
+	struct array *array;
+
+	for (; chunk->inner; chunk = chunk->inner)
+		level_count++;
+	array = calloc(1, sizeof(*array) + level_count * sizeof(array->caches[0]));
+	if (!array)
+		return NULL;
+	array->layout = layout;
+	array->chunk_shape = chunk->shape;
+	array->level_count = level_count;
+	for (size_t i = 0; i < level_count; i++) {
+		tfs_cache_owner_init(&array->caches[i].blocks, cache);
+		tfs_cache_owner_init(&array->caches[i].indexes, cache);
+	}
+	return array;
+}
+
+static struct tfs_source *new_grid(struct array *array)
+{
+	static const struct tfs_grid_ops ops = {
+		.get = get_chunk,
+		.warm = warm_chunk,
+		.confirm = check_metadata,
+		.revalidate = revalidate_array,
+		.destroy = destroy_array,
+	};
+	const struct tfs_zarr_layout *layout = array->layout;
+	struct tfs_grid_shape shape = {layout->rank, layout->shape, array->chunk_shape,
+				       layout->dtype->block_bytes, layout->fill};
+
+	array->costly = tfs_grid_is_costly(array->runtime, &shape);
+	return tfs_grid_new(array->runtime, &shape, &ops, array);
+}
+
+struct tfs_source *tfs_zarr_array_new(struct tfs_runtime *runtime, struct tfs_store *store,
+				      const char *metadata_path, uint64_t stamp,
+				      struct tfs_zarr_layout *layout)
+{
+	char *path = strdup(metadata_path), *slash = path ? strrchr(path, '/') : NULL;
+	struct array *array = path ? allocate_array(runtime->cache, layout) : NULL;
+
+	if (!array) {
+		free(path);
+		tfs_zarr_layout_free(layout);
+		return NULL;
+	}
+	array->runtime = runtime;
+	array->store = tfs_store_get(store);
+	array->metadata_path = path;
+	array->folder_len = slash ? (size_t)(slash + 1 - path) : 0;
+	array->stamp = stamp;
+	array->resized_stamp = stamp;
+	return new_grid(array);
+}

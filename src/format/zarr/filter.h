@@ -1,0 +1,25 @@
+/* Undoes what rearranges a chunk's bytes. The input and the output never overlap. */
+#ifndef TFS_FORMAT_ZARR_FILTER_H
+#define TFS_FORMAT_ZARR_FILTER_H
+
+#include "format/zarr/element.h"
+
+struct tfs_zarr_delta {
+	struct tfs_zarr_type sum, difference;
+};
+
+/* Whether the running sum of these types is one that we can match bit for bit. */
+bool tfs_zarr_can_sum(const struct tfs_zarr_delta *delta);
+
+/* Both sides are little-endian, whatever the types say. */
+void tfs_zarr_sum(const struct tfs_zarr_delta *delta, const uint8_t *in, uint8_t *out,
+		  size_t count);
+
+/* The input has every element's first byte, then every second byte, and so on. */
+void tfs_zarr_unshuffle(const uint8_t *in, uint8_t *out, size_t count, size_t width);
+
+/* Axis i of the input is axis order[i] of the output, which has this shape. The rank is not 0. */
+void tfs_zarr_untranspose(const uint8_t *in, uint8_t *out, const uint64_t *shape,
+			  const uint8_t *order, size_t rank, size_t width);
+
+#endif
