@@ -17,3 +17,12 @@ libtensorfs_a_SOURCES += \
 	src/tensor/convert/portable.c \
 	src/tensor/convert/tables.c \
 	src/tensor/convert/tables.h
+
+check_PROGRAMS += tests/unit/convert
+mount_tests += tests/mount/test_gguf.py
+
+EXTRA_DIST += \
+	contrib/tools/bench_gguf.py \
+	contrib/tools/interop_gguf.py \
+	docs/formats/gguf.md \
+	tests/samples/gguf.py

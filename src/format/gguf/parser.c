@@ -12,6 +12,9 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 
+/* An array of a few arrays counts as long once it takes this much of the file. */
+#define LONG_NESTED_BYTES (64 * TFS_KIB)
+
 enum value_type {
 	U8,
 	I8,
@@ -216,20 +219,38 @@ static int write_long_array(const void *arg, struct tfs_json_writer *out, struct
 	return rc;
 }
 
-static int add_long_array(struct tfs_gguf_parser *parser, struct array array, struct tfs_text key,
+static int add_long_array(const struct long_array *start, struct tfs_text key,
 			  struct tfs_model *model, struct tfs_ctx *ctx)
 {
-	struct long_array start = {*parser, array};
 	struct tfs_metadata entry = {
-		.key = key, .value = {"", 0}, .long_count = array.count, .write = write_long_array};
-	int rc = walk_array(parser, array, 1, NULL, ctx);
+		.key = key,
+		.value = {"", 0},
+		.long_count = start->array.count,
+		.write = write_long_array,
+		.arg = tfs_arena_copy(&model->arena, start, sizeof(*start)),
+	};
 
+	return entry.arg ? tfs_model_add_long_array(model, &entry, ctx) : tfs_no_memory(ctx);
+}
+
+/* Moves past an array. Unless it proves long, moves back and writes it. */
+static int read_array(struct tfs_gguf_parser *parser, struct tfs_text key,
+		      struct tfs_json_writer *out, struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct long_array start = {.parser = *parser};
+	int rc = read_array_head(parser, &start.array, ctx);
+	uint64_t offset = parser->input.offset;
+
+	start.parser.input = (struct tfs_input){.source = parser->input.source, .offset = offset};
+	if (!rc)
+		rc = walk_array(parser, start.array, 1, NULL, ctx);
 	if (rc)
 		return rc;
-	start.parser.input = (struct tfs_input){.source = start.parser.input.source,
-						.offset = start.parser.input.offset};
-	entry.arg = tfs_arena_copy(&model->arena, &start, sizeof(start));
-	return entry.arg ? tfs_model_add_long_array(model, &entry, ctx) : tfs_no_memory(ctx);
+	if (start.array.count > TFS_LONG_ARRAY_ITEMS ||
+	    (start.array.type == ARRAY && parser->input.offset - offset > LONG_NESTED_BYTES))
+		return add_long_array(&start, key, model, ctx);
+	parser->input.offset = offset;
+	return walk_array(parser, start.array, 1, out, ctx);
 }
 
 /* `json` is scratch space. */
@@ -237,22 +258,17 @@ static int read_value(struct tfs_gguf_parser *parser, struct tfs_text key, struc
 		      struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	struct tfs_json_writer out = {.out = json, .compact = true};
-	struct array array = {0};
 	enum value_type type;
 	int rc = read_type(parser, &type, ctx);
 
-	if (!rc && type == ARRAY)
-		rc = read_array_head(parser, &array, ctx);
 	if (rc)
 		return rc;
-	if (array.count > TFS_LONG_ARRAY_ITEMS)
-		return add_long_array(parser, array, key, model, ctx);
 	tfs_buf_truncate(json, 0);
-	rc = type == ARRAY ? walk_array(parser, array, 1, &out, ctx)
+	rc = type == ARRAY ? read_array(parser, key, &out, model, ctx)
 			   : copy_scalar(parser, type, &out, ctx);
 	if (!rc)
 		rc = tfs_buf_check(json, ctx);
-	return rc ? rc : tfs_model_add_metadata(model, key, tfs_json_in(json), ctx);
+	return rc || !json->len ? rc : tfs_model_add_metadata(model, key, tfs_json_in(json), ctx);
 }
 
 static int read_key(struct tfs_gguf_parser *parser, struct tfs_buf *key, struct tfs_model *model,
