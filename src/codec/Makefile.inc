@@ -12,4 +12,17 @@ libtensorfs_a_SOURCES += \
 
 libtensorfs_a_SOURCES += \
 	src/format/af3/af3.c \
+	src/format/af3/record.c \
+	src/format/af3/record.h \
+	src/format/vxz/census.c \
+	src/format/vxz/chunk.c \
+	src/format/vxz/file.h \
+	src/format/vxz/filter.c \
+	src/format/vxz/filter.h \
+	src/format/vxz/layout.c \
+	src/format/vxz/layout.h \
+	src/format/vxz/neighbor.c \
+	src/format/vxz/octree.c \
+	src/format/vxz/octree.h \
+	src/format/vxz/tensor.c \
 	src/format/vxz/vxz.c
