@@ -26,3 +26,17 @@ libtensorfs_a_SOURCES += \
 	src/format/vxz/octree.h \
 	src/format/vxz/tensor.c \
 	src/format/vxz/vxz.c
+
+check_PROGRAMS += tests/unit/codec
+
+mount_tests += \
+	tests/mount/test_af3.py \
+	tests/mount/test_vxz.py
+
+EXTRA_DIST += \
+	contrib/tools/bench_af3.py \
+	contrib/tools/bench_vxz.py \
+	docs/formats/alphafold3.md \
+	docs/formats/vxz.md \
+	tests/samples/af3.py \
+	tests/samples/vxz.py
