@@ -6,8 +6,10 @@ libtensorfs_a_SOURCES += \
 	src/codec/decoding.c \
 	src/codec/decoding.h \
 	src/codec/deflate.c \
+	src/codec/liblzma.h \
 	src/codec/lz4.c \
 	src/codec/lzma.c \
+	src/codec/xz.c \
 	src/codec/zstd.c
 
 libtensorfs_a_SOURCES += \

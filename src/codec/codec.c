@@ -43,7 +43,7 @@ static int finish(struct tfs_decoding *job)
 	if (job->input_left)
 		return tfs_decoding_damaged(job, "other bytes follow its end");
 	/* The cache counts a buffer by its length, so it should take no more than that. */
-	if (job->capacity - job->out.len > 1)
+	if (!job->out.data || job->capacity - job->out.len > 1)
 		return tfs_decoding_reserve(job, job->out.len);
 	return 0;
 }

@@ -30,6 +30,15 @@ int tfs_decoding_too_long(struct tfs_decoding *job)
 			   job->name, job->limit);
 }
 
+const uint8_t *tfs_decoding_take(struct tfs_decoding *job, size_t len)
+{
+	if (len > job->input_left)
+		return NULL;
+	job->input += len;
+	job->input_left -= len;
+	return job->input - len;
+}
+
 int tfs_decoding_reserve(struct tfs_decoding *job, size_t capacity)
 {
 	uint8_t *data = realloc(job->out.data, capacity ? capacity : 1);

@@ -31,6 +31,9 @@ typedef int tfs_step_fn(void *state, struct tfs_step *step, struct tfs_decoding 
 /* Calls `turn` until it is done, growing the output. Input after the stream's end is left. */
 int tfs_decoding_run(struct tfs_decoding *job, tfs_step_fn *turn, void *state);
 
+/* Consumes the next `len` bytes of input, or returns NULL. */
+const uint8_t *tfs_decoding_take(struct tfs_decoding *job, size_t len);
+
 /* Makes room for `capacity` bytes of output. */
 int tfs_decoding_reserve(struct tfs_decoding *job, size_t capacity);
 

@@ -1,18 +1,17 @@
 /*
- * LZMA in an .xz or .lzma container, and bare LZMA2. The last is a run of packets that a zero byte
- * ends. A packet starts with a control byte and its decoded size less one, as a big-endian u16.
- * Control bytes 1 and 2 are followed by that many stored bytes. From 0x80 on, the low five bits
- * extend the decoded size, and a second u16 gives the packed size less one; from 0xC0 on, a byte
- * of properties precedes the packed bytes.
+ * What drives liblzma, and bare LZMA2.
+ *
+ * LZMA2 is a run of packets that a zero byte ends. A packet starts with a control byte and its
+ * decoded size less one, as a big-endian u16. After control bytes 1 and 2, that many stored bytes
+ * follow. From 0x80 on, the low five bits extend the decoded size, and a second u16 gives the
+ * packed size less one; from 0xC0 on, a byte of properties precedes the packed bytes.
  */
 #include "config.h"
 
-#include <lzma.h>
+#include "codec/liblzma.h"
 
 #include "base/bytes.h"
 #include "base/limits.h"
-#include "base/text.h"
-#include "codec/decoding.h"
 
 #define LAST_STORED 2
 #define FIRST_PACKED 0x80
@@ -40,7 +39,7 @@ size_t tfs_lzma2_packet(const void *head, size_t len, uint64_t *total)
 	return (bytes[0] < FIRST_WITH_PROPERTIES ? 5 : 6) + size;
 }
 
-static int explain(lzma_ret result, struct tfs_decoding *job)
+int tfs_lzma_explain(lzma_ret result, struct tfs_decoding *job)
 {
 	switch (result) {
 	case LZMA_OK:
@@ -49,9 +48,6 @@ static int explain(lzma_ret result, struct tfs_decoding *job)
 		return 0;
 	case LZMA_MEM_ERROR:
 		return tfs_no_memory(job->ctx);
-	case LZMA_MEMLIMIT_ERROR:
-		return tfs_fail(job->ctx, TFS_ELIMIT, "the %s dictionary is over the limit of %s",
-				job->name, tfs_size_text(TFS_MAX_CHUNK_BYTES).text);
 	case LZMA_OPTIONS_ERROR:
 	case LZMA_UNSUPPORTED_CHECK:
 		return tfs_fail(job->ctx, TFS_EUNSUPPORTED,
@@ -74,45 +70,36 @@ static int turn(void *state, struct tfs_step *step, struct tfs_decoding *job)
 	step->input_left = (unsigned)stream->avail_in;
 	step->output_left = (unsigned)stream->avail_out;
 	step->done = result == LZMA_STREAM_END;
-	return explain(result, job);
+	return tfs_lzma_explain(result, job);
 }
 
-static int decode(struct tfs_decoding *job, lzma_stream *stream, lzma_ret started)
+int tfs_lzma_run(struct tfs_decoding *job, lzma_stream *stream, lzma_ret started)
 {
-	int rc = explain(started, job);
+	int rc = tfs_lzma_explain(started, job);
 
-	if (!rc)
-		rc = tfs_decoding_run(job, turn, stream);
-	lzma_end(stream);
-	return rc;
+	return rc ? rc : tfs_decoding_run(job, turn, stream);
 }
 
-/* A container declares its dictionary, which is reserved but touched only as the output grows. */
-int tfs_decode_xz(struct tfs_decoding *job)
+uint32_t tfs_lzma_dictionary(const struct tfs_decoding *job, uint64_t declared)
 {
-	const uint32_t flags = LZMA_CONCATENATED | LZMA_TELL_UNSUPPORTED_CHECK;
-	lzma_stream stream = LZMA_STREAM_INIT;
+	uint64_t size = tfs_min(declared, (uint64_t)job->input_left * MAX_RATIO);
 
-	return decode(job, &stream, lzma_auto_decoder(&stream, TFS_MAX_CHUNK_BYTES, flags));
-}
-
-/* No match reaches back past the start, so a dictionary as large as the output always serves. */
-static uint32_t dictionary_bytes(const struct tfs_decoding *job)
-{
-	uint64_t size = 0;
-
-	for (size_t at = 0, length = 1; length && at < job->input_left; at += length)
-		length = tfs_lzma2_packet(job->input + at, job->input_left - at, &size);
-	size = tfs_min(size, (uint64_t)job->input_left * MAX_RATIO);
 	size = tfs_min(size, tfs_min(job->limit, TFS_MAX_CHUNK_BYTES));
 	return (uint32_t)tfs_max(size, LZMA_DICT_SIZE_MIN);
 }
 
 int tfs_decode_lzma2(struct tfs_decoding *job)
 {
-	lzma_options_lzma options = {.dict_size = dictionary_bytes(job)};
+	lzma_options_lzma options = {0};
 	const lzma_filter filters[] = {{LZMA_FILTER_LZMA2, &options}, {LZMA_VLI_UNKNOWN, NULL}};
 	lzma_stream stream = LZMA_STREAM_INIT;
+	uint64_t size = 0;
+	int rc;
 
-	return decode(job, &stream, lzma_raw_decoder(&stream, filters));
+	for (size_t at = 0, length = 1; length && at < job->input_left; at += length)
+		length = tfs_lzma2_packet(job->input + at, job->input_left - at, &size);
+	options.dict_size = tfs_lzma_dictionary(job, size);
+	rc = tfs_lzma_run(job, &stream, lzma_raw_decoder(&stream, filters));
+	lzma_end(&stream);
+	return rc;
 }

@@ -76,7 +76,8 @@ def filtered(voxels: Voxels, places: list[Place], name: str, depth: int) -> list
 
 def columns(style: Style, interleave: str) -> dict[str, slice]:
     """The channels that each stream holds."""
-    found, start = {}, 0
+    found: dict[str, slice] = {}
+    start = 0
     for name, channels in style.attributes:
         if interleave == "none":
             found |= {f"{name}_{i}": slice(start + i, start + i + 1) for i in range(channels)}

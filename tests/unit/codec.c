@@ -66,6 +66,11 @@ static size_t pack_lzma(size_t len, enum container container)
 	else
 		started = lzma_raw_encoder(&stream, filters);
 	ck_assert_int_eq(started, LZMA_OK);
+	if (container == XZ) { /* in two blocks */
+		stream.avail_in = len - len / 2;
+		ck_assert_int_eq(lzma_code(&stream, LZMA_FULL_FLUSH), LZMA_STREAM_END);
+		stream.avail_in = len / 2;
+	}
 	ck_assert_int_eq(lzma_code(&stream, LZMA_FINISH), LZMA_STREAM_END);
 	lzma_end(&stream);
 	return (size_t)stream.total_out;
@@ -246,6 +251,23 @@ START_TEST(good_variants)
 }
 END_TEST
 
+START_TEST(good_dictionary_of_any_size)
+{
+	uint8_t *block = packed + LZMA_STREAM_HEADER_SIZE;
+	size_t len = pack(TFS_CODEC_XZ, SMALL);
+
+	ck_assert_uint_eq(block[2], LZMA_FILTER_LZMA2);
+	block[4] = 40; /* 4 GiB */
+	tfs_store_le(block + 8, lzma_crc32(block, 8, 0), 4);
+	memset(packed + len, 0, 8); /* padding */
+	assert_decodes(TFS_CODEC_XZ, len + 8, SMALL, SMALL);
+	len = pack_lzma(SMALL, ALONE);
+	tfs_store_le(packed + 1, 3 * TFS_GIB, 4);
+	assert_decodes(TFS_CODEC_XZ, len, SMALL, SMALL);
+	assert_refused(TFS_CODEC_XZ, len - 1, SMALL, TFS_ECORRUPT, "ends early");
+}
+END_TEST
+
 START_TEST(bad_declared_sizes)
 {
 	static const uint8_t zstd_frame[] = {0x28, 0xB5, 0x2F, 0xFD, 0xE0, 0,	 0, 0,
@@ -276,9 +298,6 @@ START_TEST(unsupported_features)
 	packed[7] = 2; /* the kind of checksum */
 	tfs_store_le(packed + 8, lzma_crc32(packed + 6, 2, 0), 4);
 	assert_refused(TFS_CODEC_XZ, len, SMALL, TFS_EUNSUPPORTED, "unknown filter or checksum");
-	len = pack_lzma(SMALL, ALONE);
-	tfs_store_le(packed + 1, 3 * TFS_GIB, 4);
-	assert_refused(TFS_CODEC_XZ, len, SMALL, TFS_ELIMIT, "dictionary is over the limit of 2");
 	memcpy(packed, zlib_head, sizeof(zlib_head));
 	assert_refused(TFS_CODEC_ZLIB, sizeof(zlib_head), SMALL, TFS_EUNSUPPORTED, "dictionary");
 	memcpy(packed, zstd_frame, sizeof(zstd_frame));
@@ -325,6 +344,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, bad_flipped_bits, TFS_CODEC_ZSTD, CODECS);
 	tcase_add_test(tests, good_streams_in_a_row);
 	tcase_add_test(tests, good_variants);
+	tcase_add_test(tests, good_dictionary_of_any_size);
 	tcase_add_test(tests, bad_declared_sizes);
 	tcase_add_test(tests, unsupported_features);
 	tcase_add_test(tests, good_stated_sizes);

@@ -58,17 +58,20 @@ static int check_size(const struct tfs_af3_record *record, struct tfs_ctx *ctx)
 	return rc;
 }
 
+static int incomplete(struct tfs_ctx *ctx)
+{
+	return tfs_corrupt(ctx, "its header is incomplete");
+}
+
 int tfs_af3_take_record(struct tfs_cursor *cursor, struct tfs_af3_record *record,
 			struct tfs_ctx *ctx)
 {
 	const uint8_t *fixed = tfs_take(cursor, TFS_AF3_FIXED_BYTES);
 	struct tfs_af3_lengths lengths;
-	int rc = fixed ? tfs_af3_read_lengths(fixed, &lengths, ctx) : 0;
+	int rc = fixed ? tfs_af3_read_lengths(fixed, &lengths, ctx) : incomplete(ctx);
 
 	if (rc)
 		return rc;
-	if (!fixed || lengths.rest > cursor->left)
-		return tfs_corrupt(ctx, "its header is incomplete");
 	record->header_bytes = TFS_AF3_FIXED_BYTES + lengths.rest;
 	record->data_bytes = lengths.data;
 	record->scope = take_text(cursor, lengths.scope);
@@ -80,6 +83,8 @@ int tfs_af3_take_record(struct tfs_cursor *cursor, struct tfs_af3_record *record
 		if (record->shape[i] > INT32_MAX)
 			return tfs_corrupt(ctx, "it has a negative dimension");
 	}
+	if (cursor->overrun || !record->dtype_name.data)
+		return incomplete(ctx);
 	identify_dtype(record);
 	return check_size(record, ctx);
 }
