@@ -1,0 +1,53 @@
+/*
+ * Follows the compressed blocks of a zstd frame without decoding them, to learn what each inherits
+ * from those before: entropy tables, repeat offsets, and bytes of the window.
+ */
+#ifndef TFS_SOURCE_STREAM_ZSTD_SCAN_H
+#define TFS_SOURCE_STREAM_ZSTD_SCAN_H
+
+#include "source/stream/zstd_tables.h"
+
+#define TFS_ZSTD_REPEATS 3
+
+/* A decoder's state between two blocks, but for the window. */
+struct tfs_zstd_entropy {
+	struct tfs_zstd_description tables[TFS_ZSTD_TABLES]; /* empty for none, and for RLE mode */
+	uint32_t repeats[TFS_ZSTD_REPEATS];
+};
+
+/* Sets of tables have a bit for each enum tfs_zstd_table. */
+struct tfs_zstd_scanner {
+	struct tfs_zstd_entropy entropy;
+	unsigned known; /* the tables that any block has set */
+	unsigned rle;	/* those of them that are now in RLE mode */
+	struct tfs_fse_table fse[TFS_ZSTD_TABLES];
+};
+
+struct tfs_zstd_match {
+	size_t at; /* in the block's output */
+	size_t len;
+	uint64_t distance; /* from its source to the span's start */
+};
+
+/* One block's scan. The block is `span_bytes` into a span. */
+struct tfs_zstd_scan {
+	uint64_t span_bytes;
+	size_t decoded_bytes;
+	/* Gets the part of each match whose source lies before the span. It is within the block. */
+	void (*reach_back)(void *arg, struct tfs_zstd_match match);
+	void *arg;
+	/* Results. */
+	unsigned defined;
+	unsigned repeated;
+};
+
+void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner);
+
+/* False unless the body is valid and gives `decoded_bytes`. After that the scanner is of no use. */
+bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
+			 struct tfs_zstd_scan *scan);
+
+/* Whether a compressed block decodes to nothing. */
+bool tfs_zstd_body_is_empty(struct tfs_cursor body);
+
+#endif

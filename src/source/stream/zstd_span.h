@@ -1,0 +1,47 @@
+/* A span is the blocks from one restart point to the next. Its state makes it decodable alone. */
+#ifndef TFS_SOURCE_STREAM_ZSTD_SPAN_H
+#define TFS_SOURCE_STREAM_ZSTD_SPAN_H
+
+#include "source/stream/points.h"
+#include "source/stream/zstd_scan.h"
+
+/* A span whose runs take more memory than this gets no point. */
+#define TFS_ZSTD_MAX_RUNS_BYTES (32 * TFS_MIB)
+
+struct tfs_zstd_span {
+	uint64_t in_start; /* the header of its first block */
+	uint64_t in_end;
+	uint64_t size; /* decoded */
+	unsigned window_log;
+	struct tfs_zstd_entropy entropy; /* at its start */
+	unsigned inherited;		 /* the tables of `entropy` that it uses */
+};
+
+/* Bytes of the window that a span copies. They start `distance` bytes before the span. */
+struct tfs_zstd_run {
+	uint32_t distance;
+	uint32_t len;
+	uint32_t at; /* in `bytes` */
+};
+
+/* Runs may overlap. All zeros is none. */
+struct tfs_zstd_runs {
+	struct tfs_buf list; /* of struct tfs_zstd_run */
+	struct tfs_buf bytes;
+};
+
+/* Appends the state of a restart point. May reorder the runs. */
+int tfs_zstd_span_save(const struct tfs_zstd_span *span, struct tfs_zstd_runs *runs,
+		       struct tfs_buf *state, struct tfs_ctx *ctx);
+
+/* Of its content only the span's runs are set. */
+struct tfs_zstd_dictionary {
+	uint8_t *bytes;
+	size_t len;
+};
+
+/* Turns a point into its span and a dictionary, whose bytes the caller frees even on failure. */
+int tfs_zstd_span_load(const struct tfs_restart *point, struct tfs_zstd_span *span,
+		       struct tfs_zstd_dictionary *dictionary, struct tfs_ctx *ctx);
+
+#endif

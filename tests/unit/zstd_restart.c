@@ -1,0 +1,372 @@
+/* The block scanner and the restart points, against libzstd. */
+#include "config.h"
+
+#include <stdlib.h>
+#include <zstd.h>
+
+#include "recording.h"
+#include "source/stream/zstd_frames.h"
+#include "source/stream/zstd_scan.h"
+
+struct settings {
+	int level;
+	int window_log; /* 0 for the level's own */
+	bool long_mode;
+	bool stated_size;
+	size_t flush_bytes; /* at most this much goes between flushes; 0 for none */
+};
+
+static void set(ZSTD_CCtx *context, ZSTD_cParameter parameter, int value)
+{
+	ck_assert(!ZSTD_isError(ZSTD_CCtx_setParameter(context, parameter, value)));
+}
+
+static struct tfs_buf compress(const struct tfs_buf *data, struct settings settings)
+{
+	ZSTD_CCtx *context = ZSTD_createCCtx();
+	struct tfs_buf file = {0};
+	size_t room = 2 * data->len + 1024;
+	ZSTD_outBuffer out = {tfs_buf_extend(&file, room), room, 0};
+	ZSTD_inBuffer in = {data->data, 0, 0};
+
+	set(context, ZSTD_c_compressionLevel, settings.level);
+	set(context, ZSTD_c_windowLog, settings.window_log);
+	set(context, ZSTD_c_enableLongDistanceMatching, settings.long_mode);
+	set(context, ZSTD_c_checksumFlag, 1);
+	if (settings.stated_size)
+		ZSTD_CCtx_setPledgedSrcSize(context, data->len);
+	for (uint64_t seed = 1; in.size < data->len;) {
+		size_t step = settings.flush_bytes ? test_random(&seed) % settings.flush_bytes
+						   : data->len;
+
+		in.size = tfs_min(data->len, in.size + step);
+		ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_flush) == 0);
+	}
+	ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_end) == 0);
+	ZSTD_freeCCtx(context);
+	tfs_buf_truncate(&file, out.pos);
+	return file;
+}
+
+static struct recording round_trip(struct tfs_buf data, struct settings settings)
+{
+	struct tfs_buf file = compress(&data, settings);
+	struct recording recording = assert_decodes(&tfs_zstd, &file, &data);
+
+	tfs_buf_free(&file);
+	tfs_buf_free(&data);
+	return recording;
+}
+
+static uint64_t covered_bytes(const struct recording *recording)
+{
+	const struct recorded_frame *frame = recording->frames.items;
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < frame->points.count; i++)
+		bytes += tfs_min(frame->points.items[i].end, frame->frame.size) -
+			 frame->points.items[i].start;
+	return bytes;
+}
+
+/* What the scanner met, to show that the tests reach it. */
+struct census {
+	const char *content;
+	uint64_t position; /* of the block */
+	size_t matches;
+	unsigned repeated, rle, repeated_rle;
+};
+
+static void check_match(void *arg, struct tfs_zstd_match match)
+{
+	struct census *census = arg;
+	const char *block = census->content + census->position;
+
+	census->matches++;
+	if (match.distance > census->position ||
+	    memcmp(block + match.at, block - match.distance, match.len) != 0)
+		ck_abort_msg("a false match in the block at %zu", (size_t)census->position);
+}
+
+static size_t decoded_size(ZSTD_DCtx *context, struct tfs_feed *feed, size_t len)
+{
+	static char block[TFS_ZSTD_BLOCK_BYTES];
+	ZSTD_outBuffer out = {block, sizeof(block), 0};
+	ZSTD_inBuffer in = {feed->at, len, 0};
+
+	ck_assert(!ZSTD_isError(ZSTD_decompressStream(context, &out, &in)));
+	tfs_feed_skip(feed, len);
+	return out.pos;
+}
+
+/* Scans each block as a span of its own: its size and every match must be what libzstd made. */
+static struct census scan_all(const struct recording *recording)
+{
+	struct tfs_feed feed = tfs_feed_at("zstd", recording->input, 0, TFS_UNKNOWN);
+	struct census census = {.content = recording->content.data};
+	ZSTD_DCtx *context = ZSTD_createDCtx();
+	struct tfs_zstd_scanner scanner;
+	struct tfs_zstd_header header;
+	struct tfs_ctx ctx = {0};
+
+	tfs_zstd_scanner_init(&scanner);
+	ZSTD_DCtx_setParameter(context, ZSTD_d_windowLogMax, 30);
+	assert_ok(tfs_feed_need(&feed, recording->input->size, &ctx), &ctx);
+	assert_ok(tfs_zstd_peek_header(&feed, &header, &ctx), &ctx);
+	decoded_size(context, &feed, header.len);
+	for (struct tfs_zstd_block block = {0}; !block.last;) {
+		struct tfs_zstd_scan scan = {.reach_back = check_match, .arg = &census};
+		struct tfs_cursor body = {.at = feed.at + TFS_ZSTD_BLOCK_HEADER_BYTES};
+
+		assert_ok(tfs_zstd_peek_block(&feed, &block, &ctx), &ctx);
+		body.left = block.body_len;
+		scan.decoded_bytes =
+			decoded_size(context, &feed, TFS_ZSTD_BLOCK_HEADER_BYTES + body.left);
+		ck_assert(block.type != TFS_ZSTD_COMPRESSED ||
+			  tfs_zstd_scan_block(&scanner, body, &scan));
+		census.position += scan.decoded_bytes;
+		census.repeated |= scan.repeated;
+		census.rle |= scanner.rle;
+		census.repeated_rle |= scan.repeated & scanner.rle;
+	}
+	ZSTD_freeDCtx(context);
+	tfs_feed_free(&feed);
+	return census;
+}
+
+#define PICK(seed, array) (array)[test_random(seed) % TFS_COUNT(array)]
+#define ALL_TABLES ((1U << TFS_ZSTD_TABLES) - 1)
+
+START_TEST(good_any_settings_and_data)
+{
+	static const int levels[] = {-20, -1, 1, 2, 3, 3, 5, 7, 9, 12};
+	static const int window_logs[] = {0, 0, 10, 13, 16, 18, 20, 24};
+	static const size_t flushes[] = {0, 0, 3000, 200000};
+	struct census total = {0};
+	size_t points = 0;
+
+	for (uint64_t round = 0, seed = 1; round < 4 * DATA_KINDS; round++) {
+		struct settings settings = {.level = PICK(&seed, levels)};
+		size_t len = 3 * TFS_MIB + test_random(&seed) % TFS_MIB;
+		struct recording recording;
+		struct census census;
+
+		settings.window_log = PICK(&seed, window_logs);
+		settings.long_mode = test_random(&seed) % 4 == 0;
+		settings.stated_size = test_random(&seed) % 2;
+		settings.flush_bytes = PICK(&seed, flushes);
+		recording = round_trip(test_data((enum data_kind)(round % DATA_KINDS), len, seed),
+				       settings);
+		census = scan_all(&recording);
+		total.matches += census.matches;
+		total.repeated |= census.repeated;
+		total.rle |= census.rle;
+		points += recording.point_count;
+		recording_free(&recording);
+	}
+	ck_assert_uint_gt(points, 50);
+	ck_assert_uint_gt(total.matches, 10000);
+	ck_assert_uint_eq(total.repeated, ALL_TABLES);
+	ck_assert_uint_eq(total.rle, ALL_TABLES & ~(1U << TFS_ZSTD_HUFFMAN));
+}
+END_TEST
+
+START_TEST(good_high_levels)
+{
+	struct recording recording =
+		round_trip(test_data(_i == 19 ? DATA_BF16 : DATA_MIXED, 2 * TFS_MIB, 5),
+			   (struct settings){.level = _i, .window_log = 16});
+
+	ck_assert_uint_gt(scan_all(&recording).matches, 0);
+	ck_assert_uint_gt(recording.point_count, 0);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(good_weights_get_a_point_for_each_piece)
+{
+	struct recording recording =
+		round_trip(test_data(_i ? DATA_F32 : DATA_BF16, 6 * TFS_MIB, 2),
+			   (struct settings){.level = 3});
+
+	ck_assert_uint_eq(recording.point_count, recording.piece_count - 1);
+	ck_assert_uint_lt(recording.index_bytes, recording.input->size / 200);
+	assert_damaged_states(&recording);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(good_dense_matches_widen_the_spans)
+{
+	struct recording recording = round_trip(test_data(DATA_TEXT, 8 * TFS_MIB, 3),
+						(struct settings){.level = 1, .window_log = 18});
+
+	ck_assert_uint_gt(recording.point_count, 1);
+	ck_assert_uint_lt(recording.point_count, recording.piece_count / 2);
+	ck_assert_uint_eq(covered_bytes(&recording),
+			  recording.content.len - recording.frames.items->pieces.items[0]);
+	assert_damaged_states(&recording);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(good_matches_from_far_back)
+{
+	struct tfs_buf data = test_data(DATA_NOISE, 14 * TFS_MIB, 4);
+	struct recording recording;
+
+	for (size_t at = 10 * TFS_MIB; at < data.len; at += TFS_PIECE_BYTES)
+		memcpy(data.data + at, data.data + at - 10 * TFS_MIB, 5000);
+	recording = round_trip(data,
+			       (struct settings){.level = 1, .window_log = 30, .long_mode = true});
+	ck_assert_uint_lt(recording.input->size, recording.content.len - 30000);
+	ck_assert_uint_eq(covered_bytes(&recording), recording.content.len - TFS_PIECE_BYTES);
+	recording_free(&recording);
+}
+END_TEST
+
+/* libzstd never repeats a table in RLE mode, so these frames are put together here. */
+
+enum {
+	DEFINES_RLE = 0x54,
+	REPEATS = 0xfc,
+	PREDEFINED = 0
+};
+
+static void add_block(struct tfs_buf *file, enum tfs_zstd_block_type type,
+		      const struct tfs_buf *body)
+{
+	tfs_buf_le(file, body->len << 3 | type << 1, TFS_ZSTD_BLOCK_HEADER_BYTES);
+	tfs_buf_add(file, body->data, body->len);
+}
+
+/* 128 KiB: raw literals and one sequence. With RLE tables it copies 8 bytes from 1021 back. */
+static void add_sequence_block(struct tfs_buf *file, int modes, bool rle, uint64_t seed)
+{
+	struct tfs_buf noise = test_data(DATA_NOISE, TFS_ZSTD_BLOCK_BYTES - 12, seed), body = {0};
+
+	add_block(file, TFS_ZSTD_RAW, &noise);
+	tfs_buf_le(&body, 4 << 3, 1);
+	tfs_buf_le(&body, seed, 4);
+	tfs_buf_le(&body, 1, 1);
+	tfs_buf_le(&body, (uint64_t)modes, 1);
+	if (modes == DEFINES_RLE)
+		tfs_buf_add(&body, (uint8_t[]){4, 10, 5}, 3);
+	if (rle)
+		tfs_buf_le(&body, 1 << 10, 2);
+	else
+		tfs_buf_le(&body, 1 << 17, 3); /* the first state of each table */
+	add_block(file, TFS_ZSTD_COMPRESSED, &body);
+	tfs_buf_free(&noise);
+	tfs_buf_free(&body);
+}
+
+/* A letter for each block: d defines RLE tables, r repeats the tables, p takes the predefined. */
+static struct recording crafted(const char *plan)
+{
+	struct tfs_buf file = {0}, content = {0};
+	size_t room = strlen(plan) * TFS_ZSTD_BLOCK_BYTES, len;
+	struct recording recording;
+	bool rle = false;
+
+	tfs_buf_le(&file, ZSTD_MAGICNUMBER, 4);
+	tfs_buf_le(&file, 10 << 11, 2);
+	for (size_t i = 0; plan[i]; i++) {
+		if (plan[i] != 'r')
+			rle = plan[i] == 'd';
+		add_sequence_block(&file,
+				   plan[i] == 'r' ? REPEATS
+				   : rle	  ? DEFINES_RLE
+						  : PREDEFINED,
+				   rle, i);
+	}
+	tfs_buf_le(&file, 1, TFS_ZSTD_BLOCK_HEADER_BYTES);
+	len = ZSTD_decompress(tfs_buf_extend(&content, room), room, file.data, file.len);
+	ck_assert(!ZSTD_isError(len));
+	tfs_buf_truncate(&content, len);
+	recording = assert_decodes(&tfs_zstd, &file, &content);
+	tfs_buf_free(&file);
+	tfs_buf_free(&content);
+	return recording;
+}
+
+START_TEST(good_rle_tables_that_are_not_repeated_cost_no_points)
+{
+	struct recording recording = crafted("dddddddddddddddd");
+
+	ck_assert_uint_ne(scan_all(&recording).rle, 0);
+	ck_assert_uint_eq(recording.point_count, recording.piece_count - 1);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(good_no_point_opens_before_a_repeated_rle_table)
+{
+	struct recording recording = crafted("drrrrrrrprrrrrrrdrrrrrrrprrrrrrr");
+
+	ck_assert_uint_ne(scan_all(&recording).repeated_rle, 0);
+	ck_assert_uint_gt(recording.point_count, 1);
+	ck_assert_uint_eq(covered_bytes(&recording),
+			  recording.content.len - recording.frames.items->points.items->start);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(good_point_is_dropped_if_its_span_repeats_an_rle_table)
+{
+	struct recording recording = crafted("dddrrprrrrrrrrrr");
+	const struct recorded_frame *frame = recording.frames.items;
+
+	ck_assert_uint_ne(scan_all(&recording).repeated_rle, 0);
+	ck_assert_uint_eq(recording.point_count, recording.piece_count - 2);
+	ck_assert_uint_eq(frame->points.items->start,
+			  frame->pieces.items[0] + frame->pieces.items[1]);
+	recording_free(&recording);
+}
+END_TEST
+
+static void check_bounds(void *arg, struct tfs_zstd_match match)
+{
+	if (!tfs_fits(match.at, match.len, *(size_t *)arg) || match.len > match.distance)
+		ck_abort_msg("a match leaves its block");
+}
+
+START_TEST(bad_blocks_stay_within_bounds)
+{
+	struct tfs_buf data = test_data(DATA_TEXT, 4000, 6);
+	struct tfs_buf file = compress(&data, (struct settings){.level = 3});
+	size_t skip = 6 + TFS_ZSTD_BLOCK_HEADER_BYTES, refusals = 0;
+	size_t len = tfs_load_uint(file.data + 6, TFS_ZSTD_BLOCK_HEADER_BYTES, false) >> 3;
+
+	for (uint64_t round = 0, seed = 1; round < 20000; round++) {
+		struct tfs_zstd_scan scan = {0, data.len, check_bounds, &data.len, 0, 0};
+		size_t kept = round % 8 == 7 ? 1 + test_random(&seed) % len : len;
+		uint8_t *body = memcpy(malloc(kept), file.data + skip, kept);
+		struct tfs_zstd_scanner scanner;
+
+		if (round)
+			body[test_random(&seed) % kept] = (uint8_t)test_random(&seed);
+		tfs_zstd_scanner_init(&scanner);
+		refusals += !tfs_zstd_scan_block(&scanner, (struct tfs_cursor){body, kept, false},
+						 &scan);
+		ck_assert(round || !refusals);
+		free(body);
+	}
+	ck_assert_uint_gt(refusals, 2000);
+	tfs_buf_free(&file);
+	tfs_buf_free(&data);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+	tcase_add_test(tests, good_any_settings_and_data);
+	tcase_add_loop_test(tests, good_high_levels, 16, 20);
+	tcase_add_loop_test(tests, good_weights_get_a_point_for_each_piece, 0, 2);
+	tcase_add_test(tests, good_dense_matches_widen_the_spans);
+	tcase_add_test(tests, good_matches_from_far_back);
+	tcase_add_test(tests, good_rle_tables_that_are_not_repeated_cost_no_points);
+	tcase_add_test(tests, good_no_point_opens_before_a_repeated_rle_table);
+	tcase_add_test(tests, good_point_is_dropped_if_its_span_repeats_an_rle_table);
+	tcase_add_test(tests, bad_blocks_stay_within_bounds);
+}
