@@ -16,3 +16,12 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/zarr.c \
 	src/tensor/grid.c \
 	src/tensor/grid.h
+
+check_PROGRAMS += tests/unit/zarr
+mount_tests += tests/mount/test_zarr.py
+
+EXTRA_DIST += \
+	contrib/tools/bench_zarr.py \
+	contrib/tools/interop_zarr.py \
+	docs/formats/zarr.md \
+	tests/samples/zarr.py
