@@ -1,10 +1,6 @@
 /*
- * The grid works in bytes: an element's bytes are one more axis, and neighbouring axes are merged
- * wherever that moves no byte, so an array with one frame to a chunk has a single axis. A range of
- * the array is then a few boxes: the rest of a line, the rest of a plane, whole planes, and so on
- * back down. A read visits each chunk that meets a box once, so it costs no more than its length.
- *
- * A row of chunks is those that a sequential reader uses by turns. Together they hold one range.
+ * A read visits each chunk that its range meets once, so it costs no more than its length. A row
+ * of chunks is those that a sequential reader uses by turns; together they hold one range.
  */
 #include "config.h"
 
@@ -13,19 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/limits.h"
+#include "tensor/tiling.h"
 
-#define MAX_AXES (TFS_MAX_RANK + 1)
 #define MAX_BATCHES 64 /* enough to keep a widened pool busy */
 #define MAX_PREFETCH_CHUNKS 16384
 #define LONG_ROW_BYTES TFS_MIB
 #define LEAD_ROWS 2
-
-struct axis {
-	uint64_t size, chunk_size;
-	uint64_t stride, chunk_stride; /* in bytes */
-	uint64_t chunks, index_stride; /* in chunks */
-};
 
 struct grid {
 	struct tfs_source source;
@@ -34,35 +23,10 @@ struct grid {
 	void *arg;
 	const uint8_t *fill;
 	size_t element_bytes;
-	uint64_t chunk_bytes, row_bytes;
+	struct tfs_tiling tiling;
+	uint64_t row_bytes;
 	/* Hints for read-ahead: the end of the latest read, and the latest run of prefetches. */
 	_Atomic uint64_t read_end, run_start, run_end;
-	size_t rank;
-	struct axis axes[];
-};
-
-/* From `offset`, `count` steps along `axis`, with all of each later axis. */
-struct box {
-	uint64_t offset, count;
-	size_t axis;
-	uint64_t chunks; /* how many it meets */
-};
-
-struct range {
-	uint64_t chunks; /* summed over the boxes, so one may count twice */
-	size_t count;
-	struct box boxes[2 * MAX_AXES];
-};
-
-struct span {
-	uint64_t begin, end;
-};
-
-/* What a box and a chunk share. */
-struct piece {
-	uint64_t offset;      /* of its first byte in the array */
-	struct span in_chunk; /* from its first byte to its last */
-	uint64_t counts[MAX_AXES];
 };
 
 struct reading {
@@ -71,7 +35,7 @@ struct reading {
 	uint64_t offset;
 	uint64_t batch_chunks;
 	atomic_bool used_fill;
-	struct range range;
+	struct tfs_range range;
 };
 
 struct warming {
@@ -82,120 +46,8 @@ struct warming {
 	uint64_t indexes[];
 };
 
-static struct span box_span(const struct grid *grid, const struct box *box, size_t i)
-{
-	const struct axis *axis = &grid->axes[i];
-	uint64_t begin;
-
-	if (i > box->axis)
-		return (struct span){0, axis->size};
-	begin = box->offset / axis->stride % axis->size;
-	return (struct span){begin, begin + (i == box->axis ? box->count : 1)};
-}
-
-/* The same in chunks. */
-static struct span box_chunks(const struct grid *grid, const struct box *box, size_t i)
-{
-	struct span span = box_span(grid, box, i);
-	uint64_t chunk_size = grid->axes[i].chunk_size;
-
-	return (struct span){span.begin / chunk_size, tfs_div_up(span.end, chunk_size)};
-}
-
-static struct span chunk_span(const struct axis *axis, uint64_t index)
-{
-	uint64_t begin = index / axis->index_stride % axis->chunks * axis->chunk_size;
-
-	return (struct span){begin, tfs_min(begin + axis->chunk_size, axis->size)};
-}
-
-/* From the chunk's first byte in the array to its last. */
-static struct span chunk_extent(const struct grid *grid, uint64_t index)
-{
-	struct span extent = {0, 1};
-
-	for (size_t i = 0; i < grid->rank; i++) {
-		struct span span = chunk_span(&grid->axes[i], index);
-
-		extent.begin += span.begin * grid->axes[i].stride;
-		extent.end += (span.end - 1) * grid->axes[i].stride;
-	}
-	return extent;
-}
-
-/* The largest box that starts the range. */
-static struct box first_box(const struct grid *grid, uint64_t offset, uint64_t len)
-{
-	const struct axis *axis = grid->axes;
-	struct box box = {.offset = offset, .chunks = 1};
-
-	while (offset % axis->stride || axis->stride > len)
-		axis++;
-	box.axis = (size_t)(axis - grid->axes);
-	box.count = tfs_min(len / axis->stride, axis->size - offset / axis->stride % axis->size);
-	for (size_t i = 0; i < grid->rank; i++) {
-		struct span chunks = box_chunks(grid, &box, i);
-
-		box.chunks *= chunks.end - chunks.begin;
-	}
-	return box;
-}
-
-static uint64_t box_bytes(const struct grid *grid, const struct box *box)
-{
-	return box->count * grid->axes[box->axis].stride;
-}
-
-static void split_range(const struct grid *grid, uint64_t offset, uint64_t len, struct range *range)
-{
-	range->count = 0;
-	range->chunks = 0;
-	for (uint64_t done = 0; done < len;) {
-		struct box box = first_box(grid, offset + done, len - done);
-
-		range->boxes[range->count++] = box;
-		range->chunks += box.chunks;
-		done += box_bytes(grid, &box);
-	}
-}
-
-static uint64_t nth_chunk(const struct grid *grid, const struct box *box, uint64_t nth)
-{
-	uint64_t index = 0;
-
-	for (size_t i = grid->rank; i--;) {
-		struct span chunks = box_chunks(grid, box, i);
-		uint64_t count = chunks.end - chunks.begin;
-
-		index += (chunks.begin + nth % count) * grid->axes[i].index_stride;
-		nth /= count;
-	}
-	return index;
-}
-
-static bool intersect(const struct grid *grid, const struct box *box, uint64_t index,
-		      struct piece *piece)
-{
-	piece->offset = 0;
-	piece->in_chunk = (struct span){0, 1};
-	for (size_t i = 0; i < grid->rank; i++) {
-		const struct axis *axis = &grid->axes[i];
-		struct span wanted = box_span(grid, box, i), held = chunk_span(axis, index);
-		uint64_t begin = tfs_max(wanted.begin, held.begin);
-		uint64_t end = tfs_min(wanted.end, held.end);
-
-		if (begin >= end)
-			return false;
-		piece->counts[i] = end - begin;
-		piece->offset += begin * axis->stride;
-		piece->in_chunk.begin += (begin - held.begin) * axis->chunk_stride;
-		piece->in_chunk.end += (end - 1 - held.begin) * axis->chunk_stride;
-	}
-	return true;
-}
-
 /* Inlined with a constant length, this makes no call for each line of a narrow chunk. */
-static inline void copy_each(uint8_t *to, const uint8_t *from, const struct axis *axis,
+static inline void copy_each(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
 			     uint64_t lines, size_t len)
 {
 	uint64_t stride = axis->stride, chunk_stride = axis->chunk_stride;
@@ -204,8 +56,8 @@ static inline void copy_each(uint8_t *to, const uint8_t *from, const struct axis
 		memcpy(to + line * stride, from + line * chunk_stride, len);
 }
 
-static void copy_lines(uint8_t *to, const uint8_t *from, const struct axis *axis, uint64_t lines,
-		       size_t len)
+static void copy_lines(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
+		       uint64_t lines, size_t len)
 {
 	switch (len) {
 	case 1:
@@ -225,7 +77,7 @@ static void copy_lines(uint8_t *to, const uint8_t *from, const struct axis *axis
 	}
 }
 
-static void copy_piece(uint8_t *to, const uint8_t *from, const struct axis *axis,
+static void copy_piece(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
 		       const uint64_t *counts, size_t rank)
 {
 	if (rank == 1)
@@ -256,11 +108,12 @@ static void fill_piece(const struct reading *reading, uint64_t offset, const uin
 {
 	const struct grid *grid = reading->grid;
 
-	if (i == grid->rank - 1)
+	if (i == grid->tiling.rank - 1)
 		fill_line(reading, offset, (size_t)counts[i]);
 	else
 		for (uint64_t step = 0; step < counts[i]; step++)
-			fill_piece(reading, offset + step * grid->axes[i].stride, counts, i + 1);
+			fill_piece(reading, offset + step * grid->tiling.axes[i].stride, counts,
+				   i + 1);
 }
 
 /* `bytes` holds the chunk from `start` on, or is NULL for the fill value. */
@@ -268,15 +121,15 @@ static void place_chunk(const struct reading *reading, uint64_t index, const uin
 			uint64_t start)
 {
 	const struct grid *grid = reading->grid;
-	struct piece piece;
+	struct tfs_piece piece;
 
 	for (size_t i = 0; i < reading->range.count; i++) {
-		if (!intersect(grid, &reading->range.boxes[i], index, &piece))
+		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.boxes[i], index, &piece))
 			continue;
 		if (bytes)
 			copy_piece(reading->buf + (piece.offset - reading->offset),
-				   bytes + (piece.in_chunk.begin - start), grid->axes, piece.counts,
-				   grid->rank);
+				   bytes + (piece.in_chunk.begin - start), grid->tiling.axes,
+				   piece.counts, grid->tiling.rank);
 		else
 			fill_piece(reading, piece.offset, piece.counts, 0);
 	}
@@ -286,15 +139,16 @@ static void place_chunk(const struct reading *reading, uint64_t index, const uin
 static int place_spilled(const struct reading *reading, uint64_t index, struct tfs_chunk *chunk,
 			 struct tfs_ctx *ctx)
 {
-	struct span wanted = {UINT64_MAX, 0};
-	struct piece piece;
+	struct tfs_span wanted = {UINT64_MAX, 0};
+	struct tfs_piece piece;
 	uint8_t *bytes;
 	int rc;
 
 	for (size_t i = 0; i < reading->range.count; i++)
-		if (intersect(reading->grid, &reading->range.boxes[i], index, &piece))
-			wanted = (struct span){tfs_min(wanted.begin, piece.in_chunk.begin),
-					       piece.in_chunk.end};
+		if (tfs_tiling_intersect(&reading->grid->tiling, &reading->range.boxes[i], index,
+					 &piece))
+			wanted = (struct tfs_span){tfs_min(wanted.begin, piece.in_chunk.begin),
+						   piece.in_chunk.end};
 	bytes = malloc((size_t)(wanted.end - wanted.begin));
 	if (!bytes)
 		return tfs_no_memory(ctx);
@@ -328,15 +182,15 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 /* A chunk that meets several boxes is read for the first of them. */
 static int read_nth(struct reading *reading, uint64_t nth, struct tfs_ctx *ctx)
 {
-	const struct box *box = reading->range.boxes;
-	struct piece piece;
+	const struct tfs_box *box = reading->range.boxes;
+	struct tfs_piece piece;
 	uint64_t index;
 
 	for (; nth >= box->chunks; box++)
 		nth -= box->chunks;
-	index = nth_chunk(reading->grid, box, nth);
+	index = tfs_tiling_nth_chunk(&reading->grid->tiling, box, nth);
 	while (box != reading->range.boxes)
-		if (intersect(reading->grid, --box, index, &piece))
+		if (tfs_tiling_intersect(&reading->grid->tiling, --box, index, &piece))
 			return 0;
 	return read_chunk(reading, index, ctx);
 }
@@ -364,7 +218,7 @@ static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 	int rc, stale;
 
 	grid->read_end = offset + len;
-	split_range(grid, offset, len, &reading.range);
+	tfs_tiling_split(&grid->tiling, offset, len, &reading.range);
 	reading.batch_chunks = tfs_div_up(reading.range.chunks, MAX_BATCHES);
 	rc = tfs_pool_for_each(grid->runtime->pool,
 			       (size_t)tfs_div_up(reading.range.chunks, reading.batch_chunks),
@@ -381,7 +235,7 @@ static void warm_batch(struct tfs_job *job, struct tfs_ctx *ctx)
 	struct grid *grid = warming->grid;
 
 	for (size_t i = 0; i < warming->count && !tfs_check_cancel(ctx); i++) {
-		uint64_t end = chunk_extent(grid, warming->indexes[i]).end;
+		uint64_t end = tfs_tiling_extent(&grid->tiling, warming->indexes[i]).end;
 		bool overtaken = warming->read_end < end && end <= grid->read_end;
 
 		if (!overtaken)
@@ -410,22 +264,22 @@ static void queue_batch(struct grid *grid, const uint64_t *indexes, size_t count
  * One byte of each chunk calls for it. In a row of several that is its first. A chunk that is a
  * row by itself waits for its last, so that the reader of one frame does not decode the next.
  */
-static bool is_due(const struct grid *grid, const struct box *box, uint64_t index)
+static bool is_due(const struct grid *grid, const struct tfs_box *box, uint64_t index)
 {
-	struct span extent = chunk_extent(grid, index);
-	uint64_t byte = grid->row_bytes > grid->chunk_bytes ? extent.begin : extent.end - 1;
+	struct tfs_span extent = tfs_tiling_extent(&grid->tiling, index);
+	uint64_t byte = grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1;
 
-	return byte >= box->offset && byte - box->offset < box_bytes(grid, box);
+	return byte >= box->offset && byte - box->offset < box->len;
 }
 
-static size_t list_due(const struct grid *grid, const struct range *range, uint64_t *indexes,
+static size_t list_due(const struct grid *grid, const struct tfs_range *range, uint64_t *indexes,
 		       size_t most)
 {
 	size_t tried = 0, count = 0;
 
-	for (const struct box *box = range->boxes; box < range->boxes + range->count; box++) {
+	for (const struct tfs_box *box = range->boxes; box < range->boxes + range->count; box++) {
 		for (uint64_t nth = 0; nth < box->chunks && tried < most; nth++, tried++) {
-			indexes[count] = nth_chunk(grid, box, nth);
+			indexes[count] = tfs_tiling_nth_chunk(&grid->tiling, box, nth);
 			count += is_due(grid, box, indexes[count]);
 		}
 	}
@@ -434,11 +288,11 @@ static size_t list_due(const struct grid *grid, const struct range *range, uint6
 
 static void warm_range(struct grid *grid, uint64_t offset, uint64_t len)
 {
-	struct range range;
+	struct tfs_range range;
 	size_t count, batch;
 	uint64_t *indexes;
 
-	split_range(grid, offset, len, &range);
+	tfs_tiling_split(&grid->tiling, offset, len, &range);
 	count = (size_t)tfs_min(range.chunks, MAX_PREFETCH_CHUNKS);
 	indexes = count ? malloc(count * sizeof(*indexes)) : NULL;
 	if (!indexes)
@@ -486,6 +340,7 @@ static void grid_destroy(struct tfs_source *source)
 	struct grid *grid = (struct grid *)source;
 
 	grid->ops->destroy(grid->arg);
+	free(grid->tiling.axes);
 	free(grid);
 }
 
@@ -510,48 +365,6 @@ bool tfs_grid_is_costly(const struct tfs_runtime *runtime, const struct tfs_grid
 	return row_bytes(shape) > runtime->config.cache_bytes / 2;
 }
 
-static size_t add_axis(struct axis *axes, size_t rank, uint64_t size, uint64_t chunk_size)
-{
-	struct axis *outer = rank ? &axes[rank - 1] : NULL;
-
-	if (outer && (size == chunk_size || (outer->chunk_size == 1 && size % chunk_size == 0))) {
-		outer->size *= size;
-		outer->chunk_size *= chunk_size;
-		return rank;
-	}
-	axes[rank] = (struct axis){.size = size, .chunk_size = chunk_size};
-	return rank + 1;
-}
-
-static size_t merge_axes(const struct tfs_grid_shape *shape, struct axis *axes)
-{
-	size_t rank = 0;
-
-	for (size_t i = 0; i < shape->rank; i++)
-		rank = add_axis(axes, rank, shape->array[i], shape->chunk[i]);
-	return add_axis(axes, rank, shape->element_bytes, shape->element_bytes);
-}
-
-static void lay_out(struct grid *grid, const struct axis *axes)
-{
-	uint64_t bytes = 1, chunks = 1;
-
-	grid->chunk_bytes = 1;
-	for (size_t i = grid->rank; i--;) {
-		struct axis *axis = &grid->axes[i];
-
-		*axis = axes[i];
-		axis->chunks = tfs_div_up(axis->size, axis->chunk_size);
-		axis->stride = bytes;
-		axis->chunk_stride = grid->chunk_bytes;
-		axis->index_stride = chunks;
-		bytes *= axis->size;
-		grid->chunk_bytes *= axis->chunk_size;
-		chunks *= axis->chunks;
-	}
-	grid->source.size = bytes;
-}
-
 struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_grid_shape *shape,
 				const struct tfs_grid_ops *ops, void *arg)
 {
@@ -561,21 +374,19 @@ struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_gr
 		.prefetch = grid_prefetch,
 		.revalidate = grid_revalidate,
 	};
-	struct axis axes[MAX_AXES];
-	size_t rank = merge_axes(shape, axes);
-	struct grid *grid = tfs_source_alloc(sizeof(*grid) + rank * sizeof(*axes), &source_ops, 0);
+	struct grid *grid = tfs_source_alloc(sizeof(*grid), &source_ops, 0);
 
-	if (!grid) {
+	if (!grid || !tfs_tiling_init(&grid->tiling, shape)) {
+		free(grid);
 		ops->destroy(arg);
 		return NULL;
 	}
+	grid->source.size = grid->tiling.bytes;
 	grid->runtime = runtime;
 	grid->ops = ops;
 	grid->arg = arg;
 	grid->fill = shape->fill;
 	grid->element_bytes = shape->element_bytes;
 	grid->row_bytes = row_bytes(shape);
-	grid->rank = rank;
-	lay_out(grid, axes);
 	return &grid->source;
 }

@@ -367,6 +367,13 @@ class Work(Case):
             self.assertEqual(read_exactly(model / "raw/array.bin", 200_000, 10), tensor.data[200_000:200_010])
             self.assertLess(self.stats(model)["source_bytes_read"], 66 * KIB)
 
+    def test_good_deflated_shard_is_not_inflated_for_each_chunk(self):
+        tensor = random_tensor("U8", 256, 4 * KIB)
+        store = array_v3(tensor, tensor.shape, sharding([1, 4 * KIB], LITTLE))
+        with self.mount(self.write("s.zarr.zip", zarr.zipped(store, zipfile.ZIP_DEFLATED))) as model:
+            self.assertTrue((model / "raw/array.bin").read_bytes() == tensor.data)
+            self.assertLess(self.stats(model)["source_bytes_read"], 8 * len(tensor.data))
+
     def test_good_huge_and_nearly_empty(self):
         metadata = zarr.metadata_v2("U8", [2**30, 2**30], [2, 2**29], fill_value=7)
         small = {".zarray": zarr.metadata_v2("U8", [2**60], [4], fill_value=7), str(2**57): b"data"}

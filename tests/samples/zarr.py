@@ -103,7 +103,7 @@ def encode_bytes(data: bytes, name: str, config: Codec) -> bytes:
         case "lzma":
             return lzma.compress(data, config.get("format", lzma.FORMAT_XZ), preset=0)
         case "delta":
-            return delta(data, config["dtype"], config.get("astype", config["dtype"]))
+            return delta(data, config["dtype"], config.get("astype") or config["dtype"])
         case "shuffle":
             return b"".join(data[byte :: config["elementsize"]] for byte in range(config["elementsize"])) or data
         case "crc32c":

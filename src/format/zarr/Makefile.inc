@@ -15,7 +15,9 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/layout.h \
 	src/format/zarr/zarr.c \
 	src/tensor/grid.c \
-	src/tensor/grid.h
+	src/tensor/grid.h \
+	src/tensor/tiling.c \
+	src/tensor/tiling.h
 
 check_PROGRAMS += tests/unit/zarr
 mount_tests += tests/mount/test_zarr.py

@@ -20,8 +20,10 @@
 
 /* What the cache holds for one level of the layout. */
 struct level_cache {
-	struct tfs_cache_owner blocks; /* chunks, or shards that were encoded as a whole */
+	struct tfs_cache_owner blocks; /* chunks, or shards that are read whole */
 	struct tfs_cache_owner indexes;
+	bool costly;
+	atomic_bool read_whole; /* its shards cannot be read in part */
 };
 
 struct array {
@@ -33,7 +35,6 @@ struct array {
 	size_t folder_len; /* of the start of that path, with its slash */
 	uint64_t stamp;
 	_Atomic uint64_t resized_stamp; /* of later metadata under which chunks mean the same */
-	bool costly;
 	size_t level_count;
 	struct level_cache caches[];
 };
@@ -165,12 +166,12 @@ static int arrange_chunk(const struct descent *descent, struct tfs_bytes *bytes,
 	return 0;
 }
 
-static int hand_over(int rc, struct tfs_bytes bytes, struct tfs_decoded *out)
+static int hand_over(int rc, struct tfs_bytes bytes, bool costly, struct tfs_decoded *out)
 {
 	if (rc)
 		free(bytes.data);
 	else
-		*out = (struct tfs_decoded){.data = bytes.data, .size = bytes.len};
+		*out = (struct tfs_decoded){bytes.data, bytes.len, costly};
 	return rc;
 }
 
@@ -186,19 +187,30 @@ static int decode_chunk(void *arg, const struct tfs_chunk_key *key, struct tfs_d
 		rc = arrange_chunk(descent, &bytes, ctx);
 	if (!rc)
 		descent->array->runtime->bytes_decoded += bytes.len;
-	rc = hand_over(rc, bytes, out);
-	out->costly = descent->array->costly;
-	return rc;
+	return hand_over(rc, bytes, descent->cache->costly, out);
 }
 
 static int decode_shard(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 			struct tfs_ctx *ctx)
 {
+	struct descent *descent = arg;
 	struct tfs_bytes bytes = {0};
-	int rc = load_block(arg, &bytes, ctx);
+	int rc = load_block(descent, &bytes, ctx);
 
 	(void)key;
-	return hand_over(rc, bytes, out);
+	return hand_over(rc, bytes, descent->cache->costly, out);
+}
+
+/* Each opening of an archive's deflated member starts again from its first byte. */
+static void notice_deflation(const struct descent *descent)
+{
+	const struct array *array = descent->array;
+	uint64_t offset = 0;
+
+	if (!array->store->live && descent->file && descent->level == array->layout->file &&
+	    descent->level->bytes < TFS_MAX_CHUNK_BYTES &&
+	    tfs_source_unwrap(descent->file, &offset, descent->len) == descent->file)
+		descent->cache->read_whole = true;
 }
 
 static int decode_index(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
@@ -216,16 +228,16 @@ static int decode_index(void *arg, const struct tfs_chunk_key *key, struct tfs_d
 			      "truncated, the shard is shorter than its index");
 	if (rc)
 		return rc;
+	notice_deflation(descent);
 	rc = load(descent, shard->index_at_start ? 0 : descent->len - len, len, &bytes, ctx);
 	if (!rc)
 		rc = tfs_zarr_chain_decode(&shard->index_chain, &bytes, shard->index_bytes, ctx);
 	if (rc)
 		tfs_error_prefix(ctx, "the shard's index");
-	return hand_over(rc, bytes, out);
+	return hand_over(rc, bytes, false, out);
 }
 
-/* A shard that was encoded as a whole cannot be read in part. */
-static int unwrap_shard(struct descent *descent, struct tfs_ctx *ctx)
+static int decode_whole(struct descent *descent, struct tfs_ctx *ctx)
 {
 	struct tfs_chunk *shard;
 	int rc = tfs_cache_get(key_of(descent, &descent->cache->blocks), decode_shard, descent,
@@ -267,7 +279,7 @@ static int enter_shard(struct descent *descent, struct tfs_ctx *ctx)
 {
 	uint8_t entry[TFS_ZARR_ENTRY_BYTES];
 	uint64_t offset, len;
-	int rc = descent->level->chain.count ? unwrap_shard(descent, ctx) : 0;
+	int rc = descent->cache->read_whole ? decode_whole(descent, ctx) : 0;
 
 	if (!rc)
 		rc = read_entry(descent, entry, ctx);
@@ -438,23 +450,34 @@ static void destroy_array(void *arg)
 	free(array);
 }
 
-static struct array *allocate_array(struct tfs_cache *cache, struct tfs_zarr_layout *layout)
+static struct tfs_grid_shape grid_shape(const struct tfs_zarr_layout *layout, const uint64_t *block)
 {
-	const struct tfs_zarr_level *chunk = layout->file;
-	size_t level_count = 1;
+	return (struct tfs_grid_shape){layout->rank, layout->shape, block,
+				       layout->dtype->block_bytes, layout->fill};
+}
+
+static struct array *allocate_array(struct tfs_runtime *runtime, struct tfs_zarr_layout *layout)
+{
+	const struct tfs_zarr_level *level;
+	size_t level_count = 0;
 	struct array *array;
 
-	for (; chunk->inner; chunk = chunk->inner)
+	for (level = layout->file; level; level = level->inner)
 		level_count++;
 	array = calloc(1, sizeof(*array) + level_count * sizeof(array->caches[0]));
 	if (!array)
 		return NULL;
+	array->runtime = runtime;
 	array->layout = layout;
-	array->chunk_shape = chunk->shape;
-	array->level_count = level_count;
-	for (size_t i = 0; i < level_count; i++) {
-		tfs_cache_owner_init(&array->caches[i].blocks, cache);
-		tfs_cache_owner_init(&array->caches[i].indexes, cache);
+	for (level = layout->file; level; level = level->inner) {
+		struct level_cache *cache = &array->caches[array->level_count++];
+		struct tfs_grid_shape shape = grid_shape(layout, level->shape);
+
+		tfs_cache_owner_init(&cache->blocks, runtime->cache);
+		tfs_cache_owner_init(&cache->indexes, runtime->cache);
+		cache->costly = tfs_grid_is_costly(runtime, &shape);
+		cache->read_whole = level->chain.count > 0;
+		array->chunk_shape = level->shape;
 	}
 	return array;
 }
@@ -468,11 +491,8 @@ static struct tfs_source *new_grid(struct array *array)
 		.revalidate = revalidate_array,
 		.destroy = destroy_array,
 	};
-	const struct tfs_zarr_layout *layout = array->layout;
-	struct tfs_grid_shape shape = {layout->rank, layout->shape, array->chunk_shape,
-				       layout->dtype->block_bytes, layout->fill};
+	struct tfs_grid_shape shape = grid_shape(array->layout, array->chunk_shape);
 
-	array->costly = tfs_grid_is_costly(array->runtime, &shape);
 	return tfs_grid_new(array->runtime, &shape, &ops, array);
 }
 
@@ -481,14 +501,13 @@ struct tfs_source *tfs_zarr_array_new(struct tfs_runtime *runtime, struct tfs_st
 				      struct tfs_zarr_layout *layout)
 {
 	char *path = strdup(metadata_path), *slash = path ? strrchr(path, '/') : NULL;
-	struct array *array = path ? allocate_array(runtime->cache, layout) : NULL;
+	struct array *array = path ? allocate_array(runtime, layout) : NULL;
 
 	if (!array) {
 		free(path);
 		tfs_zarr_layout_free(layout);
 		return NULL;
 	}
-	array->runtime = runtime;
 	array->store = tfs_store_get(store);
 	array->metadata_path = path;
 	array->folder_len = slash ? (size_t)(slash + 1 - path) : 0;

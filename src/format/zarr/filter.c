@@ -37,7 +37,7 @@ bool tfs_zarr_can_sum(const struct tfs_zarr_delta *delta)
 /* Extends the sign of a signed type. */
 static uint64_t load_integer(const uint8_t *bytes, size_t width, bool is_signed)
 {
-	uint64_t sign = (uint64_t)is_signed << (8 * width - 1);
+	uint64_t sign = is_signed && width < 8 ? (UINT64_C(1) << 8 * width) / 2 : 0;
 
 	return (tfs_load_uint(bytes, width, false) ^ sign) - sign;
 }

@@ -97,7 +97,8 @@ static int parse_document(struct walk *walk, struct document *document, struct t
 
 	if (rc)
 		return rc;
-	if (size > TFS_MAX_HEADER_BYTES || (walk->metadata_bytes += size) > TFS_MAX_HEADER_BYTES)
+	if (size > TFS_MAX_HEADER_BYTES ||
+	    atomic_fetch_add(&walk->metadata_bytes, size) + size > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "the metadata is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	rc = tfs_source_load(file, 0, size, &document->text, ctx);

@@ -8,17 +8,11 @@
  */
 #include "config.h"
 
-#include "base/bytes.h"
 #include "format/format.h"
 #include "format/zarr/hierarchy.h"
 #include "source/zip.h"
 
 #define EXTENSION ".zarr.zip"
-
-/* A zip archive starts with its first member's header. */
-#define ZIP_MAGIC "PK\3\4"
-#define ZIP_NAME_LENGTH_AT 26
-#define ZIP_NAME_AT 30
 
 static const char *const markers[] = {".zarray", ".zgroup", "zarr.json", NULL};
 
@@ -69,35 +63,26 @@ static int find_root(struct tfs_store *store, struct tfs_buf *root, struct tfs_c
 	return rc || found ? rc : tfs_corrupt(ctx, "the archive holds no Zarr group or array");
 }
 
-static bool starts_with_marker(const struct tfs_probe *probe)
-{
-	struct tfs_text name = {(const char *)probe->head + ZIP_NAME_AT,
-				tfs_le16(probe->head + ZIP_NAME_LENGTH_AT)};
-
-	for (const char *const *marker = markers; *marker; marker++)
-		if (name.len <= probe->head_len - ZIP_NAME_AT && tfs_text_is(name, *marker))
-			return true;
-	return false;
-}
-
 /* For an archive whose directory is out of reach. */
-static int guess(const struct tfs_probe *probe)
+static int guess(struct tfs_text name, struct tfs_text first_member)
 {
-	return tfs_has_extension(probe->name, EXTENSION) || starts_with_marker(probe)
-		       ? TFS_BID_LIKELY
-		       : TFS_BID_NONE;
+	for (const char *const *marker = markers; *marker; marker++)
+		if (tfs_text_is(first_member, *marker))
+			return TFS_BID_LIKELY;
+	return tfs_has_extension(name, EXTENSION) ? TFS_BID_LIKELY : TFS_BID_NONE;
 }
 
 static int probe_zip(const struct tfs_probe *probe, struct tfs_ctx *ctx)
 {
+	struct tfs_text first_member = tfs_zip_first_name(probe->head, probe->head_len);
 	struct tfs_store *store = NULL;
 	struct tfs_buf root = {0};
 	int rc;
 
-	if (probe->head_len < ZIP_NAME_AT || memcmp(probe->head, ZIP_MAGIC, strlen(ZIP_MAGIC)) != 0)
+	if (!first_member.data)
 		return TFS_BID_NONE;
 	if (!probe->source)
-		return guess(probe);
+		return guess(probe->name, first_member);
 	rc = tfs_zip_open(probe->runtime, probe->source, &store, ctx);
 	if (!rc) {
 		rc = find_root(store, &root, ctx);
@@ -105,7 +90,7 @@ static int probe_zip(const struct tfs_probe *probe, struct tfs_ctx *ctx)
 	}
 	tfs_buf_free(&root);
 	if (tfs_is_damage(rc))
-		return guess(probe);
+		return guess(probe->name, first_member);
 	return rc ? rc : TFS_BID_CERTAIN;
 }
 
