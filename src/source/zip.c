@@ -81,16 +81,28 @@ static int absent(const char *name, struct tfs_ctx *ctx)
 	return tfs_fail(ctx, ENOENT, "the zip archive has no member %.120s", name);
 }
 
+static const struct tfs_zip_entry *find(const struct tfs_zip *zip, const char *name)
+{
+	size_t at = seek(zip, tfs_text_of(name), RANK_END);
+
+	return at < zip->by_name.count && strcmp(zip->by_name.items[at]->name, name) == 0
+		       ? zip->by_name.items[at]
+		       : NULL;
+}
+
+bool tfs_zip_has(struct tfs_store *store, const char *name)
+{
+	return find((struct tfs_zip *)store, name) != NULL;
+}
+
 int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
 			struct tfs_ctx *ctx)
 {
 	struct tfs_zip *zip = (struct tfs_zip *)store;
-	size_t at = seek(zip, tfs_text_of(name), RANK_END);
+	const struct tfs_zip_entry *entry = find(zip, name);
 
 	*member = (struct tfs_zip_member){0};
-	if (at == zip->by_name.count || strcmp(zip->by_name.items[at]->name, name) != 0)
-		return absent(name, ctx);
-	return tfs_zip_open_entry(zip, zip->by_name.items[at], member, ctx);
+	return entry ? tfs_zip_open_entry(zip, entry, member, ctx) : absent(name, ctx);
 }
 
 static int zip_stamp(struct tfs_store *store, const char *name, uint64_t *stamp,

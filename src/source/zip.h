@@ -20,9 +20,14 @@ int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct
 /* Calls `each` with the full name of every member that is a file, in storage order. */
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx);
 
+bool tfs_zip_has(struct tfs_store *store, const char *name);
+
 /* Like tfs_store_open(), for any name that the archive holds. The caller puts the source. */
 int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
 			struct tfs_ctx *ctx);
+
+/* Names the member in the recorded cause, unless a read of it did. */
+void tfs_zip_blame(const char *name, struct tfs_ctx *ctx);
 
 /* A source of no bytes whose `verify` checks the CRC-32 of every member, on all cores. */
 struct tfs_source *tfs_zip_checker_new(struct tfs_store *store);

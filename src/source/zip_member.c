@@ -29,10 +29,16 @@ struct checker {
 	struct tfs_zip *zip;
 };
 
+void tfs_zip_blame(const char *name, struct tfs_ctx *ctx)
+{
+	if (!tfs_text_starts(tfs_text_of(ctx->error.cause), "member "))
+		tfs_error_prefix(ctx, "member %.120s", name);
+}
+
 static int blame(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
 {
 	if (tfs_is_damage(rc))
-		tfs_error_prefix(ctx, "member %.120s", entry->name);
+		tfs_zip_blame(entry->name, ctx);
 	return rc;
 }
 

@@ -1,0 +1,14 @@
+/* The two ways in which torch puts a pickle and its storages into one file. */
+#ifndef TFS_FORMAT_PYTORCH_CONTAINER_H
+#define TFS_FORMAT_PYTORCH_CONTAINER_H
+
+#include "format/format.h"
+
+/* For a file that starts with a zip member. Returns a bid, as a format's `probe` does. */
+int tfs_torch_probe_zip(const struct tfs_probe *probe, bool promised, struct tfs_ctx *ctx);
+int tfs_torch_read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx);
+
+bool tfs_torch_is_legacy(const uint8_t *head, size_t len);
+int tfs_torch_read_legacy(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,479 @@
+/*
+ * A pickle is a program for a stack machine: opcodes of one byte, some with an operand, up to a
+ * STOP. Marks on the stack delimit the items of containers, and a memo lets values be used again.
+ * All of the binary protocols, 1 to 5, are read; protocol 0 cannot refer to a storage.
+ */
+#include "config.h"
+
+#include "format/pytorch/pickle.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "format/pytorch/opcodes.h"
+#include "source/input.h"
+
+/* A tensor takes about 32 opcodes and 700 bytes of values. */
+#define MAX_OPCODES 32000000
+#define MAX_VALUE_BYTES (512 * TFS_MIB)
+#define MAX_LINE_BYTES 4096
+#define MAX_PROTOCOL 5
+#define MEMO_SLACK 256
+
+struct machine {
+	struct tfs_pickle *pickle;
+	struct tfs_ctx *ctx;
+	struct tfs_input input;
+	uint64_t start;
+	uint64_t value_bytes;
+	TFS_ARRAY(struct tfs_py *) stack;
+	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
+	TFS_ARRAY(struct tfs_py *) memo;
+	size_t memo_used;
+	struct tfs_buf line;
+};
+
+static int damaged(struct machine *machine, const char *how)
+{
+	return tfs_corrupt(machine->ctx, "the pickle is damaged: %s", how);
+}
+
+static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
+{
+	if (!tfs_fits(machine->input.offset - machine->start, len, TFS_MAX_HEADER_BYTES))
+		return tfs_fail(machine->ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
+				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+	return tfs_input_take(&machine->input, len, bytes, machine->ctx);
+}
+
+/* Appends a line, without its end, to `line`. */
+static int take_line(struct machine *machine)
+{
+	const uint8_t *byte;
+	int rc;
+
+	while (!(rc = take(machine, 1, &byte)) && *byte != '\n') {
+		tfs_buf_putc(&machine->line, (char)*byte);
+		if (machine->line.len > MAX_LINE_BYTES)
+			return damaged(machine, "a line has no end");
+	}
+	return rc ? rc : tfs_buf_check(&machine->line, machine->ctx);
+}
+
+/* On NULL the context has the error. */
+static void *allocate(struct machine *machine, size_t bytes)
+{
+	void *room;
+
+	machine->value_bytes += bytes;
+	if (machine->value_bytes > MAX_VALUE_BYTES) {
+		tfs_error_set(machine->ctx, TFS_ELIMIT,
+			      "the pickle's values are over the limit of %s",
+			      tfs_size_text(MAX_VALUE_BYTES).text);
+		return NULL;
+	}
+	room = tfs_arena_alloc(&machine->pickle->arena, bytes);
+	if (!room)
+		(void)tfs_no_memory(machine->ctx);
+	return room;
+}
+
+static int failure(const struct machine *machine)
+{
+	return -machine->ctx->error.code;
+}
+
+static struct tfs_py *new_value(struct machine *machine, struct tfs_py content)
+{
+	struct tfs_py *value = allocate(machine, sizeof(*value));
+
+	if (value)
+		*value = content;
+	return value;
+}
+
+static int extend(struct machine *machine, struct tfs_py *container, struct tfs_py *const *items,
+		  size_t count)
+{
+	if (!count)
+		return 0;
+	if (count > container->capacity - container->count) {
+		size_t capacity = tfs_max(container->count + count, 2 * (size_t)container->count);
+		struct tfs_py **grown = allocate(machine, capacity * sizeof(*grown));
+
+		if (!grown)
+			return failure(machine);
+		if (container->count)
+			memcpy(grown, container->items, container->count * sizeof(*grown));
+		container->items = grown;
+		container->capacity = (uint32_t)capacity;
+	}
+	memcpy(container->items + container->count, items, count * sizeof(*items));
+	container->count += (uint32_t)count;
+	return 0;
+}
+
+/* A NULL value is a failure that the context explains. */
+static int push(struct machine *machine, struct tfs_py *value)
+{
+	struct tfs_py **slot = value ? TFS_PUSH(&machine->stack) : NULL;
+
+	if (!slot)
+		return value ? tfs_no_memory(machine->ctx) : failure(machine);
+	*slot = value;
+	return 0;
+}
+
+static int push_new(struct machine *machine, struct tfs_py content)
+{
+	return push(machine, new_value(machine, content));
+}
+
+static int push_text(struct machine *machine, enum tfs_py_kind kind, struct tfs_text text)
+{
+	char *copy = allocate(machine, text.len + 1);
+
+	if (!copy)
+		return failure(machine);
+	memcpy(copy, text.data, text.len);
+	return push_new(machine, (struct tfs_py){kind, .text = {copy, text.len}});
+}
+
+static int push_container(struct machine *machine, enum tfs_py_kind kind,
+			  struct tfs_py *const *items, size_t count)
+{
+	struct tfs_py *container = new_value(machine, (struct tfs_py){.kind = kind});
+	int rc = container ? extend(machine, container, items, count) : failure(machine);
+
+	return rc ? rc : push(machine, container);
+}
+
+/* The number of values above the last mark. */
+static size_t height(const struct machine *machine)
+{
+	size_t marks = machine->marks.count;
+
+	return machine->stack.count - (marks ? machine->marks.items[marks - 1] : 0);
+}
+
+static struct tfs_py *top(const struct machine *machine)
+{
+	return machine->stack.items[machine->stack.count - 1];
+}
+
+/* The values stay where they are until the next push. */
+static struct tfs_py **pop(struct machine *machine, size_t count)
+{
+	machine->stack.count -= count;
+	return &machine->stack.items[machine->stack.count];
+}
+
+static int push_mark(struct machine *machine)
+{
+	uint32_t *mark = TFS_PUSH(&machine->marks);
+
+	if (!mark)
+		return tfs_no_memory(machine->ctx);
+	*mark = (uint32_t)machine->stack.count;
+	return 0;
+}
+
+/* With nothing above it, the mark itself is dropped. */
+static int discard(struct machine *machine)
+{
+	if (height(machine))
+		machine->stack.count--;
+	else if (machine->marks.count)
+		machine->marks.count--;
+	else
+		return damaged(machine, "its stack runs empty");
+	return 0;
+}
+
+static int push_integer(struct machine *machine, enum tfs_py_kind kind, int64_t integer)
+{
+	return push_new(machine, (struct tfs_py){kind, .integer = integer});
+}
+
+static int push_float(struct machine *machine, uint64_t little_endian_bits)
+{
+	uint64_t bits = __builtin_bswap64(little_endian_bits);
+	struct tfs_py value = {.kind = TFS_PY_FLOAT};
+
+	memcpy(&value.real, &bits, sizeof(bits));
+	return push_new(machine, value);
+}
+
+static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
+{
+	const uint8_t *bytes;
+	uint64_t bits;
+	int rc = take(machine, len, &bytes);
+
+	if (rc)
+		return rc;
+	if (kind != TFS_PY_BIG_INT || len > sizeof(bits))
+		return push_text(machine, kind, (struct tfs_text){(const char *)bytes, len});
+	bits = tfs_load_uint(bytes, len, false);
+	if (len && len < sizeof(bits) && bytes[len - 1] >> 7)
+		bits |= UINT64_MAX << 8 * len;
+	return push_integer(machine, TFS_PY_INT, (int64_t)bits);
+}
+
+/* Before protocol 2, "00" and "01" are the booleans. An integer over 64 bits is left opaque. */
+static int push_decimal(struct machine *machine)
+{
+	struct tfs_text line;
+	int64_t integer;
+	int rc = take_line(machine);
+
+	if (rc)
+		return rc;
+	line = tfs_text_in(&machine->line);
+	errno = 0;
+	integer = strtoll(line.data, NULL, 10);
+	if (errno)
+		return push_text(machine, TFS_PY_BYTES, line);
+	return push_integer(machine,
+			    line.len == 2 && line.data[0] == '0' && line.data[1] != 'L'
+				    ? TFS_PY_BOOL
+				    : TFS_PY_INT,
+			    integer);
+}
+
+static int push_global(struct machine *machine)
+{
+	int rc = take_line(machine);
+
+	tfs_buf_putc(&machine->line, '.');
+	if (!rc)
+		rc = take_line(machine);
+	return rc ? rc : push_text(machine, TFS_PY_GLOBAL, tfs_text_in(&machine->line));
+}
+
+static int join_global(struct machine *machine, struct tfs_py *const *names)
+{
+	struct tfs_text module = tfs_py_text(names[0], TFS_PY_STRING);
+	struct tfs_text name = tfs_py_text(names[1], TFS_PY_STRING);
+	int rc;
+
+	tfs_buf_add(&machine->line, module.data, tfs_min(module.len, MAX_LINE_BYTES));
+	tfs_buf_putc(&machine->line, '.');
+	tfs_buf_add(&machine->line, name.data, tfs_min(name.len, MAX_LINE_BYTES));
+	rc = tfs_buf_check(&machine->line, machine->ctx);
+	return rc ? rc : push_text(machine, TFS_PY_GLOBAL, tfs_text_in(&machine->line));
+}
+
+/* Adds to the list or dict on the stack, or to an object that acts as one. */
+static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py *const *items,
+		size_t count)
+{
+	struct tfs_py *target = top(machine);
+
+	if (target->kind == TFS_PY_OBJECT) {
+		struct tfs_py **part =
+			&target->items[kind == TFS_PY_DICT ? TFS_PY_ENTRIES : TFS_PY_ELEMENTS];
+
+		if (!*part)
+			*part = new_value(machine, (struct tfs_py){.kind = kind});
+		target = *part;
+	}
+	if (!target)
+		return failure(machine);
+	if (target->kind != kind)
+		return damaged(machine, "it adds items to what cannot hold them");
+	return extend(machine, target, items, count);
+}
+
+/* From the first two or three of its parts. */
+static int push_object(struct machine *machine, struct tfs_py *const *given, size_t count)
+{
+	struct tfs_py *parts[TFS_PY_PARTS] = {0};
+
+	memcpy(parts, given, count * sizeof(*given));
+	return push_container(machine, TFS_PY_OBJECT, parts, TFS_PY_PARTS);
+}
+
+/* From a class and its arguments one by one, as Python 2 writes its old kind of class. */
+static int push_instance(struct machine *machine, struct tfs_py *const *items, size_t count)
+{
+	struct tfs_py *parts[2];
+	int rc;
+
+	if (!count)
+		return damaged(machine, "its stack runs empty");
+	parts[TFS_PY_CALLABLE] = items[0];
+	rc = push_container(machine, TFS_PY_TUPLE, items + 1, count - 1);
+	if (rc)
+		return rc;
+	parts[TFS_PY_ARGUMENTS] = *pop(machine, 1);
+	return push_object(machine, parts, TFS_COUNT(parts));
+}
+
+static int set_state(struct machine *machine, struct tfs_py *state)
+{
+	if (top(machine)->kind != TFS_PY_OBJECT)
+		return damaged(machine, "it gives a state to what is no object");
+	top(machine)->items[TFS_PY_STATE] = state;
+	return 0;
+}
+
+static int push_persistent(struct machine *machine, struct tfs_py *id)
+{
+	int rc = push_container(machine, TFS_PY_PERSISTENT, &id, 1);
+	struct tfs_py **slot = rc ? NULL : TFS_PUSH(&machine->pickle->persistent);
+
+	if (!slot)
+		return rc ? rc : tfs_no_memory(machine->ctx);
+	*slot = top(machine);
+	return 0;
+}
+
+/* Writers count their indexes up, so the memo needs no hashing. */
+static int remember(struct machine *machine, uint64_t index)
+{
+	if (index > machine->pickle->opcodes + MEMO_SLACK)
+		return damaged(machine, "a memo index is out of range");
+	while (machine->memo.count <= index)
+		if (!TFS_PUSH(&machine->memo))
+			return tfs_no_memory(machine->ctx);
+	machine->memo_used += !machine->memo.items[index];
+	machine->memo.items[index] = top(machine);
+	return 0;
+}
+
+static int recall(struct machine *machine, uint64_t index)
+{
+	if (index >= machine->memo.count || !machine->memo.items[index])
+		return damaged(machine, "it uses a value that it never made");
+	return push(machine, machine->memo.items[index]);
+}
+
+static int make_value(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
+{
+	tfs_buf_truncate(&machine->line, 0);
+	switch (opcode->action) {
+	case TFS_OP_TRUE:
+		return push_integer(machine, TFS_PY_BOOL, 1);
+	case TFS_OP_SIGNED:
+		return push_integer(machine, TFS_PY_INT, (int32_t)operand);
+	case TFS_OP_FLOAT:
+		return push_float(machine, operand);
+	case TFS_OP_COUNTED:
+		return push_counted(machine, opcode->kind, operand);
+	case TFS_OP_DECIMAL:
+		return push_decimal(machine);
+	case TFS_OP_GLOBAL:
+		return push_global(machine);
+	case TFS_OP_EXTENSION:
+		return push_text(machine, TFS_PY_GLOBAL, tfs_text_of(""));
+	default:
+		return push_integer(machine, opcode->kind, (int64_t)operand);
+	}
+}
+
+static int act(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand,
+	       struct tfs_py *const *taken, size_t count)
+{
+	switch (opcode->action) {
+	case TFS_OP_NOTHING:
+		return 0;
+	case TFS_OP_PROTOCOL:
+		return operand <= MAX_PROTOCOL ? 0 : damaged(machine, "its protocol is unknown");
+	case TFS_OP_STOP:
+		machine->pickle->root = top(machine);
+		return 0;
+	case TFS_OP_MARK:
+		return push_mark(machine);
+	case TFS_OP_POP:
+		return discard(machine);
+	case TFS_OP_DUPLICATE:
+		return push(machine, top(machine));
+	case TFS_OP_PUT:
+		return remember(machine, opcode->operand_bytes ? operand : machine->memo_used);
+	case TFS_OP_GET:
+		return recall(machine, operand);
+	case TFS_OP_CONTAINER:
+		return push_container(machine, opcode->kind, taken, count);
+	case TFS_OP_FILL:
+		return fill(machine, opcode->kind, taken, count);
+	case TFS_OP_STACK_GLOBAL:
+		return join_global(machine, taken);
+	case TFS_OP_CALL:
+		return push_object(machine, taken, count);
+	case TFS_OP_INSTANCE:
+		return push_instance(machine, taken, count);
+	case TFS_OP_BUILD:
+		return set_state(machine, taken[0]);
+	case TFS_OP_PERSISTENT:
+		return push_persistent(machine, taken[0]);
+	default:
+		return make_value(machine, opcode, operand);
+	}
+}
+
+static int execute(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
+{
+	size_t count = opcode->takes;
+
+	if (opcode->to_mark) {
+		if (!machine->marks.count)
+			return damaged(machine, "a mark is missing");
+		count = height(machine);
+		machine->marks.count--;
+	}
+	if (height(machine) < count + opcode->uses_top)
+		return damaged(machine, "its stack runs empty");
+	if (opcode->kind == TFS_PY_DICT && count % 2)
+		return damaged(machine, "a key has no value");
+	return act(machine, opcode, operand, pop(machine, count), count);
+}
+
+static int step(struct machine *machine)
+{
+	const struct tfs_opcode *opcode;
+	const uint8_t *bytes;
+	int rc = take(machine, 1, &bytes);
+
+	if (rc)
+		return rc;
+	opcode = &tfs_opcodes[*bytes];
+	if (opcode->action == TFS_OP_UNKNOWN)
+		return tfs_corrupt(machine->ctx,
+				   "the pickle is damaged: 0x%02x is no binary opcode", *bytes);
+	if (++machine->pickle->opcodes > MAX_OPCODES)
+		return tfs_fail(machine->ctx, TFS_ELIMIT,
+				"the pickle has more opcodes than the limit of %d", MAX_OPCODES);
+	rc = take(machine, opcode->operand_bytes, &bytes);
+	return rc ? rc
+		  : execute(machine, opcode, tfs_load_uint(bytes, opcode->operand_bytes, false));
+}
+
+int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
+		    struct tfs_ctx *ctx)
+{
+	struct machine machine = {.pickle = pickle,
+				  .ctx = ctx,
+				  .input = {.source = source, .offset = *offset},
+				  .start = *offset};
+	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
+
+	machine.stack.count = 0; /* empty, but it has an address */
+	while (!rc && !pickle->root)
+		rc = step(&machine);
+	*offset = machine.input.offset;
+	tfs_input_free(&machine.input);
+	tfs_buf_free(&machine.line);
+	free(machine.stack.items);
+	free(machine.marks.items);
+	free(machine.memo.items);
+	return rc;
+}
+
+void tfs_pickle_free(struct tfs_pickle *pickle)
+{
+	free(pickle->persistent.items);
+	tfs_arena_free(&pickle->arena);
+	*pickle = (struct tfs_pickle){0};
+}

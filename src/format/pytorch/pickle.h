@@ -1,0 +1,97 @@
+/* A Python pickle as data. Nothing is imported or called: a call is only written down. */
+#ifndef TFS_FORMAT_PYTORCH_PICKLE_H
+#define TFS_FORMAT_PYTORCH_PICKLE_H
+
+#include "base/arena.h"
+#include "base/text.h"
+#include "source/source.h"
+
+enum tfs_py_kind {
+	TFS_PY_NONE,
+	TFS_PY_BOOL,
+	TFS_PY_INT,
+	TFS_PY_FLOAT,
+	/* These have `text`. */
+	TFS_PY_BIG_INT, /* little-endian two's complement */
+	TFS_PY_STRING,
+	TFS_PY_BYTES,
+	TFS_PY_GLOBAL, /* "module.name" */
+	/* These have `items`. */
+	TFS_PY_TUPLE,
+	TFS_PY_LIST,	   /* or a set */
+	TFS_PY_DICT,	   /* keys and values in turn */
+	TFS_PY_OBJECT,	   /* see enum tfs_py_part */
+	TFS_PY_PERSISTENT, /* refers to something outside the pickle; its item is the id */
+};
+
+/* The items of an object. Those after the arguments may be NULL. */
+enum tfs_py_part {
+	TFS_PY_CALLABLE,
+	TFS_PY_ARGUMENTS,
+	TFS_PY_ENTRIES,	 /* a dict of what was set in it */
+	TFS_PY_ELEMENTS, /* a list of what was appended to it */
+	TFS_PY_STATE,
+	TFS_PY_PARTS,
+};
+
+/* Values can be shared, and can contain themselves. */
+struct tfs_py {
+	enum tfs_py_kind kind;
+	unsigned mark; /* 0, and free for whoever walks the values */
+	union {
+		int64_t integer;
+		double real;
+		struct tfs_text text;
+		struct {
+			struct tfs_py **items;
+			uint32_t count, capacity;
+		};
+	};
+};
+
+/* All zeros is an empty one. */
+struct tfs_pickle {
+	struct tfs_py *root;
+	TFS_ARRAY(struct tfs_py *) persistent;
+	uint64_t opcodes;
+	struct tfs_arena arena;
+};
+
+/* Reads the pickle at *offset, and moves that past it. Free the pickle even on failure. */
+int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
+		    struct tfs_ctx *ctx);
+void tfs_pickle_free(struct tfs_pickle *pickle);
+
+/* These take NULL for a value that is not there. */
+static inline bool tfs_py_is(const struct tfs_py *value, enum tfs_py_kind kind)
+{
+	return value && value->kind == kind;
+}
+
+static inline struct tfs_py *tfs_py_item(const struct tfs_py *value, size_t index)
+{
+	return value && value->kind >= TFS_PY_TUPLE && index < value->count ? value->items[index]
+									    : NULL;
+}
+
+static inline bool tfs_py_is_sequence(const struct tfs_py *value)
+{
+	return tfs_py_is(value, TFS_PY_TUPLE) || tfs_py_is(value, TFS_PY_LIST);
+}
+
+/* The text of a value of this kind, and no text for any other. */
+static inline struct tfs_text tfs_py_text(const struct tfs_py *value, enum tfs_py_kind kind)
+{
+	return tfs_py_is(value, kind) ? value->text : tfs_text_of("");
+}
+
+/* False unless the value is an integer and not negative. */
+static inline bool tfs_py_u64(const struct tfs_py *value, uint64_t *number)
+{
+	if (!tfs_py_is(value, TFS_PY_INT) || value->integer < 0)
+		return false;
+	*number = (uint64_t)value->integer;
+	return true;
+}
+
+#endif

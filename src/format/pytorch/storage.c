@@ -1,0 +1,190 @@
+/*
+ * A storage is the persistent id ("storage", class, key, device, elements). The legacy format adds
+ * None, or (key, offset, elements) for a part of it.
+ */
+#include "config.h"
+
+#include "format/pytorch/storage.h"
+
+#include <stdlib.h>
+
+#include "base/limits.h"
+
+#define MAX_KEY_BYTES 256
+
+struct lost {
+	struct tfs_source source;
+	int code;
+	char cause[];
+};
+
+static const struct {
+	const char *class_name;
+	const char *type;
+} classes[] = {
+	{"torch.FloatStorage", "float32"},
+	{"torch.BFloat16Storage", "bfloat16"},
+	{"torch.HalfStorage", "float16"},
+	{"torch.DoubleStorage", "float64"},
+	{"torch.LongStorage", "int64"},
+	{"torch.IntStorage", "int32"},
+	{"torch.ShortStorage", "int16"},
+	{"torch.CharStorage", "int8"},
+	{"torch.ByteStorage", "uint8"},
+	{"torch.BoolStorage", "bool"},
+	{"torch.ComplexFloatStorage", "complex64"},
+	{"torch.ComplexDoubleStorage", "complex128"},
+	{"torch.storage.UntypedStorage", "uint8"},
+	{"torch.storage._UntypedStorage", "uint8"},
+	{"torch.UntypedStorage", "uint8"},
+	{"torch.QInt8Storage", "qint8"},
+	{"torch.QUInt8Storage", "quint8"},
+	{"torch.QInt32Storage", "qint32"},
+	{"torch.QUInt4x2Storage", "quint4x2"},
+	{"torch.QUInt2x4Storage", "quint2x4"},
+};
+
+/* Those that tfs_dtype_spelled() lacks. */
+static const struct tfs_torch_type other_types[] = {
+	{"float4_e2m1fn_x2", &tfs_dtypes[TFS_F4], 1, 1},
+	{"float8_e5m3fnu", NULL, 1, 1},
+	{"complex32", NULL, 4, 2},
+	{"bcomplex32", NULL, 4, 2},
+	{"bits1x8", NULL, 1, 1},
+	{"bits2x4", NULL, 1, 1},
+	{"bits4x2", NULL, 1, 1},
+	{"bits8", NULL, 1, 1},
+	{"bits16", NULL, 2, 2},
+	{"qint8", NULL, 1, 1},
+	{"quint8", NULL, 1, 1},
+	{"qint32", NULL, 4, 4},
+	{"quint4x2", NULL, 1, 1},
+	{"quint2x4", NULL, 1, 1},
+};
+
+static struct tfs_torch_type type_spelled(struct tfs_text name)
+{
+	const struct tfs_dtype *dtype = tfs_dtype_spelled(name);
+
+	if (dtype)
+		return (struct tfs_torch_type){dtype->name, dtype, (uint8_t)dtype->block_bytes,
+					       (uint8_t)tfs_dtype_word_bytes(dtype)};
+	for (size_t i = 0; i < TFS_COUNT(other_types); i++)
+		if (tfs_text_is(name, other_types[i].name))
+			return other_types[i];
+	return (struct tfs_torch_type){0};
+}
+
+struct tfs_torch_type tfs_torch_dtype(const struct tfs_py *global)
+{
+	struct tfs_text name = tfs_py_text(global, TFS_PY_GLOBAL);
+	size_t skip = tfs_text_starts(name, "torch.") ? strlen("torch.") : name.len;
+
+	return type_spelled((struct tfs_text){name.data + skip, name.len - skip});
+}
+
+static struct tfs_torch_type type_of_class(struct tfs_text name)
+{
+	for (size_t i = 0; i < TFS_COUNT(classes); i++)
+		if (tfs_text_is(name, classes[i].class_name))
+			return type_spelled(tfs_text_of(classes[i].type));
+	return (struct tfs_torch_type){0};
+}
+
+bool tfs_torch_parse_reference(const struct tfs_py *value, struct tfs_torch_reference *reference)
+{
+	const struct tfs_py *id = tfs_py_is(value, TFS_PY_PERSISTENT) ? value->items[0] : NULL;
+	const struct tfs_py *view = tfs_py_item(id, 5);
+
+	if (!tfs_text_is(tfs_py_text(tfs_py_item(id, 0), TFS_PY_STRING), "storage"))
+		return false;
+	*reference = (struct tfs_torch_reference){
+		.class_name = tfs_py_text(tfs_py_item(id, 1), TFS_PY_GLOBAL),
+		.key = tfs_py_text(tfs_py_item(id, 2), TFS_PY_STRING),
+	};
+	reference->type = type_of_class(reference->class_name);
+	return reference->key.len && reference->key.len <= MAX_KEY_BYTES &&
+	       tfs_py_u64(tfs_py_item(id, 4), &reference->elements) &&
+	       (!view || view->kind == TFS_PY_NONE ||
+		tfs_py_u64(tfs_py_item(view, 1), &reference->view_offset));
+}
+
+struct tfs_torch_storage *tfs_torch_storages_find(const struct tfs_torch_storages *storages,
+						  struct tfs_text key)
+{
+	struct tfs_table_search search = {.hash = tfs_hash(key.data, key.len, 0)};
+	size_t at;
+
+	while (tfs_table_next(&storages->keys, &search, &at))
+		if (tfs_text_equal(storages->all.items[at].first.key, key))
+			return &storages->all.items[at];
+	return NULL;
+}
+
+int tfs_torch_storages_collect(struct tfs_torch_storages *storages, const struct tfs_pickle *pickle,
+			       struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < pickle->persistent.count; i++) {
+		struct tfs_torch_reference reference;
+		struct tfs_torch_storage *storage;
+
+		if (!tfs_torch_parse_reference(pickle->persistent.items[i], &reference) ||
+		    tfs_torch_storages_find(storages, reference.key))
+			continue;
+		storage = TFS_PUSH(&storages->all);
+		if (!storage)
+			return tfs_no_memory(ctx);
+		storage->first = reference;
+		if (!tfs_table_add(&storages->keys,
+				   tfs_hash(reference.key.data, reference.key.len, 0),
+				   storages->all.count - 1))
+			return tfs_no_memory(ctx);
+	}
+	return 0;
+}
+
+void tfs_torch_storages_free(struct tfs_torch_storages *storages)
+{
+	for (size_t i = 0; i < storages->all.count; i++)
+		tfs_source_put(storages->all.items[i].place.source);
+	free(storages->all.items);
+	tfs_table_free(&storages->keys);
+}
+
+static int lost_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	const struct lost *lost = (struct lost *)source;
+
+	return tfs_fail(ctx, lost->code, "%s", lost->cause);
+}
+
+static int lost_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		     struct tfs_ctx *ctx)
+{
+	(void)buf;
+	(void)len;
+	(void)offset;
+	return lost_revalidate(source, ctx);
+}
+
+static void lost_destroy(struct tfs_source *source)
+{
+	free(source);
+}
+
+int tfs_torch_storage_lose(struct tfs_model *model, struct tfs_torch_storage *storage,
+			   struct tfs_ctx *ctx)
+{
+	static const struct tfs_source_ops ops = {
+		.read = lost_read, .destroy = lost_destroy, .revalidate = lost_revalidate};
+	size_t len = strlen(ctx->error.cause) + 1;
+	struct lost *lost = tfs_source_alloc(sizeof(*lost) + len, &ops, TFS_MAX_FILE_BYTES);
+
+	if (!lost)
+		return tfs_no_memory(ctx);
+	lost->code = ctx->error.code;
+	memcpy(lost->cause, ctx->error.cause, len);
+	storage->place = (struct tfs_storage){.source = &lost->source};
+	tfs_model_fault(model, &ctx->error);
+	return 0;
+}

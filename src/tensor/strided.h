@@ -1,0 +1,39 @@
+/* Elements that lie at any strides in a source, as a row-major source. */
+#ifndef TFS_TENSOR_STRIDED_H
+#define TFS_TENSOR_STRIDED_H
+
+#include "tensor/model.h"
+
+/* Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements after `offset`. */
+struct tfs_layout {
+	uint64_t offset; /* in bytes */
+	uint64_t element_bytes;
+	size_t rank;
+	const uint64_t *shape;
+	const uint64_t *strides;
+};
+
+/* Where the last element ends, or 0 if there is none. False if no file could reach that far. */
+bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end);
+
+/* The layout has an end, and its row-major size is neither 0 nor too large for a file. */
+struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_source *inner,
+				   const struct tfs_layout *layout);
+
+/* The bytes that a layout refers to. */
+struct tfs_storage {
+	struct tfs_source *source;
+	uint64_t offset;   /* its place in the model's file */
+	bool verbatim;	   /* the source is the file's own bytes from there on */
+	size_t word_bytes; /* over 1 if it is big-endian: the unit to reverse */
+};
+
+/*
+ * Adds a tensor that has all but its `offset` and `source`. Where it is one little-endian range of
+ * the file it needs no source, so the caller must know that the layout ends within the storage.
+ */
+int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
+			  const struct tfs_storage *storage, const struct tfs_layout *layout,
+			  struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,307 @@
+"""PyTorch's zip, TorchScript and legacy files through a mount."""
+
+import io
+import json
+import pickle
+import struct
+import tarfile
+import zipfile
+
+import harness
+from samples import Tensor, compress, noise, safetensors
+from samples import pytorch as pt
+from samples.numpy import DEFLATED, archive, gather, swapped
+from samples.pytorch import Call, Global, Storage, view
+
+W, TENSOR = pt.vector("w")
+REBUILD = "torch._utils._rebuild_"
+
+
+def program(code):
+    """A file whose pickle is this code, in which `@` makes the tensor W."""
+    files = pt.members(W)
+    return pt.pack(files | {"data.pkl": code.replace(b"@", files["data.pkl"][2:-1])})
+
+
+class Pytorch(harness.Case):
+    def assert_names(self, cases):
+        """Each file holds W under exactly these names."""
+        for number, (data, _) in enumerate(cases):
+            self.write(f"{number}.pt", data)
+        with self.mount() as point:
+            for number, (_, names) in enumerate(cases):
+                with self.subTest(number=number):
+                    self.assert_model(point / f"{number}.pt", dict.fromkeys(names, TENSOR))
+
+    def assert_refused(self, cases):
+        for number, (data, _) in enumerate(cases):
+            self.write(f"{number}.pt", data)
+        with self.mount() as point:
+            for number, (_, pattern) in enumerate(cases):
+                with self.subTest(number=number):
+                    self.assert_fault(point / f"{number}.pt", pattern)
+                    self.assertEqual(self.json(point / f"{number}.pt/model.json")["tensor_count"], 0)
+
+    def test_good_samples(self):
+        made = pt.samples(self.src)
+        with self.mount() as point:
+            for sample in made:
+                self.assert_model(point / sample.name, sample.tensors)
+            for name in ("checkpoint.pt", "legacy.pth"):
+                at = self.json(point / name / "meta/weights.whole.json")["source"]["offset"]
+                self.assertEqual((self.src / name).read_bytes()[at : at + 240], noise(240, "base"))
+                self.assertNotIn("offset", self.json(point / name / "meta/weights.turned.json")["source"])
+        self.run_tensorfs("check", self.src)
+
+    def test_good_protocols_and_compressions(self):
+        value, tensors = pt.checkpoint()
+        for protocol in range(1, 6):
+            self.write(f"zip{protocol}", pt.encode(value, protocol))
+            self.write(f"legacy{protocol}", pt.encode_legacy(value, protocol))
+        self.write("zip.zst", compress(pt.encode(value), "zstd"))
+        self.write("legacy.gz", compress(pt.encode_legacy(value), "gzip"))
+        self.write("repacked", archive([("m/", b""), *((f"m/{n}", d) for n, d in pt.members(value).items())], DEFLATED))
+        with self.mount() as point:
+            for path in self.src.iterdir():
+                with self.subTest(path.name):
+                    self.assert_model(point / path.name, tensors)
+
+    def test_good_metadata(self):
+        shown = {"a": True, "b": False, "c": -1, "d": 65535, "e": -(2**40), "f": 2**64 - 1, "g": -(2**200), "h": 1e-9}
+        shown |= {"i": "é\0" * 200, "j": 2**63 - 1, "k": -(2**63)}
+        self.write("dict.pt", pt.encode(shown | {"list": [1], "nested": {"x": 1}, "none": None, "vast": 2**4000}))
+        self.write("old.pt", pt.encode({"a": True, "b": 0, "c": -(2**40), "d": 2**70}, 1))
+        self.write("training_args.bin", pt.encode(pt.instance("transformers.TrainingArguments", {"seed": 42})))
+        with self.mount() as point:
+            for name, wanted in ("dict.pt", shown), ("old.pt", {"a": True, "b": 0, "c": -(2**40)}):
+                self.assertEqual(json.dumps(self.json(point / name / "model.json")["metadata"]), json.dumps(wanted))
+            self.assert_model(point / "training_args.bin", {})
+            self.assertEqual(self.json(point / "training_args.bin/model.json")["metadata"], {"seed": 42})
+
+    def test_good_names(self):
+        typed = Call("torch._tensor._rebuild_from_type_v2", (Global(W.name), Global("m.Sub"), W.arguments, {"x": W}))
+        keys = {None: W, True: W, 0.5: W, b"raw": W, (7,): W, ((), 1): W, W: W, 2**70: W}
+        cases = [
+            (W, ["tensor"]),
+            ([W, (1, W)], ["0", "1.1"]),
+            (keys, ["None", "True", "0.5", "raw", "(7,)", "5", "6", str(2**70)]),
+            ({"_modules": {"a": W}}, ["_modules.a"]),
+            (pt.instance("m.Net", {"_buffers": {"a": W, "b": None}, "c": W}), ["a", "c"]),
+            (pt.instance("m.Slots", ({"a": W}, {"b": W})), ["a", "b"]),
+            (pt.instance("m.Own", (W, 2)), ["0"]),
+            (Call("os.system", ("exit", W), elements=[W]), ["1", "0"]),
+            (Call("m.Both", entries={"a": W}, state={"a": W}), ["a"]),
+            (Call("collections.OrderedDict", ([["a", W], ["b", W]],)), ["a", "b"]),
+            (Call("torch.jit._pickle.restore_type_tag", ({"a": W}, "Dict[str, Tensor]")), ["a"]),
+            ({"a": Call("torch.jit._pickle.build_tensorlist", ([W],))}, ["a.0"]),
+            ({"a": typed}, ["a", "a.x"]),
+            ({"a": Call(REBUILD + "parameter_with_state", (W, True, None, {"x": W}))}, ["a", "a.x"]),
+            ({"a": Call(REBUILD + "tensor", W.arguments[:4]), "b": {W}, "c": frozenset([W])}, ["a", "b.0", "c.0"]),
+        ]
+        self.assert_names([(pt.encode(value, 4), names) for value, names in cases])
+
+    def test_good_rare_opcodes(self):
+        self.assert_names(
+            [
+                (program(b"(cm\nOld\nK\1@o."), ["1"]),
+                (program(b"cm\nNew\n)}U\1k@s\x92."), ["k"]),
+                (program(b"(T\1\0\0\0a(@2ld."), ["a.0", "a.1"]),
+                (program(b"(0(NN1\x82\1\x96\1\0\0\0\0\0\0\0x00@."), ["tensor"]),
+            ]
+        )
+
+    def test_good_colliding_names(self):
+        tensors = [pt.vector(seed) for seed in range(4)]
+        value = {"a.b": tensors[0][0], "a.b#2": tensors[1][0], "a": {"b": tensors[2][0]}, b"a.b": tensors[3][0]}
+        self.write("m.pt", pt.encode(value, 3))
+        with self.mount() as point:
+            names = ["a.b", "a.b#2", "a.b#3", "a.b#4"]
+            self.assert_model(point / "m.pt", {name: held for name, (_, held) in zip(names, tensors, strict=True)})
+            self.assert_warning(point / "m.pt", r"a\.b#3 is numbered")
+
+    def test_good_cycles_and_sharing(self):
+        parent = {"w": W}
+        parent["child"] = {"parent": parent, "w": W}
+        barren = []
+        for _ in range(100):
+            barren = [barren, barren]
+        self.assert_names([(pt.encode(parent), ["w", "child.w"]), (pt.encode([barren, W]), ["1"])])
+
+    def test_good_dtypes(self):
+        data = noise(32)
+        untyped = Storage(data, "storage.Untyped", 1)
+        value = {
+            "complex": view(Storage(data, "ComplexFloat", 8), [2, 2], [1, 2]),
+            "byte": view(Storage(data, "Byte", 1), [32]),
+            "packed": view(untyped, [2, 3], [8, 1], 1, Global("torch.float4_e2m1fn_x2")),
+            "half": view(untyped, [7], [1], 1, Global("torch.complex32")),
+            "empty": view(untyped, [5, 0], [2**62, 1], 99, Global("torch.uint64")),
+        }
+        tensors = {
+            "complex": Tensor("C64", [2, 2], swapped(gather(data, 8, [2, 2], [1, 2]), 4)),
+            "byte": Tensor("U8", [32], data),
+            "packed": Tensor("F4", [2, 6], data[1:4] + data[9:12]),
+            "half": Tensor("complex32", [7], swapped(data[4:], 2)),
+            "empty": Tensor("U64", [5, 0], b""),
+        }
+        self.write("m.pt", pt.pack(pt.members(value) | {"byteorder": b"big"}))
+        with self.mount() as point:
+            self.assert_model(point / "m.pt", tensors)
+            self.assert_warning(point / "m.pt", "tensor half has the dtype complex32 and is served raw")
+
+    def test_good_legacy_part_of_a_storage(self):
+        whole = Storage(bytes(12) + TENSOR.data, part=("9", 2, 5))
+        self.write("m.pt", pt.encode_legacy(view(whole, [4], [1], 1)) + bytes(3))
+        with self.mount() as point:
+            self.assert_model(point / "m.pt", {"tensor": TENSOR})
+            self.assert_warning(point / "m.pt", "3 bytes of trailing data")
+
+    def test_good_other_files_are_no_models(self):
+        self.write("plain.bin", pickle.dumps({"a": 1}))
+        self.write("photos.zip", archive([("photos/a.jpg", b"x")]))
+        self.write("project.zip", archive([("project/data.pkl", b"N."), ("project/main.py", b"")]))
+        self.write("cut.zip", archive([("photos/a.jpg", b"x")])[:-1])
+        self.write("safe.ckpt", safetensors.encode({"w": TENSOR}, length=640))
+        with self.mount() as point:
+            for name in ("plain.bin", "photos.zip", "project.zip", "cut.zip"):
+                self.assertEqual((point / name).read_bytes(), (self.src / name).read_bytes())
+            self.assert_model(point / "safe.ckpt", {"w": TENSOR})
+
+    def test_unsupported_tensors_are_named(self):
+        storage = W.arguments[0]
+        cases = {
+            "is sparse": Call(REBUILD + "sparse_tensor", (None, (W, W))),
+            "is quantised": Call(REBUILD + "qtensor", (Storage(b"x", "QInt8", 1),)),
+            "has no data": Call(REBUILD + "meta_tensor_no_storage"),
+            "is saved in an unsupported way": Call(REBUILD + "future"),
+            "is conjugated or negated": view(storage, [4], [1], 0, {"conj": True}),
+            "has a dtype of unknown size": view(storage, [4], [1], 0, Global("torch.future")),
+            "is a storage without a shape": storage,
+        }
+        plain = view(storage, [4], [1], 0, {"neg": False})
+        self.write("m.pt", pt.encode([*cases.values(), plain]))
+        with self.mount() as point:
+            self.assert_model(point / "m.pt", {str(len(cases)): TENSOR})
+            for number, what in enumerate(cases):
+                self.assert_warning(point / "m.pt", f"{number} {what} and is left out")
+
+    def test_unsupported_files(self):
+        tar = io.BytesIO()
+        with tarfile.open(fileobj=tar, mode="w") as written:
+            written.addfile(tarfile.TarInfo("storages"))
+        self.assert_refused(
+            [
+                (tar.getvalue(), "unsupported: a tar archive"),
+                (pickle.dumps({"a": 1}), "unsupported: a plain pickle"),
+                (archive([("a/b", b"")]), "unsupported zip archive with no data.pkl"),
+                (pt.pack(pt.members(W), zipfile.ZIP_LZMA), "data.pkl: unsupported zip method LZMA"),
+                (pt.encode_legacy(view(Storage(bytes(4), "New"), [1])), "unsupported storage class torch.NewStorage"),
+                (pt.encode_legacy(W).replace(b"M\xe9\3", b"M\xea\3"), "unsupported version"),
+            ]
+        )
+
+    def test_bad_pickles(self):
+        cases = {
+            b".": "stack runs empty",
+            b"0": "stack runs empty",
+            b"N(\x85": "stack runs empty",
+            b"(o": "stack runs empty",
+            b"Nt": "a mark is missing",
+            b"}(Nu": "a key has no value",
+            b")Na": "adds items to what cannot hold them",
+            b"}Nb": "gives a state to what is no object",
+            b"Nq\5h\4": "uses a value that it never made",
+            b"Nr\xff\xff\xff\xff": "memo index is out of range",
+            b"\x80\6": "protocol is unknown",
+            b"\xff": "0xff is no binary opcode",
+            b"c" + bytes(5000): "a line has no end",
+            b"N": "data.pkl: truncated",
+            b"X\xff\xff\xff\0": "data.pkl: truncated",
+            b"\x8d" + struct.pack("<Q", 2**60): "pickle is over the limit of 256",
+        }
+        self.assert_refused([(program(code), pattern) for code, pattern in cases.items()])
+
+    def test_bad_limits(self):
+        doubled = long_names = W
+        for _ in range(60):
+            doubled = [doubled, doubled]
+            long_names = {"a" * 9999: long_names, "b": long_names}
+        self.assert_refused(
+            [
+                (pt.encode(doubled), "shared references make more paths than the limit"),
+                (pt.encode(long_names), "names and metadata are over the limit"),
+                (program(b"@" + b"\x85" * 100_000 + b"."), "nested deeper than the limit of 128"),
+                (program(b"cm\nA\n)R" * 5000 + b"b" * 4999 + b"."), "nested deeper than the limit of 128"),
+                (pt.encode(view(W.arguments[0], [1] * 65)), "rank is over the limit of 64"),
+            ]
+        )
+
+    def test_bad_tensors_fail_alone(self):
+        storage = W.arguments[0]
+        cases = [
+            (view(storage, [5]), "reaches past the end of its storage"),
+            (view(storage, [2, 2], [1, 2], 1), "reaches past the end of its storage"),
+            (view(storage, [5], [2**62]), "reaches past the end of its storage"),
+            (view(storage, [2**40, 2**40], [0, 0]), "size overflows"),
+            (view(storage, [1], [1], 2**62), "offset overflows"),
+            (view(storage, [2], [-1], 2), "are malformed"),
+            (view(storage, [2], [1, 1]), "are malformed"),
+            (view(None, [2]), "refers to no storage"),
+        ]
+        self.write("m.pt", pt.encode([*(tensor for tensor, _ in cases), W]))
+        with self.mount() as point:
+            for number, (_, pattern) in enumerate(cases):
+                self.assert_fault(point / "m.pt", f"tensor {number}: .*{pattern}")
+            self.assertEqual([path.read_bytes() for path in (point / "m.pt/raw").iterdir()], [TENSOR.data])
+
+    def test_bad_storages_are_listed(self):
+        files = pt.members({"a": pt.vector(1)[0], "b": pt.vector(2)[0], "w": W})
+        del files["data/0"]
+        self.write("m.pt", pt.pack(files).replace(b"archive/data/1", b"archive/data/9", 1))
+        with self.mount() as point:
+            self.assert_fault(point / "m.pt", "member archive/data/0 is missing")
+            self.assert_fault(point / "m.pt", "member archive/data/1: its header is not where")
+            self.assert_eio(point / "m.pt/raw/a.bin")
+            self.assert_eio(point / "m.pt/raw/b.bin")
+            self.assertEqual((point / "m.pt/raw/w.bin").read_bytes(), TENSOR.data)
+
+    def test_bad_containers(self):
+        legacy = pt.encode_legacy(W)
+        keys = pickle.dumps(["0"], 2)
+        self.assert_refused(
+            [
+                (pt.pack(pt.members(W) | {"byteorder": b"middle"}), "byte order is neither"),
+                (pt.encode({"name": W}).replace(b"name", b"nome"), "data.pkl: its checksum does not match"),
+                (legacy[:-24] + bytes(24), "storage is not where the pickle says"),
+                (legacy.replace(keys, pickle.dumps([], 2)), "list of storages does not match"),
+                (legacy.replace(keys, pickle.dumps(["1"], 2)), "list of storages does not match"),
+                (legacy.replace(b"K\4N", b"\x8a\x08" + struct.pack("<Q", 2**62) + b"N"), "size of a storage overflows"),
+                (legacy[:9], "truncated"),
+                (legacy[:99], "truncated"),
+            ]
+        )
+
+    def test_bad_truncated(self):
+        base = Storage(noise(400_000))
+        legacy = pt.encode_legacy({"z": pt.vector("z")[0], "turned": view(base, [2, 50_000], [1, 2]), "w": W})
+        self.write("legacy.bin", legacy[:-300_000])
+        self.write("legacy.gz", compress(legacy, "gzip")[:-300_000])
+        self.write("zip.bin", pt.encode(W)[:-30])
+        self.write("script.bin", pt.pack({"code/a.py": b""} | pt.members(W))[:99])
+        with self.mount() as point:
+            for name in ("legacy.bin", "legacy.gz"):
+                self.assert_fault(point / name, "truncated")
+                self.assertEqual((point / name / "raw/w.bin").read_bytes(), TENSOR.data)
+                self.assert_eio(point / name / "raw/z.bin")
+                self.assert_eio(point / name / "raw/turned.bin")
+            for name in ("zip.bin", "script.bin"):
+                self.assert_fault(point / name, "truncated, the zip archive has no central directory")
+
+    def test_bad_bit_in_a_storage_fails_check(self):
+        path = self.write("m.pt", pt.encode(W).replace(TENSOR.data, TENSOR.data[::-1]))
+        done = self.run_tensorfs("check", path, status=1)
+        self.assertIn(b"member archive/data/0: its checksum does not match", done.stdout + done.stderr)
+
+
+if __name__ == "__main__":
+    harness.main()
