@@ -131,15 +131,16 @@ def checkpoints(folder: Path) -> dict[str, Expected]:
 
 
 def trained(folder: Path) -> dict[str, Expected]:
+    jit: Any = torch.jit
     module = random_module(random.Random(0))
     optimizer = torch.optim.Adam(module.parameters())
     module(torch.randn(2, 3, 4, 4)).sum().backward()
     optimizer.step()
     torch.save({"model": module.state_dict(), "optimizer": optimizer.state_dict()}, folder / "trained.ckpt")
-    torch.jit.save(torch.jit.script(module), folder / "script.pt")
+    jit.save(jit.script(module), folder / "script.pt")
     return {
         "trained.ckpt": torch_expects(torch.load(folder / "trained.ckpt")),
-        "script.pt": torch_expects(torch.jit.load(folder / "script.pt")),
+        "script.pt": torch_expects(jit.load(folder / "script.pt")),
     }
 
 
@@ -151,11 +152,13 @@ def real_model(folder: Path) -> dict[str, Expected]:
 
 
 def random_array(rng: random.Random) -> Any:
-    others = ["U3", "S5", "M8[ns]", "g", [("a", "u1"), ("b", "<f4", (2,))]]
+    others: list[Any] = ["U3", "S5", "M8[ns]", "g", [("a", "u1"), ("b", "<f4", (2,))]]
     dtype = np.dtype(rng.choice([*(name for name in DTYPES if "float8" not in name and name != "bfloat16"), *others]))
     shape = random_shape(rng)
     data = rng.randbytes(int(np.prod(shape)) * dtype.itemsize)
-    return np.ndarray(shape, dtype.newbyteorder(rng.choice("<>")), data, order="F" if rng.random() < 0.5 else "C")
+    return np.ndarray(
+        shape, dtype.newbyteorder("<" if rng.random() < 0.5 else ">"), data, order="F" if rng.random() < 0.5 else "C"
+    )
 
 
 def numpy_expects(array: Any) -> tuple[str, list[int], bytes]:

@@ -14,7 +14,8 @@
 #define MAX_GAP_BYTES (4 * TFS_KIB) /* reading through this much costs less than another read */
 #define STAGGER_BYTES 64	    /* keeps pieces of 2^n bytes out of each other's cache sets */
 #define STRIP_BYTES 128		    /* the least output that is worth writing in one place */
-#define STRIP_RUNS 128		    /* the input lines that one strip keeps in the nearest cache */
+#define BLOCK_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
+#define INLINE inline __attribute__((always_inline))
 
 /* The strides are in bytes: in the source, in the window and in the output. */
 struct axis {
@@ -73,21 +74,38 @@ static int load(const struct gather *gather, size_t rank, uint64_t offset, char 
 	return rc;
 }
 
-/* Inlined with a constant width, each memcpy is one load and one store. */
-static inline void copy_strips(struct axis along, struct axis across, const char *in, char *out,
+static INLINE void copy_block(struct axis along, struct axis across, const char *in, char *out,
+			      size_t width)
+{
+	for (size_t j = 0; j < across.count; j++, in += across.packed, out += across.out) {
+#pragma GCC unroll 8
+		for (size_t i = 0; i < along.count; i++)
+			memcpy(out + i * width, in + i * along.packed, width);
+	}
+}
+
+static INLINE struct axis part(struct axis axis, size_t count)
+{
+	axis.count = count;
+	return axis;
+}
+
+/* With a constant width, each memcpy is one load and one store. */
+static INLINE void copy_blocks(struct axis along, struct axis across, const char *in, char *out,
 			       size_t width)
 {
-	for (size_t first = 0; first < along.count; first += STRIP_RUNS) {
-		size_t count = tfs_min(along.count - first, STRIP_RUNS);
+	for (size_t j = 0; j < across.count; j += BLOCK_RUNS) {
+		struct axis some = part(across, tfs_min(across.count - j, BLOCK_RUNS));
+		const char *from = in + j * across.packed;
+		char *to = out + j * across.out;
+		size_t i;
 
-		for (size_t j = 0; j < across.count; j++) {
-			const char *from = in + first * along.packed + j * across.packed;
-			char *to = out + first * width + j * across.out;
-
-#pragma GCC unroll 4
-			for (size_t i = 0; i < count; i++)
-				memcpy(to + i * width, from + i * along.packed, width);
-		}
+		for (i = 0; i + BLOCK_RUNS <= along.count; i += BLOCK_RUNS)
+			copy_block(part(along, BLOCK_RUNS), some, from + i * along.packed,
+				   to + i * width, width);
+		if (i < along.count)
+			copy_block(part(along, along.count - i), some, from + i * along.packed,
+				   to + i * width, width);
 	}
 }
 
@@ -96,15 +114,15 @@ static void copy_plane(const struct gather *gather, const char *in, char *out)
 	struct axis along = *gather->along, across = *gather->across;
 
 	if (gather->run_bytes == 1)
-		copy_strips(along, across, in, out, 1);
+		copy_blocks(along, across, in, out, 1);
 	else if (gather->run_bytes == 2)
-		copy_strips(along, across, in, out, 2);
+		copy_blocks(along, across, in, out, 2);
 	else if (gather->run_bytes == 4)
-		copy_strips(along, across, in, out, 4);
+		copy_blocks(along, across, in, out, 4);
 	else if (gather->run_bytes == 8)
-		copy_strips(along, across, in, out, 8);
+		copy_blocks(along, across, in, out, 8);
 	else
-		copy_strips(along, across, in, out, gather->run_bytes);
+		copy_blocks(along, across, in, out, gather->run_bytes);
 }
 
 static void copy(const struct gather *gather, size_t rank, const char *in, char *out)

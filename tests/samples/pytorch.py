@@ -58,7 +58,7 @@ class Pickler(pickle._Pickler):
         elif isinstance(value, Call) and id(value) not in self.memo:
             self.save_call(value)
         else:
-            pickle._Pickler.save(self, value, save_persistent_id)
+            super().save(value, save_persistent_id)  # type: ignore[misc]
 
     def save_name(self: Any, module: str, name: str) -> None:
         if self.proto < 4:

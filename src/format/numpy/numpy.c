@@ -15,6 +15,8 @@
 #define MAGIC_BYTES 6
 #define PREFIX_BYTES 12 /* up to the end of the longer kind of length */
 #define SUFFIX ".npy"
+/* An archive has a header in every member. NumPy itself stops at 10,000 bytes. */
+#define MAX_HEADER_BYTES TFS_MIB
 
 struct archive {
 	struct tfs_model *model;
@@ -86,9 +88,9 @@ static int load_header(struct tfs_source *source, struct tfs_buf *text, uint64_t
 				prefix[7]);
 	width = prefix[6] == 1 ? 2 : 4;
 	len = tfs_load_uint(prefix + 8, width, false);
-	if (len > TFS_MAX_HEADER_BYTES)
+	if (len > MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
-				tfs_size_text(len).text, tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+				tfs_size_text(len).text, tfs_size_text(MAX_HEADER_BYTES).text);
 	*data_start = 8 + width + len;
 	return tfs_source_load(source, 8 + width, len, text, ctx);
 }

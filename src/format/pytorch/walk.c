@@ -16,8 +16,8 @@
 #define FREE_VISITS 500000
 #define VISITS_PER_OPCODE 4
 #define MAX_TEXT_BYTES TFS_MAX_HEADER_BYTES /* all names and metadata together */
-/* Up to this many values can lie between one key and the next: an object, its state, ... */
-#define MAX_DEPTH (8 * TFS_MAX_NESTING)
+/* A key can stand for several levels: a module, its state, its table and the entries of that. */
+#define MAX_DEPTH (5 * TFS_MAX_NESTING)
 
 enum mark {
 	UNSEEN,
