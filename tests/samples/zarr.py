@@ -194,7 +194,8 @@ def document(**members: Any) -> bytes:
 
 
 def metadata_v2(type_name: str, extents: Shape, chunk_shape: Shape, **members: Any) -> bytes:
-    usual = {"zarr_format": 2, "shape": extents, "chunks": chunk_shape, "dtype": "<" + TYPES[type_name][1]}
+    dtype = ("<" if width(type_name) > 1 else "|") + TYPES[type_name][1]
+    usual = {"zarr_format": 2, "shape": extents, "chunks": chunk_shape, "dtype": dtype}
     return document(**usual | {"order": "C", "fill_value": 0, "filters": None, "compressor": None} | members)
 
 
