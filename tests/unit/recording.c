@@ -73,14 +73,16 @@ static void keep_step(struct recording *recording, struct recorded_frame *frame,
 	const struct tfs_restart *point = &step->restart;
 
 	ck_assert(step->len || (step->finished && !frame->pieces.count));
-	*TFS_PUSH(&frame->pieces) = step->len;
+	ck_assert(TFS_PUSH(&frame->pieces));
+	frame->pieces.items[frame->pieces.count - 1] = step->len;
 	recording->piece_count++;
 	recording->index_bytes += TFS_INDEX_PIECE_BYTES;
 	if (!point->start)
 		return;
 	ck_assert(!frame->points.count ||
 		  frame->points.items[frame->points.count - 1].start < point->start);
-	*TFS_PUSH(&frame->points) = *point;
+	ck_assert(TFS_PUSH(&frame->points));
+	frame->points.items[frame->points.count - 1] = *point;
 	recording->point_count++;
 	recording->index_bytes += TFS_INDEX_POINT_BYTES + point->state.len;
 }
@@ -115,9 +117,11 @@ static int record(struct recording *recording, struct recorded_frame *frame, str
 static int add_frame(void *arg, const struct tfs_frame *frame, struct tfs_ctx *ctx)
 {
 	struct recording *recording = arg;
+	struct recorded_frame *recorded = TFS_PUSH(&recording->frames);
 
-	(void)ctx;
-	TFS_PUSH(&recording->frames)->frame = *frame;
+	if (!recorded)
+		return tfs_no_memory(ctx);
+	recorded->frame = *frame;
 	return 0;
 }
 
@@ -129,7 +133,7 @@ static int walk(struct recording *recording, struct tfs_ctx *ctx)
 
 		if (rc || next.in_start == TFS_UNKNOWN)
 			return rc;
-		add_frame(recording, &next, ctx);
+		assert_ok(add_frame(recording, &next, ctx), ctx);
 		rc = record(recording, &recording->frames.items[i], ctx);
 		if (rc)
 			return rc;
@@ -155,7 +159,7 @@ int record_frame(struct recording *recording, const void *file, size_t len, stru
 		 struct tfs_ctx *ctx)
 {
 	recording->input = test_source(file, len);
-	add_frame(recording, &frame, ctx);
+	assert_ok(add_frame(recording, &frame, ctx), ctx);
 	return record(recording, recording->frames.items, ctx);
 }
 

@@ -146,6 +146,24 @@ START_TEST(good_empty_blocks_after_a_full_piece)
 }
 END_TEST
 
+/* A compressed block of no bytes breaks the format, but libzstd lets it pass when streaming. */
+START_TEST(good_decoding_goes_on_where_the_scanner_cannot_follow)
+{
+	struct recording recording;
+
+	add_header("\0\x38", 2);
+	for (size_t i = 0; i < 100; i++) {
+		add_rle_block(TFS_ZSTD_BLOCK_BYTES);
+		if (i == 41)
+			tfs_buf_le(&file, TFS_ZSTD_COMPRESSED << 1, TFS_ZSTD_BLOCK_HEADER_BYTES);
+	}
+	end_blocks();
+	recording = assert_decodes(&tfs_zstd, &file, &data);
+	ck_assert_uint_eq(recording.point_count, 2);
+	recording_free(&recording);
+}
+END_TEST
+
 START_TEST(good_seek_table)
 {
 	add_frame(DATA_TEXT, 5000, false);
@@ -293,6 +311,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_frames_skippable_frames_and_trailing_bytes, 0, 4);
 	tcase_add_loop_test(tests, good_end_near_a_piece_boundary, 0, 6);
 	tcase_add_test(tests, good_empty_blocks_after_a_full_piece);
+	tcase_add_test(tests, good_decoding_goes_on_where_the_scanner_cannot_follow);
 	tcase_add_test(tests, good_seek_table);
 	tcase_add_test(tests, good_cancelling);
 	tcase_add_loop_test(tests, bad_seek_table_is_ignored, 0, 8);

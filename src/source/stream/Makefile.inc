@@ -28,3 +28,5 @@ check_PROGRAMS += \
 	tests/unit/xz_stream \
 	tests/unit/zstd_restart \
 	tests/unit/zstd_stream
+
+EXTRA_DIST += docs/zstd-restart.md tests/fuzz/zstd_scan.c

@@ -16,6 +16,7 @@
 #define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
 #define SPAN_HEADER_BYTES 6
 #define SMALLEST_WINDOW_LOG 10
+#define EMPTY_LAST_BLOCK 1 /* as a block header */
 
 /* Streaming copies the dictionary, which goes about this much faster than decoding. */
 #define COPY_SPEEDUP 4
@@ -201,28 +202,28 @@ static void put_span_header(const struct zstd_decoder *zstd, uint8_t *header)
 }
 
 /* Decodes the first `in_len` bytes of the span, which are all of it or none, in one call. */
-static int decode_at_once(struct zstd_decoder *zstd, uint64_t in_len, void *buf, size_t size,
+static int decode_at_once(struct zstd_decoder *zstd, size_t in_len, void *buf, size_t size,
 			  struct tfs_ctx *ctx)
 {
-	static const uint8_t empty_last_block[TFS_ZSTD_BLOCK_HEADER_BYTES] = {1};
-	uint8_t header[SPAN_HEADER_BYTES];
-	struct tfs_buf frame = {0};
-	size_t len = 0;
+	size_t frame_len = SPAN_HEADER_BYTES + in_len, len = 0;
+	uint8_t *frame = malloc(frame_len + TFS_ZSTD_BLOCK_HEADER_BYTES);
 	int rc;
 
-	put_span_header(zstd, header);
-	tfs_buf_add(&frame, header, sizeof(header));
-	rc = tfs_source_load(zstd->pump.feed.source, zstd->span.in_start, in_len, &frame, ctx);
-	if (!zstd->span_is_last || !in_len)
-		tfs_buf_add(&frame, empty_last_block, sizeof(empty_last_block));
-	if (!rc)
-		rc = tfs_buf_check(&frame, ctx);
+	if (!frame)
+		return tfs_no_memory(ctx);
+	put_span_header(zstd, frame);
+	if (!zstd->span_is_last || !in_len) {
+		tfs_store_le(frame + frame_len, EMPTY_LAST_BLOCK, TFS_ZSTD_BLOCK_HEADER_BYTES);
+		frame_len += TFS_ZSTD_BLOCK_HEADER_BYTES;
+	}
+	rc = tfs_source_read(zstd->pump.feed.source, frame + SPAN_HEADER_BYTES, in_len,
+			     zstd->span.in_start, ctx);
 	if (!rc) {
-		len = ZSTD_decompress_usingDict(zstd->context, buf, size, frame.data, frame.len,
+		len = ZSTD_decompress_usingDict(zstd->context, buf, size, frame, frame_len,
 						zstd->dictionary.bytes, zstd->dictionary.len);
 		rc = check(zstd, len, ctx);
 	}
-	tfs_buf_free(&frame);
+	free(frame);
 	return rc || len == size ? rc : tfs_fail_state(ctx);
 }
 
@@ -269,7 +270,8 @@ static int buffer_span(struct zstd_decoder *zstd, struct tfs_ctx *ctx)
 	zstd->pump.decoder.memory_bytes += span->size;
 	if (!room)
 		return tfs_no_memory(ctx);
-	return decode_at_once(zstd, span->in_end - span->in_start, room, (size_t)span->size, ctx);
+	return decode_at_once(zstd, (size_t)(span->in_end - span->in_start), room,
+			      (size_t)span->size, ctx);
 }
 
 /* The first piece's length shows whether the span has others, and so how to decode it. */
@@ -284,7 +286,7 @@ static int restart_piece(struct tfs_decoder *decoder, void *buf, size_t capacity
 	decoder->decode = copy_piece;
 	if (compact && size == capacity) {
 		step->len = capacity;
-		return decode_at_once(zstd, in_len, buf, capacity, ctx);
+		return decode_at_once(zstd, (size_t)in_len, buf, capacity, ctx);
 	}
 	if (compact && size <= zstd->dictionary.len / COPY_SPEEDUP) {
 		rc = buffer_span(zstd, ctx);

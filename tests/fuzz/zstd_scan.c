@@ -1,0 +1,155 @@
+/*
+ * Fuzzes zstd's block scanner and restart points. An input that starts like a zstd file is
+ * recorded, and its points are replayed. Any other is taken as compressed blocks for the scanner
+ * alone, and as the state of a point followed by the file that it points into.
+ */
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "source/stream/zstd_frames.h"
+#include "source/stream/zstd_scan.h"
+
+#define MAX_PIECES 12
+#define MAX_BYTES (MAX_PIECES * TFS_PIECE_BYTES)
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static char content[MAX_BYTES], piece[TFS_PIECE_BYTES];
+
+/* A 2-byte length and that many bytes, or as many as are left. */
+static struct tfs_cursor take_part(struct tfs_cursor *input)
+{
+	size_t len = (size_t)tfs_take_le(input, 2);
+
+	len = input->overrun ? 0 : tfs_min(len, input->left);
+	return (struct tfs_cursor){.at = tfs_take(input, len), .left = len};
+}
+
+static void check_match(void *arg, struct tfs_zstd_match match)
+{
+	const struct tfs_zstd_scan *scan = arg;
+
+	if (!tfs_fits(match.at, match.len, scan->decoded_bytes) || match.len > match.distance)
+		abort();
+}
+
+static void scan_blocks(struct tfs_cursor input)
+{
+	struct tfs_zstd_scanner scanner;
+	bool following = true;
+
+	tfs_zstd_scanner_init(&scanner);
+	while (following && !input.overrun) {
+		struct tfs_zstd_scan scan = {.reach_back = check_match, .arg = &scan};
+		struct tfs_cursor body = take_part(&input);
+
+		scan.decoded_bytes = (size_t)tfs_take_le(&input, 3) % (TFS_ZSTD_BLOCK_BYTES + 1);
+		following =
+			!tfs_zstd_body_is_empty(body) && tfs_zstd_scan_block(&scanner, body, &scan);
+	}
+}
+
+static struct tfs_source *source_of(struct tfs_cursor input)
+{
+	struct tfs_buf bytes = {0};
+
+	tfs_buf_add(&bytes, input.at, input.left);
+	return tfs_memory_new(&bytes);
+}
+
+static void restart_from_anything(struct tfs_cursor input)
+{
+	struct tfs_cursor state = take_part(&input);
+	struct tfs_restart point = {.start = MAX_BYTES,
+				    .end = state.left % 2 ? TFS_UNKNOWN : 2 * MAX_BYTES};
+	struct tfs_decoder_start start = {
+		source_of(input), {0, TFS_UNKNOWN, TFS_UNKNOWN, 0}, &point, false};
+	struct tfs_decoder *decoder;
+	struct tfs_ctx ctx = {0};
+
+	tfs_buf_add(&point.state, state.at, state.left);
+	if (start.input && !tfs_zstd.start(&start, &decoder, &ctx)) {
+		for (int i = 0; i < MAX_PIECES; i++)
+			if (decoder->decode(decoder, piece, 100, &(struct tfs_step){0}, &ctx))
+				break;
+		decoder->destroy(decoder);
+	}
+	tfs_buf_free(&point.state);
+	tfs_source_put(start.input);
+}
+
+/* A restart may fail where libzstd's two decoders differ on bad data, but may not give other bytes.
+ */
+static void replay(struct tfs_decoder_start start, const struct tfs_restart *point,
+		   const size_t *offsets, size_t pieces)
+{
+	struct tfs_decoder *decoder;
+	struct tfs_ctx ctx = {0};
+
+	start.recording = false;
+	start.restart = point;
+	if (tfs_zstd.start(&start, &decoder, &ctx))
+		abort();
+	for (size_t i = 0; i < pieces; i++) {
+		size_t len = offsets[i + 1] - offsets[i];
+
+		if (offsets[i] < point->start)
+			continue;
+		if (decoder->decode(decoder, piece, len, &(struct tfs_step){0}, &ctx))
+			break;
+		if (memcmp(piece, content + offsets[i], len) != 0)
+			abort();
+	}
+	decoder->destroy(decoder);
+}
+
+static void record(struct tfs_decoder_start start, bool replays)
+{
+	size_t offsets[MAX_PIECES + 1] = {0};
+	struct tfs_step step = {0};
+	struct tfs_decoder *decoder;
+	struct tfs_ctx ctx = {0};
+
+	if (tfs_zstd.start(&start, &decoder, &ctx))
+		return;
+	for (size_t i = 0; i < MAX_PIECES && !step.finished; i++) {
+		step = (struct tfs_step){0};
+		if (decoder->decode(decoder, content + offsets[i], TFS_PIECE_BYTES, &step, &ctx))
+			break;
+		offsets[i + 1] = offsets[i] + step.len;
+		if (step.restart.start && replays)
+			replay(start, &step.restart, offsets, i + 1);
+		tfs_buf_free(&step.restart.state);
+	}
+	decoder->destroy(decoder);
+}
+
+static void record_first_frame(struct tfs_cursor input)
+{
+	struct tfs_decoder_start start = {.input = source_of(input), .recording = true};
+	struct tfs_feed feed = tfs_feed_at("zstd", start.input, 0, TFS_UNKNOWN);
+	struct tfs_zstd_header header;
+	struct tfs_ctx ctx = {0};
+
+	/* What libzstd makes of a match from beyond the window depends on its buffers. */
+	if (start.input && !tfs_zstd_peek_header(&feed, &header, &ctx) &&
+	    header.window_bytes <= 128 * TFS_MIB &&
+	    !tfs_zstd.next_frame(start.input, NULL, &start.frame, &ctx))
+		record(start, header.window_bytes >= MAX_BYTES);
+	tfs_feed_free(&feed);
+	tfs_source_put(start.input);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct tfs_cursor input = {.at = data, .left = size};
+
+	if (tfs_zstd.recognise(data, size)) {
+		record_first_frame(input);
+	} else {
+		scan_blocks(input);
+		restart_from_anything(input);
+	}
+	return 0;
+}
