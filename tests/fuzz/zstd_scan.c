@@ -30,7 +30,7 @@ static void check_match(void *arg, struct tfs_zstd_match match)
 {
 	const struct tfs_zstd_scan *scan = arg;
 
-	if (!tfs_fits(match.at, match.len, scan->decoded_bytes) || match.len > match.distance)
+	if (!tfs_fits(match.at, match.len, scan->max_bytes) || match.len > match.distance)
 		abort();
 }
 
@@ -41,10 +41,10 @@ static void scan_blocks(struct tfs_cursor input)
 
 	tfs_zstd_scanner_init(&scanner);
 	while (following && !input.overrun) {
-		struct tfs_zstd_scan scan = {.reach_back = check_match, .arg = &scan};
+		struct tfs_zstd_scan scan = {
+			.max_bytes = TFS_ZSTD_BLOCK_BYTES, .reach_back = check_match, .arg = &scan};
 		struct tfs_cursor body = take_part(&input);
 
-		scan.decoded_bytes = (size_t)tfs_take_le(&input, 3) % (TFS_ZSTD_BLOCK_BYTES + 1);
 		following =
 			!tfs_zstd_body_is_empty(body) && tfs_zstd_scan_block(&scanner, body, &scan);
 	}

@@ -120,11 +120,12 @@ static struct census scan_all(const struct recording *recording)
 
 		assert_ok(tfs_zstd_peek_block(&feed, &block, &ctx), &ctx);
 		body.left = block.body_len;
-		scan.decoded_bytes =
+		scan.max_bytes =
 			decoded_size(context, &feed, TFS_ZSTD_BLOCK_HEADER_BYTES + body.left);
 		ck_assert(block.type != TFS_ZSTD_COMPRESSED ||
-			  tfs_zstd_scan_block(&scanner, body, &scan));
-		census.position += scan.decoded_bytes;
+			  (tfs_zstd_scan_block(&scanner, body, &scan) &&
+			   scan.decoded_bytes == scan.max_bytes));
+		census.position += scan.max_bytes;
 		census.repeated |= scan.repeated;
 		census.rle |= scanner.rle;
 		census.repeated_rle |= scan.repeated & scanner.rle;
@@ -339,7 +340,7 @@ START_TEST(bad_blocks_stay_within_bounds)
 	size_t len = tfs_load_uint(file.data + 6, TFS_ZSTD_BLOCK_HEADER_BYTES, false) >> 3;
 
 	for (uint64_t round = 0, seed = 1; round < 20000; round++) {
-		struct tfs_zstd_scan scan = {0, data.len, check_bounds, &data.len, 0, 0};
+		struct tfs_zstd_scan scan = {0, data.len, check_bounds, &data.len, 0, 0, 0};
 		size_t kept = round % 8 == 7 ? 1 + test_random(&seed) % len : len;
 		uint8_t *body = memcpy(malloc(kept), file.data + skip, kept);
 		struct tfs_zstd_scanner scanner;

@@ -261,6 +261,20 @@ START_TEST(bad_content_size)
 }
 END_TEST
 
+START_TEST(bad_content_size_does_not_shift_later_frames)
+{
+	struct tfs_ctx ctx = {0};
+	uint64_t size;
+
+	add_frame(DATA_TEXT, 300000, true);
+	add_frame(DATA_TEXT, 1000, true);
+	assert_ok(walk(file.len, &size, &ctx), &ctx);
+	ck_assert_uint_eq(tfs_le32(file.data + 5), 300000);
+	file.data[5 + _i / 8] = (char)(file.data[5 + _i / 8] ^ 1 << _i % 8);
+	assert_fails(walk(file.len, &size, &ctx), &ctx, TFS_ECORRUPT, "stated size");
+}
+END_TEST
+
 START_TEST(bad_start)
 {
 	add_skippable(4);
@@ -320,6 +334,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, bad_flipped_bits, 0, 2);
 	tcase_add_loop_test(tests, bad_checksum_withholds_the_last_piece, 0, 2);
 	tcase_add_loop_test(tests, bad_content_size, 0, 4);
+	tcase_add_loop_test(tests, bad_content_size_does_not_shift_later_frames, 0, 20);
 	tcase_add_test(tests, bad_start);
 	tcase_add_test(tests, unsupported_dictionary);
 	tcase_add_test(tests, unsupported_window);

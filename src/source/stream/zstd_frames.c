@@ -12,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "source/stream/zstd_scan.h"
 
 #define MAGIC_BYTES 4
 #define CHECKSUM_BYTES 4
@@ -107,32 +108,64 @@ static int pass(struct tfs_feed *feed, uint64_t len, struct tfs_ctx *ctx)
 {
 	int rc;
 
+	if (!len)
+		return 0;
 	tfs_feed_skip(feed, len - 1);
 	rc = tfs_feed_need(feed, 1, ctx);
 	tfs_feed_skip(feed, 1);
 	return rc;
 }
 
-/* Passes a frame by its block headers, which also bound its decoded size. */
-static int pass_frame(struct tfs_feed *feed, uint64_t size, struct tfs_ctx *ctx)
+/* What a frame's blocks can decode to. */
+struct size_bounds {
+	uint64_t least;
+	uint64_t most;
+	struct tfs_zstd_scanner *scanner; /* while there is one, the bounds are exact */
+};
+
+static int bound_block(struct tfs_feed *feed, const struct tfs_zstd_block *block,
+		       struct size_bounds *bounds, struct tfs_ctx *ctx)
+{
+	struct tfs_zstd_scan scan = {.max_bytes = TFS_ZSTD_BLOCK_BYTES,
+				     .decoded_bytes = block->size};
+	bool exact = block->type != TFS_ZSTD_COMPRESSED;
+
+	if (!exact && bounds->scanner) {
+		int rc = tfs_feed_need(feed, block->body_len, ctx);
+		struct tfs_cursor body = {.at = feed->at, .left = block->body_len};
+
+		if (rc)
+			return rc;
+		exact = tfs_zstd_scan_block(bounds->scanner, body, &scan);
+		if (!exact)
+			bounds->scanner = NULL;
+	}
+	bounds->least += exact ? scan.decoded_bytes : 0;
+	bounds->most += exact ? scan.decoded_bytes : TFS_ZSTD_BLOCK_BYTES;
+	return 0;
+}
+
+/* Passes a frame by its block headers, and holds its stated size to what the blocks can give. */
+static int pass_frame(struct tfs_feed *feed, uint64_t size, struct size_bounds *bounds,
+		      struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_header header;
 	struct tfs_zstd_block block = {0};
-	uint64_t least = 0, most = 0;
 	int rc = tfs_zstd_peek_header(feed, &header, ctx);
 
-	for (uint64_t len = header.len; !rc && !block.last;) {
-		tfs_feed_skip(feed, len);
+	tfs_feed_skip(feed, header.len);
+	while (!rc && !block.last) {
 		rc = tfs_zstd_peek_block(feed, &block, ctx);
-		len = TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len;
-		least += block.type == TFS_ZSTD_COMPRESSED ? 0 : block.size;
-		most += block.type == TFS_ZSTD_COMPRESSED ? TFS_ZSTD_BLOCK_BYTES : block.size;
+		tfs_feed_skip(feed, TFS_ZSTD_BLOCK_HEADER_BYTES);
+		if (!rc)
+			rc = bound_block(feed, &block, bounds, ctx);
+		if (!rc)
+			rc = pass(feed, block.body_len + (block.last ? header.checksum_len : 0),
+				  ctx);
 	}
-	if (rc)
-		return rc;
-	if (size < least || size > most)
-		return tfs_feed_corrupt(feed, "its content does not have the stated size", ctx);
-	return pass(feed, TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len + header.checksum_len, ctx);
+	if (!rc && (size < bounds->least || size > bounds->most))
+		rc = tfs_feed_corrupt(feed, "its content does not have the stated size", ctx);
+	return rc;
 }
 
 static int pass_skippable_frames(struct tfs_feed *feed, struct tfs_ctx *ctx)
@@ -194,20 +227,51 @@ static int find_frame(struct tfs_feed *feed, bool first, struct tfs_frame *frame
 	return 0;
 }
 
+/* Finds a frame's exact size from its sequences. That reads all of it, but decodes nothing. */
+static int measure_frame(struct tfs_source *input, const struct tfs_frame *frame,
+			 struct tfs_ctx *ctx)
+{
+	struct tfs_feed feed = tfs_feed_at("zstd", input, frame->in_start, TFS_UNKNOWN);
+	struct tfs_zstd_scanner scanner;
+	int rc;
+
+	tfs_zstd_scanner_init(&scanner);
+	rc = pass_frame(&feed, frame->size, &(struct size_bounds){.scanner = &scanner}, ctx);
+	tfs_feed_free(&feed);
+	return rc;
+}
+
+/*
+ * No checksum covers a stated size, and a damaged one would shift the content of all later frames.
+ * So it needs a witness: blocks that are all full, a next frame of the same size, or a measurement.
+ */
+static int leap_frame(struct tfs_feed *feed, const struct tfs_frame *frame, struct tfs_frame *next,
+		      struct tfs_ctx *ctx)
+{
+	struct size_bounds bounds = {0};
+	int rc = pass_frame(feed, frame->size, &bounds, ctx);
+
+	if (!rc)
+		rc = find_frame(feed, false, next, ctx);
+	if (rc || next->in_start == TFS_UNKNOWN || frame->size == bounds.most ||
+	    frame->size == next->size)
+		return rc;
+	return measure_frame(feed->source, frame, ctx);
+}
+
 int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previous,
 			struct tfs_frame *next, struct tfs_ctx *ctx)
 {
 	struct tfs_feed feed = tfs_feed_at("zstd", input, 0, TFS_UNKNOWN);
-	int rc = 0;
+	int rc;
 
-	if (previous && previous->in_end != TFS_UNKNOWN) {
-		tfs_feed_skip(&feed, previous->in_end);
-	} else if (previous) {
+	if (previous && previous->in_end == TFS_UNKNOWN) {
 		tfs_feed_skip(&feed, previous->in_start);
-		rc = pass_frame(&feed, previous->size, ctx);
-	}
-	if (!rc)
+		rc = leap_frame(&feed, previous, next, ctx);
+	} else {
+		tfs_feed_skip(&feed, previous ? previous->in_end : 0);
 		rc = find_frame(&feed, !previous, next, ctx);
+	}
 	tfs_feed_free(&feed);
 	return rc;
 }

@@ -102,14 +102,14 @@ static void scan_block(struct tfs_zstd_recorder *recorder, struct tfs_cursor bod
 {
 	unsigned rle = recorder->scanner.rle, inherited;
 	struct tfs_zstd_scan scan = {
-		/* With no span open, nothing counts as before it. */
-		.span_bytes = recorder->open ? recorder->span.size : UINT32_MAX,
-		.decoded_bytes = decoded_len,
-		.reach_back = add_run,
+		.span_bytes = recorder->span.size,
+		.max_bytes = decoded_len,
+		.reach_back = recorder->open ? add_run : NULL,
 		.arg = recorder,
 	};
 
-	recorder->lost = !tfs_zstd_scan_block(&recorder->scanner, body, &scan);
+	recorder->lost = !tfs_zstd_scan_block(&recorder->scanner, body, &scan) ||
+			 scan.decoded_bytes != decoded_len;
 	inherited = scan.repeated & ~recorder->defined;
 	recorder->span.inherited |= inherited;
 	recorder->defined |= scan.defined;

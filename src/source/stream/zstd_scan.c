@@ -204,9 +204,9 @@ static inline uint32_t resolve_offset(uint32_t *repeats, uint32_t value, bool ha
 	return repeats[0] = offset;
 }
 
-/* `matched` is how many of the block's bytes are no literals. */
+/* Adds the matches to `decoded_bytes`, which counts the literals already. */
 static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader bits, size_t count,
-			   size_t matched, const struct tfs_zstd_scan *scan)
+			   struct tfs_zstd_scan *scan)
 {
 	const struct tfs_fse_table *literal_table = &scanner->fse[TFS_ZSTD_LITERAL_LENGTHS];
 	const struct tfs_fse_table *offset_table = &scanner->fse[TFS_ZSTD_OFFSETS];
@@ -222,18 +222,19 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader b
 		uint32_t offset = resolve_offset(scanner->entropy.repeats, value, literals != 0);
 
 		at += literals;
-		if (!offset || at + len > scan->decoded_bytes || len > matched)
+		scan->decoded_bytes += len;
+		if (!offset || at + len > scan->decoded_bytes ||
+		    scan->decoded_bytes > scan->max_bytes)
 			return false;
-		if (offset > scan->span_bytes + at) {
+		if (offset > scan->span_bytes + at && scan->reach_back) {
 			uint64_t distance = offset - scan->span_bytes - at;
 
 			scan->reach_back(scan->arg, (struct tfs_zstd_match){
 							    at, tfs_min(len, distance), distance});
 		}
 		at += len;
-		matched -= len;
 		if (!--count)
-			return !matched && !bits.left && !bits.overrun;
+			return !bits.left && !bits.overrun;
 		literal_state = next_state(&bits, literal_table, literal_state);
 		match_state = next_state(&bits, match_table, match_state);
 		offset_state = next_state(&bits, offset_table, offset_state);
@@ -247,15 +248,16 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 	size_t count = take_sequence_count(&body);
 	struct bit_reader bits;
 
-	if (body.overrun || literals.count > scan->decoded_bytes ||
+	scan->decoded_bytes = literals.count;
+	if (body.overrun || literals.count > scan->max_bytes ||
 	    !scan_huffman(scanner, literals, scan))
 		return false;
 	if (!count)
-		return !body.left && literals.count == scan->decoded_bytes;
+		return !body.left;
 	if (!scan_tables(scanner, &body, scan) || !body.left || !body.at[body.left - 1])
 		return false;
 	/* The highest bit that is set marks the start. */
 	bits = (struct bit_reader){.bytes = body.at, .len = body.left};
 	bits.left = 8 * (body.left - 1) + 31 - (size_t)__builtin_clz(body.at[body.left - 1]);
-	return scan_sequences(scanner, bits, count, scan->decoded_bytes - literals.count, scan);
+	return scan_sequences(scanner, bits, count, scan);
 }

@@ -32,18 +32,19 @@ struct tfs_zstd_match {
 /* One block's scan. The block is `span_bytes` into a span. */
 struct tfs_zstd_scan {
 	uint64_t span_bytes;
-	size_t decoded_bytes;
-	/* Gets the part of each match whose source lies before the span. It is within the block. */
+	size_t max_bytes; /* of output */
+	/* Gets the part of each match whose source lies before the span. May be NULL. */
 	void (*reach_back)(void *arg, struct tfs_zstd_match match);
 	void *arg;
 	/* Results. */
+	size_t decoded_bytes;
 	unsigned defined;
 	unsigned repeated;
 };
 
 void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner);
 
-/* False unless the body is valid and gives `decoded_bytes`. After that the scanner is of no use. */
+/* False if the body is not valid or gives too much. After that the scanner is of no use. */
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
 			 struct tfs_zstd_scan *scan);
 
