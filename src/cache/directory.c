@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-bool tfs_make_cache_dir(const char *path)
+/* For the owner alone: an index holds bytes of its model. */
+static bool make_directories(const char *path)
 {
 	char parent[PATH_MAX];
 
@@ -23,5 +25,5 @@ bool tfs_make_cache_dir(const char *path)
 
 int tfs_make_temporary(const char *directory, char *path)
 {
-	return tfs_make_cache_dir(directory) ? mkostemp(path, O_CLOEXEC) : -1;
+	return make_directories(directory) ? mkostemp(path, O_CLOEXEC) : -1;
 }

@@ -25,6 +25,7 @@ struct tfs_runtime {
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
 	_Atomic uint64_t source_bytes_read;
+	_Atomic uint64_t index_bytes_written;
 };
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);

@@ -13,6 +13,14 @@ const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len
 size_t tfs_compression_suffix(struct tfs_text name);
 
 /*
+ * Decodes a file's first bytes, unverified, and little more. *got counts those that it gave, which
+ * a file that is cut off may do before it fails.
+ */
+int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *compression,
+		    struct tfs_source *input, void *buf, size_t len, size_t *got,
+		    struct tfs_ctx *ctx);
+
+/*
  * Reads nothing yet. With the input's modification time its seek index is kept in the cache
  * directory; with 0 it is not.
  */

@@ -1,0 +1,77 @@
+/* Read-ahead in a stream: one job for each span, so that spans decode side by side. */
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "source/stream/internal.h"
+
+struct ahead {
+	struct tfs_job job;
+	struct tfs_stream *stream;
+	uint64_t from, to;
+};
+
+/* The first byte from `from` on that is not in the cache, or `to` or more if all are. */
+static uint64_t skip_cached(struct tfs_stream *stream, const struct tfs_mapped_frame *frame,
+			    uint64_t from, uint64_t to)
+{
+	for (size_t piece = tfs_map_piece_at(frame, from); from < to && piece < frame->pieces.count;
+	     piece++) {
+		if (!tfs_cache_holds(tfs_stream_chunk_key(
+			    stream, frame->start + tfs_map_piece_start(frame, piece))))
+			break;
+		from = frame->pieces.items[piece].end;
+	}
+	return from;
+}
+
+static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t to,
+			      struct tfs_ctx *ctx)
+{
+	const struct tfs_mapped_frame *frame;
+	uint64_t span_end;
+
+	while (!(frame = tfs_map_frame_at(&stream->map, from)))
+		if (stream->map.ended || tfs_stream_survey(stream, ctx))
+			return;
+	if (frame->fault)
+		return;
+	from -= frame->start;
+	to -= frame->start;
+	span_end = tfs_map_span_at(frame, from).end;
+	if (span_end < to) {
+		tfs_stream_prefetch(&stream->source, frame->start + span_end, to - span_end);
+		to = span_end;
+	}
+	from = skip_cached(stream, frame, from, to);
+	if (from < to)
+		tfs_stream_run_ahead(stream, frame, from, to, ctx);
+}
+
+static void run(struct tfs_job *job, struct tfs_ctx *ctx)
+{
+	struct ahead *ahead = TFS_CONTAINER(job, struct ahead, job);
+	struct tfs_stream *stream = ahead->stream;
+
+	pthread_mutex_lock(&stream->lock);
+	if (!tfs_check_cancel(ctx))
+		decode_first_span(stream, ahead->from, ahead->to, ctx);
+	pthread_mutex_unlock(&stream->lock);
+	tfs_source_put(&stream->source);
+	free(ahead);
+}
+
+void tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+	struct ahead *ahead = malloc(sizeof(*ahead));
+
+	if (!ahead)
+		return;
+	*ahead = (struct ahead){{.run = run}, stream, offset, offset + len};
+	tfs_source_get(source);
+	if (!tfs_pool_submit(stream->runtime->pool, &ahead->job)) {
+		tfs_source_put(source);
+		free(ahead);
+	}
+}

@@ -1,0 +1,310 @@
+/*
+ * A seek index, little-endian:
+ *
+ *   header   "tensorfs", u32 version
+ *   states   those of all restart points, back to back
+ *   table    the key (3 u64), u8 ended, u64 note length, the note, u64 frame count, and per frame:
+ *              u64 in_start, in_end, size, detail, u8 complete, u64 piece count, u64 point count,
+ *              per piece u32 length and u64 CRC-64, per point u64 start and end, u32 state length
+ *              and u32 CRC of the state
+ *   trailer  u64 length of the table, u64 CRC-64 of the table
+ *
+ * Only the table is loaded. The states come first so that they keep their offsets when another
+ * daemon replaces a partial index with a longer one.
+ */
+#include "config.h"
+
+#include "source/stream/index.h"
+
+#include <lzma.h>
+#include <stdlib.h>
+
+#include "base/bytes.h"
+
+/* The version changes with the layout, with any decoder's state, and with how pieces are cut. */
+static const char header[12] = "tensorfs\1\0\0";
+
+#define TRAILER_BYTES 16
+#define KEYED_END_BYTES (16 * TFS_KIB)
+#define STATE_IN_MEMORY_BYTES TFS_KIB
+
+struct index_file {
+	struct tfs_source source;
+	struct tfs_runtime *runtime;
+	struct tfs_index_key key;
+};
+
+struct spilled_state {
+	struct tfs_source source;
+	struct tfs_spilled *spilled;
+};
+
+static uint64_t crc_of(const struct tfs_buf *bytes)
+{
+	return lzma_crc64((const uint8_t *)tfs_buf_text(bytes), bytes->len, 0);
+}
+
+int tfs_index_key_of(struct tfs_source *input, uint64_t mtime_ns, struct tfs_index_key *key,
+		     struct tfs_ctx *ctx)
+{
+	uint64_t size = input->size, len = tfs_min(size, KEYED_END_BYTES);
+	struct tfs_buf ends = {0};
+	int rc = tfs_source_load(input, 0, len, &ends, ctx);
+
+	if (!rc)
+		rc = tfs_source_load(input, size - len, len, &ends, ctx);
+	*key = (struct tfs_index_key){size, mtime_ns, crc_of(&ends)};
+	tfs_buf_free(&ends);
+	return rc;
+}
+
+static int read_spilled(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			struct tfs_ctx *ctx)
+{
+	return tfs_spill_read(((struct spilled_state *)source)->spilled, buf, len, offset, ctx);
+}
+
+static void destroy_spilled(struct tfs_source *source)
+{
+	tfs_spill_release(((struct spilled_state *)source)->spilled);
+	free(source);
+}
+
+static struct tfs_source *spill_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
+{
+	static const struct tfs_source_ops ops = {.read = read_spilled, .destroy = destroy_spilled};
+	struct spilled_state *holder = tfs_source_alloc(sizeof(*holder), &ops, state->len);
+
+	if (holder)
+		holder->spilled = tfs_spill_write(runtime->spill, state->data, state->len);
+	if (holder && holder->spilled)
+		return &holder->source;
+	free(holder);
+	return NULL;
+}
+
+bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
+		    struct tfs_point *point)
+{
+	struct tfs_buf *state = &restart->state;
+
+	*point = (struct tfs_point){
+		.start = restart->start,
+		.end = restart->end,
+		.state_len = (uint32_t)state->len,
+		.state_crc = (uint32_t)crc_of(state),
+	};
+	if (state->failed || state->len > UINT32_MAX)
+		return false;
+	if (state->len > STATE_IN_MEMORY_BYTES)
+		point->holder = spill_state(runtime, state);
+	if (!point->holder)
+		point->holder = tfs_memory_new(state);
+	return point->holder != NULL;
+}
+
+int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx)
+{
+	int rc = tfs_source_load(point->holder, point->state_offset, point->state_len,
+				 &restart->state, ctx);
+
+	restart->start = point->start;
+	restart->end = point->end;
+	if (rc == -ENOMEM)
+		return rc;
+	if (rc || (uint32_t)crc_of(&restart->state) != point->state_crc)
+		return tfs_corrupt(ctx, "a restart point is lost");
+	return 0;
+}
+
+static int read_index_file(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			   struct tfs_ctx *ctx)
+{
+	struct index_file *file = (struct index_file *)source;
+
+	return tfs_index_read(file->runtime, &file->key, buf, len, offset)
+		       ? 0
+		       : tfs_corrupt(ctx, "its index is gone");
+}
+
+static void destroy_index_file(struct tfs_source *source)
+{
+	free(source);
+}
+
+static bool load_table(struct tfs_source *file, struct tfs_buf *table)
+{
+	uint8_t head[sizeof(header)], trailer[TRAILER_BYTES];
+	uint64_t end = file->size - TRAILER_BYTES;
+	struct tfs_ctx ctx = {0};
+
+	return file->size >= sizeof(header) + TRAILER_BYTES &&
+	       !tfs_source_read(file, head, sizeof(head), 0, &ctx) &&
+	       memcmp(head, header, sizeof(head)) == 0 &&
+	       !tfs_source_read(file, trailer, sizeof(trailer), end, &ctx) &&
+	       tfs_le64(trailer) <= end &&
+	       !tfs_source_load(file, end - tfs_le64(trailer), tfs_le64(trailer), table, &ctx) &&
+	       crc_of(table) == tfs_le64(trailer + 8);
+}
+
+/* `point` carries the holder and the offset of the next state from frame to frame. */
+static bool parse_frame(struct tfs_cursor *table, struct tfs_map *map, struct tfs_point *point)
+{
+	struct tfs_mapped_frame *mapped;
+	struct tfs_ctx ctx = {0};
+	struct tfs_frame frame;
+	uint64_t pieces, points;
+	bool complete;
+
+	frame.in_start = tfs_take_le(table, 8);
+	frame.in_end = tfs_take_le(table, 8);
+	frame.size = tfs_take_le(table, 8);
+	frame.detail = tfs_take_le(table, 8);
+	complete = tfs_take_le(table, 1);
+	pieces = tfs_take_le(table, 8);
+	points = tfs_take_le(table, 8);
+	if (table->overrun || tfs_map_add_frame(map, &frame, &ctx))
+		return false;
+	mapped = &map->frames.items[map->frames.count - 1];
+	while (pieces--) {
+		size_t len = tfs_take_le(table, 4);
+
+		if (len > TFS_PIECE_BYTES ||
+		    tfs_map_add_piece(map, mapped, len, tfs_take_le(table, 8), false, &ctx))
+			return false;
+	}
+	while (points--) {
+		point->start = tfs_take_le(table, 8);
+		point->end = tfs_take_le(table, 8);
+		point->state_len = (uint32_t)tfs_take_le(table, 4);
+		point->state_crc = (uint32_t)tfs_take_le(table, 4);
+		if (!tfs_map_add_point(mapped, point))
+			return false;
+		point->state_offset += point->state_len;
+	}
+	return !complete || !tfs_map_add_piece(map, mapped, 0, 0, true, &ctx);
+}
+
+static bool parse_table(const struct tfs_buf *bytes, struct index_file *file, struct tfs_map *map)
+{
+	struct tfs_cursor table = {(const uint8_t *)tfs_buf_text(bytes), bytes->len, false};
+	struct tfs_point point = {.holder = &file->source, .state_offset = sizeof(header)};
+	uint64_t note_len, frames;
+	const uint8_t *note;
+
+	if (tfs_take_le(&table, 8) != file->key.size ||
+	    tfs_take_le(&table, 8) != file->key.mtime_ns ||
+	    tfs_take_le(&table, 8) != file->key.ends_crc)
+		return false;
+	map->ended = tfs_take_le(&table, 1);
+	note_len = tfs_take_le(&table, 8);
+	note = tfs_take(&table, note_len);
+	if (note && note_len)
+		tfs_buf_add(&map->note, note, note_len);
+	for (frames = tfs_take_le(&table, 8); frames > 0; frames--)
+		if (!parse_frame(&table, map, &point))
+			return false;
+	return !table.overrun && !table.left && !map->note.failed &&
+	       (!map->ended || tfs_map_size(map) != TFS_UNKNOWN);
+}
+
+bool tfs_index_load(struct tfs_runtime *runtime, const struct tfs_index_key *key,
+		    struct tfs_map *map)
+{
+	static const struct tfs_source_ops ops = {.read = read_index_file,
+						  .destroy = destroy_index_file};
+	struct index_file *file =
+		tfs_source_alloc(sizeof(*file), &ops, tfs_index_size(runtime, key));
+	struct tfs_buf table = {0};
+	bool usable;
+
+	if (!file)
+		return false;
+	file->runtime = runtime;
+	file->key = *key;
+	usable = load_table(&file->source, &table) && parse_table(&table, file, map);
+	if (!usable)
+		tfs_map_free(map);
+	tfs_buf_free(&table);
+	tfs_source_put(&file->source);
+	return usable;
+}
+
+static void draft_frame(struct tfs_index_draft *draft, const struct tfs_mapped_frame *mapped)
+{
+	struct tfs_buf *table = &draft->table;
+
+	tfs_buf_le(table, mapped->frame.in_start, 8);
+	tfs_buf_le(table, mapped->frame.in_end, 8);
+	tfs_buf_le(table, mapped->frame.size, 8);
+	tfs_buf_le(table, mapped->frame.detail, 8);
+	tfs_buf_le(table, mapped->complete, 1);
+	tfs_buf_le(table, mapped->pieces.count, 8);
+	tfs_buf_le(table, mapped->points.count, 8);
+	for (size_t i = 0; i < mapped->pieces.count; i++) {
+		tfs_buf_le(table, mapped->pieces.items[i].end - tfs_map_piece_start(mapped, i), 4);
+		tfs_buf_le(table, mapped->pieces.items[i].crc, 8);
+	}
+	for (size_t i = 0; i < mapped->points.count; i++) {
+		struct tfs_point *point = TFS_PUSH(&draft->points);
+
+		if (!point) {
+			table->failed = true;
+			return;
+		}
+		*point = mapped->points.items[i];
+		tfs_source_get(point->holder);
+		tfs_buf_le(table, point->start, 8);
+		tfs_buf_le(table, point->end, 8);
+		tfs_buf_le(table, point->state_len, 4);
+		tfs_buf_le(table, point->state_crc, 4);
+	}
+}
+
+void tfs_index_draft(struct tfs_index_draft *draft, const struct tfs_index_key *key,
+		     const struct tfs_map *map)
+{
+	tfs_buf_le(&draft->table, key->size, 8);
+	tfs_buf_le(&draft->table, key->mtime_ns, 8);
+	tfs_buf_le(&draft->table, key->ends_crc, 8);
+	tfs_buf_le(&draft->table, map->ended, 1);
+	tfs_buf_le(&draft->table, map->note.len, 8);
+	tfs_buf_add(&draft->table, map->note.data, map->note.len);
+	tfs_buf_le(&draft->table, map->frames.count, 8);
+	for (size_t i = 0; i < map->frames.count; i++)
+		draft_frame(draft, &map->frames.items[i]);
+}
+
+static int write_draft(void *arg, FILE *file, struct tfs_ctx *ctx)
+{
+	const struct tfs_index_draft *draft = arg;
+	uint8_t trailer[TRAILER_BYTES];
+	int rc = 0;
+
+	fwrite(header, 1, sizeof(header), file);
+	for (size_t i = 0; !rc && i < draft->points.count; i++) {
+		struct tfs_restart restart = {0};
+
+		rc = tfs_point_load(&draft->points.items[i], &restart, ctx);
+		fwrite(tfs_buf_text(&restart.state), 1, restart.state.len, file);
+		tfs_buf_free(&restart.state);
+	}
+	tfs_store_le(trailer, draft->table.len, 8);
+	tfs_store_le(trailer + 8, crc_of(&draft->table), 8);
+	fwrite(draft->table.data, 1, draft->table.len, file);
+	fwrite(trailer, 1, sizeof(trailer), file);
+	return rc;
+}
+
+int tfs_index_save(struct tfs_runtime *runtime, const struct tfs_index_key *key,
+		   struct tfs_index_draft *draft, struct tfs_ctx *ctx)
+{
+	int rc = draft->table.failed ? tfs_no_memory(ctx)
+				     : tfs_index_write(runtime, key, write_draft, draft, ctx);
+
+	for (size_t i = 0; i < draft->points.count; i++)
+		tfs_source_put(draft->points.items[i].holder);
+	free(draft->points.items);
+	tfs_buf_free(&draft->table);
+	return rc;
+}

@@ -1,0 +1,131 @@
+/* Fills a stream's map with frames, from its index, its own table or its headers; and saves it. */
+#include "config.h"
+
+#include "base/clock.h"
+#include "source/stream/internal.h"
+
+static int add_listed_frame(void *map, const struct tfs_frame *frame, struct tfs_ctx *ctx)
+{
+	return tfs_map_add_frame(map, frame, ctx);
+}
+
+/* The index is tried only once: after it has proved stale, a read-only copy would still be there.
+ */
+static int survey_all(struct tfs_stream *stream, struct tfs_ctx *ctx)
+{
+	bool try_index = stream->mtime_ns && !stream->has_key, loaded = false;
+	struct tfs_index_key key = stream->key;
+	struct tfs_map map = {0};
+	int rc = 0;
+
+	pthread_mutex_unlock(&stream->lock);
+	if (try_index) {
+		rc = tfs_index_key_of(stream->input, stream->mtime_ns, &key, ctx);
+		loaded = !rc && tfs_index_load(stream->runtime, &key, &map);
+	}
+	if (!rc && !loaded && stream->compression->list_frames) {
+		rc = stream->compression->list_frames(stream->input, add_listed_frame, &map, ctx);
+		map.ended = map.frames.count > 0;
+	}
+	pthread_mutex_lock(&stream->lock);
+	if (rc) {
+		tfs_map_free(&map);
+		return rc;
+	}
+	stream->map = map;
+	stream->key = key;
+	stream->has_key = stream->mtime_ns != 0;
+	stream->from_index = loaded;
+	stream->surveyed = true;
+	return 0;
+}
+
+static int survey_next(struct tfs_stream *stream, struct tfs_ctx *ctx)
+{
+	size_t count = stream->map.frames.count;
+	struct tfs_frame previous =
+		count ? stream->map.frames.items[count - 1].frame : (struct tfs_frame){0};
+	uint64_t generation = stream->generation;
+	struct tfs_frame next = {0};
+	int rc;
+
+	pthread_mutex_unlock(&stream->lock);
+	rc = stream->compression->next_frame(stream->input, count ? &previous : NULL, &next, ctx);
+	pthread_mutex_lock(&stream->lock);
+	if (rc || generation != stream->generation)
+		return rc;
+	if (next.in_start != TFS_UNKNOWN)
+		return tfs_map_add_frame(&stream->map, &next, ctx);
+	stream->map.ended = true;
+	stream->unsaved = true;
+	return 0;
+}
+
+int tfs_stream_survey(struct tfs_stream *stream, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	if (stream->surveying)
+		return tfs_wait(&stream->changed, &stream->lock, ctx);
+	stream->surveying = true;
+	rc = stream->surveyed ? survey_next(stream, ctx) : survey_all(stream, ctx);
+	stream->surveying = false;
+	pthread_cond_broadcast(&stream->changed);
+	if (!rc)
+		tfs_stream_note_progress(stream);
+	return rc ? rc : tfs_check_cancel(ctx);
+}
+
+int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
+{
+	struct tfs_index_draft draft = {0};
+	struct tfs_index_key key = stream->key;
+	int rc;
+
+	if (!stream->has_key || !stream->unsaved || stream->damaged)
+		return 0;
+	stream->unsaved = false;
+	tfs_index_draft(&draft, &key, &stream->map);
+	pthread_mutex_unlock(&stream->lock);
+	rc = tfs_index_save(stream->runtime, &key, &draft, ctx);
+	pthread_mutex_lock(&stream->lock);
+	stream->unsaved |= rc != 0;
+	return rc;
+}
+
+void tfs_stream_note_progress(struct tfs_stream *stream)
+{
+	const struct tfs_map *map = &stream->map;
+	const struct tfs_mapped_frame *last;
+	struct tfs_ctx ctx = {0};
+
+	if (map->ended)
+		stream->source.size = tfs_map_size(map);
+	if (!map->frames.count || map->complete_frames < map->frames.count)
+		return;
+	/* Nobody reads past the last byte, so nobody would ask whether another frame follows. */
+	last = &map->frames.items[map->frames.count - 1];
+	if (!map->ended && !stream->surveying && last->frame.in_end == stream->input->size) {
+		stream->map.ended = true;
+		stream->source.size = tfs_map_size(map);
+	}
+	if (map->ended && (map->piece_count > 1 || map->note.len))
+		tfs_stream_save(stream, &ctx);
+}
+
+void tfs_stream_start_over(struct tfs_stream *stream)
+{
+	stream->generation++;
+
+	tfs_stream_end_runners(stream);
+	tfs_cache_forget(&stream->chunks);
+	if (stream->has_key)
+		tfs_index_delete(stream->runtime, &stream->key);
+	if (stream->from_index) {
+		tfs_map_free(&stream->map);
+		stream->surveyed = stream->from_index = false;
+	} else {
+		tfs_map_rewind(&stream->map);
+		stream->without_points = true;
+	}
+}
