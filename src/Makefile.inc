@@ -28,6 +28,8 @@ libtensorfs_a_SOURCES += \
 	src/cache/cache.h \
 	src/cache/directory.c \
 	src/cache/directory.h \
+	src/cache/index_store.c \
+	src/cache/index_store.h \
 	src/cache/parking.c \
 	src/cache/parking.h \
 	src/cache/runtime.c \
@@ -36,6 +38,13 @@ libtensorfs_a_SOURCES += \
 	src/cache/spill.h
 
 libtensorfs_a_SOURCES += \
+	src/source/disk/access.h \
+	src/source/disk/directory.c \
+	src/source/disk/disk.c \
+	src/source/disk/disk.h \
+	src/source/disk/file.c \
+	src/source/disk/internal.h \
+	src/source/disk/path.c \
 	src/source/input.c \
 	src/source/input.h \
 	src/source/join.c \
@@ -46,8 +55,18 @@ libtensorfs_a_SOURCES += \
 	src/source/source.h \
 	src/source/store.c \
 	src/source/store.h \
+	src/source/stream/ahead.c \
+	src/source/stream/compression.c \
 	src/source/stream/compression.h \
-	src/source/stream/stream.h
+	src/source/stream/index.c \
+	src/source/stream/index.h \
+	src/source/stream/internal.h \
+	src/source/stream/map.c \
+	src/source/stream/map.h \
+	src/source/stream/runner.c \
+	src/source/stream/stream.c \
+	src/source/stream/stream.h \
+	src/source/stream/survey.c
 
 libtensorfs_a_SOURCES += \
 	src/tensor/dtype.c \

@@ -143,8 +143,9 @@ void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);
 /* Sorts the tensors by file, offset and name. */
 int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx);
 
-/* Chooses between two copies of a name: true keeps the one from `file`, which comes later. */
-typedef bool tfs_prefer_fn(void *arg, struct tfs_text name, const struct tfs_model_file *file);
+/* Chooses between two copies of a name: the one shown so far, and a later one in `file`. */
+typedef int tfs_prefer_fn(void *arg, struct tfs_text name, const struct tfs_model_file *file,
+			  bool *later_wins, struct tfs_ctx *ctx);
 
 /* Moves what `part` holds to the end of `model`, and frees `part`, even on failure. */
 int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_fn *prefer,

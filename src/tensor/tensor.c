@@ -130,10 +130,15 @@ static int merge_tensor(struct tfs_model *model, const struct tfs_tensor *tensor
 {
 	uint64_t hash = hash_name(tensor->name);
 	struct tfs_tensor *shown = find(model, tensor->name, hash);
+	bool later_wins;
+	int rc;
 
 	if (!shown)
 		return append(model, tensor, hash, ctx);
-	if (prefer(arg, tensor->name, &model->files.items[tensor->file]))
+	rc = prefer(arg, tensor->name, &model->files.items[tensor->file], &later_wins, ctx);
+	if (rc)
+		return rc;
+	if (later_wins)
 		assign(shown, tensor);
 	return tfs_model_warn(model, ctx, "tensor %.*s is in several files; the one in %s is shown",
 			      TFS_QUOTE(tensor->name), model->files.items[shown->file].name);

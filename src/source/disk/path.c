@@ -178,7 +178,7 @@ static int open_direct(int root_fd, const char *path, int flags, bool same_mount
 {
 #ifdef HAVE_LINUX_OPENAT2_H
 	struct open_how how = {
-		.flags = (uint64_t)flags,
+		.flags = (unsigned)flags,
 		.resolve =
 			RESOLVE_NO_SYMLINKS | (same_mount ? RESOLVE_NO_XDEV | RESOLVE_BENEATH : 0),
 	};

@@ -3,22 +3,22 @@
 
 #include "source/stream/stream.h"
 
-static const struct tfs_compression *const compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip};
+const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip, NULL};
 
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len)
 {
-	for (size_t i = 0; i < TFS_COUNT(compressions); i++)
-		if (compressions[i]->recognise && compressions[i]->recognise(head, len))
-			return compressions[i];
+	for (size_t i = 0; tfs_compressions[i]; i++)
+		if (tfs_compressions[i]->recognise && tfs_compressions[i]->recognise(head, len))
+			return tfs_compressions[i];
 	return NULL;
 }
 
 size_t tfs_compression_suffix(struct tfs_text name)
 {
-	for (size_t i = 0; i < TFS_COUNT(compressions); i++)
-		if (tfs_has_extension(name, compressions[i]->suffix) &&
-		    name.len > strlen(compressions[i]->suffix))
-			return strlen(compressions[i]->suffix);
+	for (size_t i = 0; tfs_compressions[i]; i++)
+		if (tfs_has_extension(name, tfs_compressions[i]->suffix) &&
+		    name.len > strlen(tfs_compressions[i]->suffix))
+			return strlen(tfs_compressions[i]->suffix);
 	return 0;
 }
 

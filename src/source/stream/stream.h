@@ -6,6 +6,9 @@
 #include "cache/runtime.h"
 #include "source/stream/compression.h"
 
+/* NULL ends it. */
+extern const struct tfs_compression *const tfs_compressions[];
+
 /* The compression that a file's first bytes show, or NULL. */
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len);
 

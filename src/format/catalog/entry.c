@@ -1,0 +1,133 @@
+/* Builds the entries of a listing. */
+#include "config.h"
+
+#include "format/catalog/scan.h"
+
+/* More would not fit in errors.txt. */
+#define MAX_REMARKS 1000
+
+static const char *keep(struct tfs_scan *scan, const char *string)
+{
+	return tfs_arena_text(&scan->listing->arena, string, strlen(string));
+}
+
+int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
+		  struct tfs_entry **entry, struct tfs_ctx *ctx)
+{
+	name = keep(scan, name);
+	*entry = name ? TFS_PUSH(&scan->listing->entries) : NULL;
+	if (!*entry)
+		return tfs_no_memory(ctx);
+	(*entry)->name = name;
+	(*entry)->kind = kind;
+	/* What a link to nothing shows. */
+	(*entry)->access = (struct tfs_access){S_IRUSR | S_IRGRP | S_IROTH, (uid_t)-1, (gid_t)-1};
+	return 0;
+}
+
+static struct timespec later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec > b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec > b.tv_nsec) ? a : b;
+}
+
+static void sign(struct tfs_entry *entry, const char *text)
+{
+	entry->signature = tfs_hash(text, strlen(text), entry->signature);
+}
+
+void tfs_entry_count(struct tfs_entry *entry, const struct stat *status)
+{
+	bool first = entry->access.uid == (uid_t)-1;
+	uint64_t stamp = tfs_stamp_of(status);
+
+	if (!status->st_mode)
+		return;
+	if (first)
+		entry->access = tfs_access_of(status);
+	entry->access.mode = tfs_access_common(entry->access, tfs_access_of(status));
+	entry->atime = first ? status->st_atim : later(entry->atime, status->st_atim);
+	entry->mtime = first ? status->st_mtim : later(entry->mtime, status->st_mtim);
+	entry->ctime = first ? status->st_ctim : later(entry->ctime, status->st_ctim);
+	entry->size += (uint64_t)status->st_size;
+	entry->signature = tfs_hash(&stamp, sizeof(stamp), entry->signature);
+}
+
+void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item)
+{
+	item->entry_plus_one = (size_t)(entry - scan->listing->entries.items) + 1;
+	tfs_entry_count(entry, &item->status);
+	if (!entry->format)
+		entry->format = item->verdict.format;
+}
+
+int tfs_entry_add_member(struct tfs_scan *scan, struct tfs_entry *entry,
+			 const struct tfs_member *member, struct tfs_ctx *ctx)
+{
+	struct tfs_arena *arena = &scan->listing->arena;
+	struct tfs_member *copy = tfs_arena_copy(arena, member, sizeof(*member));
+
+	if (!copy)
+		return tfs_no_memory(ctx);
+	copy->name = keep(scan, member->name);
+	copy->sha256 = member->sha256 ? keep(scan, member->sha256) : NULL;
+	copy->paths = tfs_arena_alloc(arena, member->path_count * sizeof(char *));
+	if (!copy->name || !copy->paths || (member->sha256 && !copy->sha256))
+		return tfs_no_memory(ctx);
+	for (size_t i = 0; i < member->path_count; i++) {
+		copy->paths[i] = keep(scan, member->paths[i]);
+		if (!copy->paths[i])
+			return tfs_no_memory(ctx);
+	}
+	*(entry->members ? &entry->last_member->next : &entry->members) = copy;
+	entry->last_member = copy;
+	entry->member_count++;
+	sign(entry, member->name);
+	return 0;
+}
+
+int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
+		       enum tfs_member_role role, struct tfs_ctx *ctx)
+{
+	struct tfs_member member = {
+		.name = item->name, .role = role, .paths = &item->name, .path_count = 1};
+
+	tfs_entry_claim(scan, entry, item);
+	return tfs_entry_add_member(scan, entry, &member, ctx);
+}
+
+int tfs_entry_remark(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+		     struct tfs_ctx *ctx)
+{
+	struct tfs_remark remark = {.code = ctx->error.code, .cure = ctx->error.cure}, *copy;
+
+	if (entry->remark_count == MAX_REMARKS)
+		return 0;
+	remark.file = keep(scan, file);
+	remark.cause = keep(scan, ctx->error.cause);
+	copy = remark.file && remark.cause
+		       ? tfs_arena_copy(&scan->listing->arena, &remark, sizeof(remark))
+		       : NULL;
+	if (!copy)
+		return tfs_no_memory(ctx);
+	*(entry->remarks ? &entry->last_remark->next : &entry->remarks) = copy;
+	entry->last_remark = copy;
+	entry->remark_count++;
+	sign(entry, remark.cause);
+	return 0;
+}
+
+int tfs_entry_remark_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+			     struct tfs_ctx *ctx)
+{
+	tfs_error_set(ctx, ENOENT, "missing");
+	return tfs_entry_remark(scan, entry, file, ctx);
+}
+
+int tfs_fail_unfinished(struct tfs_ctx *ctx)
+{
+	int rc = tfs_fail(ctx, TFS_ETRUNCATED,
+			  "an incomplete download, whose bytes cannot be trusted yet");
+
+	ctx->error.cure = "let the download finish, or start it again";
+	return rc;
+}

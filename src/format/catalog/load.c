@@ -1,0 +1,279 @@
+/* Reads the files of an entry, side by side, and merges them into one model. */
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "format/catalog/scan.h"
+#include "format/catalog/shard_index.h"
+#include "format/identify.h"
+#include "source/digest.h"
+
+struct load {
+	struct tfs_disk *disk;
+	const char *directory;
+	struct tfs_shard_index index;
+	struct slot {
+		const struct tfs_member *member;
+		struct tfs_model *part;
+	} * slots;
+	size_t count;
+	pthread_mutex_t lock; /* guards the parts and the rest */
+	struct tfs_model *model;
+	size_t merged;
+};
+
+int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
+		    struct tfs_source **file, uint64_t *mtime_ns, struct tfs_ctx *ctx)
+{
+	struct tfs_source **parts = calloc(member->path_count, sizeof(struct tfs_source *));
+	uint64_t size = 0;
+	int rc = parts ? 0 : tfs_no_memory(ctx);
+
+	*mtime_ns = 1; /* never 0, which would mean a stream without an index */
+	for (size_t i = 0; !rc && i < member->path_count; i++) {
+		struct stat status;
+
+		rc = tfs_file_open(disk, directory, member->paths[i], &parts[i], &status, ctx);
+		if (rc)
+			break;
+		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
+			rc = tfs_corrupt(ctx, "the size of its parts overflows");
+		size += parts[i]->size;
+		*mtime_ns =
+			tfs_max(*mtime_ns, (uint64_t)status.st_mtim.tv_sec * 1000 * TFS_NS_PER_MS +
+						   (uint64_t)status.st_mtim.tv_nsec);
+	}
+	if (!rc)
+		*file = member->path_count == 1 ? tfs_source_get(parts[0])
+						: tfs_join_new(parts, member->path_count);
+	for (size_t i = 0; parts && i < member->path_count; i++)
+		tfs_source_put(parts[i]);
+	free(parts);
+	return rc || *file ? rc : tfs_no_memory(ctx);
+}
+
+static int add_digest_check(struct tfs_model *part, struct tfs_source *file, const char *hex,
+			    struct tfs_ctx *ctx)
+{
+	struct tfs_source *check = tfs_digested_new(file, hex);
+	int rc = check ? tfs_model_add_check(part, check, ctx) : tfs_no_memory(ctx);
+
+	tfs_source_put(check);
+	return rc;
+}
+
+/* Adds the file to the part even if it cannot be read, so that the model names all of its files. */
+static int add_file(const struct load *load, const struct tfs_member *member,
+		    struct tfs_model *part, struct tfs_identity *identity, struct tfs_ctx *ctx)
+{
+	const char *slash = strrchr(member->name, '/');
+	struct tfs_text shown = tfs_text_of(slash ? slash + 1 : member->name);
+	char shown_name[NAME_MAX + 1];
+	struct tfs_model_file file = {.name = member->name, .shown_name = shown_name};
+	struct tfs_source *stored = NULL;
+	uint64_t mtime_ns;
+	int rc = tfs_member_open(load->disk, load->directory, member, &stored, &mtime_ns, ctx),
+	    added;
+
+	if (!rc)
+		rc = tfs_identify(part->runtime, stored, member->name, identity, ctx);
+	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, mtime_ns)))
+		rc = tfs_no_memory(ctx);
+	if (!rc && identity->compression) {
+		file.compression = identity->compression->name;
+		shown.len -= tfs_compression_suffix(shown);
+	}
+	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
+	added = tfs_model_add_file(part, &file, ctx);
+	if (!rc && !added && member->sha256)
+		rc = add_digest_check(part, stored, member->sha256, ctx);
+	tfs_source_put(file.source);
+	tfs_source_put(stored);
+	return added ? added : rc;
+}
+
+static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	uint64_t size = part->files.items[0].source->size, needed = 0;
+
+	for (size_t i = 0; i < part->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &part->tensors.items[i];
+
+		if (!tfs_tensor_is_present(part, tensor))
+			needed = tfs_max(needed, tensor->offset + tensor->nbytes);
+	}
+	return needed ? tfs_fail_truncated(ctx, needed - size) : 0;
+}
+
+static int read_member(const struct load *load, const struct tfs_member *member,
+		       struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	struct tfs_identity identity;
+	int rc = add_file(load, member, part, &identity, ctx);
+
+	if (rc || member->role != TFS_MEMBER_WEIGHTS)
+		return rc;
+	if (!identity.format)
+		return tfs_fail_not_model(&identity, member->name, ctx);
+	part->format = identity.format->name;
+	rc = identity.format->read(part, part->files.items[0].source, ctx);
+	return rc ? rc : check_length(part, ctx);
+}
+
+/* Only cancellation and a lack of memory stop a load. Any other failure is the model's fault. */
+static int settle(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
+{
+	if (rc == -EINTR || rc == -ENOMEM)
+		return rc;
+	if (rc)
+		tfs_model_fault(model, &ctx->error);
+	return 0;
+}
+
+static int index_places(void *index, struct tfs_text name, const struct tfs_model_file *file,
+			bool *later_wins, struct tfs_ctx *ctx)
+{
+	return tfs_shard_index_places(index, name, file, later_wins, ctx);
+}
+
+/* Parts are merged as soon as those before them are, so that few are held at once. */
+static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct load *load = arg;
+	struct tfs_model *part = tfs_model_new(load->model->runtime);
+	int rc = part ? settle(part, read_member(load, load->slots[index].member, part, ctx), ctx)
+		      : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = tfs_model_sort(part, ctx);
+	pthread_mutex_lock(&load->lock);
+	load->slots[index].part = part;
+	while (!rc && load->merged < load->count && (part = load->slots[load->merged].part)) {
+		load->slots[load->merged++].part = NULL;
+		if (!load->model->format)
+			load->model->format = part->format;
+		rc = settle(load->model,
+			    tfs_model_merge(load->model, part, index_places, &load->index, ctx),
+			    ctx);
+	}
+	pthread_mutex_unlock(&load->lock);
+	return rc;
+}
+
+static int read_index(struct load *load, const struct tfs_member *member, struct tfs_ctx *ctx)
+{
+	struct tfs_model *scratch = tfs_model_new(load->model->runtime);
+	int rc = scratch ? read_member(load, member, scratch, ctx) : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = tfs_shard_index_read(&load->index, scratch->files.items[0].source, ctx);
+	if (rc)
+		tfs_error_blame(ctx, member->name);
+	else if (tfs_json_type(load->index.metadata) == TFS_JSON_OBJECT &&
+		 load->index.metadata.len > 2)
+		rc = tfs_model_add_section(load->model, "index_metadata", load->index.metadata,
+					   ctx);
+	tfs_model_free(scratch);
+	return settle(load->model, rc, ctx);
+}
+
+static int load_members(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = load->model;
+	int rc = 0;
+
+	load->slots = calloc(entry->member_count + 1, sizeof(*load->slots));
+	if (!load->slots)
+		return tfs_no_memory(ctx);
+	for (const struct tfs_member *member = entry->members; !rc && member;
+	     member = member->next) {
+		load->slots[load->count++].member = member;
+		if (member->role == TFS_MEMBER_INDEX)
+			rc = read_index(load, member, ctx);
+	}
+	pthread_mutex_init(&load->lock, NULL);
+	if (!rc)
+		rc = tfs_pool_for_each(model->runtime->pool, load->count, load_member, load, ctx);
+	if (!rc && !model->fault_count)
+		rc = settle(model, tfs_shard_index_compare(&load->index, model, ctx), ctx);
+	pthread_mutex_destroy(&load->lock);
+	for (size_t i = 0; i < load->count; i++)
+		tfs_model_free(load->slots[i].part);
+	free(load->slots);
+	tfs_shard_index_free(&load->index);
+	return rc;
+}
+
+static int load_directory(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = load->model;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s%s%s", load->directory, load->directory[0] ? "/" : "",
+		 entry->name);
+	model->store = tfs_directory_store_new(load->disk, path, entry->access);
+	if (!model->store)
+		return tfs_no_memory(ctx);
+	return settle(model, entry->format->read_store(model, model->store, ctx), ctx);
+}
+
+static int add_remarks(struct tfs_model *model, const struct tfs_remark *remark,
+		       struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (; !rc && remark; remark = remark->next) {
+		tfs_error_set(ctx, remark->code, "%s", remark->cause);
+		tfs_error_blame(ctx, remark->file);
+		ctx->error.cure = remark->cure;
+		if (remark->cure)
+			tfs_model_fault(model, &ctx->error);
+		else
+			rc = tfs_model_warn(model, ctx, "%s: %s", remark->file, remark->cause);
+	}
+	return rc;
+}
+
+int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
+		   const struct tfs_entry *entry, struct tfs_model **out, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = tfs_model_new(runtime);
+	struct load load = {.disk = disk, .directory = directory, .model = model};
+	int rc = model ? add_remarks(model, entry->remarks, ctx) : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = entry->is_directory ? load_directory(&load, entry, ctx)
+					 : load_members(&load, entry, ctx);
+	if (!rc)
+		rc = tfs_model_sort(model, ctx);
+	if (rc) {
+		tfs_model_free(model);
+		return rc;
+	}
+	/* An index none of whose shards is here has only its name to go by. */
+	if (!model->format)
+		model->format = entry->format
+					? entry->format->name
+					: (strstr(entry->name, ".safetensors") ? tfs_safetensors
+									       : tfs_pytorch)
+						  .name;
+	model->opened_with_faults = model->fault_count > 0;
+	*out = model;
+	return 0;
+}
+
+bool tfs_model_is_outdated(const struct tfs_model *model)
+{
+	for (size_t i = 0; model->store && i < model->watches.count; i++) {
+		const struct tfs_watch *watch = &model->watches.items[i];
+		struct tfs_ctx ctx = {0};
+		uint64_t stamp;
+
+		if (!tfs_store_stamp(model->store, watch->name, &stamp, &ctx) &&
+		    stamp != watch->stamp)
+			return true;
+	}
+	return false;
+}

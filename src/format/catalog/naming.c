@@ -1,0 +1,132 @@
+#include "config.h"
+
+#include "format/catalog/naming.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/math.h"
+#include "source/stream/stream.h"
+
+#define DIGITS "0123456789"
+
+static size_t digits_before(const char *name, size_t end)
+{
+	size_t count = 0;
+
+	while (count < end && name[end - count - 1] >= '0' && name[end - count - 1] <= '9')
+		count++;
+	return count;
+}
+
+/* Takes the number that ends at `end` and follows `lead`; the numbering goes on to `resume`. */
+static bool take_number(const char *name, const char *lead, size_t end, size_t resume,
+			struct tfs_numbered *parsed)
+{
+	struct tfs_text before;
+
+	parsed->number_len = digits_before(name, end);
+	parsed->number_at = end - parsed->number_len;
+	before = (struct tfs_text){name, parsed->number_at};
+	if (before.len <= strlen(lead) || !tfs_has_extension(before, lead) ||
+	    !tfs_text_to_u64((struct tfs_text){name + before.len, parsed->number_len},
+			     &parsed->number))
+		return false;
+	snprintf(parsed->whole, sizeof(parsed->whole), "%.*s%s", (int)(before.len - strlen(lead)),
+		 name, name + resume);
+	return true;
+}
+
+/* LEAD NUMBER `joint` TOTAL, at the last place where the name has it. */
+static bool parse_with_total(const char *name, const char *lead, const char *joint,
+			     struct tfs_numbered *parsed)
+{
+	for (size_t at = strlen(name); at-- > 0;) {
+		struct tfs_text total;
+
+		if (name[at] != joint[0] || !tfs_text_starts(tfs_text_of(name + at), joint))
+			continue;
+		total.data = name + at + strlen(joint);
+		total.len = strspn(total.data, DIGITS);
+		if (tfs_text_to_u64(total, &parsed->total) && parsed->total &&
+		    (!total.data[total.len] || total.data[total.len] == '.') &&
+		    take_number(name, lead, at, (size_t)(total.data - name) + total.len, parsed))
+			return parsed->number <= parsed->total;
+	}
+	return false;
+}
+
+/* Where ".bin", and any compression suffix after it, starts; 0 if the name does not end so. */
+static size_t bin_extension_at(struct tfs_text name)
+{
+	name.len -= tfs_compression_suffix(name);
+	return tfs_has_extension(name, ".bin") ? name.len - strlen(".bin") : 0;
+}
+
+static bool parse_counted(const char *name, struct tfs_numbered *parsed)
+{
+	size_t len = strlen(name), extension = bin_extension_at(tfs_text_of(name));
+
+	parsed->total = 0;
+	if (extension)
+		return take_number(name, ".", extension, extension, parsed);
+	return take_number(name, ".", len, len, parsed) &&
+	       bin_extension_at(tfs_text_of(parsed->whole));
+}
+
+bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct tfs_numbered *parsed)
+{
+	if (numbering == TFS_COUNTED_PART)
+		return parse_counted(name, parsed);
+	if (numbering == TFS_PART)
+		return parse_with_total(name, ".part", "of", parsed) && parsed->number;
+	return parse_with_total(name, "-", "-of-", parsed) ||
+	       parse_with_total(name, "_", "-of-", parsed);
+}
+
+void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint64_t number,
+		      char sibling[PATH_MAX])
+{
+	int width = name[parsed->number_at] == '0' ? (int)parsed->number_len : 1;
+
+	snprintf(sibling, PATH_MAX, "%.*s%0*" PRIu64 "%s", (int)parsed->number_at, name, width,
+		 number, name + parsed->number_at + parsed->number_len);
+}
+
+bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1])
+{
+	static const char *const extensions[] = {".safetensors", ".bin", ".pt", ".pth"};
+	struct tfs_text text = tfs_text_of(name);
+	const char *index = strcasestr(name, ".index.");
+
+	text.len -= tfs_compression_suffix(text);
+	if (!index || !tfs_has_extension(text, ".json"))
+		return false;
+	for (size_t i = 0; i < TFS_COUNT(extensions); i++) {
+		const char *extension = strcasestr(name, extensions[i]), *after,
+			   *variant = index + strlen(".index");
+
+		if (!extension || extension >= index || extension[strlen(extensions[i])] != '.')
+			continue;
+		/* A variant stands before or after ".index"; in the model's name, before the
+		 * extension. */
+		after = extension + strlen(extensions[i]);
+		snprintf(whole, NAME_MAX + 1, "%.*s%.*s%.*s%.*s", (int)(extension - name), name,
+			 (int)(index - after), after,
+			 (int)(name + text.len - strlen(".json") - variant), variant,
+			 (int)(after - extension), extension);
+		return true;
+	}
+	return false;
+}
+
+size_t tfs_unfinished_suffix(struct tfs_text name)
+{
+	static const char *const suffixes[] = {".incomplete", "-partial", ".partial", ".part",
+					       ".crdownload"};
+
+	for (size_t i = 0; i < TFS_COUNT(suffixes); i++)
+		if (tfs_has_extension(name, suffixes[i]))
+			return strlen(suffixes[i]);
+	return 0;
+}

@@ -1,0 +1,110 @@
+/* What the files of the catalog share while they turn a directory's names into entries. */
+#ifndef TFS_FORMAT_CATALOG_SCAN_H
+#define TFS_FORMAT_CATALOG_SCAN_H
+
+#include "format/catalog/catalog.h"
+#include "format/catalog/naming.h"
+
+/* What reading the start of a file showed. It is kept for the next scan. */
+struct tfs_verdict {
+	uint64_t key; /* from the names and stamps of the files; 0 if it is not worth keeping */
+	const struct tfs_format *format;
+	const char *marker; /* for a directory that is a model */
+	bool is_manifest;
+	struct tfs_buf names;	 /* of an index's shards or a manifest's layers, a NUL after each */
+	struct tfs_error *fault; /* why an index or a manifest cannot be read */
+};
+
+/* One name in the directory. */
+struct tfs_item {
+	const char *name;
+	struct stat status; /* all zeros for a link to nothing */
+	int failure;	    /* of stat */
+	struct tfs_verdict verdict;
+	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
+};
+
+struct tfs_scan {
+	const struct tfs_scan_request *request;
+	struct tfs_listing *listing;
+	struct tfs_item *items; /* by name */
+	size_t item_count;
+};
+
+/* Numbered files that belong together, in the order of their numbers. */
+struct tfs_series {
+	struct tfs_sibling {
+		struct tfs_item *item;
+		uint64_t number;
+	} * files;
+	size_t count;
+	struct tfs_numbered first; /* the parsed name of the first */
+};
+
+static inline bool tfs_item_is_free_file(const struct tfs_item *item)
+{
+	return !item->entry_plus_one && !S_ISDIR(item->status.st_mode);
+}
+
+/* scan.c */
+struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
+
+/* entry.c. An entry's address is valid until the next one is added. */
+int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
+		  struct tfs_entry **entry, struct tfs_ctx *ctx);
+
+/* Folds a file's access, times, size and stamp into the entry's. */
+void tfs_entry_count(struct tfs_entry *entry, const struct stat *status);
+
+/* Counts the item, and marks it as the entry's. */
+void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item);
+
+/* Copies the member, its name and its paths. */
+int tfs_entry_add_member(struct tfs_scan *scan, struct tfs_entry *entry,
+			 const struct tfs_member *member, struct tfs_ctx *ctx);
+
+/* Claims the item, as a member of its own. */
+int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
+		       enum tfs_member_role role, struct tfs_ctx *ctx);
+
+/* Keeps the error in `ctx` as a fault of this file, or with its cure unset as a warning. */
+int tfs_entry_remark(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+		     struct tfs_ctx *ctx);
+int tfs_entry_remark_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+			     struct tfs_ctx *ctx);
+int tfs_fail_unfinished(struct tfs_ctx *ctx);
+
+/* verdict.c. Each fails only if it is cancelled or out of memory. */
+int tfs_judge_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx);
+int tfs_judge_joined(struct tfs_scan *scan, const struct tfs_member *member, uint64_t key,
+		     struct tfs_verdict *verdict, struct tfs_ctx *ctx);
+
+/* Moves the verdict into the listing. */
+void tfs_verdict_keep(struct tfs_listing *listing, struct tfs_verdict *verdict);
+void tfs_verdict_free(struct tfs_verdict *verdict);
+
+/* series.c: calls `each` for every series among the free files. */
+typedef int tfs_series_fn(struct tfs_scan *scan, const struct tfs_series *series,
+			  struct tfs_ctx *ctx);
+int tfs_for_each_series(struct tfs_scan *scan, enum tfs_numbering numbering, tfs_series_fn *each,
+			struct tfs_ctx *ctx);
+
+/* Remarks on each number from `from` to `to` that the series lacks. */
+int tfs_series_remark_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
+			   const struct tfs_series *series, uint64_t from, uint64_t to,
+			   struct tfs_ctx *ctx);
+
+/* parts.c, shards.c and ollama.c: each makes entries of the free files that are its kind. */
+int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
+
+/* ollama.c: fills in the verdict on a file that starts with `head`, if it is a manifest. */
+int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
+		       struct tfs_verdict *verdict, struct tfs_ctx *ctx);
+
+/* load.c: opens a member's paths and joins them. */
+int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
+		    struct tfs_source **file, uint64_t *mtime_ns, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,214 @@
+/*
+ * Sets of shards. Their numbering groups them first, so a shard that the index omits is not lost.
+ * Then each index joins the set whose files it names, and adds those that have no number.
+ */
+#include "config.h"
+
+#include <stdio.h>
+
+#include "format/catalog/scan.h"
+#include "format/identify.h"
+
+#define for_each_name(name, names) \
+	for (const char *name = (names)->data; name && name < (names)->data + (names)->len; \
+	     name += strlen(name) + 1)
+
+static const struct tfs_format *format_of(const struct tfs_item *item)
+{
+	return item->verdict.format ? item->verdict.format
+				    : tfs_format_promised(tfs_text_of(item->name));
+}
+
+static int group_series(struct tfs_scan *scan, const struct tfs_series *series, struct tfs_ctx *ctx)
+{
+	const struct tfs_format *format = NULL;
+	struct tfs_entry *entry;
+	uint64_t from = series->first.number > 0;
+	int rc;
+
+	for (size_t i = 0; !format && i < series->count; i++)
+		format = format_of(series->files[i].item);
+	if (!format)
+		return 0;
+	rc = tfs_entry_add(scan, series->first.whole, TFS_ENTRY_MODEL, &entry, ctx);
+	if (!rc)
+		entry->format = format;
+	for (size_t i = 0; !rc && i < series->count; i++)
+		rc = tfs_entry_add_item(scan, entry, series->files[i].item, TFS_MEMBER_WEIGHTS,
+					ctx);
+	/* A set that counts from 0 may end at its total or one before. */
+	return rc ? rc
+		  : tfs_series_remark_gaps(scan, entry, series, from,
+					   series->first.total - 1 + from, ctx);
+}
+
+/* An index's entry also matches its name with a compression suffix. */
+static struct tfs_item *find_shard(const struct tfs_scan *scan, const char *name)
+{
+	struct tfs_item *item = tfs_scan_find(scan, name);
+
+	for (size_t i = 0; !item && tfs_compressions[i]; i++) {
+		char compressed[PATH_MAX];
+
+		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
+		item = tfs_scan_find(scan, compressed);
+	}
+	return item && !S_ISDIR(item->status.st_mode) ? item : NULL;
+}
+
+static struct tfs_entry *owner_of(const struct tfs_scan *scan, const struct tfs_item *item)
+{
+	return item && item->entry_plus_one
+		       ? &scan->listing->entries.items[item->entry_plus_one - 1]
+		       : NULL;
+}
+
+static bool is_remarked(const struct tfs_entry *entry, const char *file)
+{
+	for (const struct tfs_remark *remark = entry->remarks; remark; remark = remark->next)
+		if (tfs_text_starts(tfs_text_of(remark->file), file))
+			return true;
+	return false;
+}
+
+static bool has_index(const struct tfs_entry *entry)
+{
+	return entry->last_member && entry->last_member->role != TFS_MEMBER_WEIGHTS;
+}
+
+/* A shard in a subfolder is no item of this scan, and still shows in its own folder. */
+static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, const char *name,
+			     struct tfs_ctx *ctx)
+{
+	struct tfs_member member = {.name = name, .paths = &name, .path_count = 1};
+	struct stat status;
+
+	if (tfs_disk_stat(scan->request->disk, scan->request->directory, name, &status, ctx))
+		return tfs_entry_remark(scan, entry, name, ctx);
+	tfs_entry_count(entry, &status);
+	return tfs_entry_add_member(scan, entry, &member, ctx);
+}
+
+static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struct tfs_item *index,
+		     const char *name, struct tfs_ctx *ctx)
+{
+	struct tfs_item *item;
+
+	if (tfs_store_check_name(name, ctx))
+		return tfs_entry_remark(scan, entry, index->name, ctx);
+	while (strncmp(name, "./", 2) == 0)
+		name += 2;
+	item = find_shard(scan, name);
+	if (item)
+		return owner_of(scan, item) == entry || item == index
+			       ? 0
+			       : tfs_entry_add_item(scan, entry, item, TFS_MEMBER_WEIGHTS, ctx);
+	if (strchr(name, '/'))
+		return add_distant_shard(scan, entry, name, ctx);
+	return is_remarked(entry, name) ? 0 : tfs_entry_remark_missing(scan, entry, name, ctx);
+}
+
+static bool same_but_for_compression(const char *name, const char *plain)
+{
+	struct tfs_text text = tfs_text_of(name);
+
+	text.len -= tfs_compression_suffix(text);
+	return tfs_text_is(text, plain);
+}
+
+/* An index that matches nothing is only stale if the model that it describes is whole without it.
+ */
+static int find_whole_model(struct tfs_scan *scan, const char *whole, struct tfs_entry **entry,
+			    struct tfs_ctx *ctx)
+{
+	struct tfs_item *single = find_shard(scan, whole);
+	int rc;
+
+	for (size_t i = 0; i < scan->listing->entries.count; i++) {
+		*entry = &scan->listing->entries.items[i];
+		if (!(*entry)->remarks && same_but_for_compression((*entry)->name, whole))
+			return 0;
+	}
+	*entry = NULL;
+	if (!single || single->entry_plus_one || !format_of(single))
+		return 0;
+	rc = tfs_entry_add(scan, single->name, TFS_ENTRY_MODEL, entry, ctx);
+	return rc ? rc : tfs_entry_add_item(scan, *entry, single, TFS_MEMBER_WEIGHTS, ctx);
+}
+
+static int add_unusable_index(struct tfs_scan *scan, struct tfs_entry *entry,
+			      struct tfs_item *index, bool harmless, struct tfs_ctx *ctx)
+{
+	int rc = tfs_entry_add_item(scan, entry, index, TFS_MEMBER_OTHER, ctx);
+
+	if (rc)
+		return rc;
+	if (index->verdict.fault)
+		ctx->error = *index->verdict.fault;
+	else
+		tfs_error_set(ctx, TFS_ECORRUPT,
+			      "a stale index: none of the shards that it names is here");
+	if (harmless && tfs_is_damage(-ctx->error.code))
+		ctx->error.cure = NULL;
+	return tfs_entry_remark(scan, entry, index->name, ctx);
+}
+
+struct match {
+	struct tfs_entry *set; /* the first that has a file of the index */
+	struct tfs_item *first;
+	size_t names;
+	bool distant; /* some name is not that of a file in this folder */
+};
+
+static struct match match_index(const struct tfs_scan *scan, const struct tfs_item *index)
+{
+	struct match match = {0};
+
+	for_each_name (name, &index->verdict.names) {
+		struct tfs_item *item = find_shard(scan, name);
+
+		match.set = match.set ? match.set : owner_of(scan, item);
+		match.first = match.first ? match.first : item;
+		match.distant |= strchr(name, '/') || strcmp(name, "..") == 0;
+		match.names++;
+	}
+	return match;
+}
+
+static int group_index(struct tfs_scan *scan, struct tfs_item *index, const char *whole,
+		       struct tfs_ctx *ctx)
+{
+	struct match match = match_index(scan, index);
+	struct tfs_entry *entry = match.set;
+	int rc = match.first || match.distant ? 0 : find_whole_model(scan, whole, &entry, ctx);
+
+	if (!rc && entry && !match.set)
+		return add_unusable_index(scan, entry, index, true, ctx);
+	if (!rc && entry && has_index(entry))
+		return tfs_entry_add_item(scan, entry, index, TFS_MEMBER_OTHER, ctx);
+	if (!rc && !entry)
+		rc = tfs_entry_add(scan,
+				   match.first && match.names == 1 ? match.first->name : whole,
+				   TFS_ENTRY_MODEL, &entry, ctx);
+	if (!rc && !match.names)
+		return add_unusable_index(scan, entry, index, false, ctx);
+	for_each_name (name, &index->verdict.names)
+		if (!rc)
+			rc = add_shard(scan, entry, index, name, ctx);
+	return rc ? rc : tfs_entry_add_item(scan, entry, index, TFS_MEMBER_INDEX, ctx);
+}
+
+int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	int rc = tfs_for_each_series(scan, TFS_SHARD, group_series, ctx);
+
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		struct tfs_item *item = &scan->items[i];
+		char whole[NAME_MAX + 1];
+
+		if (tfs_item_is_free_file(item) && !item->verdict.format &&
+		    tfs_parse_index_name(item->name, whole))
+			rc = group_index(scan, item, whole, ctx);
+	}
+	return rc;
+}

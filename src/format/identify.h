@@ -1,0 +1,29 @@
+/* Tells what a file is: content decides, and the name only makes promises. */
+#ifndef TFS_FORMAT_IDENTIFY_H
+#define TFS_FORMAT_IDENTIFY_H
+
+#include "format/format.h"
+#include "source/stream/stream.h"
+
+struct tfs_identity {
+	const struct tfs_compression *compression; /* or NULL */
+	const struct tfs_format *format;	   /* NULL if it is no model */
+	uint8_t head[TFS_PROBE_BYTES];		   /* decompressed */
+	size_t head_len;
+};
+
+/* Fails if the file cannot be read, or is compressed and too damaged to tell. */
+int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const char *name,
+		 struct tfs_identity *identity, struct tfs_ctx *ctx);
+
+/* The file with its compression removed. See tfs_stream_new() for `mtime_ns`. */
+struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_source *file,
+				    const struct tfs_identity *identity, uint64_t mtime_ns);
+
+/* The format that a name's extension promises, or NULL. */
+const struct tfs_format *tfs_format_promised(struct tfs_text name);
+
+/* Fails with the reason why a file that should be a model is none. */
+int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,171 @@
+/* export/model.safetensors: a generated header joined to the tensors' sources. */
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "view/view.h"
+
+#define LENGTH_BYTES 8
+#define DATA_ALIGNMENT 64
+#define WIDEST_ELEMENT_BYTES 8
+#define OMITTED_KEY "tensorfs.omitted"
+
+struct joining {
+	const struct tfs_model *model;
+	struct tfs_buf header;
+	struct tfs_json_writer out;
+	TFS_ARRAY(struct tfs_source *) parts; /* the header, then the tensors */
+	uint64_t data_bytes;
+};
+
+/* The type that the tensor has in the export, or NULL if the format cannot hold it. */
+static const struct tfs_dtype *exported_dtype(const struct tfs_tensor *tensor)
+{
+	if (tensor->layout_in_doubt || tensor->dtype->id == TFS_C128 ||
+	    tensor->dtype->id == TFS_FOREIGN || !tfs_utf8_valid(tensor->name) ||
+	    tfs_text_is(tensor->name, "__metadata__"))
+		return NULL;
+	if (tfs_dtype_is_block(tensor->dtype))
+		return tfs_tensor_has_f32(tensor) ? &tfs_dtypes[TFS_F32] : NULL;
+	return tensor->dtype;
+}
+
+static void list_omitted(const struct tfs_model *model, struct tfs_buf *list)
+{
+	struct tfs_json_writer out = {.out = list, .compact = true};
+
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		if (exported_dtype(&model->tensors.items[i]))
+			continue;
+		if (!out.depth)
+			tfs_json_begin_array(&out);
+		tfs_json_put_text(&out, model->tensors.items[i].name);
+	}
+	if (out.depth)
+		tfs_json_end_array(&out);
+}
+
+static void write_pair(struct tfs_json_writer *out, struct tfs_text key, struct tfs_text value)
+{
+	if (out->depth == 1)
+		tfs_json_begin_object(tfs_json_key(out, "__metadata__"));
+	tfs_json_put_text(tfs_json_key_text(out, key), value);
+}
+
+static int write_metadata(struct joining *joining, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *model = joining->model;
+	struct tfs_buf omitted = {0}, value = {0};
+	int rc = 0;
+
+	list_omitted(model, &omitted);
+	if (omitted.len)
+		write_pair(&joining->out, tfs_text_of(OMITTED_KEY), tfs_text_in(&omitted));
+	for (size_t i = 0; rc != -ENOMEM && i < model->metadata.count; i++) {
+		const struct tfs_metadata *entry = &model->metadata.items[i];
+
+		if (tfs_json_type(entry->value) != TFS_JSON_STRING ||
+		    (omitted.len && tfs_text_is(entry->key, OMITTED_KEY)))
+			continue;
+		/* A string that does not decode would make the reference reader refuse the file. */
+		rc = tfs_json_string(entry->value, &value, ctx);
+		if (!rc)
+			write_pair(&joining->out, entry->key, tfs_text_in(&value));
+	}
+	if (joining->out.depth > 1)
+		tfs_json_end_object(&joining->out);
+	if (rc != -ENOMEM)
+		rc = tfs_buf_check(&omitted, ctx);
+	tfs_buf_free(&omitted);
+	tfs_buf_free(&value);
+	return rc;
+}
+
+static int add_tensor(struct joining *joining, const struct tfs_tensor *tensor,
+		      const struct tfs_dtype *dtype, struct tfs_ctx *ctx)
+{
+	struct tfs_source **part = TFS_PUSH(&joining->parts);
+	struct tfs_json_writer *out = &joining->out;
+	uint64_t range[2] = {joining->data_bytes};
+
+	if (part)
+		*part = (dtype == tensor->dtype ? &tfs_raw_view : &tfs_f32_view)
+				->open(joining->model, tensor);
+	if (!part || !*part)
+		return tfs_no_memory(ctx);
+	if (!tfs_fits(range[0], (*part)->size, TFS_MAX_FILE_BYTES / 2))
+		return tfs_fail(ctx, TFS_ELIMIT,
+				"the export would be over the limit of a file's size");
+	range[1] = joining->data_bytes += (*part)->size;
+	tfs_json_begin_object(tfs_json_key_text(out, tensor->name));
+	tfs_json_put_string(tfs_json_key(out, "dtype"), dtype->name);
+	tfs_json_put_u64_array(tfs_json_key(out, "shape"), tensor->shape, tensor->rank);
+	tfs_json_put_u64_array(tfs_json_key(out, "data_offsets"), range, 2);
+	tfs_json_end_object(out);
+	return 0;
+}
+
+/*
+ * The format allows no gaps, so alignment comes from order alone. Nearly all tensors are a multiple
+ * of 8 bytes long and keep their storage order; the rest follow, by the alignment that they leave.
+ */
+static uint64_t alignment_after(const struct tfs_tensor *tensor)
+{
+	uint64_t bytes = tfs_dtype_is_block(tensor->dtype) ? 0 : tensor->nbytes;
+
+	bytes |= WIDEST_ELEMENT_BYTES;
+	return bytes & -bytes;
+}
+
+static int add_tensors(struct joining *joining, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *model = joining->model;
+	int rc = 0;
+
+	for (uint64_t alignment = WIDEST_ELEMENT_BYTES; alignment; alignment /= 2) {
+		for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+			const struct tfs_tensor *tensor = &model->tensors.items[i];
+			const struct tfs_dtype *dtype = alignment_after(tensor) == alignment
+								? exported_dtype(tensor)
+								: NULL;
+
+			if (dtype)
+				rc = add_tensor(joining, tensor, dtype, ctx);
+		}
+	}
+	return rc;
+}
+
+static int finish_header(struct joining *joining, struct tfs_ctx *ctx)
+{
+	struct tfs_buf *header = &joining->header;
+
+	tfs_json_end_object(&joining->out);
+	tfs_buf_repeat(header, ' ', -header->len % DATA_ALIGNMENT);
+	if (!header->failed)
+		tfs_store_le(header->data, header->len - LENGTH_BYTES, LENGTH_BYTES);
+	return tfs_open_text(header, &joining->parts.items[0], ctx);
+}
+
+int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct joining joining = {.model = model, .out = {.out = &joining.header, .compact = true}};
+	int rc;
+
+	tfs_buf_le(&joining.header, 0, LENGTH_BYTES);
+	tfs_json_begin_object(&joining.out);
+	rc = TFS_PUSH(&joining.parts) ? write_metadata(&joining, ctx) : tfs_no_memory(ctx);
+	if (!rc)
+		rc = add_tensors(&joining, ctx);
+	if (!rc)
+		rc = finish_header(&joining, ctx);
+	if (!rc && !(*source = tfs_join_new(joining.parts.items, joining.parts.count)))
+		rc = tfs_no_memory(ctx);
+	for (size_t i = 0; i < joining.parts.count; i++)
+		tfs_source_put(joining.parts.items[i]);
+	free(joining.parts.items);
+	tfs_buf_free(&joining.header);
+	return rc;
+}

@@ -1,0 +1,90 @@
+/* meta/NAME.json */
+#include "config.h"
+
+#include "view/view.h"
+
+/* A tensor whose name ends in `ending` is scaled by the one that ends in `companion` instead. */
+static const struct {
+	const char *ending;
+	const char *companion;
+	bool narrow_only; /* beside a tensor of ordinary floats, the name means something else */
+} scale_names[] = {
+	{"", "_scale_inv", false},		  /* block-wise FP8 */
+	{"", "_scale", false},			  /* FP8, INT8 and NVFP4 */
+	{"", ".absmax", false},			  /* bitsandbytes, 4 bits */
+	{"qweight", "scales", false},		  /* GPTQ and AWQ */
+	{"weight_packed", "weight_scale", false}, /* compressed-tensors */
+	{"weight", "scale_weight", false},	  /* ComfyUI */
+	{"weight", "SCB", false},		  /* bitsandbytes, 8 bits */
+	{"weight", "scales", true},		  /* MLX */
+	{"weight", "scale", true},
+	{"blocks", "scales", true}, /* MXFP4 */
+};
+
+static void write_scaled_by(struct tfs_json_writer *out, const struct tfs_model *model,
+			    const struct tfs_tensor *tensor)
+{
+	bool ordinary = tensor->dtype->id >= TFS_F16 && tensor->dtype->id <= TFS_C128;
+	const struct tfs_tensor *scale = NULL;
+	struct tfs_buf name = {0};
+
+	for (size_t i = 0; !scale && i < TFS_COUNT(scale_names); i++) {
+		if ((ordinary && scale_names[i].narrow_only) ||
+		    !tfs_text_ends(tensor->name, scale_names[i].ending))
+			continue;
+		tfs_buf_truncate(&name, 0);
+		tfs_buf_add(&name, tensor->name.data,
+			    tensor->name.len - strlen(scale_names[i].ending));
+		tfs_buf_puts(&name, scale_names[i].companion);
+		scale = tfs_model_find(model, tfs_text_in(&name));
+	}
+	if (scale)
+		tfs_json_put_text(tfs_json_key(out, "scaled_by"), scale->name);
+	out->out->failed |= name.failed;
+	tfs_buf_free(&name);
+}
+
+static void write_origin(struct tfs_json_writer *out, const struct tfs_model_file *file,
+			 const struct tfs_tensor *tensor)
+{
+	tfs_json_begin_object(tfs_json_key(out, "source"));
+	tfs_json_put_string(tfs_json_key(out, "file"), file->name);
+	if (!tensor->source)
+		tfs_json_put_u64(tfs_json_key(out, "offset"), tensor->offset);
+	if (file->compression)
+		tfs_json_put_string(tfs_json_key(out, "compression"), file->compression);
+	tfs_json_end_object(out);
+}
+
+void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
+		    const struct tfs_tensor *tensor)
+{
+	tfs_json_begin_object(out);
+	tfs_json_put_text(tfs_json_key(out, "name"), tensor->name);
+	tfs_json_put_string(tfs_json_key(out, "dtype"), tensor->dtype->name);
+	tfs_json_put_u64_array(tfs_json_key(out, "shape"), tensor->shape, tensor->rank);
+	tfs_json_put_u64(tfs_json_key(out, "nbytes"), tensor->nbytes);
+	if (tfs_dtype_is_block(tensor->dtype)) {
+		tfs_json_begin_object(tfs_json_key(out, "block"));
+		tfs_json_put_u64(tfs_json_key(out, "elements"), tensor->dtype->block_elements);
+		tfs_json_put_u64(tfs_json_key(out, "bytes"), tensor->dtype->block_bytes);
+		tfs_json_end_object(out);
+	}
+	write_scaled_by(out, model, tensor);
+	write_origin(out, &model->files.items[tensor->file], tensor);
+	if (tensor->attributes)
+		tfs_json_put_value(
+			tfs_json_key(out, "attributes"),
+			(struct tfs_json){tensor->attributes, strlen(tensor->attributes)});
+	tfs_json_end_object(out);
+}
+
+static struct tfs_source *open_meta(const struct tfs_model *model, const struct tfs_tensor *tensor)
+{
+	struct tfs_buf text = {0};
+
+	tfs_write_meta(&(struct tfs_json_writer){.out = &text}, model, tensor);
+	return tfs_memory_new(&text);
+}
+
+const struct tfs_view tfs_meta_view = {"meta", ".json", false, NULL, open_meta};

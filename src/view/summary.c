@@ -1,0 +1,135 @@
+/* The texts about a whole model: model.json, its long arrays, tensors.tsv and errors.txt. */
+#include "config.h"
+
+#include "view/name.h"
+#include "view/view.h"
+
+struct tfs_totals tfs_model_totals(const struct tfs_model *model)
+{
+	struct tfs_totals totals = {0};
+
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		if (!tfs_add(totals.parameters, tfs_tensor_elements(&model->tensors.items[i]),
+			     &totals.parameters))
+			totals.parameters = UINT64_MAX;
+		if (!tfs_add(totals.bytes, model->tensors.items[i].nbytes, &totals.bytes))
+			totals.bytes = UINT64_MAX;
+	}
+	return totals;
+}
+
+void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model)
+{
+	struct tfs_totals totals = tfs_model_totals(model);
+
+	tfs_json_put_string(tfs_json_key(out, "format"), model->format);
+	tfs_json_begin_array(tfs_json_key(out, "files"));
+	for (size_t i = 0; i < model->files.count; i++)
+		tfs_json_put_string(out, model->files.items[i].name);
+	tfs_json_end_array(out);
+	tfs_json_put_u64(tfs_json_key(out, "tensor_count"), model->tensors.count);
+	tfs_json_put_u64(tfs_json_key(out, "parameter_count"), totals.parameters);
+	tfs_json_put_u64(tfs_json_key(out, "nbytes"), totals.bytes);
+}
+
+static void write_array_reference(struct tfs_json_writer *out, const struct tfs_metadata *array)
+{
+	struct tfs_buf path = {0};
+
+	tfs_buf_puts(&path, "arrays/");
+	tfs_buf_escaped(&path, array->key);
+	tfs_buf_puts(&path, ".json");
+	tfs_json_begin_object(out);
+	tfs_json_put_u64(tfs_json_key(out, "count"), array->long_count);
+	tfs_json_put_text(tfs_json_key(out, "file"), tfs_text_in(&path));
+	tfs_json_end_object(out);
+	out->out->failed |= path.failed;
+	tfs_buf_free(&path);
+}
+
+int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct tfs_buf text = {0};
+	struct tfs_json_writer out = {.out = &text};
+
+	tfs_json_begin_object(&out);
+	tfs_write_totals(&out, model);
+	tfs_json_begin_object(tfs_json_key(&out, "metadata"));
+	for (size_t i = 0; i < model->metadata.count; i++) {
+		const struct tfs_metadata *entry = &model->metadata.items[i];
+
+		tfs_json_key_text(&out, entry->key);
+		if (entry->long_count)
+			write_array_reference(&out, entry);
+		else
+			tfs_json_put_value(&out, entry->value);
+	}
+	tfs_json_end_object(&out);
+	for (size_t i = 0; i < model->sections.count; i++)
+		tfs_json_put_value(tfs_json_key(&out, model->sections.items[i].key),
+				   model->sections.items[i].value);
+	tfs_json_begin_array(tfs_json_key(&out, "warnings"));
+	for (size_t i = 0; i < model->warnings.count; i++)
+		tfs_json_put_string(&out, model->warnings.items[i]);
+	tfs_json_end_array(&out);
+	tfs_json_end_object(&out);
+	return tfs_open_text(&text, source, ctx);
+}
+
+int tfs_open_array(const struct tfs_metadata *array, struct tfs_source **source,
+		   struct tfs_ctx *ctx)
+{
+	struct tfs_buf text = {0};
+	struct tfs_json_writer out = {.out = &text};
+	int rc = 0;
+
+	if (array->write)
+		rc = array->write(array->arg, &out, ctx);
+	else
+		tfs_json_put_value(&out, array->value);
+	if (!rc)
+		rc = tfs_open_text(&text, source, ctx);
+	tfs_buf_free(&text);
+	return rc;
+}
+
+void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor)
+{
+	if (!tensor->rank)
+		tfs_buf_puts(buf, "scalar");
+	for (size_t i = 0; i < tensor->rank; i++) {
+		if (i)
+			tfs_buf_putc(buf, 'x');
+		tfs_buf_decimal(buf, tensor->shape[i]);
+	}
+}
+
+int tfs_open_table(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct tfs_buf text = {0};
+
+	tfs_buf_puts(&text, "name\tdtype\tshape\tbytes\tfile\n");
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		tfs_buf_escaped(&text, tensor->name);
+		tfs_buf_putc(&text, '\t');
+		tfs_buf_escaped(&text, tfs_text_of(tensor->dtype->name));
+		tfs_buf_putc(&text, '\t');
+		tfs_buf_shape(&text, tensor);
+		tfs_buf_putc(&text, '\t');
+		tfs_buf_decimal(&text, tensor->nbytes);
+		tfs_buf_putc(&text, '\t');
+		tfs_buf_escaped(&text, tfs_text_of(model->files.items[tensor->file].name));
+		tfs_buf_putc(&text, '\n');
+	}
+	return tfs_open_text(&text, source, ctx);
+}
+
+int tfs_open_errors(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct tfs_buf text = {0};
+
+	tfs_model_copy_faults(model, &text);
+	return tfs_open_text(&text, source, ctx);
+}
