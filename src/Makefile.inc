@@ -6,6 +6,8 @@ libtensorfs_a_SOURCES += \
 	src/base/bytes.h \
 	src/base/clock.c \
 	src/base/clock.h \
+	src/base/directories.c \
+	src/base/directories.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/json.c \
@@ -18,6 +20,8 @@ libtensorfs_a_SOURCES += \
 	src/base/math.h \
 	src/base/pool.c \
 	src/base/pool.h \
+	src/base/sha256.c \
+	src/base/sha256.h \
 	src/base/table.c \
 	src/base/table.h \
 	src/base/text.c \
@@ -38,6 +42,8 @@ libtensorfs_a_SOURCES += \
 	src/cache/spill.h
 
 libtensorfs_a_SOURCES += \
+	src/source/digest.c \
+	src/source/digest.h \
 	src/source/disk/access.h \
 	src/source/disk/directory.c \
 	src/source/disk/disk.c \
@@ -74,12 +80,83 @@ libtensorfs_a_SOURCES += \
 	src/tensor/metadata.c \
 	src/tensor/model.c \
 	src/tensor/model.h \
-	src/tensor/tensor.c
+	src/tensor/reader.c \
+	src/tensor/reader.h \
+	src/tensor/statistics.c \
+	src/tensor/statistics.h \
+	src/tensor/tensor.c \
+	src/tensor/values.c \
+	src/tensor/values.h
 
 libtensorfs_a_SOURCES += \
+	src/format/catalog/catalog.h \
+	src/format/catalog/entry.c \
+	src/format/catalog/load.c \
+	src/format/catalog/naming.c \
+	src/format/catalog/naming.h \
+	src/format/catalog/ollama.c \
+	src/format/catalog/parts.c \
+	src/format/catalog/scan.c \
+	src/format/catalog/scan.h \
+	src/format/catalog/series.c \
+	src/format/catalog/shard_index.c \
+	src/format/catalog/shard_index.h \
+	src/format/catalog/shards.c \
+	src/format/catalog/verdict.c \
 	src/format/format.h \
+	src/format/identify.c \
+	src/format/identify.h \
 	src/format/safetensors/safetensors.c \
 	src/format/table.c
 
+libtensorfs_a_SOURCES += \
+	src/view/export.c \
+	src/view/meta.c \
+	src/view/name.c \
+	src/view/name.h \
+	src/view/npy.c \
+	src/view/stats.c \
+	src/view/summary.c \
+	src/view/view.c \
+	src/view/view.h
+
+libtensorfs_a_SOURCES += \
+	src/tree/contents.c \
+	src/tree/directory.c \
+	src/tree/folder.c \
+	src/tree/handle.c \
+	src/tree/internal.h \
+	src/tree/name_tree.c \
+	src/tree/name_tree.h \
+	src/tree/node.c \
+	src/tree/place.c \
+	src/tree/section.c \
+	src/tree/tree.c \
+	src/tree/tree.h
+
 tensorfs_SOURCES += \
-	src/cli/main.c
+	src/mount/internal.h \
+	src/mount/interrupt.c \
+	src/mount/mount.h \
+	src/mount/operations.c \
+	src/mount/session.c \
+	src/mount/splice.c
+
+tensorfs_SOURCES += \
+	src/cli/cat.c \
+	src/cli/check.c \
+	src/cli/cli.h \
+	src/cli/copy.c \
+	src/cli/diff.c \
+	src/cli/extract.c \
+	src/cli/index.c \
+	src/cli/ls.c \
+	src/cli/main.c \
+	src/cli/mount.c \
+	src/cli/options.c \
+	src/cli/output_file.c \
+	src/cli/output_file.h \
+	src/cli/progress.c \
+	src/cli/report.c \
+	src/cli/table.c \
+	src/cli/table.h

@@ -1,4 +1,147 @@
-int main(void)
+/* Chooses the command and parses its arguments. */
+#include "config.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/limits.h"
+#include "cli/cli.h"
+
+#define THREAD_STACK_BYTES TFS_MIB
+#define OWN_MAPPING_BYTES (4 * TFS_MIB)
+#define HEAP_SLACK_BYTES (16 * TFS_MIB)
+#define FIRST_LONG_FLAG 256
+
+static const struct command *const commands[] = {
+	&mount_command, &ls_command,   &cat_command,   &extract_command,
+	&check_command, &diff_command, &index_command,
+};
+
+static const struct option long_options[] = {
+	{"help", no_argument, NULL, 'h'},
+	{"version", no_argument, NULL, 'V'},
+	{"json", no_argument, NULL, FIRST_LONG_FLAG + FLAG_JSON},
+	{"values", no_argument, NULL, FIRST_LONG_FLAG + FLAG_VALUES},
+	{"force", no_argument, NULL, FIRST_LONG_FLAG + FLAG_FORCE},
+	{"view", required_argument, NULL, FIRST_LONG_FLAG + FLAG_VIEW},
+	{"offset", required_argument, NULL, FIRST_LONG_FLAG + FLAG_OFFSET},
+	{"length", required_argument, NULL, FIRST_LONG_FLAG + FLAG_LENGTH},
+	{0},
+};
+
+/*
+ * Chunks are freed by other threads than made them. With one arena their memory is reused at once,
+ * so the process stays near cache_size, and with small stacks it runs under a tight ulimit -v.
+ */
+static void prepare_process(void)
 {
-	return 2;
+	pthread_attr_t threads;
+	struct rlimit files;
+
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
+	mallopt(M_TRIM_THRESHOLD, HEAP_SLACK_BYTES);
+	pthread_attr_init(&threads);
+	pthread_attr_setstacksize(&threads, THREAD_STACK_BYTES);
+	pthread_setattr_default_np(&threads);
+	pthread_attr_destroy(&threads);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	/* The daemon replaces descriptors 0 to 2, so none of ours may have those numbers. */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDONLY);
+}
+
+static void print_usage(FILE *stream, const struct command *command)
+{
+	fprintf(stream, "usage: tensorfs %s\n", command->synopsis);
+	for (size_t i = 1; command == &mount_command && i < TFS_COUNT(commands); i++)
+		fprintf(stream, "       tensorfs %s\n", commands[i]->synopsis);
+}
+
+static int apply_flag(const struct command *command, unsigned flag, const char *word,
+		      struct options *options, struct tfs_ctx *ctx)
+{
+	if (!(command->flags & flag))
+		return tfs_fail(ctx, EINVAL, "this command has no option %s", word);
+	options->flags |= flag;
+	if (flag == FLAG_VIEW)
+		options->view = optarg;
+	if (flag & (FLAG_OFFSET | FLAG_LENGTH) &&
+	    !parse_size(optarg, flag == FLAG_OFFSET ? &options->offset : &options->length))
+		return tfs_fail(ctx, EINVAL, "\"%s\" is not a number of bytes", optarg);
+	return 0;
+}
+
+/* Sets *answered after --help or --version. */
+static int parse_arguments(const struct command *command, int argc, char **argv,
+			   struct options *options, bool *answered, struct tfs_ctx *ctx)
+{
+	int rc = 0, option;
+	unsigned count;
+
+	while (!rc && !*answered &&
+	       (option = getopt_long(argc, argv, ":fo:hV", long_options, NULL)) != -1) {
+		*answered = option == 'h' || option == 'V';
+		if (option == 'h') {
+			print_usage(stdout, command);
+			printf("\n%s\n%s", command->help, settings_help);
+		} else if (option == 'V') {
+			puts(PACKAGE_STRING);
+		} else if (option == 'o') {
+			rc = apply_settings(options, optarg, command == &mount_command, ctx);
+		} else if (option == 'f' || option > FIRST_LONG_FLAG) {
+			rc = apply_flag(command,
+					option == 'f' ? FLAG_FOREGROUND
+						      : (unsigned)option - FIRST_LONG_FLAG,
+					argv[optind - 1], options, ctx);
+		} else {
+			rc = tfs_fail(ctx, EINVAL,
+				      option == ':' ? "%s needs a value" : "unknown option %s",
+				      argv[optind - 1]);
+		}
+	}
+	count = (unsigned)(argc - optind);
+	if (rc || *answered)
+		return rc;
+	if (count < command->required_operands || count > command->most_operands)
+		return tfs_fail(ctx, EINVAL, "too %s arguments",
+				count < command->required_operands ? "few" : "many");
+	memcpy(options->operands, argv + optind, count * sizeof(*argv));
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	const struct command *command = &mount_command;
+	enum exit_status status = EXIT_FINE;
+	struct options options;
+	struct tfs_ctx ctx = {0};
+	bool answered = false;
+	int skipped;
+
+	prepare_process();
+	for (size_t i = 1; argc > 1 && i < TFS_COUNT(commands); i++)
+		if (strcmp(argv[1], commands[i]->name) == 0)
+			command = commands[i];
+	skipped = command != &mount_command;
+	set_defaults(&options);
+	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &answered, &ctx)) {
+		ctx.error.cure = NULL;
+		status = report(-EINVAL, &ctx);
+		print_usage(stderr, command);
+	} else if (!answered) {
+		watch_progress(&ctx);
+		status = command->run(&options, &ctx);
+	}
+	tfs_buf_free(&options.fuse_options);
+	die_if_signalled();
+	return (int)status;
 }

@@ -25,7 +25,7 @@ void tfs_model_free(struct tfs_model *model)
 		return;
 	tfs_model_clear_tensors(model);
 	for (size_t i = 0; i < model->checks.count; i++)
-		tfs_source_put(model->checks.items[i]);
+		tfs_source_put(model->checks.items[i].source);
 	for (size_t i = 0; i < model->files.count; i++)
 		tfs_source_put(model->files.items[i].source);
 	tfs_store_put(model->store);
@@ -63,11 +63,11 @@ int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *fil
 
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	struct tfs_source **added = TFS_PUSH(&model->checks);
+	struct tfs_check *added = TFS_PUSH(&model->checks);
 
 	if (!added)
 		return tfs_no_memory(ctx);
-	*added = tfs_source_get(source);
+	*added = (struct tfs_check){tfs_source_get(source), (uint32_t)model->files.count - 1};
 	return 0;
 }
 
@@ -134,6 +134,36 @@ void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 	add_fault_line(model, line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
 	pthread_mutex_unlock(&model->fault_lock);
 	tfs_buf_free(&line);
+}
+
+int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
+{
+	if (rc == -EINTR || rc == -ENOMEM)
+		return rc;
+	if (rc)
+		tfs_model_fault(model, &ctx->error);
+	return 0;
+}
+
+/* The files come first, then the checks. */
+static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = arg;
+	struct tfs_check check =
+		index < model->files.count
+			? (struct tfs_check){model->files.items[index].source, (uint32_t)index}
+			: model->checks.items[index - model->files.count];
+	int rc = check.source ? tfs_source_verify(check.source, ctx) : 0;
+
+	if (rc)
+		tfs_error_blame(ctx, model->files.items[check.file].name);
+	return tfs_model_absorb(model, rc, ctx);
+}
+
+int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	return tfs_pool_for_each(model->runtime->pool, model->files.count + model->checks.count,
+				 verify_one, model, ctx);
 }
 
 void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out)

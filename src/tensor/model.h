@@ -56,6 +56,11 @@ struct tfs_section {
 	struct tfs_json value;
 };
 
+struct tfs_check {
+	struct tfs_source *source;
+	uint32_t file;
+};
+
 /* A file that the model was read from, or looked for. */
 struct tfs_watch {
 	const char *name;
@@ -71,13 +76,14 @@ struct tfs_model {
 	TFS_ARRAY(struct tfs_metadata) metadata;
 	TFS_ARRAY(struct tfs_section) sections;
 	TFS_ARRAY(const char *) warnings;
-	TFS_ARRAY(struct tfs_source *) checks;
+	TFS_ARRAY(struct tfs_check) checks;
 	TFS_ARRAY(struct tfs_watch) watches;
 	struct tfs_table tensor_names;
 	struct tfs_table metadata_keys;
 	struct tfs_store *store; /* where the watched files are */
 	bool live;		 /* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
+	uint64_t stored_bytes; /* on the disk; 0 if that is not known */
 
 	pthread_mutex_t fault_lock;
 	struct tfs_buf faults; /* printable lines */
@@ -124,7 +130,7 @@ const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model
 int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
 	TFS_PRINTF(3, 4);
 
-/* Keeps a reference to a source whose `verify` the check command must run. */
+/* Keeps a reference to a source whose `verify` vouches for the model's last file. */
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx);
 
 /* The model is read again once this name of its store no longer has this stamp. */
@@ -136,6 +142,12 @@ int tfs_model_watch(struct tfs_model *model, const char *name, uint64_t stamp, s
  */
 void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error);
 void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out);
+
+/* Turns a failure into a fault and returns 0, unless it is cancellation or a lack of memory. */
+int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
+
+/* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
+int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
 
 /* For tfs_model_merge(). */
 void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);

@@ -32,6 +32,14 @@ void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model
 	tfs_json_put_u64(tfs_json_key(out, "nbytes"), totals.bytes);
 }
 
+void tfs_write_warnings(struct tfs_json_writer *out, const struct tfs_model *model)
+{
+	tfs_json_begin_array(tfs_json_key(out, "warnings"));
+	for (size_t i = 0; i < model->warnings.count; i++)
+		tfs_json_put_string(out, model->warnings.items[i]);
+	tfs_json_end_array(out);
+}
+
 static void write_array_reference(struct tfs_json_writer *out, const struct tfs_metadata *array)
 {
 	struct tfs_buf path = {0};
@@ -68,10 +76,7 @@ int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct
 	for (size_t i = 0; i < model->sections.count; i++)
 		tfs_json_put_value(tfs_json_key(&out, model->sections.items[i].key),
 				   model->sections.items[i].value);
-	tfs_json_begin_array(tfs_json_key(&out, "warnings"));
-	for (size_t i = 0; i < model->warnings.count; i++)
-		tfs_json_put_string(&out, model->warnings.items[i]);
-	tfs_json_end_array(&out);
+	tfs_write_warnings(&out, model);
 	tfs_json_end_object(&out);
 	return tfs_open_text(&text, source, ctx);
 }

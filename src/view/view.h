@@ -26,6 +26,8 @@ extern const struct tfs_view *const tfs_views[TFS_VIEW_COUNT];
 #define TFS_VIEW_FILES (2U << TFS_VIEW_COUNT)
 #define TFS_ALL_VIEWS (2 * TFS_VIEW_FILES - 1)
 
+#define TFS_EXPORT_NAME "model.safetensors"
+
 /* The bit of the view with this name, or 0. */
 unsigned tfs_view_bit(struct tfs_text name);
 
@@ -49,6 +51,7 @@ int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, stru
 void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor);
 void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model);
+void tfs_write_warnings(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor);
 
 struct tfs_totals {

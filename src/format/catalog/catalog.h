@@ -45,6 +45,8 @@ struct tfs_entry {
 	struct timespec atime, mtime, ctime;
 	uint64_t size;	    /* on the disk */
 	uint64_t inode;	    /* a hash of a folder's device and inode */
+	uint64_t stamp;	    /* of its last file */
+	bool unreachable;   /* its storage fails, so the rest may be wrong */
 	uint64_t signature; /* changes with any file behind the entry */
 
 	/* For a model: */
@@ -64,6 +66,9 @@ struct tfs_listing {
 	TFS_ARRAY(struct tfs_verdict) verdicts;
 	struct tfs_table verdict_keys;
 };
+
+/* The entry of a folder, but for its name. */
+struct tfs_entry tfs_folder_entry(const struct stat *status);
 
 struct tfs_scan_request {
 	struct tfs_runtime *runtime;

@@ -49,13 +49,26 @@ void tfs_entry_count(struct tfs_entry *entry, const struct stat *status)
 	entry->mtime = first ? status->st_mtim : later(entry->mtime, status->st_mtim);
 	entry->ctime = first ? status->st_ctim : later(entry->ctime, status->st_ctim);
 	entry->size += (uint64_t)status->st_size;
+	entry->stamp = stamp;
 	entry->signature = tfs_hash(&stamp, sizeof(stamp), entry->signature);
+}
+
+struct tfs_entry tfs_folder_entry(const struct stat *status)
+{
+	const uint64_t inode[] = {status->st_dev, status->st_ino};
+	struct tfs_entry entry = {.kind = TFS_ENTRY_FOLDER,
+				  .access.uid = (uid_t)-1,
+				  .inode = tfs_hash(inode, sizeof(inode), 0)};
+
+	tfs_entry_count(&entry, status);
+	return entry;
 }
 
 void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item)
 {
 	item->entry_plus_one = (size_t)(entry - scan->listing->entries.items) + 1;
 	tfs_entry_count(entry, &item->status);
+	entry->unreachable |= tfs_item_is_unreachable(item);
 	if (!entry->format)
 		entry->format = item->verdict.format;
 }

@@ -122,16 +122,6 @@ static int read_member(const struct load *load, const struct tfs_member *member,
 	return rc ? rc : check_length(part, ctx);
 }
 
-/* Only cancellation and a lack of memory stop a load. Any other failure is the model's fault. */
-static int settle(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
-{
-	if (rc == -EINTR || rc == -ENOMEM)
-		return rc;
-	if (rc)
-		tfs_model_fault(model, &ctx->error);
-	return 0;
-}
-
 static int index_places(void *index, struct tfs_text name, const struct tfs_model_file *file,
 			bool *later_wins, struct tfs_ctx *ctx)
 {
@@ -143,7 +133,8 @@ static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct load *load = arg;
 	struct tfs_model *part = tfs_model_new(load->model->runtime);
-	int rc = part ? settle(part, read_member(load, load->slots[index].member, part, ctx), ctx)
+	int rc = part ? tfs_model_absorb(
+				part, read_member(load, load->slots[index].member, part, ctx), ctx)
 		      : tfs_no_memory(ctx);
 
 	if (!rc)
@@ -154,9 +145,9 @@ static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
 		load->slots[load->merged++].part = NULL;
 		if (!load->model->format)
 			load->model->format = part->format;
-		rc = settle(load->model,
-			    tfs_model_merge(load->model, part, index_places, &load->index, ctx),
-			    ctx);
+		rc = tfs_model_absorb(
+			load->model,
+			tfs_model_merge(load->model, part, index_places, &load->index, ctx), ctx);
 	}
 	pthread_mutex_unlock(&load->lock);
 	return rc;
@@ -176,7 +167,7 @@ static int read_index(struct load *load, const struct tfs_member *member, struct
 		rc = tfs_model_add_section(load->model, "index_metadata", load->index.metadata,
 					   ctx);
 	tfs_model_free(scratch);
-	return settle(load->model, rc, ctx);
+	return tfs_model_absorb(load->model, rc, ctx);
 }
 
 static int load_members(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
@@ -197,7 +188,8 @@ static int load_members(struct load *load, const struct tfs_entry *entry, struct
 	if (!rc)
 		rc = tfs_pool_for_each(model->runtime->pool, load->count, load_member, load, ctx);
 	if (!rc && !model->fault_count)
-		rc = settle(model, tfs_shard_index_compare(&load->index, model, ctx), ctx);
+		rc = tfs_model_absorb(model, tfs_shard_index_compare(&load->index, model, ctx),
+				      ctx);
 	pthread_mutex_destroy(&load->lock);
 	for (size_t i = 0; i < load->count; i++)
 		tfs_model_free(load->slots[i].part);
@@ -216,7 +208,7 @@ static int load_directory(struct load *load, const struct tfs_entry *entry, stru
 	model->store = tfs_directory_store_new(load->disk, path, entry->access);
 	if (!model->store)
 		return tfs_no_memory(ctx);
-	return settle(model, entry->format->read_store(model, model->store, ctx), ctx);
+	return tfs_model_absorb(model, entry->format->read_store(model, model->store, ctx), ctx);
 }
 
 static int add_remarks(struct tfs_model *model, const struct tfs_remark *remark,
@@ -259,6 +251,7 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 					: (strstr(entry->name, ".safetensors") ? tfs_safetensors
 									       : tfs_pytorch)
 						  .name;
+	model->stored_bytes = entry->is_directory ? 0 : entry->size;
 	model->opened_with_faults = model->fault_count > 0;
 	*out = model;
 	return 0;

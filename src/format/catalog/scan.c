@@ -66,11 +66,7 @@ static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
 				      &item->status, ctx);
 	if (item->failure)
 		item->status = (struct stat){0};
-	/* A name that leads nowhere is left out. Failing storage must not look like that. */
-	if (item->failure == -ENOENT || item->failure == -ELOOP || item->failure == -EXDEV ||
-	    item->failure == -EACCES || item->failure == -ENAMETOOLONG)
-		return 0;
-	return item->failure;
+	return item->failure == -ENOMEM ? -ENOMEM : 0;
 }
 
 /* A link to nothing under a model's name stays, as a model whose file is missing. */
@@ -82,6 +78,7 @@ static void drop_unusable_items(struct tfs_scan *scan)
 		const struct tfs_item *item = &scan->items[i];
 
 		if (S_ISREG(item->status.st_mode) || S_ISDIR(item->status.st_mode) ||
+		    tfs_item_is_unreachable(item) ||
 		    (item->failure == -ENOENT && !scan->request->plain &&
 		     tfs_format_promised(tfs_text_of(item->name))))
 			scan->items[kept++] = *item;
@@ -123,7 +120,7 @@ static int judge_item(void *arg, size_t index, struct tfs_ctx *ctx)
 static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
 	bool plain = scan->request->plain || hides_models(scan, item->name);
-	const uint64_t inode[] = {item->status.st_dev, item->status.st_ino};
+
 	struct tfs_entry *entry;
 	char marker[PATH_MAX];
 	struct stat status;
@@ -133,7 +130,7 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	if (rc)
 		return rc;
 	tfs_entry_claim(scan, entry, item);
-	entry->inode = tfs_hash(inode, sizeof(inode), 0);
+	entry->inode = tfs_folder_entry(&item->status).inode;
 	if (plain || !entry->format)
 		return 0;
 	entry->kind = TFS_ENTRY_MODEL;

@@ -46,6 +46,15 @@ static inline bool tfs_item_is_free_file(const struct tfs_item *item)
 	return !item->entry_plus_one && !S_ISDIR(item->status.st_mode);
 }
 
+/* Whether its storage failed, as opposed to its name leading nowhere that we may go. */
+static inline bool tfs_item_is_unreachable(const struct tfs_item *item)
+{
+	int rc = item->failure;
+
+	return rc && rc != -ENOENT && rc != -ELOOP && rc != -EXDEV && rc != -EACCES &&
+	       rc != -ENAMETOOLONG;
+}
+
 /* scan.c */
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 

@@ -1,0 +1,19 @@
+#include "config.h"
+
+#include "base/directories.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+bool tfs_make_directories(const char *path, mode_t mode)
+{
+	char parent[PATH_MAX];
+
+	for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+		snprintf(parent, sizeof(parent), "%.*s", (int)(slash - path), path);
+		mkdir(parent, mode);
+	}
+	return mkdir(path, mode) == 0 || errno == EEXIST;
+}

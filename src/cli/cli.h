@@ -1,0 +1,118 @@
+/* The command line: what every command is given, and what they share. */
+#ifndef TFS_CLI_CLI_H
+#define TFS_CLI_CLI_H
+
+#include "tensor/reader.h"
+#include "tree/tree.h"
+
+#define MAX_OPERANDS 3
+
+enum exit_status {
+	EXIT_FINE,
+	EXIT_DAMAGED, /* for diff: the tensors differ */
+	EXIT_TROUBLE, /* wrong usage, or the command could not do its work */
+};
+
+/* The options that only some commands take. */
+enum flag {
+	FLAG_FOREGROUND = 1 << 0,
+	FLAG_JSON = 1 << 1,
+	FLAG_VALUES = 1 << 2,
+	FLAG_FORCE = 1 << 3,
+	FLAG_VIEW = 1 << 4,
+	FLAG_OFFSET = 1 << 5,
+	FLAG_LENGTH = 1 << 6,
+};
+
+struct options {
+	struct tfs_tree_config tree; /* but for its source */
+	char cache_dir[PATH_MAX];
+	bool links_chosen;
+	struct tfs_buf fuse_options;
+	unsigned flags;
+	const char *view;
+	uint64_t offset, length;
+	const char *operands[MAX_OPERANDS]; /* NULL where an optional one is left out */
+};
+
+struct command {
+	const char *name; /* NULL for mounting */
+	const char *synopsis;
+	const char *help;
+	unsigned flags;
+	unsigned required_operands, most_operands;
+	/* `ctx` is cancelled by SIGINT and SIGTERM if the command calls catch_signals(). */
+	enum exit_status (*run)(struct options *options, struct tfs_ctx *ctx);
+};
+
+extern const struct command mount_command, ls_command, cat_command, extract_command, check_command,
+	diff_command, index_command;
+
+/* options.c */
+extern const char settings_help[];
+void set_defaults(struct options *options);
+
+/* Applies what follows -o. Unknown words are kept for FUSE if `mounting`, and refused otherwise. */
+int apply_settings(struct options *options, const char *list, bool mounting, struct tfs_ctx *ctx);
+
+/* A whole number, with K, M, G or T for powers of 1024. */
+bool parse_size(const char *text, uint64_t *size);
+
+/* report.c */
+int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
+	      struct tfs_ctx *ctx);
+
+/* Prints the error in `ctx`, and returns the status that it calls for. */
+enum exit_status report(int rc, struct tfs_ctx *ctx);
+
+/* Prints the model's faults, under its path if that is not empty. True if it has any. */
+bool report_faults(const char *path, struct tfs_model *model);
+
+/* The members that ls and check give for a model. */
+void write_model_report(struct tfs_json_writer *json, const char *path, struct tfs_model *model);
+
+/* Writes the buffer to standard output and empties it; unless `all`, only once it is large. */
+int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx);
+int write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx);
+
+static inline enum exit_status worse(enum exit_status a, enum exit_status b)
+{
+	return a > b ? a : b;
+}
+
+/* The head of a command's own state, for visit_models(). */
+struct visit {
+	const struct options *options;
+	enum exit_status status;
+	bool is_model; /* SOURCE is one model */
+	/* Optional: */
+	void (*begin)(struct visit *visit);
+	bool (*wants)(struct visit *visit, const char *path);
+	int (*end)(struct visit *visit, struct tfs_ctx *ctx);
+	int (*model)(struct visit *visit, const char *path, struct tfs_model *model,
+		     struct tfs_ctx *ctx);
+};
+
+/* Runs a command over each model under the first operand. */
+enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx);
+
+/* Whether a tensor's true name matches the pattern, or there is no pattern. */
+bool matches(const char *pattern, const struct tfs_tensor *tensor);
+
+/* progress.c: a line on a terminal that is redrawn whenever `ctx` is checked for cancellation. */
+void watch_progress(struct tfs_ctx *ctx);
+
+/* It counts the bytes that the runtime reads from now on. `total_bytes` is 0 if it is unknown. */
+void show_progress(const char *verb, const char *name, const struct tfs_runtime *runtime,
+		   uint64_t total_bytes);
+void erase_progress(void); /* until it is next drawn */
+void end_progress(void);
+
+/* Turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of the one that came. */
+void catch_signals(void);
+void die_if_signalled(void);
+
+/* copy.c: writes all of a source to a descriptor. *unwritable tells whose fault a failure is. */
+int copy_source(struct tfs_reader *reader, int fd, bool *unwritable, struct tfs_ctx *ctx);
+
+#endif

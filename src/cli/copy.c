@@ -1,0 +1,31 @@
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "cli/cli.h"
+
+#define BATCH_BYTES (256 * 1024) /* stays in the processor's cache between read and write */
+
+int copy_source(struct tfs_reader *reader, int fd, bool *unwritable, struct tfs_ctx *ctx)
+{
+	uint64_t size = reader->source->size;
+	char *batch = malloc(BATCH_BYTES);
+	int rc = batch ? 0 : tfs_no_memory(ctx);
+
+	*unwritable = false;
+	tfs_reader_read_all(reader);
+	for (uint64_t offset = 0; !rc && offset < size; offset += BATCH_BYTES) {
+		size_t len = tfs_min(size - offset, BATCH_BYTES);
+
+		tfs_reader_note(reader, offset, len);
+		rc = tfs_check_cancel(ctx);
+		if (!rc)
+			rc = tfs_source_read(reader->source, batch, len, offset, ctx);
+		if (!rc) {
+			rc = write_all(fd, batch, len, ctx);
+			*unwritable = rc != 0;
+		}
+	}
+	free(batch);
+	return rc;
+}

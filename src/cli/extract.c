@@ -1,0 +1,175 @@
+#include "config.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/directories.h"
+#include "cli/cli.h"
+#include "cli/output_file.h"
+#include "view/name.h"
+#include "view/view.h"
+
+struct extraction {
+	struct visit visit;
+	const struct tfs_view *view; /* NULL for the export */
+	int root_fd;		     /* made when the first file is written */
+	struct tfs_buf path;
+	struct tfs_trail trail;
+	size_t matched;
+};
+
+static int open_root(struct extraction *extraction, struct tfs_ctx *ctx)
+{
+	const char *root = extraction->visit.options->operands[1];
+	int rc;
+
+	if (extraction->root_fd < 0 && tfs_make_directories(root, ACCESSPERMS))
+		extraction->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (extraction->root_fd >= 0)
+		return tfs_buf_check(&extraction->path, ctx);
+	rc = tfs_fail_errno(ctx, "make the directory");
+	tfs_error_blame(ctx, root);
+	return rc;
+}
+
+/* A damaged tensor or a file in the way spoils only itself. Anything else ends the command. */
+static int write_source(struct extraction *extraction, struct tfs_model *model,
+			const struct tfs_tensor *tensor, struct tfs_source *source,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_reader reader;
+	bool unwritable;
+	int rc = source ? open_root(extraction, ctx) : tfs_no_memory(ctx);
+
+	if (rc)
+		return rc;
+	tfs_reader_init(&reader, model->runtime, source);
+	if (tensor && extraction->view->holds_values)
+		tfs_reader_follow(&reader, model, tensor, &extraction->trail);
+	rc = write_output_file(extraction->root_fd, extraction->path.data,
+			       extraction->visit.options->flags & FLAG_FORCE, &reader, &unwritable,
+			       ctx);
+	tfs_reader_end(&reader);
+	if (rc != -EEXIST)
+		return unwritable ? rc : tfs_model_absorb(model, rc, ctx);
+	extraction->visit.status = report(rc, ctx);
+	return 0;
+}
+
+static int extract_tensors(struct extraction *extraction, struct tfs_model *model,
+			   struct tfs_ctx *ctx)
+{
+	const struct tfs_view *view = extraction->view;
+	size_t folder_len = extraction->path.len;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+		struct tfs_source *source;
+
+		if (!matches(extraction->visit.options->operands[2], tensor))
+			continue;
+		if (!tfs_view_shows(view, tensor)) {
+			tfs_error_set(ctx, EINVAL, "tensor %.*s has no %s view, and is left out",
+				      TFS_QUOTE(tensor->name), view->name);
+			ctx->error.cure = NULL;
+			report(-EINVAL, ctx);
+			continue;
+		}
+		extraction->matched++;
+		if (view->holds_values && model->opened_with_faults &&
+		    !tfs_tensor_is_present(model, tensor))
+			continue;
+		tfs_buf_truncate(&extraction->path, folder_len);
+		tfs_buf_escaped(&extraction->path, tensor->name);
+		tfs_buf_puts(&extraction->path, view->suffix);
+		source = view->open(model, tensor);
+		rc = write_source(extraction, model, tensor, source, ctx);
+		tfs_source_put(source);
+	}
+	return rc;
+}
+
+static int extract_export(struct extraction *extraction, struct tfs_model *model,
+			  struct tfs_ctx *ctx)
+{
+	struct tfs_source *source = NULL;
+	int rc;
+
+	extraction->matched++;
+	if (model->opened_with_faults)
+		return 0;
+	tfs_buf_puts(&extraction->path, TFS_EXPORT_NAME);
+	rc = tfs_open_export(model, &source, ctx);
+	if (!rc)
+		rc = write_source(extraction, model, NULL, source, ctx);
+	tfs_source_put(source);
+	return rc;
+}
+
+static int extract_model(struct visit *visit, const char *path, struct tfs_model *model,
+			 struct tfs_ctx *ctx)
+{
+	struct extraction *extraction = (struct extraction *)visit;
+	int rc;
+
+	show_progress("extracting", path, model->runtime,
+		      visit->options->operands[2] ? 0 : model->stored_bytes);
+	tfs_buf_truncate(&extraction->path, 0);
+	tfs_buf_printf(&extraction->path, "%s%s", path, path[0] ? "/" : "");
+	rc = extraction->view ? extract_tensors(extraction, model, ctx)
+			      : extract_export(extraction, model, ctx);
+	if (report_faults(path, model))
+		visit->status = worse(visit->status, EXIT_DAMAGED);
+	return rc;
+}
+
+static int fail_usage(struct tfs_ctx *ctx, const char *cause)
+{
+	int rc = tfs_fail(ctx, EINVAL, "%s", cause);
+
+	ctx->error.cure = NULL;
+	return rc;
+}
+
+static int end(struct visit *visit, struct tfs_ctx *ctx)
+{
+	bool found = ((struct extraction *)visit)->matched || visit->status;
+
+	return found || !visit->options->operands[2] ? 0 : fail_usage(ctx, "no tensor matches");
+}
+
+static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
+{
+	struct extraction extraction = {.visit = {.model = extract_model, .end = end},
+					.root_fd = -1};
+	unsigned bit = tfs_view_bit(tfs_text_of(options->view ? options->view : tfs_raw_view.name));
+	enum exit_status status;
+
+	if (!bit || bit == TFS_VIEW_FILES)
+		return report(fail_usage(ctx, "--view takes raw, meta, f32, npy or export"), ctx);
+	if (bit == TFS_VIEW_EXPORT && options->operands[2])
+		return report(fail_usage(ctx, "the export holds all tensors, and takes no GLOB"),
+			      ctx);
+	if (bit != TFS_VIEW_EXPORT)
+		extraction.view = tfs_views[__builtin_ctz(bit)];
+	catch_signals();
+	status = visit_models(options, &extraction.visit, ctx);
+	if (extraction.root_fd >= 0)
+		close(extraction.root_fd);
+	tfs_buf_free(&extraction.path);
+	return status;
+}
+
+const struct command extract_command = {
+	.name = "extract",
+	.synopsis = "extract [--view V] [--force] SOURCE DIR [GLOB]",
+	.help = "Copies the tensors that match GLOB into DIR, under their names in the mount.\n"
+		"\n"
+		"  --view V             raw (the default), meta, f32, npy or export\n"
+		"  --force              replace files that exist\n",
+	.flags = FLAG_VIEW | FLAG_FORCE,
+	.required_operands = 2,
+	.most_operands = 3,
+	.run = run,
+};

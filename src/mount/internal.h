@@ -1,0 +1,30 @@
+/* What the files of the FUSE adapter share. */
+#ifndef TFS_MOUNT_INTERNAL_H
+#define TFS_MOUNT_INTERNAL_H
+
+#include <fuse_lowlevel.h>
+
+#include "mount/mount.h"
+
+/* Splicing a larger reply would need a pipe over the default limit, and would copy instead. */
+#define TFS_MAX_REQUEST_BYTES (512 * 1024)
+
+struct tfs_server {
+	struct tfs_tree *tree;
+	struct fuse_session *session;
+	bool can_splice;
+	pthread_mutex_t lock;
+	struct tfs_list opened; /* the kernel need not release everything before an unmount */
+};
+
+/* operations.c */
+extern const struct fuse_lowlevel_ops tfs_operations;
+void tfs_server_close_all(struct tfs_server *server);
+
+/* interrupt.c: a context that is cancelled when the request's caller gives up, or we stop. */
+void tfs_request_ctx(fuse_req_t request, struct tfs_ctx *ctx);
+
+/* splice.c: replies with a plain range of a file without copying it, or returns false. */
+bool tfs_reply_spliced(fuse_req_t request, struct tfs_source *source, uint64_t offset, size_t len);
+
+#endif

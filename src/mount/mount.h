@@ -1,0 +1,24 @@
+/* Serves a tree through the kernel. This folder is the only code that knows FUSE. */
+#ifndef TFS_MOUNT_MOUNT_H
+#define TFS_MOUNT_MOUNT_H
+
+#include "tree/tree.h"
+
+struct tfs_mount_config {
+	const char *source; /* as the mount table shows it */
+	const char *mount_point;
+	const char *fuse_options; /* joined by commas; may be empty */
+	bool foreground;
+};
+
+/* Makes the mount point if it is missing, and writes its canonical path. */
+int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct tfs_ctx *ctx);
+
+/* Returns after the unmount. Unless in the foreground, the caller's process exits once mounted. */
+int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config,
+		    struct tfs_ctx *ctx);
+
+/* Writes lines to stderr, or to syslog once the daemon has left the terminal. */
+void tfs_mount_log(struct tfs_text lines);
+
+#endif

@@ -1,0 +1,286 @@
+/* The low-level operations. The tree's numbers need no lookup counts, so there is no forget. */
+#include "config.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+
+#include "mount/internal.h"
+
+/* With the age that the tree allows a scan, a change shows within two seconds. */
+#define KERNEL_CACHE_SECONDS 1.0
+#define BACKGROUND_REQUESTS 48	   /* fewer than the workers, so read-ahead cannot take them all */
+#define DESCRIPTORS_FOR_PIPES 1024 /* each worker that splices holds four */
+#define STATFS_BLOCK_BYTES 4096
+
+struct opened {
+	struct tfs_list link;
+	struct tfs_handle *file;
+	struct tfs_directory *directory;
+};
+
+static struct tfs_server *server_of(fuse_req_t request)
+{
+	return fuse_req_userdata(request);
+}
+
+static struct opened *opened_of(const struct fuse_file_info *info)
+{
+	return (struct opened *)(uintptr_t)info->fh;
+}
+
+/* ESTALE makes the kernel look the path up again. Whatever is wrong with the data is EIO. */
+static void reply_failure(fuse_req_t request, int rc)
+{
+	bool as_is = rc == -ENOENT || rc == -ESTALE || rc == -EINTR || rc == -EACCES ||
+		     rc == -ENOTDIR || rc == -EISDIR;
+
+	fuse_reply_err(request, as_is ? -rc : EIO);
+}
+
+static void want(struct fuse_conn_info *connection, unsigned capability, bool wanted)
+{
+	connection->want &= ~capability;
+	if (wanted)
+		connection->want |= connection->capable & capability;
+}
+
+static void on_init(void *arg, struct fuse_conn_info *connection)
+{
+	struct tfs_server *server = arg;
+	struct rlimit files = {0};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	want(connection, FUSE_CAP_SPLICE_WRITE, files.rlim_cur >= DESCRIPTORS_FOR_PIPES);
+	want(connection, FUSE_CAP_SPLICE_READ, false);
+	want(connection, FUSE_CAP_PARALLEL_DIROPS, true);
+	server->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
+	connection->max_write = TFS_MAX_REQUEST_BYTES; /* it also bounds reads */
+	connection->max_background = BACKGROUND_REQUESTS;
+	connection->congestion_threshold = BACKGROUND_REQUESTS;
+}
+
+static struct fuse_entry_param entry_of(const struct tfs_status *status)
+{
+	double seconds = status->live ? 0 : KERNEL_CACHE_SECONDS;
+
+	return (struct fuse_entry_param){.ino = status->stat.st_ino,
+					 .attr = status->stat,
+					 .attr_timeout = seconds,
+					 .entry_timeout = seconds};
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct fuse_entry_param entry;
+	struct tfs_status status;
+	struct tfs_ctx ctx;
+	int rc;
+
+	tfs_request_ctx(request, &ctx);
+	rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, &ctx);
+	if (rc) {
+		reply_failure(request, rc);
+		return;
+	}
+	entry = entry_of(&status);
+	fuse_reply_entry(request, &entry);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	struct tfs_status status;
+	struct tfs_ctx ctx;
+	int rc;
+
+	(void)info;
+	tfs_request_ctx(request, &ctx);
+	rc = tfs_tree_stat(server_of(request)->tree, inode, &status, &ctx);
+	if (rc)
+		reply_failure(request, rc);
+	else
+		fuse_reply_attr(request, &status.stat, entry_of(&status).attr_timeout);
+}
+
+static void close_opened(struct tfs_server *server, struct opened *opened)
+{
+	pthread_mutex_lock(&server->lock);
+	tfs_list_remove(&opened->link);
+	pthread_mutex_unlock(&server->lock);
+	tfs_handle_close(opened->file);
+	tfs_directory_close(opened->directory);
+	free(opened);
+}
+
+void tfs_server_close_all(struct tfs_server *server)
+{
+	for (struct tfs_list *link = server->opened.next, *next; link != &server->opened;
+	     link = next) {
+		next = link->next;
+		close_opened(server, TFS_CONTAINER(link, struct opened, link));
+	}
+}
+
+static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info,
+		       bool is_directory)
+{
+	struct tfs_server *server = server_of(request);
+	struct opened *opened = calloc(1, sizeof(*opened));
+	struct tfs_ctx ctx;
+	int rc = -ENOMEM;
+
+	tfs_request_ctx(request, &ctx);
+	if (opened)
+		rc = is_directory
+			     ? tfs_directory_open(server->tree, inode, &opened->directory, &ctx)
+			     : tfs_handle_open(server->tree, inode, &opened->file, &ctx);
+	if (rc) {
+		free(opened);
+		reply_failure(request, rc);
+		return;
+	}
+	pthread_mutex_lock(&server->lock);
+	tfs_list_append(&server->opened, &opened->link);
+	pthread_mutex_unlock(&server->lock);
+	info->fh = (uintptr_t)opened;
+	info->direct_io = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_NEVER;
+	info->keep_cache = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_ALWAYS;
+	/* If the caller has gone, no release will follow. */
+	if (fuse_reply_open(request, info) == -ENOENT)
+		close_opened(server, opened);
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	/* The mount is read-only, but root can remount it. */
+	if ((info->flags & O_ACCMODE) != O_RDONLY || info->flags & O_TRUNC)
+		fuse_reply_err(request, EROFS);
+	else
+		reply_open(request, inode, info, false);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	reply_open(request, inode, info, true);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	(void)inode;
+	close_opened(server_of(request), opened_of(info));
+	fuse_reply_err(request, 0);
+}
+
+static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
+{
+	char *bytes = malloc(len);
+	struct tfs_ctx ctx;
+	int rc;
+
+	tfs_request_ctx(request, &ctx);
+	rc = bytes ? tfs_handle_read(file, bytes, len, offset, &ctx) : -ENOMEM;
+	if (rc)
+		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
+	else
+		fuse_reply_buf(request, bytes, len);
+	free(bytes);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t signed_offset,
+		    struct fuse_file_info *info)
+{
+	struct tfs_handle *file = opened_of(info)->file;
+	struct tfs_source *source = tfs_handle_source(file);
+	uint64_t offset = (uint64_t)signed_offset;
+
+	(void)inode;
+	len = offset < source->size ? tfs_min(len, source->size - offset) : 0;
+	if (!len) {
+		fuse_reply_buf(request, NULL, 0);
+		return;
+	}
+	tfs_handle_expect(file, offset, len);
+	if (!server_of(request)->can_splice || !tfs_reply_spliced(request, source, offset, len))
+		reply_copied(request, file, offset, len);
+}
+
+static size_t add_dirent(fuse_req_t request, char *room, size_t len,
+			 const struct tfs_dirent *dirent, off_t next, bool plus)
+{
+	struct fuse_entry_param entry = entry_of(&dirent->status);
+
+	if (!plus)
+		return fuse_add_direntry(request, room, len, dirent->name, &entry.attr, next);
+	if (!dirent->complete)
+		entry.ino = 0;
+	return fuse_add_direntry_plus(request, room, len, dirent->name, &entry, next);
+}
+
+static void reply_listing(fuse_req_t request, size_t len, off_t offset,
+			  const struct fuse_file_info *info, bool plus)
+{
+	uint64_t cursor = (uint64_t)offset;
+	char *reply = malloc(len);
+	struct tfs_dirent dirent;
+	size_t used = 0;
+
+	if (!reply) {
+		fuse_reply_err(request, ENOMEM);
+		return;
+	}
+	while (tfs_directory_next(opened_of(info)->directory, &cursor, plus, &dirent)) {
+		size_t needed =
+			add_dirent(request, reply + used, len - used, &dirent, (off_t)cursor, plus);
+
+		if (needed > len - used)
+			break;
+		used += needed;
+	}
+	fuse_reply_buf(request, reply, used);
+	free(reply);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
+		       struct fuse_file_info *info)
+{
+	(void)inode;
+	reply_listing(request, len, offset, info, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
+			   struct fuse_file_info *info)
+{
+	(void)inode;
+	reply_listing(request, len, offset, info, true);
+}
+
+/* df leaves out a filesystem with no blocks. */
+static void on_statfs(fuse_req_t request, fuse_ino_t inode)
+{
+	struct statvfs totals = {
+		.f_bsize = STATFS_BLOCK_BYTES,
+		.f_frsize = STATFS_BLOCK_BYTES,
+		.f_blocks =
+			tfs_tree_stored_bytes(server_of(request)->tree) / STATFS_BLOCK_BYTES + 1,
+		.f_files = 1,
+		.f_namemax = NAME_MAX,
+	};
+
+	(void)inode;
+	fuse_reply_statfs(request, &totals);
+}
+
+const struct fuse_lowlevel_ops tfs_operations = {
+	.init = on_init,
+	.lookup = on_lookup,
+	.getattr = on_getattr,
+	.open = on_open,
+	.read = on_read,
+	.release = on_release,
+	.opendir = on_opendir,
+	.readdir = on_readdir,
+	.readdirplus = on_readdirplus,
+	.releasedir = on_release,
+	.statfs = on_statfs,
+};

@@ -1,0 +1,50 @@
+/*
+ * Watches where one reader reads, and has workers decode what it will want next. The longer a run
+ * of reads has been, the further ahead they go; a random reader starts no work at all.
+ */
+#ifndef TFS_TENSOR_READER_H
+#define TFS_TENSOR_READER_H
+
+#include "tensor/model.h"
+
+#define TFS_READER_RUNS 4
+
+/* Passes a run from one tensor of a model to the next in storage order. All zeros to begin. */
+struct tfs_trail {
+	atomic_size_t next_tensor;
+	_Atomic uint64_t run_bytes;
+	_Atomic uint64_t extended_at; /* the run's length when it last reached past a tensor */
+};
+
+struct tfs_reader {
+	struct tfs_runtime *runtime;
+	struct tfs_source *source; /* borrowed; its size is known */
+	/* The rest is private. */
+	const struct tfs_model *model;
+	size_t tensor;
+	struct tfs_trail *trail;
+	pthread_mutex_t lock; /* guards the rest */
+	uint64_t inherited_bytes;
+	bool counted; /* among the runtime's sequential readers */
+	struct tfs_run {
+		uint64_t end;
+		uint64_t bytes;
+		uint64_t prefetched; /* up to here */
+	} runs[TFS_READER_RUNS];     /* threads that share a handle each make their own */
+};
+
+void tfs_reader_init(struct tfs_reader *reader, struct tfs_runtime *runtime,
+		     struct tfs_source *source);
+void tfs_reader_end(struct tfs_reader *reader);
+
+/* Says that the source is a view of this tensor, so that a run can go on into the next. */
+void tfs_reader_follow(struct tfs_reader *reader, const struct tfs_model *model,
+		       const struct tfs_tensor *tensor, struct tfs_trail *trail);
+
+/* Says that all of the source will be read in order, so there is no run to wait for. */
+void tfs_reader_read_all(struct tfs_reader *reader);
+
+/* Call before each read. Thread-safe. */
+void tfs_reader_note(struct tfs_reader *reader, uint64_t offset, uint64_t len);
+
+#endif

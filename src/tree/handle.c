@@ -1,0 +1,207 @@
+/* Open files. A handle keeps the reading of the model that it was opened on. */
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tree/internal.h"
+
+#define STALE_TRIES 3
+
+struct tfs_handle {
+	struct tfs_place place;
+	struct tfs_source *source;
+	struct tfs_reader reader;
+	enum tfs_caching caching;
+};
+
+static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
+{
+	struct tfs_node *node = handle->place.node;
+
+	struct tfs_listing *listing;
+	struct stat status;
+	uint64_t stamp;
+	int rc;
+
+	pthread_mutex_lock(&node->tree->lock);
+	listing = tfs_listing_get(node->listing);
+	stamp = node->entry->stamp;
+	pthread_mutex_unlock(&node->tree->lock);
+	rc = tfs_file_open(node->tree->disk, listing->directory, node->name, &handle->source,
+			   &status, ctx);
+	tfs_listing_put(listing);
+	handle->caching = TFS_CACHE_ALWAYS;
+	return rc == -ENOENT || (!rc && tfs_stamp_of(&status) != stamp) ? tfs_fail_stale(ctx) : rc;
+}
+
+static const struct tfs_tensor *tensor_at(const struct tfs_place *place)
+{
+	if (!tfs_section_view(place->section))
+		return NULL;
+	return &place->contents->model->tensors.items[tfs_section_node(place)->item];
+}
+
+/* A new open sees the source as it is now, without waiting for the next scan. */
+static int check_current(const struct tfs_handle *handle, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *model = handle->place.contents->model;
+	const struct tfs_tensor *tensor = tensor_at(&handle->place);
+
+	if (model->live && !tensor && tfs_model_is_outdated(model))
+		return tfs_fail_stale(ctx);
+	if (model->live && tensor && tensor->source)
+		return tfs_source_revalidate(tensor->source, ctx);
+	/* For the export that would mean a system call for every tensor. */
+	return handle->place.section == TFS_SECTION_EXPORT
+		       ? 0
+		       : tfs_source_revalidate(handle->source, ctx);
+}
+
+static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)
+{
+	const struct tfs_place *place = &handle->place;
+	const struct tfs_model *model = place->contents->model;
+	const struct tfs_tensor *tensor = tensor_at(place);
+	int rc = tfs_section_open(place, &handle->source, ctx);
+
+	if (!rc)
+		rc = check_current(handle, ctx);
+	if (!rc && tensor && tfs_section_view(place->section)->holds_values &&
+	    !tfs_tensor_is_present(model, tensor)) {
+		rc = tfs_fail(ctx, TFS_ETRUNCATED, "truncated before the end of tensor %.*s",
+			      TFS_QUOTE(tensor->name));
+		tfs_error_blame(ctx, model->files.items[tensor->file].name);
+		/* The fault that the model opened with says it already. */
+		if (model->opened_with_faults)
+			return rc;
+	}
+	if (place->section == TFS_SECTION_ERRORS)
+		handle->caching = TFS_CACHE_NEVER;
+	else if (model->live || model->fault_count != place->contents->faults_at_load)
+		handle->caching = TFS_CACHE_WHILE_OPEN;
+	else
+		handle->caching = TFS_CACHE_ALWAYS;
+	return tfs_contents_fault(place->contents, rc, ctx);
+}
+
+static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct tfs_ctx *ctx)
+{
+	const struct tfs_place *place = &handle->place;
+	int rc;
+
+	if (tfs_place_is_directory(place))
+		return tfs_fail(ctx, EISDIR, "a directory");
+	if (!place->node)
+		return tfs_open_stats(tree->runtime, &handle->source, ctx);
+	rc = place->contents ? open_in_model(handle, ctx) : open_plain(handle, ctx);
+	if (rc == -ESTALE)
+		tfs_node_doubt(place->node);
+	if (tree->numbers_reused && handle->caching == TFS_CACHE_ALWAYS)
+		handle->caching = TFS_CACHE_WHILE_OPEN;
+	return rc;
+}
+
+static void free_handle(struct tfs_handle *handle)
+{
+	tfs_source_put(handle->source);
+	tfs_place_put(&handle->place);
+	free(handle);
+}
+
+int tfs_handle_open(struct tfs_tree *tree, uint64_t inode, struct tfs_handle **out,
+		    struct tfs_ctx *ctx)
+{
+	struct tfs_handle *handle = calloc(1, sizeof(*handle));
+	const struct tfs_tensor *tensor;
+	int rc;
+
+	if (!handle)
+		return tfs_no_memory(ctx);
+	rc = tfs_place_find(tree, inode, true, &handle->place, ctx);
+	if (!rc)
+		rc = open_source(tree, handle, ctx);
+	if (rc) {
+		free_handle(handle);
+		return rc;
+	}
+	tfs_reader_init(&handle->reader, tree->runtime, handle->source);
+	tensor = tensor_at(&handle->place);
+	if (tensor && tfs_section_view(handle->place.section)->holds_values)
+		tfs_reader_follow(&handle->reader, handle->place.contents->model, tensor,
+				  &handle->place.contents->trail);
+	*out = handle;
+	return 0;
+}
+
+static int follow_path(struct tfs_tree *tree, const char *path, uint64_t *inode,
+		       struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	*inode = TFS_ROOT_INODE;
+	for (size_t len; !rc && *path; path += len + (path[len] == '/')) {
+		char name[NAME_MAX + 1];
+		struct tfs_status status;
+
+		len = strcspn(path, "/");
+		if (len > NAME_MAX)
+			return tfs_fail(ctx, ENOENT, "no such file");
+		snprintf(name, sizeof(name), "%.*s", (int)len, path);
+		if (!len || strcmp(name, ".") == 0)
+			continue;
+		rc = tfs_tree_lookup(tree, *inode, name, &status, ctx);
+		*inode = rc ? 0 : status.stat.st_ino;
+	}
+	return rc;
+}
+
+int tfs_handle_open_path(struct tfs_tree *tree, const char *path, struct tfs_handle **handle,
+			 struct tfs_ctx *ctx)
+{
+	int rc = -ESTALE;
+
+	for (unsigned tries = 0; rc == -ESTALE && tries < STALE_TRIES; tries++) {
+		uint64_t inode;
+
+		rc = follow_path(tree, path, &inode, ctx);
+		if (!rc)
+			rc = tfs_handle_open(tree, inode, handle, ctx);
+	}
+	return rc;
+}
+
+void tfs_handle_close(struct tfs_handle *handle)
+{
+	if (!handle)
+		return;
+	tfs_reader_end(&handle->reader);
+	free_handle(handle);
+}
+
+enum tfs_caching tfs_handle_caching(const struct tfs_handle *handle)
+{
+	return handle->caching;
+}
+
+struct tfs_source *tfs_handle_source(const struct tfs_handle *handle)
+{
+	return handle->source;
+}
+
+void tfs_handle_expect(struct tfs_handle *handle, uint64_t offset, size_t len)
+{
+	if (handle->place.node)
+		handle->reader.runtime->bytes_served += len;
+	tfs_reader_note(&handle->reader, offset, len);
+}
+
+int tfs_handle_read(struct tfs_handle *handle, void *buf, size_t len, uint64_t offset,
+		    struct tfs_ctx *ctx)
+{
+	int rc = tfs_source_read(handle->source, buf, len, offset, ctx);
+
+	if (rc && handle->place.node)
+		handle->reader.runtime->bytes_served -= len;
+	return handle->place.contents ? tfs_contents_fault(handle->place.contents, rc, ctx) : rc;
+}

@@ -1,0 +1,131 @@
+/* The life of nodes, and the table that finds one by its serial number. */
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "tree/internal.h"
+
+static struct tfs_node **link_to(struct tfs_tree *tree, uint32_t serial)
+{
+	struct tfs_node **link = &tree->buckets[serial % TFS_NODE_BUCKETS];
+
+	while (*link && (*link)->serial != serial)
+		link = &(*link)->next_in_bucket;
+	return link;
+}
+
+struct tfs_node *tfs_node_find_locked(struct tfs_tree *tree, uint32_t serial)
+{
+	return *link_to(tree, serial);
+}
+
+/* Serials rise, so inode numbers follow the order of a listing. */
+static uint32_t next_serial(struct tfs_tree *tree)
+{
+	do {
+		if (++tree->last_serial >> TFS_SERIAL_BITS) {
+			tree->last_serial = 1;
+			tree->numbers_reused = true;
+		}
+	} while (*link_to(tree, tree->last_serial));
+	return tree->last_serial;
+}
+
+struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *parent,
+			      const char *name, enum tfs_entry_kind kind)
+{
+	const char *directory = parent ? parent->path : "";
+	size_t path_bytes = strlen(directory) + strlen(name) + 2;
+	struct tfs_node *node = calloc(1, sizeof(*node) + path_bytes);
+
+	if (!node)
+		return NULL;
+	snprintf(node->path, path_bytes, "%s%s%s", directory, directory[0] && name[0] ? "/" : "",
+		 name);
+	node->name = node->path + strlen(node->path) - strlen(name);
+	node->tree = tree;
+	node->parent_serial = parent ? parent->serial : 0;
+	node->kind = kind;
+	node->refs = 1;
+	tfs_list_init(&node->generations);
+	return node;
+}
+
+void tfs_node_register(struct tfs_node *node, struct tfs_listing *listing,
+		       const struct tfs_entry *entry)
+{
+	node->listing = listing ? tfs_listing_get(listing) : NULL;
+	node->entry = entry;
+	node->serial = next_serial(node->tree);
+	*link_to(node->tree, node->serial) = node;
+}
+
+struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial)
+{
+	struct tfs_node *node;
+
+	pthread_mutex_lock(&tree->lock);
+	node = *link_to(tree, serial);
+	if (node)
+		node->refs++;
+	pthread_mutex_unlock(&tree->lock);
+	return node;
+}
+
+struct tfs_node *tfs_node_get(struct tfs_node *node)
+{
+	pthread_mutex_lock(&node->tree->lock);
+	node->refs++;
+	pthread_mutex_unlock(&node->tree->lock);
+	return node;
+}
+
+void tfs_node_put(struct tfs_node *node)
+{
+	bool last;
+
+	if (!node)
+		return;
+	pthread_mutex_lock(&node->tree->lock);
+	last = --node->refs == 0;
+	if (last && node->serial)
+		*link_to(node->tree, node->serial) = node->next_in_bucket;
+	pthread_mutex_unlock(&node->tree->lock);
+	if (!last)
+		return;
+	tfs_children_put(node->children);
+	tfs_contents_put(node->current);
+	tfs_node_put(node->mirror);
+	tfs_listing_put(node->listing);
+	free(node);
+}
+
+int tfs_node_await(struct tfs_node *node, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	while (!rc && node->busy)
+		rc = tfs_wait(&node->tree->settled, &node->tree->lock, ctx);
+	return rc;
+}
+
+void tfs_node_settle(struct tfs_node *node, bool fresh)
+{
+	node->busy = false;
+	node->fresh_until_ns = fresh ? tfs_now_ns() + TFS_FRESH_NS : 0;
+	pthread_cond_broadcast(&node->tree->settled);
+}
+
+void tfs_node_doubt(struct tfs_node *node)
+{
+	struct tfs_node *folder;
+
+	pthread_mutex_lock(&node->tree->lock);
+	folder = *link_to(node->tree, node->parent_serial);
+	if (folder)
+		folder->fresh_until_ns = 0;
+	node->fresh_until_ns = 0;
+	pthread_mutex_unlock(&node->tree->lock);
+}

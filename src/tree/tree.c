@@ -1,0 +1,197 @@
+/* Opens SOURCE, which is a directory or a model, and walks the models under it. */
+#include "config.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "tree/internal.h"
+
+/* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
+static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	const struct tfs_tree_config *config = &tree->config;
+	const char *slash = strrchr(config->source, '/');
+	char root[PATH_MAX], *directory;
+	struct stat status;
+	bool is_file;
+
+	if (stat(config->source, &status) != 0)
+		return tfs_fail_errno(ctx, "open");
+	is_file = !S_ISDIR(status.st_mode);
+	directory = strdup(config->source);
+	tree->focus = strdup(!is_file ? "." : slash ? slash + 1 : config->source);
+	if (!directory || !tree->focus ||
+	    !realpath(is_file ? dirname(directory) : directory, root)) {
+		int rc = tfs_fail_errno(ctx, "open");
+
+		free(directory);
+		return rc;
+	}
+	free(directory);
+	return tfs_disk_new(tree->runtime,
+			    &(struct tfs_disk_config){root, config->mount_point, tree->focus,
+						      config->links_inside_only, config->shared},
+			    &tree->disk, ctx);
+}
+
+static int open_top(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	struct tfs_children *children = NULL;
+	struct stat status;
+	bool is_model;
+	int rc = tfs_disk_stat(tree->disk, "", "", &status, ctx);
+
+	if (rc)
+		return rc;
+	tree->top_entry = tfs_folder_entry(&status);
+	tree->top = tfs_node_new(tree, NULL, "", TFS_ENTRY_FOLDER);
+	if (!tree->top)
+		return tfs_no_memory(ctx);
+	tfs_node_register(tree->top, NULL, &tree->top_entry);
+	rc = tfs_folder_children(tree->top, &children, ctx);
+	is_model = children && children->count;
+	tfs_children_put(children);
+	if (rc || is_model)
+		return rc;
+	if (strcmp(tree->focus, ".") != 0) {
+		rc = tfs_fail(ctx, EINVAL, "neither a directory nor a model");
+		ctx->error.cure = "give the directory that holds it";
+		return rc;
+	}
+	free(tree->focus);
+	tree->focus = NULL;
+	tfs_node_doubt(tree->top);
+	return 0;
+}
+
+int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = calloc(1, sizeof(*tree));
+	int rc;
+
+	if (!tree)
+		return tfs_no_memory(ctx);
+	tree->config = *config;
+	pthread_mutex_init(&tree->lock, NULL);
+	pthread_cond_init(&tree->settled, NULL);
+	tree->runtime = tfs_runtime_new(&config->runtime);
+	rc = tree->runtime ? open_disk(tree, ctx) : tfs_no_memory(ctx);
+	if (!rc)
+		rc = open_top(tree, ctx);
+	if (rc) {
+		tfs_error_blame(ctx, config->source);
+		if (rc == -ENOENT)
+			ctx->error.cure = "check the path";
+		tfs_tree_free(tree);
+	}
+	*out = rc ? NULL : tree;
+	return rc;
+}
+
+void tfs_tree_free(struct tfs_tree *tree)
+{
+	if (!tree)
+		return;
+	if (tree->runtime)
+		tfs_pool_drain(tree->runtime->pool);
+	tfs_node_put(tree->top);
+	tfs_disk_free(tree->disk);
+	tfs_runtime_free(tree->runtime);
+	pthread_cond_destroy(&tree->settled);
+	pthread_mutex_destroy(&tree->lock);
+	free(tree->focus);
+	free(tree);
+}
+
+struct tfs_runtime *tfs_tree_runtime(const struct tfs_tree *tree)
+{
+	return tree->runtime;
+}
+
+struct tfs_disk *tfs_tree_disk(const struct tfs_tree *tree)
+{
+	return tree->disk;
+}
+
+bool tfs_tree_is_model(const struct tfs_tree *tree)
+{
+	return tree->focus != NULL;
+}
+
+static bool has_bytes(const struct tfs_model *model)
+{
+	for (size_t i = 0; i < model->tensors.count; i++)
+		if (tfs_tensor_is_present(model, &model->tensors.items[i]))
+			return true;
+	return false;
+}
+
+int tfs_tree_preload(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx)
+{
+	struct tfs_place root;
+	int rc = tfs_place_find(tree, TFS_ROOT_INODE, false, &root, ctx);
+
+	if (!rc && root.node->kind == TFS_ENTRY_MODEL)
+		rc = tfs_contents_current(root.node, &root.contents, ctx);
+	*readable =
+		!root.contents || !root.contents->faults_at_load || has_bytes(root.contents->model);
+	tfs_place_put(&root);
+	return rc;
+}
+
+uint64_t tfs_tree_stored_bytes(struct tfs_tree *tree)
+{
+	const struct tfs_children *children;
+	uint64_t bytes = 0;
+
+	pthread_mutex_lock(&tree->lock);
+	children = tree->top->children;
+	for (size_t i = 0; children && i < children->count; i++)
+		bytes += children->nodes[i]->entry->size;
+	pthread_mutex_unlock(&tree->lock);
+	return bytes;
+}
+
+static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
+		       struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = node->tree;
+	const char *path = tree->focus ? "" : node->path;
+	struct tfs_model *model = NULL;
+	int rc;
+
+	if (visitor->wants && !visitor->wants(visitor->arg, path))
+		return 0;
+	rc = tfs_model_load(tree->runtime, tree->disk, node->listing->directory, node->entry,
+			    &model, ctx);
+	if (!rc)
+		rc = visitor->model(visitor->arg, path, &model, ctx);
+	tfs_model_free(model);
+	return rc;
+}
+
+static int visit_folder(struct tfs_node *folder, const struct tfs_visitor *visitor,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_children *children;
+	int rc = tfs_folder_children(folder, &children, ctx);
+
+	if (rc && rc != -EINTR && rc != -ENOMEM) {
+		tfs_error_blame(ctx, folder->path[0] ? folder->path : folder->tree->config.source);
+		visitor->unreadable(visitor->arg, ctx);
+		return 0;
+	}
+	for (size_t i = 0; !rc && i < children->count; i++) {
+		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
+			rc = visit_model(children->nodes[i], visitor, ctx);
+		else if (children->nodes[i]->kind == TFS_ENTRY_FOLDER)
+			rc = visit_folder(children->nodes[i], visitor, ctx);
+	}
+	tfs_children_put(children);
+	return rc;
+}
+
+int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
+{
+	return visit_folder(tree->top, visitor, ctx);
+}
