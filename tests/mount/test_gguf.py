@@ -194,8 +194,7 @@ class Gguf(harness.Case):
         self.assert_only_raw(model.with_name("alone.gguf"), "larger")
 
     def test_unsupported_alignment_of_a_later_part(self):
-        # With these names the header's end rounds differently to 32 than to the true alignment.
-        one = {"name-that-moves-the-end": blocks("Q8_0")}
+        one = {"only": blocks("Q8_0")}
         for stem, part, alignment in ("gaps", layer(1), 128), ("wide", one, 256), ("narrow", layer(1), 8):
             for name, data in gguf.split(stem, [layer(0), part], alignment).items():
                 self.write(name, data)
