@@ -1,6 +1,5 @@
 """Compares raw/ and f32/ with the gguf package, on a quantised real model and on random blocks."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,12 +59,14 @@ def write_gguf(path: Path, tensors: Mapping[str, tuple[Any, Type]], tokens: Sequ
 def quantised_model(folder: Path) -> Path:
     """Real weights, whose matrices take in turn each type that the gguf package can quantise to."""
     writable = types_that(gguf.quants.quantize, lambda _: np.ones((1, BLOCK_VALUES), np.float32))
-    turns = itertools.cycle(writable)
+    uses = dict.fromkeys(writable, 0)
     tensors = {}
     for name, values in sorted(load_file(hf_hub_download(REPOSITORY, "model.safetensors")).items()):
         qtype = Type.F32
         if values.ndim == 2:
-            qtype = next(turn for turn in turns if values.shape[1] % gguf.GGML_QUANT_SIZES[turn][0] == 0)
+            fitting = [other for other in writable if values.shape[1] % gguf.GGML_QUANT_SIZES[other][0] == 0]
+            qtype = min(fitting, key=uses.__getitem__)
+            uses[qtype] += 1
         tensors[name] = gguf.quants.quantize(values, qtype), qtype
     return write_gguf(folder / "whisper-tiny.gguf", tensors)
 
