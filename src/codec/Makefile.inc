@@ -29,7 +29,7 @@ libtensorfs_a_SOURCES += \
 	src/format/vxz/tensor.c \
 	src/format/vxz/vxz.c
 
-check_PROGRAMS += tests/unit/codec
+check_PROGRAMS += tests/unit/af3 tests/unit/codec
 
 mount_tests += \
 	tests/mount/test_af3.py \
