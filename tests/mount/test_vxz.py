@@ -94,8 +94,8 @@ class Vxz(harness.Case):
                 self.assertEqual((model / "raw/attr/alpha.bin").read_bytes(), tensors["attr/alpha"].data)
                 self.assertEqual(self.stats(model)["bytes_decoded"], len(VOXELS) + octrees * (codec == "deflate"))
 
-    def test_good_larger_than_the_cache(self):
-        """Streams of several LZMA2 packets, read ahead, and shared through the spill."""
+    def test_good_large_chunks(self):
+        """Streams that are large enough to be spilled, and to be read ahead."""
         voxels = vxz.scatter(9000, (0, 0, 0), (96, 20, 20), channels=40)
         voxels = {place: row + bytes(359) + row[:1] for place, row in voxels.items()}
         for interleave in ("as_is", "all"):
@@ -107,6 +107,10 @@ class Vxz(harness.Case):
                     for offset in (rng.randrange(len(wide)) for _ in range(5)):
                         self.assertEqual(os.pread(file.fileno(), 999, offset), wide[offset : offset + 999])
                 self.assert_model(model, tensors)
+            with self.subTest(interleave), self.mount(self.src / "m.vxz") as model:
+                self.assert_model(model, tensors)
+                octrees = sum(len(chunk.streams["svo"]) for chunk in vxz.split(voxels, style))
+                self.assertEqual(self.stats(model)["bytes_decoded"], 400 * len(voxels) + octrees)
 
     def test_bad_headers(self):
         def top(**fields):
