@@ -137,11 +137,13 @@ def trained(folder: Path) -> dict[str, Expected]:
     module(torch.randn(2, 3, 4, 4)).sum().backward()
     optimizer.step()
     torch.save({"model": module.state_dict(), "optimizer": optimizer.state_dict()}, folder / "trained.ckpt")
-    jit.save(jit.script(module), folder / "script.pt")
-    return {
-        "trained.ckpt": torch_expects(torch.load(folder / "trained.ckpt")),
-        "script.pt": torch_expects(jit.load(folder / "script.pt")),
-    }
+    models = {"trained.ckpt": torch_expects(torch.load(folder / "trained.ckpt"))}
+    if hasattr(jit, "save"):
+        jit.save(jit.script(module), folder / "script.pt")
+        models["script.pt"] = torch_expects(jit.load(folder / "script.pt"))
+    else:
+        print("this torch cannot write TorchScript, so that is not compared")
+    return models
 
 
 def real_model(folder: Path) -> dict[str, Expected]:
@@ -185,7 +187,7 @@ def arrays(folder: Path) -> dict[str, Expected]:
 def run(work: Path) -> None:
     makers = [
         (checkpoints, "random checkpoints against torch.load"),
-        (trained, "optimizer state and TorchScript against torch"),
+        (trained, "a trained module against torch"),
         (arrays, "random .npy and .npz files against numpy.load"),
         (real_model, f"{REAL_MODEL} in both PyTorch formats"),
     ]

@@ -10,7 +10,8 @@
 struct tfs_zip_member {
 	struct tfs_source *source;
 	uint64_t offset; /* of its data in the archive */
-	bool stored;	 /* the data is the content */
+	uint64_t packed_size;
+	bool stored; /* the data is the content */
 };
 
 /* Reads the central directory. Of members with one name, only the last exists. */

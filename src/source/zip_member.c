@@ -199,7 +199,8 @@ int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 	struct tfs_buf header = {0};
 	int rc = blame(entry, check_entry(entry, ctx), ctx);
 
-	*member = (struct tfs_zip_member){.stored = entry->method == METHOD_STORED};
+	*member = (struct tfs_zip_member){.packed_size = entry->packed_size,
+					  .stored = entry->method == METHOD_STORED};
 	if (!rc)
 		rc = tfs_source_load(zip->archive, entry->start, HEADER_BYTES + strlen(entry->name),
 				     &header, ctx);

@@ -229,6 +229,7 @@ class Pytorch(harness.Case):
         self.assert_refused(
             [
                 (pt.encode(doubled), "shared references make more paths than the limit"),
+                (pt.pack({"data.pkl": b"]" * 5_000_000}, DEFLATED), "inflates more than the limit of 100 times"),
                 (pt.encode(long_names), "names and metadata are over the limit"),
                 (program(b"@" + b"\x85" * 100_000 + b"."), "nested deeper than the limit of 128"),
                 (program(b"cm\nA\n)R" * 5000 + b"b" * 4999 + b"."), "nested deeper than the limit of 128"),

@@ -11,6 +11,9 @@
 #include "format/pytorch/walk.h"
 #include "source/zip.h"
 
+/* Real pickles deflate about tenfold. A tiny file must not buy seconds of work. */
+#define MAX_PICKLE_RATIO 100
+#define SMALL_PICKLE_BYTES (4 * TFS_MIB)
 #define FOUND 1 /* ends tfs_zip_for_each() early */
 
 struct archive {
@@ -59,17 +62,16 @@ static int set_path(struct archive *archive, const char *name, const char *suffi
 	return tfs_buf_check(&archive->path, ctx);
 }
 
-/* Gives NULL if there is none. */
+/* Its source is NULL if there is none. */
 static int open_member(struct archive *archive, const char *name, const char *suffix,
-		       struct tfs_source **source, struct tfs_ctx *ctx)
+		       struct tfs_zip_member *member, struct tfs_ctx *ctx)
 {
-	struct tfs_zip_member member = {0};
 	int rc = set_path(archive, name, suffix, ctx);
 
-	if (!rc && tfs_zip_has(archive->zip, archive->path.data))
-		rc = tfs_zip_open_member(archive->zip, archive->path.data, &member, ctx);
-	*source = member.source;
-	return rc;
+	*member = (struct tfs_zip_member){0};
+	if (rc || !tfs_zip_has(archive->zip, archive->path.data))
+		return rc;
+	return tfs_zip_open_member(archive->zip, archive->path.data, member, ctx);
 }
 
 /* FOUND if the folder has one of the members. */
@@ -126,15 +128,15 @@ int tfs_torch_probe_zip(const struct tfs_probe *probe, bool promised, struct tfs
 
 static int read_byte_order(struct archive *archive, struct tfs_ctx *ctx)
 {
-	struct tfs_source *source;
+	struct tfs_zip_member member;
 	char order[sizeof("little")];
 	struct tfs_text text = {order, 0};
-	int rc = open_member(archive, "byteorder", "", &source, ctx);
+	int rc = open_member(archive, "byteorder", "", &member, ctx);
 
-	if (rc || !source)
+	if (rc || !member.source)
 		return rc;
-	rc = tfs_source_read_some(source, order, sizeof(order), 0, &text.len, ctx);
-	tfs_source_put(source);
+	rc = tfs_source_read_some(member.source, order, sizeof(order), 0, &text.len, ctx);
+	tfs_source_put(member.source);
 	archive->big_endian = !rc && tfs_text_is(text, "big");
 	if (!rc && !archive->big_endian && !tfs_text_is(text, "little"))
 		return tfs_corrupt(ctx, "the byte order is neither little nor big");
@@ -178,18 +180,31 @@ static int open_storages(struct archive *archive, const char *name, struct tfs_c
 	return rc;
 }
 
+static int check_pickle_size(const struct tfs_zip_member *member, struct tfs_ctx *ctx)
+{
+	uint64_t size = member->source->size;
+
+	if (size > TFS_MAX_HEADER_BYTES)
+		return tfs_fail(ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
+				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+	if (size > SMALL_PICKLE_BYTES && size / MAX_PICKLE_RATIO > member->packed_size)
+		return tfs_fail(ctx, TFS_ELIMIT,
+				"the pickle inflates more than the limit of %d times",
+				MAX_PICKLE_RATIO);
+	return 0;
+}
+
 /* A flipped bit in the pickle could put any bytes under a name, so its checksum counts. */
-static int load_pickle(struct archive *archive, struct tfs_source *source,
+static int load_pickle(struct archive *archive, const struct tfs_zip_member *member,
 		       struct tfs_pickle *pickle, struct tfs_ctx *ctx)
 {
 	uint64_t offset = 0;
-	int rc = source->size > TFS_MAX_HEADER_BYTES
-			 ? tfs_fail(ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
-				    tfs_size_text(TFS_MAX_HEADER_BYTES).text)
-			 : tfs_pickle_load(pickle, source, &offset, ctx);
+	int rc = check_pickle_size(member, ctx);
 
 	if (!rc)
-		rc = tfs_source_verify(source, ctx);
+		rc = tfs_pickle_load(pickle, member->source, &offset, ctx);
+	if (!rc)
+		rc = tfs_source_verify(member->source, ctx);
 	if (tfs_is_damage(rc))
 		tfs_zip_blame(archive->path.data, ctx);
 	return rc;
@@ -201,13 +216,13 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 {
 	struct tfs_torch_storages storages = {.big_endian = archive->big_endian};
 	struct tfs_pickle pickle = {0};
-	struct tfs_source *source;
-	int rc = open_member(archive, name, ".pkl", &source, ctx);
+	struct tfs_zip_member member;
+	int rc = open_member(archive, name, ".pkl", &member, ctx);
 
-	if (rc || !source)
+	if (rc || !member.source)
 		return rc;
 	archive->storages = &storages;
-	rc = load_pickle(archive, source, &pickle, ctx);
+	rc = load_pickle(archive, &member, &pickle, ctx);
 	if (!rc)
 		rc = tfs_torch_storages_collect(&storages, &pickle, ctx);
 	if (!rc)
@@ -217,7 +232,7 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 	archive->storages = NULL;
 	tfs_torch_storages_free(&storages);
 	tfs_pickle_free(&pickle);
-	tfs_source_put(source);
+	tfs_source_put(member.source);
 	return rc ? rc : FOUND;
 }
 

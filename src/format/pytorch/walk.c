@@ -13,7 +13,7 @@
 #include "format/pytorch/rebuild.h"
 #include "format/pytorch/scalar.h"
 
-#define FREE_VISITS 500000
+#define FREE_VISITS 250000
 #define VISITS_PER_OPCODE 4
 #define MAX_TEXT_BYTES TFS_MAX_HEADER_BYTES /* all names and metadata together */
 /* A key can stand for several levels: a module, its state, its table and the entries of that. */
