@@ -6,7 +6,52 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
 mount_tests =
 
-TESTS = $(check_PROGRAMS) $(mount_tests)
+# Programs that the tests in mount/ run.
+drivers = tests/drivers/faults tests/drivers/stress
+tests_drivers_faults_SOURCES = tests/drivers/faults.c tests/drivers/walk.c tests/drivers/walk.h
+tests_drivers_faults_LDADD = libtensorfs.a $(DEPS_LIBS)
+tests_drivers_faults_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=pread
+tests_drivers_stress_LDADD = libtensorfs.a
+
+tests/drivers/slow_reads.so: tests/drivers/slow_reads.c
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(CC) -I. -shared -fPIC -o $@ $(srcdir)/tests/drivers/slow_reads.c
+
+fuzz_targets = \
+	tests/fuzz/directory \
+	tests/fuzz/json \
+	tests/fuzz/model \
+	tests/fuzz/seek_index \
+	tests/fuzz/stream \
+	tests/fuzz/zstd_scan
+if FUZZERS
+fuzz_main =
+AM_LDFLAGS += -fsanitize=fuzzer
+else
+fuzz_main = tests/fuzz/mutate.c
+endif
+fuzz_libraries = libtensorfs.a $(DEPS_LIBS)
+tests_fuzz_directory_SOURCES = tests/fuzz/directory.c tests/drivers/walk.c $(fuzz_main)
+tests_fuzz_directory_LDADD = $(fuzz_libraries)
+tests_fuzz_json_SOURCES = tests/fuzz/json.c tests/fuzz/target.h $(fuzz_main)
+tests_fuzz_json_LDADD = $(fuzz_libraries)
+tests_fuzz_model_SOURCES = tests/fuzz/model.c $(fuzz_main)
+tests_fuzz_model_LDADD = $(fuzz_libraries)
+tests_fuzz_seek_index_SOURCES = tests/fuzz/seek_index.c $(fuzz_main)
+tests_fuzz_seek_index_LDADD = $(fuzz_libraries)
+tests_fuzz_stream_SOURCES = tests/fuzz/stream.c $(fuzz_main)
+tests_fuzz_stream_LDADD = $(fuzz_libraries)
+tests_fuzz_zstd_scan_SOURCES = tests/fuzz/zstd_scan.c $(fuzz_main)
+tests_fuzz_zstd_scan_LDADD = $(fuzz_libraries)
+
+.PHONY: fuzzers
+fuzzers: $(fuzz_targets)
+
+EXTRA_PROGRAMS = $(drivers) $(fuzz_targets)
+check_DATA = $(EXTRA_PROGRAMS) tests/drivers/slow_reads.so
+CLEANFILES = $(check_DATA)
+
+TESTS = $(mount_tests) $(check_PROGRAMS)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 AM_TESTS_ENVIRONMENT = \

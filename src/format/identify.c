@@ -124,6 +124,9 @@ int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, st
 		return fail_with_cure(
 			ctx, "a saved web page (HTML), not the model",
 			"download it again from the direct link, logged in if need be");
+	if (tfs_text_starts(head, "../") && !memchr(head.data, '\n', head.len))
+		return fail_with_cure(ctx, "a symbolic link that was copied as text, not the model",
+				      "copy it again with cp -a");
 	if (head.len < SHORTEST_MODEL_BYTES)
 		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s",
 				tfs_size_text(head.len).text);

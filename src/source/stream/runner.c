@@ -14,6 +14,7 @@
 #define NEAR_BYTES (8 * TFS_PIECE_BYTES) /* as far as one reader's requests overtake each other */
 #define CHEAP_SPAN_BYTES (4 * TFS_PIECE_BYTES)
 #define ABANDONED_NS (1000 * TFS_NS_PER_MS)
+#define PATIENCE_NS (250 * TFS_NS_PER_MS)
 #define MAX_IDLE_RUNNERS 64
 
 /* Offsets count decoded bytes from the start of the frame. */
@@ -143,6 +144,29 @@ static int start_decoder(struct tfs_stream *stream, struct runner *runner,
 	return rc;
 }
 
+struct patience {
+	struct tfs_ctx *request;
+	uint64_t until_ns;
+};
+
+/* A decoder that is cancelled inside a piece is lost, so it gets time to finish that piece. */
+static bool is_out_of_patience(void *arg)
+{
+	const struct patience *patience = arg;
+
+	return tfs_now_ns() > patience->until_ns && tfs_check_cancel(patience->request);
+}
+
+static int call_decoder(struct tfs_decoder *decoder, void *bytes, size_t capacity,
+			struct tfs_step *step, struct tfs_ctx *ctx)
+{
+	struct patience patience = {ctx, tfs_now_ns() + PATIENCE_NS};
+	struct tfs_ctx patient = {.cancelled = is_out_of_patience, .cancel_arg = &patience};
+	int rc = decoder->decode(decoder, bytes, capacity, step, &patient);
+
+	return rc ? tfs_fail_with(ctx, &patient.error) : 0;
+}
+
 /* Runs without the lock. */
 static int decode(struct tfs_stream *stream, const struct runner *runner, struct output *out,
 		  struct tfs_ctx *ctx)
@@ -150,7 +174,7 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 	size_t capacity =
 		runner->recording ? TFS_PIECE_BYTES : out->expected.end - runner->position;
 	uint8_t *bytes = malloc(capacity), *fitted;
-	int rc = bytes ? runner->decoder->decode(runner->decoder, bytes, capacity, &out->step, ctx)
+	int rc = bytes ? call_decoder(runner->decoder, bytes, capacity, &out->step, ctx)
 		       : tfs_no_memory(ctx);
 	size_t len = out->step.len;
 

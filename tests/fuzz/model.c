@@ -1,0 +1,92 @@
+/* One file of the format that FUZZ_FORMAT names: probes it, parses it, and reads its views. */
+#include "config.h"
+
+#include "base/limits.h"
+#include "format/identify.h"
+#include "target.h"
+#include "view/view.h"
+
+#define MOST_TENSORS 24
+#define END_BYTES 4096
+
+static void read_ends(struct tfs_source *source)
+{
+	static char bytes[END_BYTES];
+	struct tfs_ctx ctx = {0};
+	size_t len = source ? tfs_min(source->size, END_BYTES) : 0;
+
+	if (source && !tfs_source_read(source, bytes, len, 0, &ctx))
+		tfs_source_read(source, bytes, len, source->size - len, &ctx);
+	tfs_source_put(source);
+}
+
+static void read_json(struct tfs_source *source)
+{
+	struct tfs_buf text = {0};
+
+	if (source && !tfs_source_load_all(source, &text, &(struct tfs_ctx){0}))
+		require_json(tfs_text_in(&text));
+	tfs_buf_free(&text);
+	tfs_source_put(source);
+}
+
+static void read_views(struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct tfs_source *source;
+
+	for (size_t i = 0; i < tfs_min(model->tensors.count, MOST_TENSORS); i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		read_ends(tfs_raw_view.open(model, tensor));
+		read_json(tfs_meta_view.open(model, tensor));
+		if (tfs_view_shows(&tfs_npy_view, tensor))
+			read_ends(tfs_npy_view.open(model, tensor));
+	}
+	for (size_t i = 0; i < model->metadata.count; i++)
+		if (model->metadata.items[i].long_count &&
+		    !tfs_open_array(&model->metadata.items[i], &source, ctx))
+			read_json(source);
+	if (!tfs_open_summary(model, &source, ctx))
+		read_json(source);
+	if (!tfs_open_table(model, &source, ctx))
+		read_ends(source);
+	if (!tfs_open_export(model, &source, ctx))
+		read_ends(source);
+	tfs_model_verify(model, ctx);
+}
+
+static const struct tfs_format *chosen_format(void)
+{
+	const char *name = getenv("FUZZ_FORMAT");
+
+	for (const struct tfs_format *const *format = tfs_formats; name && *format; format++)
+		if (strcmp((*format)->name, name) == 0)
+			return *format;
+	abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static struct tfs_runtime *runtime;
+	const struct tfs_format *format = chosen_format();
+	struct tfs_model_file file = {"model", "model", NULL, source_of(data, size)};
+	struct tfs_identity identity;
+	struct tfs_ctx ctx = {0};
+	struct tfs_model *model;
+
+	if (!runtime)
+		runtime = tfs_runtime_new(
+			&(struct tfs_runtime_config){.cache_bytes = TFS_MIB, .threads = 0});
+	model = tfs_model_new(runtime);
+	model->format = format->name;
+	if (!tfs_identify(runtime, file.source, "model.safetensors", &identity, &ctx) &&
+	    identity.format == format && !identity.compression) {
+		tfs_model_add_file(model, &file, &ctx);
+		tfs_model_absorb(model, format->read(model, file.source, &ctx), &ctx);
+		tfs_model_sort(model, &ctx);
+		read_views(model, &ctx);
+	}
+	tfs_model_free(model);
+	tfs_source_put(file.source);
+	return 0;
+}

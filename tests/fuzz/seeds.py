@@ -1,0 +1,71 @@
+"""seeds.py DIR: writes the first inputs of each fuzz run to DIR/RUN/.
+
+A run is named TARGET, or TARGET.VARIANT; the variant is also passed as FUZZ_FORMAT.
+"""
+
+import hashlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import samples
+from samples import compress, gguf, safetensors, weights
+
+
+def bundle(files: dict[str, bytes]) -> bytes:
+    return b"".join(b"\n@@" + name.encode() + b"\n" + data for name, data in files.items())
+
+
+def files_under(folder: Path, pattern: str) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.glob(pattern)) if path.is_file()}
+
+
+def catalog_seeds(folder: Path) -> list[bytes]:
+    model = gguf.encode(gguf.layer(0))
+    digest = hashlib.sha256(model).hexdigest()
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}"}
+    manifest = json.dumps({"schemaVersion": 2, "layers": [layer]}).encode()
+    return [
+        *(bundle(files_under(folder, pattern)) for pattern in ("model*", "split*", "fold-parts*")),
+        bundle({"manifests/h/n/m/tag": manifest, f"blobs/sha256-{digest}": model}),
+        bundle({"x.gguf.part1of2": model[:99], "x.gguf.part2of2": model[99:], "y.gguf.incomplete": model}),
+    ]
+
+
+def zarr_seeds(folder: Path) -> list[bytes]:
+    arrays = [*folder.glob("*.zarr/**/.zarray"), *folder.glob("*.zarr/**/zarr.json")]
+    return [bundle(files_under(folder, f"{path.parent.relative_to(folder)}/**/*")) for path in sorted(arrays)]
+
+
+def all_seeds(folder: Path) -> dict[str, list[bytes]]:
+    seeds: dict[str, list[bytes]] = {}
+    for sample in samples.write_all(folder):
+        path = folder / sample.name
+        if path.is_file() and path.suffix not in (".zst", ".xz", ".gz"):
+            seeds.setdefault(f"model.{sample.format}", []).append(path.read_bytes())
+    text, long = safetensors.encode(safetensors.layer(0)), (weights(300) + b"abc" * 2000) * 200
+    for program, flags in {"zstd": ["-19"], "xz": ["-0", "--block-size=700000"], "gzip": ["-9"]}.items():
+        short = compress(text, program, "-1")
+        seeds[f"stream.{program}"] = [short, short + compress(b"x" * 99, program, "-1"), compress(long, program, *flags)]
+    return seeds | {
+        "zstd_scan": seeds["stream.zstd"],
+        "directory.catalog": catalog_seeds(folder),
+        "directory.zarr": zarr_seeds(folder),
+        "seek_index": [bytes(400)],
+        "json": [b'{"a\\u0000\\n": [1, -2.5e3, NaN, "\\ud83d\\ude00", {"b": null}], "c": true}'],
+    }
+
+
+def write(target: Path) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        seeds = all_seeds(Path(folder))
+    for run, inputs in seeds.items():
+        (target / run).mkdir(parents=True, exist_ok=True)
+        for number, data in enumerate(inputs):
+            (target / run / f"seed{number}").write_bytes(data)
+    return list(seeds)
+
+
+if __name__ == "__main__":
+    print(*write(Path(sys.argv[1])), sep="\n")
