@@ -1,10 +1,10 @@
 # A unit test NAME is tests/unit/NAME.c, and needs no more than its line in check_PROGRAMS.
-check_PROGRAMS =
+check_PROGRAMS = tests/unit/cache tests/unit/json
 check_LIBRARIES = tests/libsupport.a
 tests_libsupport_a_SOURCES = tests/unit/support.c tests/unit/support.h
 LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
-mount_tests =
+mount_tests = tests/mount/test_catalog.py tests/mount/test_changes.py tests/mount/test_commands.py tests/mount/test_damage.py tests/mount/test_mounting.py tests/mount/test_remote.py tests/mount/test_robustness.py tests/mount/test_safetensors.py tests/mount/test_seeking.py tests/mount/test_stress.py tests/mount/test_views.py
 
 # Programs that the tests in mount/ run.
 drivers = tests/drivers/faults tests/drivers/stress

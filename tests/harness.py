@@ -16,6 +16,7 @@ from pathlib import Path
 TENSORFS = os.environ["TENSORFS"]
 SANITIZED = os.environ.get("SANITIZERS", "no") != "no"
 TIME_LIMIT = 240
+BUILD = Path(TENSORFS).parent
 SKIPPED = 77
 
 
@@ -26,6 +27,16 @@ def wait_until(condition, seconds=20.0):
             return False
         time.sleep(0.005)
     return True
+
+
+def read_at(path, offset, length):
+    with open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), length, offset)
+
+
+def resident_bytes(pid, field="VmRSS"):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
 def unmount(point):
@@ -60,11 +71,14 @@ class Case(unittest.TestCase):
             self.assertEqual(done.returncode, status, done.stderr.decode(errors="replace"))
         return done
 
+    def require_fuse(self):
+        if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not shutil.which("fusermount3"):
+            self.skipTest("this machine cannot mount FUSE")
+
     @contextlib.contextmanager
     def mount(self, source=None, options="", point=None, **popen):
         """Yields the mount point. The daemon is `self.daemon`, and must exit 0 when unmounted."""
-        if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not shutil.which("fusermount3"):
-            self.skipTest("this machine cannot mount FUSE")
+        self.require_fuse()
         point = point or Path(tempfile.mkdtemp(dir=self.tmp))
         self.log = Path(tempfile.mkdtemp(dir=self.tmp), "log")
         log = self.log
@@ -107,6 +121,15 @@ class Case(unittest.TestCase):
 
     def assert_warning(self, model, pattern):
         self.assertRegex("\n".join(self.json(model / "model.json")["warnings"]), pattern)
+
+    def assert_absent(self, path):
+        self.assertNotIn(path.name, os.listdir(path.parent))
+        self.assertFalse(path.exists())
+
+    def assert_soon(self, condition):
+        """A change is promised within two seconds, so the first look after that must see it."""
+        wait_until(condition, 2)
+        self.assertTrue(condition())
 
     def assert_eio(self, path):
         with self.assertRaisesRegex(OSError, "Input/output error"):

@@ -55,6 +55,16 @@ static int append(struct tfs_model *model, const struct tfs_tensor *tensor, uint
 	return 0;
 }
 
+/* Each slash will be a directory. */
+static bool nests_too_deep(struct tfs_text name)
+{
+	size_t slashes = 0;
+
+	for (size_t i = 0; name.len > TFS_MAX_NESTING && i < name.len; i++)
+		slashes += name.data[i] == '/';
+	return slashes > TFS_MAX_NESTING;
+}
+
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx)
 {
@@ -64,6 +74,10 @@ int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tenso
 	if (!tfs_fits(copy.source ? 0 : copy.offset, copy.nbytes, TFS_MAX_FILE_BYTES))
 		return tfs_corrupt(ctx, "tensor %.*s lies past the end of any file",
 				   TFS_QUOTE(copy.name));
+	if (nests_too_deep(copy.name))
+		return tfs_fail(ctx, TFS_ELIMIT,
+				"a tensor's name nests deeper than the limit of %d",
+				TFS_MAX_NESTING);
 	copy.name.data = tfs_arena_text(&model->arena, copy.name.data, copy.name.len);
 	copy.shape = tfs_arena_copy(&model->arena, copy.shape, copy.rank * sizeof(*copy.shape));
 	if (tensor->attributes)

@@ -74,14 +74,27 @@ static bool parse_counted(const char *name, struct tfs_numbered *parsed)
 	       bin_extension_at(tfs_text_of(parsed->whole));
 }
 
+/* model.safetensors-00001-of-00002.safetensors has its extension on both sides of the number. */
+static void drop_repeated_extension(struct tfs_numbered *parsed)
+{
+	char *after = parsed->whole + parsed->number_at - 1;
+	size_t len = *after ? 1 + strcspn(after + 1, ".") : 0;
+
+	if (len < parsed->number_at - 1 && strncmp(after - len, after, len) == 0)
+		memmove(after, after + len, strlen(after + len) + 1);
+}
+
 bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct tfs_numbered *parsed)
 {
 	if (numbering == TFS_COUNTED_PART)
 		return parse_counted(name, parsed);
 	if (numbering == TFS_PART)
 		return parse_with_total(name, ".part", "of", parsed) && parsed->number;
-	return parse_with_total(name, "-", "-of-", parsed) ||
-	       parse_with_total(name, "_", "-of-", parsed);
+	if (!parse_with_total(name, "-", "-of-", parsed) &&
+	    !parse_with_total(name, "_", "-of-", parsed))
+		return false;
+	drop_repeated_extension(parsed);
+	return true;
 }
 
 void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint64_t number,

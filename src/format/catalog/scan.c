@@ -79,7 +79,7 @@ static void drop_unusable_items(struct tfs_scan *scan)
 
 		if (S_ISREG(item->status.st_mode) || S_ISDIR(item->status.st_mode) ||
 		    tfs_item_is_unreachable(item) ||
-		    (item->failure == -ENOENT && !scan->request->plain &&
+		    (item->failure == -ENOLINK && !scan->request->plain &&
 		     tfs_format_promised(tfs_text_of(item->name))))
 			scan->items[kept++] = *item;
 	}

@@ -51,8 +51,8 @@ static inline bool tfs_item_is_unreachable(const struct tfs_item *item)
 {
 	int rc = item->failure;
 
-	return rc && rc != -ENOENT && rc != -ELOOP && rc != -EXDEV && rc != -EACCES &&
-	       rc != -ENAMETOOLONG;
+	return rc && rc != -ENOENT && rc != -ENOLINK && rc != -ELOOP && rc != -EXDEV &&
+	       rc != -EACCES && rc != -ENAMETOOLONG;
 }
 
 /* scan.c */

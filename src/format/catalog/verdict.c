@@ -126,6 +126,7 @@ static int find_marker(struct tfs_scan *scan, struct tfs_item *item, struct tfs_
 					   &status, ctx);
 			if (rc == -ENOENT || (!rc && !S_ISREG(status.st_mode)))
 				continue;
+			rc = rc == -ENOLINK ? 0 : rc;
 			item->verdict.format = rc ? NULL : *format;
 			item->verdict.marker = *marker;
 			return rc;

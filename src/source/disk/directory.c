@@ -54,7 +54,7 @@ static int visit(struct directory *directory, const char *path, const char *name
 	int rc = tfs_disk_stat(directory->disk, directory->path, path, &status, ctx);
 
 	if (rc)
-		return rc == -ENOENT || rc == -ELOOP || rc == -EXDEV ? 0 : rc;
+		return rc == -ENOENT || rc == -ENOLINK || rc == -ELOOP || rc == -EXDEV ? 0 : rc;
 	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
 		return 0;
 	return each(arg, name, S_ISDIR(status.st_mode), ctx);

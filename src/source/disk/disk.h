@@ -32,7 +32,7 @@ const char *tfs_disk_root(const struct tfs_disk *disk);
 /* Keeps paths off this device too, wherever else the mount may appear. */
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
 
-/* Follows links. A path that the rules forbid is -EXDEV. */
+/* Follows links. One to nothing is -ENOLINK, and a path that the rules forbid is -EXDEV. */
 int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
 		  struct stat *status, struct tfs_ctx *ctx);
 

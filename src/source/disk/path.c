@@ -99,6 +99,7 @@ static int follow_link(struct walk *walk, bool more_follows, struct tfs_ctx *ctx
 {
 	char target[PATH_MAX];
 	ssize_t len = readlinkat(walk->disk->root_fd, from_root(walk), target, sizeof(target) - 1);
+	int rc;
 
 	if (len < 0 || ++walk->links > MAX_LINKS)
 		return fail_open(len < 0 ? errno : ELOOP, ctx);
@@ -106,7 +107,14 @@ static int follow_link(struct walk *walk, bool more_follows, struct tfs_ctx *ctx
 	step_up(walk);
 	if (target[0] == '/')
 		walk->at[0] = '\0';
-	return walk_path(walk, target, more_follows, ctx);
+	rc = walk_path(walk, target, more_follows, ctx);
+	if (rc != -ENOENT)
+		return rc;
+	/* Where absence has a meaning, as for a Zarr chunk, a file not fetched yet must not pass
+	 * for it. */
+	rc = tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing");
+	ctx->error.cure = "download it";
+	return rc;
 }
 
 static int step_down(struct walk *walk, const char *name, size_t len, bool more_follows,

@@ -1,0 +1,133 @@
+"""Sources that change while they are mounted, and while they are read."""
+
+import contextlib
+import os
+import threading
+
+import harness
+from samples import Tensor, compress, noise, zarr
+from samples.safetensors import encode, layer
+
+MIB = 1 << 20
+
+
+def version(number, size=4 * MIB):
+    return encode({"w": Tensor("U8", [size], bytes([number]) * size)})
+
+
+def first_byte(path):
+    with contextlib.suppress(OSError):
+        return harness.read_at(path, 0, 1)[0]
+    return None
+
+
+class Changes(harness.Case):
+    def test_good_a_download_finishes(self):
+        data = encode(layer(0))
+        with self.mount() as mnt:
+            self.assertEqual(os.listdir(mnt), [".tensorfs"])
+            path = self.write("m-00001-of-00002.safetensors", data[:-9])
+            self.assert_soon((mnt / "m.safetensors/errors.txt").exists)
+            self.assert_fault(mnt / "m.safetensors", "missing(.|\n)*truncated, 9 bytes missing")
+            with path.open("ab") as file:
+                file.write(data[-9:])
+            self.write("m-00002-of-00002.safetensors", encode(layer(1)))
+            self.assert_soon(lambda: not (mnt / "m.safetensors/errors.txt").exists())
+            self.assert_model(mnt / "m.safetensors", layer(0) | layer(1))
+
+    def test_good_replaced_with_the_same_size_and_time(self):
+        def overwrite(path, data):
+            with path.open("r+b") as file:
+                file.write(data)
+
+        def rename(path, data):
+            self.write("incoming", data).rename(path)
+
+        path = self.write("m.safetensors", version(1))
+        os.utime(path, (1, 1))
+        for source, inside in ((self.src, "m.safetensors/raw/w.bin"), (path, "raw/w.bin")):
+            with self.mount(source) as mnt:
+                for replace in (overwrite, rename):
+                    tensor = mnt / inside
+                    old, inode = first_byte(tensor), tensor.stat().st_ino
+                    with tensor.open("rb", buffering=0) as handle:
+                        replace(path, version(old + 1))
+                        os.utime(path, (1, 1))
+                        with contextlib.suppress(OSError):
+                            self.assertEqual(os.pread(handle.fileno(), 1, 3 * MIB)[0], old)
+                        self.assertEqual(tensor.read_bytes(), bytes([old + 1]) * 4 * MIB)
+                    self.assertNotEqual(tensor.stat().st_ino, inode)
+
+    def test_good_plain_files_and_deletion(self):
+        model, notes = self.write("m.safetensors", version(1)), self.write("notes", b"old")
+        with self.mount() as mnt, self.mount(model) as alone:
+            self.assertEqual([(mnt / "notes").read_bytes(), first_byte(alone / "raw/w.bin")], [b"old", 1])
+            notes.write_bytes(b"newer")
+            self.assertEqual((mnt / "notes").read_bytes(), b"newer")
+            model.unlink()
+            notes.unlink()
+            self.assert_soon(lambda: os.listdir(mnt) == os.listdir(alone) == [".tensorfs"])
+            self.write("m.safetensors", version(2))
+            self.assert_soon(lambda: first_byte(alone / "raw/w.bin") == 2)
+
+    def test_bad_truncation_under_a_reader_is_never_a_short_read(self):
+        data = encode({"w": Tensor("U8", [8 * MIB], noise(8 * MIB))})
+        for content in (data, compress(data, "zstd")):
+            path = self.write("m.safetensors", content)
+            with self.mount(path) as mnt, open(mnt / "raw/w.bin", "rb", buffering=0) as handle:
+                handle.read(4096)
+                os.truncate(path, 5 * MIB)
+                for offset in (5 * MIB - 70000, 7 * MIB):
+                    with self.assertRaisesRegex(OSError, "Input/output error|Stale"):
+                        os.pread(handle.fileno(), MIB, offset)
+
+    def test_good_a_handle_never_mixes_versions(self):
+        path = self.write("m.safetensors", version(0, MIB))
+        done = threading.Event()
+
+        def replace():
+            for number in range(1, 600):
+                self.write("incoming", version(number % 256, MIB)).rename(path)
+                if number % 4 == 0:
+                    done.wait(0.02)
+            done.set()
+
+        with self.mount(path) as mnt:
+            threading.Thread(target=replace).start()
+            seen = set()
+            while not done.is_set():
+                with contextlib.suppress(OSError):
+                    data = (mnt / "raw/w.bin").read_bytes()
+                    self.assertTrue(data == data[:1] * MIB)
+                    seen.add(data[0])
+            self.assertGreater(len(seen), 3)
+            self.assert_soon(lambda: first_byte(mnt / "raw/w.bin") == 599 % 256)
+
+    def test_good_a_working_directory_survives_a_new_version(self):
+        def store(rows):
+            array = zarr.array_v2(Tensor("U8", [rows], bytes(range(rows))), [4])
+            return zarr.write(self.src / "b.zarr", zarr.group(2, {"data": zarr.group(2, {"x": array})}))
+
+        with self.mount(store(4)) as mnt:
+            here = os.open(mnt / "raw/data", os.O_RDONLY)
+            for rows in (4, 9):
+                store(rows)
+                with open(os.open("x.bin", os.O_RDONLY, dir_fd=here), "rb") as file:
+                    self.assertEqual(file.read(), bytes(range(rows)))
+            os.close(here)
+
+    def test_good_memory_of_replaced_models_is_given_back(self):
+        many = {f"tensor.{n}": Tensor("U8", [0], b"") for n in range(100_000)}
+        data = encode(many | {"w": Tensor("U8", [1], b"?")})[:-1]
+        self.env["ASAN_OPTIONS"] = "quarantine_size_mb=1"
+        with self.mount() as mnt:
+            sizes = []
+            for number in range(6):
+                self.write("m.safetensors", data + bytes([number]))
+                self.assert_soon(lambda number=number: first_byte(mnt / "m.safetensors/raw/w.bin") == number)
+                sizes.append(harness.resident_bytes(self.daemon))
+            self.assertLess(sizes[-1], 1.5 * sizes[1])
+
+
+if __name__ == "__main__":
+    harness.main()

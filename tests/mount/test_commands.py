@@ -1,0 +1,213 @@
+"""ls, cat, extract, check, diff and index."""
+
+import json
+import math
+import os
+import pty
+import random
+import re
+import signal
+import statistics
+import struct
+import subprocess
+from pathlib import Path
+
+import harness
+from samples import Tensor, af3, compress, floats, gguf, noise, numpy
+from samples.safetensors import encode, frame, layer
+
+
+def vector(*values):
+    return Tensor("F32", [len(values)], floats(*values))
+
+
+def sparse(size):
+    return frame({"a": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}})
+
+
+class Commands(harness.Case):
+    def setUp(self):
+        super().setUp()
+        self.model = self.write("m.safetensors", encode(layer(0)))
+        self.out = self.tmp / "out"
+
+    def text(self, *args, status=0):
+        return self.run_tensorfs(*args, status=status).stdout.decode()
+
+    def parsed(self, command, *args, status=0):
+        return json.loads(self.text(command, "--json", *args, status=status))
+
+    def files(self):
+        return {str(path.relative_to(self.out)): path.read_bytes() for path in self.out.rglob("*") if path.is_file()}
+
+    def on_terminal(self, *args, until=None):
+        """What a terminal shows. Once it shows `until`, the command gets SIGTERM."""
+        master, slave = pty.openpty()
+        process = subprocess.Popen([harness.TENSORFS, *args], stdout=slave, stderr=slave, env=self.env)
+        os.close(slave)
+        shown = b""
+        with open(master, "rb", buffering=0) as terminal:
+            try:
+                while not (until and until in shown):
+                    shown += terminal.read(4096)
+                process.send_signal(signal.SIGTERM)
+            except OSError:
+                pass
+            self.assertEqual(process.wait(harness.TIME_LIMIT), -signal.SIGTERM if until else 0)
+        return shown.decode()
+
+    def test_ls(self):
+        self.write("sub/bad.gguf", b"")
+        self.assertEqual(
+            self.text("ls", self.model, "*.[nw]*"),
+            "NAME             DTYPE  SHAPE  BYTES\nlayers.0.norm    F32    4         16\nlayers.0.weight  BF16   16x32   1024\n",
+        )
+        self.assertEqual([tensor["name"] for tensor in self.parsed("ls", self.model)], list(layer(0)))
+        done = self.run_tensorfs("ls", self.src, status=1)
+        self.assertRegex(done.stdout.decode(), r"m.safetensors +safetensors +3 +519 +1.0 KiB +ok\nsub/bad.gguf .* damaged")
+        self.assertEqual(done.stderr, b"tensorfs: sub/bad.gguf: the file is empty; download it again\n")
+        self.assertEqual([(m["path"], m["errors"]) for m in self.parsed("ls", self.src, "m*")], [("m.safetensors", [])])
+
+    def test_cat(self):
+        data = layer(0)["layers.0.weight"].data
+        path = "m.safetensors/raw/layers.0.weight.bin"
+        for flags, expected in {"": data, "--offset 7 --length 1K": data[7:], "--length=3": data[:3], "--offset 1G": b""}.items():
+            self.assertEqual(self.run_tensorfs("cat", *flags.split(), self.src, path).stdout, expected)
+        self.assertEqual(json.loads(self.text("cat", self.model, "/model.json"))["tensor_count"], 3)
+        for wrong in ("raw", "raw/nothing.bin", "model.json/x", "../m.safetensors"):
+            self.run_tensorfs("cat", self.model, wrong, status=2)
+        self.run_tensorfs("cat", "--offset", "-1", self.model, "model.json", status=2)
+        self.run_tensorfs("cat", "--json", self.model, "model.json", status=2)
+        self.model.write_bytes(self.model.read_bytes()[:-1])
+        self.assertEqual(self.run_tensorfs("cat", self.model, "raw/layers.0.ids.bin", status=1).stdout, b"")
+
+    def test_good_control_characters_never_reach_the_terminal(self):
+        name = "a\x1b[2J\n\x9b\x07"
+        odd = self.write(f"{name}/{name}.safetensors", encode({name: Tensor(name, [1], b"x")}, {name: name}))
+        self.write(f"{name}/{name}.gguf", b"")
+        for command in (["ls", self.src], ["ls", odd], ["check", "--values", self.src], ["diff", odd, self.model]):
+            for flags in ([], ["--json"]):
+                done = self.run_tensorfs(*command, *flags, status=None)
+                self.assertRegex(done.stdout.decode(), r"\\(x1B|u001b)")
+                self.assertNotRegex((done.stdout + done.stderr).decode(), "[\x1b\x9b\x07]")
+
+    def test_extract(self):
+        self.write("sub/odd.safetensors", encode({"../../x": vector(1), "i": Tensor("I64", [0], b"")}))
+        self.run_tensorfs("extract", self.model, self.out, "*norm")
+        self.run_tensorfs("extract", "--view", "f32", self.src, self.out, "[.i]*")
+        self.run_tensorfs("extract", "--view=export", self.model, self.out)
+        self.assertEqual(
+            self.files(),
+            {
+                "layers.0.norm.bin": layer(0)["layers.0.norm"].data,
+                "sub/odd.safetensors/%2E./%2E./x.bin": floats(1),
+                "model.safetensors": self.run_tensorfs("cat", self.model, "export/model.safetensors").stdout,
+            },
+        )
+        for wrong in (["nothing*"], ["--view=files"], ["--view=export", "*"]):
+            self.run_tensorfs("extract", self.model, self.out, *wrong, status=2)
+
+    def test_extract_overwrites_only_by_force_and_follows_no_link(self):
+        source = self.write("n.safetensors", encode({"a": vector(1), "b": vector(2), "d/c": vector(3)}))
+        self.out.mkdir()
+        (self.out / "a.bin").symlink_to(self.write("victim", b"mine"))
+        self.assertIn(b"a.bin: exists already; use --force", self.run_tensorfs("extract", source, self.out, "?", status=2).stderr)
+        self.assertEqual(self.files(), {"a.bin": b"mine", "b.bin": floats(2)})
+        (self.out / "d").symlink_to(self.src)
+        self.run_tensorfs("extract", "--force", source, self.out, status=2)
+        self.assertEqual([(self.out / "a.bin").read_bytes(), (self.src / "victim").read_bytes()], [floats(1), b"mine"])
+        self.assertFalse((self.src / "c.bin").exists())
+
+    def test_extract_leaves_no_partial_file(self):
+        tensors = {name: Tensor("U8", [1 << 20], noise(1 << 20, name)) for name in "ab"}
+        cut = self.write("cut.safetensors.zst", compress(encode(tensors), "zstd")[:-200_000])
+        self.assertIn(b"truncated", self.run_tensorfs("extract", cut, self.out, status=1).stderr)
+        self.assertEqual(self.files(), {"a.bin": tensors["a"].data})
+
+    def test_bad_extract_keeps_nothing_from_a_frame_that_fails_its_checksum(self):
+        tensors = {name: Tensor("U8", [1 << 20], noise(1 << 20, name)) for name in "ab"}
+        damaged = bytearray(compress(encode(tensors), "zstd"))
+        damaged[1000] ^= 1
+        self.run_tensorfs("extract", self.write("bad.safetensors.zst", damaged), self.out, status=1)
+        self.assertEqual(self.files(), {})
+
+    def test_good_progress_is_for_terminals_and_a_signal_cleans_up(self):
+        size = 1 << 36
+        huge = self.write("huge.safetensors.gz", compress(sparse(size), "gzip") + compress(bytes(1 << 26), "gzip") * 1024)
+        self.assertIn("indexing", self.on_terminal("index", huge, until=b"%)"))
+        os.truncate(self.write("huge.safetensors", sparse(size)), size + 99)
+        self.on_terminal("extract", self.src / "huge.safetensors", self.out, until=b"extracting")
+        self.assertEqual(self.files(), {})
+        self.assertEqual(self.run_tensorfs("index", self.model).stderr, b"")
+        self.run_tensorfs("index", "-o", "cache_dir=none", self.model, status=2)
+
+    def test_check_finds_each_fault(self):
+        self.assertEqual(self.text("check", self.src), "m.safetensors: ok, 3 tensors, 1.0 KiB\n")
+        data = encode({"a": Tensor("U8", [2 << 20], noise(2 << 20))})
+        archive = bytearray(numpy.archive([("a.npy", numpy.encode("|u1", [99], b"x" * 99))]))
+        archive[archive.index(b"xxxx")] ^= 1
+        self.write("crc.npz", archive)
+        self.write("tail.safetensors.gz", compress(data + bytes(2 << 20), "gzip")[:-1])
+        self.write("cut.safetensors", data[:-1])
+        errors = {model["path"]: "".join(model["errors"]) for model in self.parsed("check", self.src, status=1)}
+        for path, cause in {"crc.npz": "CRC", "tail.safetensors.gz": "truncated", "cut.safetensors": "1 byte missing"}.items():
+            self.assertRegex(errors[path], f"^{path}: .*{cause}.*; download it again$")
+        self.assertRegex(self.text("check", self.src, status=1), "cut.safetensors: DAMAGED.*\n  cut.safetensors: truncated")
+
+    def test_check_values(self):
+        rng = random.Random(1)
+        many = [1e6 + rng.randrange(1000) / 8 for _ in range(100_000)]
+        tensors = {"many": vector(*many), "zero": vector(0, -0.0), "six": Tensor("F6_E2M3", [4], b"abc")}
+        for dtype, letter in {"I32": "i", "U32": "I", "I64": "q", "U64": "Q", "F64": "d", "I8": "b"}.items():
+            tensors[dtype] = Tensor(dtype, [2], struct.pack(f"<2{letter}", -3 if letter.islower() else 3, 7))
+        path = self.write("v.safetensors", encode(tensors))
+        rows = {row["name"]: row for row in self.parsed("check", "--values", path)[0]["tensors"]}
+        self.assertEqual((rows["many"]["min"], rows["many"]["max"]), (min(many), max(many)))
+        self.assertAlmostEqual(rows["many"]["mean"], statistics.fmean(many), 6)
+        self.assertAlmostEqual(rows["many"]["std"], statistics.pstdev(many), 6)
+        self.assertEqual([name for name, row in rows.items() if row.get("all_zero")], ["zero"])
+        self.assertEqual([row["mean"] for row in list(rows.values())[3:]], [2, 5, 2, 5, 2, 2])
+        self.assertNotIn("█", self.text("check", "--values", path))
+        self.assertRegex(self.on_terminal("check", "--values", path), "many .*[▆▇█]{16}")
+
+        path = self.write("nan.safetensors", encode({"bad": vector(1, math.nan, -math.inf, math.inf, 3)}))
+        self.run_tensorfs("check", path)
+        self.assertRegex(self.text("check", "--values", path, status=1), "bad +F32 +1 +3 +2 +1 +1 +2 +not finite")
+
+    def test_diff(self):
+        same = {"a/w": vector(1, math.nan), "a/v": vector(2)}
+        first = self.write("one/a.safetensors", encode(same))
+        for name, data in {"b.gguf.xz": compress(gguf.encode(same), "xz"), "c.bin": af3.encode(same)}.items():
+            self.assertEqual(self.text("diff", first.parent, self.write(name, data)), "")
+        a = {"gone": vector(1), "shape": vector(1, 2), "dtype": vector(1, -2), "values": vector(3, 4, 1, 0)}
+        b = {"new": vector(1), "shape": vector(1), "values": vector(3, 0, math.nan, 0)}
+        b["dtype"] = Tensor("BF16", [2], b"\x80\x3f\x00\xc0")
+        paths = [self.write(name, encode(tensors | same)) for name, tensors in (("a", a), ("b", b))]
+        report = self.parsed("diff", *paths, status=1)
+        rows = {row["name"]: row for row in report["differences"]}
+        changes = {"gone": "removed", "shape": "shape", "dtype": "dtype", "values": "values", "new": "added"}
+        self.assertEqual(({name: row["change"] for name, row in rows.items()}, report["same_count"]), (changes, 2))
+        figures = ["changed_count", "max_difference", "rms_difference", "cosine", "nonfinite_count"]
+        self.assertEqual([rows["values"][key] for key in figures], [2, 4, math.sqrt(16 / 3), 0.6, 1])
+        self.assertEqual(rows["dtype"]["changed_count"], 0)
+        self.assertRegex(self.text("diff", *paths, status=1), "shape +shape +F32 2 +F32 1 (.|\n)*5 different, 2 the same")
+        for trouble in (self.src, self.src / "nowhere", self.write("cut", encode(same)[:-1])):
+            self.run_tensorfs("diff", first, trouble, status=2)
+
+    def test_good_the_manual_and_the_completions_have_all_that_help_has(self):
+        top = Path(__file__).parents[2]
+        usage = self.text("--help")
+        commands = re.findall(r"^ +tensorfs (\w+)", usage, re.MULTILINE)
+        helps = usage + "".join(self.text(command, "--help") for command in commands)
+        words = {*commands, *re.findall(r"(?<![\w-])--[a-z]+|\b[a-z_]{4,}=", helps)}
+        self.assertGreater(len(words), 18)
+        manual = (top / "docs/tensorfs.1").read_text().replace("\\-", "-")
+        self.assertEqual({word for word in words | {"-f", "-o", "-h", "-V"} if word not in manual}, set())
+        for name in ("completions/tensorfs", "completions/_tensorfs"):
+            text = (top / "contrib" / name).read_text()
+            self.assertEqual({word for word in words if word not in text}, set(), name)
+        self.assertRegex(self.text("--version"), r"^tensorfs \d")
+
+
+if __name__ == "__main__":
+    harness.main()

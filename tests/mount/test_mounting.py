@@ -1,0 +1,183 @@
+"""Mounts as people make them, and the tools that they point at them."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import harness
+from samples import Tensor, compress, noise, zarr
+from samples.safetensors import encode, layer
+
+NOBODY = 65534
+
+
+def shell(command, **options):
+    return subprocess.run(command, shell=True, capture_output=True, timeout=harness.TIME_LIMIT, text=True, **options)
+
+
+class Mounting(harness.Case):
+    def setUp(self):
+        super().setUp()
+        self.write("m.safetensors", encode(layer(0)))
+        self.require_fuse()
+
+    def succeed(self, command, **options):
+        done = shell(command, **{"cwd": self.tmp, "env": self.env, **options})
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
+    def require_root(self):
+        if os.getuid() != 0 or shell("unshare -m true").returncode != 0:
+            self.skipTest("this needs root")
+        self.tmp.chmod(0o755)
+
+    def test_good_daemon_with_relative_paths(self):
+        self.write("sub/z.safetensors.zst", compress(encode({"a": Tensor("U8", [1 << 21], bytes(1 << 21))}), "zstd"))
+        mnt = self.src / "made/on demand, here"
+        self.addCleanup(harness.unmount, mnt)
+        self.run_tensorfs("-o", r"cache_dir=../my\,cache", ".", "made/on demand, here", cwd=self.src)
+        self.assert_model(mnt / "m.safetensors", layer(0))
+        self.assertEqual((mnt / "sub/z.safetensors.zst/raw/a.bin").read_bytes(), bytes(1 << 21))
+        self.assertTrue(harness.wait_until(lambda: list(self.tmp.glob("my,cache/*.tfsindex"))))
+        self.assertEqual(os.listdir(mnt / "made"), [])
+        self.assertRegex(self.succeed(f"findmnt -no FSTYPE,SOURCE '{mnt}'"), f"^fuse.tensorfs +{self.src}$")
+
+    def test_good_links_into_the_mount_are_left_out(self):
+        mnt = self.tmp / "mnt"
+        for link, target in {"a": mnt, "b.safetensors": mnt / "m.safetensors/files/m.safetensors", "c": "a/c"}.items():
+            (self.src / link).symlink_to(target)
+        (self.src / "up").symlink_to("..")
+        with self.mount(point=mnt):
+            self.assertEqual(os.listdir(mnt), [".tensorfs", "m.safetensors", "up"])
+            self.assertEqual({"mnt", "src"} & set(os.listdir(mnt / "up")), set())
+
+    def test_good_mount_over_the_source_or_above_it(self):
+        (self.src / "link.safetensors").symlink_to(self.src / "m.safetensors")
+        (self.src / "round.safetensors").symlink_to("../src/m.safetensors")
+        with self.mount(point=self.src):
+            time.sleep(0.6)  # past the scan that came before the mount
+            for name in ("m", "link", "round"):
+                self.assert_model(self.src / f"{name}.safetensors", layer(0))
+        inner = self.write("inner/m.safetensors", encode(layer(1)))
+        with self.mount(inner, point=self.src):
+            time.sleep(0.6)
+            self.assert_model(self.src, layer(1))
+
+    def test_good_tools(self):
+        data = noise(3_000_001)
+        self.write("z.safetensors.zst", compress(encode({"a/b": Tensor("U8", [len(data)], data)}), "zstd"))
+        self.write("p.safetensors", encode({"a/b": Tensor("U8", [len(data)], data)}))
+        with self.mount(options="views=raw:meta") as mnt:
+            for model in (mnt / "z.safetensors.zst", mnt / "p.safetensors"):
+                self.succeed(f"cp -r {model} cp && rsync -a {model}/ rsync && tar -C {model} -Scf - . | tar -xf - --one-top-level=tar")
+                self.succeed(f"dd if={model}/raw/a/b.bin of=direct bs=1M iflag=direct")
+                for copy in ("cp/raw/a/b.bin", "rsync/raw/a/b.bin", "tar/raw/a/b.bin", "direct"):
+                    self.assertTrue((self.tmp / copy).read_bytes() == data, copy)
+                self.assertEqual(self.succeed(f"du -k {model}/raw/a/b.bin").split()[0], "2930")
+                self.succeed("chmod -R u+w cp rsync tar && rm -r cp rsync tar")
+            self.assertEqual(len(self.succeed(f"find {mnt} -name '*.bin'").splitlines()), 5)
+            self.assertIn(str(mnt), self.succeed("df -t fuse.tensorfs"))
+
+    def test_good_every_write_is_refused(self):
+        with self.mount() as mnt:
+            file = mnt / "m.safetensors/model.json"
+            writes = [
+                lambda: file.open("r+"),
+                lambda: (mnt / "new").touch(),
+                (mnt / "new").mkdir,
+                file.unlink,
+                lambda: file.chmod(0o777),
+                lambda: file.rename(mnt / "x"),
+                lambda: os.truncate(file, 0),
+                lambda: os.setxattr(file, "user.x", b""),
+            ]
+            for write in writes:
+                with self.assertRaises(OSError) as caught:
+                    write()
+                self.assertEqual(caught.exception.errno, errno.EROFS)
+
+    def test_bad_dead_mount_is_recognised(self):
+        mnt = self.tmp / "mnt"
+        self.addCleanup(harness.unmount, mnt)
+        daemon = subprocess.Popen([harness.TENSORFS, "-f", self.src, mnt], env=self.env)
+        harness.wait_until(lambda: os.path.ismount(mnt))
+        daemon.send_signal(signal.SIGKILL)
+        daemon.wait()
+        self.assertIn(f"run fusermount3 -u '{mnt}'", self.run_tensorfs(self.src, mnt, status=2).stderr.decode())
+
+    def test_bad_usage(self):
+        mnt = self.tmp / "mnt"
+        cases = {
+            "too few": [self.src],
+            "unknown option --what": ["--what", self.src, mnt],
+            "cache_size takes a size": ["-o", "cache_size=much", self.src, mnt],
+            "threads takes": ["-o", "threads=0", self.src, mnt],
+            "views takes": ["-o", "views=raw:", self.src, mnt],
+            "symlinks takes": ["-o", "symlinks=none", self.src, mnt],
+            "no_such_thing": ["-o", "no_such_thing", self.src, mnt],
+            "nowhere: cannot open": [self.src / "nowhere", mnt],
+            "not a directory": [self.src, self.src / "m.safetensors"],
+            "neither a directory nor a model": [self.write("notes", b"text"), mnt],
+        }
+        for message, arguments in cases.items():
+            self.assertIn(message, self.run_tensorfs(*arguments, status=2).stderr.decode())
+
+    def test_bad_no_fuse_device(self):
+        self.require_root()
+        done = shell(f"unshare -m sh -c 'mount -t tmpfs none /dev && {harness.TENSORFS} {self.src} {self.tmp}/mnt'")
+        self.assertEqual(done.returncode, 2)
+        self.assertRegex(done.stderr, "/dev/fuse.*tensorfs cat and tensorfs extract")
+
+    def test_good_ordinary_user(self):
+        """In a private /dev, since this machine's own /dev/fuse may be for root alone."""
+        self.require_root()
+        shutil.copy(harness.TENSORFS, self.tmp)
+        (self.tmp / "mnt").mkdir()
+        os.chown(self.tmp / "mnt", NOBODY, NOBODY)
+        self.write("secret.safetensors", encode(layer(1))).chmod(0o600)
+        (self.tmp / "user.sh").write_text(
+            "trap 'fusermount3 -uz mnt' EXIT; ./tensorfs -o cache_dir=none src mnt &&"
+            "wc -c <mnt/m.safetensors/raw/layers.0.weight.bin && cat mnt/secret.safetensors/errors.txt"
+        )
+        devices = "mount -t tmpfs none /dev && mknod -m 666 /dev/fuse c 10 229 && mknod -m 666 /dev/null c 1 3"
+        user = f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups sh user.sh"
+        output = self.succeed(f"unshare -m sh -c '{devices} && {user}'")
+        self.assertRegex(output, "^1024\nsecret.safetensors: cannot open: Permission denied; check its permissions")
+
+    def test_good_allow_other_keeps_the_sources_modes(self):
+        self.require_root()
+        data = encode(layer(0))
+        self.write("private.safetensors", data).chmod(0o600)
+        self.write("set-1-of-2.safetensors", data)
+        self.write("set-2-of-2.safetensors", encode(layer(1))).chmod(0o640)
+        self.write("locked/m.safetensors", data).parent.chmod(0o700)
+        (self.src / "through.safetensors").symlink_to("locked/m.safetensors")
+        (self.tmp / "outside").write_bytes(data)
+        (self.src / "out.safetensors").symlink_to("../outside")
+        array = zarr.array_v2(Tensor("U8", [2], b"ab"), [2])
+        store = zarr.write(self.src / "s.zarr", zarr.group(2, {"open": array, "chunk": array, "folder": array}))
+        (store / "chunk/0").chmod(0o600)
+        (store / "folder").chmod(0o700)
+        secrets = [f"{name}.safetensors/raw/layers.0.ids.bin" for name in ("private", "set", "locked/m", "through", "out")]
+        secrets += [f"s.zarr/{path}" for path in ("raw/chunk.bin", "raw/folder.bin", "files/chunk/0", "files/folder/0")]
+        with self.mount(options="allow_other") as mnt:
+            for path in [*secrets, "m.safetensors/raw/layers.0.ids.bin", "s.zarr/raw/open.bin"]:
+                done = shell(f"cat {mnt}/{path} >/dev/null", user=NOBODY, group=NOBODY, extra_groups=[])
+                self.assertEqual(done.returncode != 0, path in secrets, path)
+
+    def test_good_fstab(self):
+        self.require_root()
+        (self.tmp / "mnt").mkdir()
+        # mount(8) resets PATH for its helpers, so the program must appear in a usual place.
+        for options in ("defaults", "nofail,noatime,x-systemd.automount", "relatime,nodiratime,lazytime,cache_size=8M"):
+            (self.tmp / "fstab").write_text(f"{self.src} {self.tmp}/mnt fuse.tensorfs {options} 0 0\n")
+            steps = f"mount -t tmpfs none /usr/local/bin && cp {harness.TENSORFS} /usr/local/bin"
+            steps += f" && mount -T fstab {self.tmp}/mnt && findmnt -no OPTIONS mnt && ls mnt; umount mnt"
+            self.assertRegex(self.succeed(f"unshare -m sh -c '{steps}'"), "^ro,nosuid,nodev.*\nm.safetensors\n$")
+
+
+if __name__ == "__main__":
+    harness.main()

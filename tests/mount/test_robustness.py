@@ -1,0 +1,36 @@
+"""Seeded mutation of every parser's input, and injected failure of every allocation and read."""
+
+import subprocess
+
+import harness
+import samples
+from fuzz import seeds
+
+ROUNDS = {"directory": 40, "seek_index": 40, "stream": 60, "zstd_scan": 60}
+
+
+class Robustness(harness.Case):
+    def drive(self, program, *args, **env):
+        command = [harness.BUILD / "tests" / program, *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, env=self.env | env, timeout=harness.TIME_LIMIT)
+        self.assertEqual(done.returncode, 0, f"{args[-1]}: {done.stdout}{done.stderr}")
+        return done.stdout
+
+    def test_mutations(self):
+        for run in seeds.write(self.src):
+            target, _, variant = run.partition(".")
+            rounds, files = ROUNDS.get(target, 500), sorted((self.src / run).iterdir())
+            output = self.drive(f"fuzz/{target}", rounds, *files, FUZZ_FORMAT=variant, TMPDIR=str(self.tmp))
+            self.assertEqual(int(output), (rounds + 1) * len(files))
+
+    def test_injected_failures(self):
+        for sample in samples.write_all(self.src):
+            stem = sample.name.split(".")[0]
+            first = self.src / sample.name
+            if not first.exists():
+                first = min(self.src.glob(f"{stem}[-.]*"))
+            print(sample.name, self.drive("drivers/faults", first), end="")
+
+
+if __name__ == "__main__":
+    harness.main()

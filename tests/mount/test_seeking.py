@@ -1,0 +1,227 @@
+"""Compressed models: how much is decoded, the seek index, and the spill."""
+
+import functools
+import os
+import random
+import resource
+import signal
+import subprocess
+import time
+
+import harness
+from samples import Tensor, compress, noise, weights
+from samples.safetensors import encode, frame
+
+MIB = 1 << 20
+PIECE = MIB // 2
+TENSORS = {f"t{n * 7 % 16}": Tensor("BF16", [2 * MIB], weights(2 * MIB, n)) for n in range(16)}
+DATA = encode(TENSORS)
+SUFFIXES = {"zstd": "zst", "xz": "xz", "gzip": "gz"}
+
+
+@functools.cache
+def compressed(program, *flags):
+    return compress(DATA, program, *flags)
+
+
+@functools.cache
+def repetitive():
+    """Tensors that xz compresses quickly, and whose every byte is a match far back."""
+    block = noise(3001)
+    tensors = {name: Tensor("U8", [4 * MIB], (name.encode() + block * 1400)[: 4 * MIB]) for name in TENSORS}
+    return tensors, encode(tensors)
+
+
+class Seeking(harness.Case):
+    def model(self, program="zstd", *flags):
+        return self.write(f"m.safetensors.{SUFFIXES[program]}", compressed(program, *flags))
+
+    def indexes(self):
+        return sorted(self.cache.glob("*.tfsindex"))
+
+    def decoded_by(self, source, names, options="", tensors=TENSORS):
+        with self.mount(source, f"cache_size=16M,{options}") as mnt:
+            for name in names:
+                self.assertTrue((mnt / f"raw/{name}.bin").read_bytes() == tensors[name].data, name)
+            stats = self.stats(mnt)
+        return stats["bytes_decoded"] / len(DATA)
+
+    def orders(self):
+        return sorted(TENSORS), list(TENSORS)[::-1], random.Random(1).sample(list(TENSORS), len(TENSORS))
+
+    def test_good_listing_decodes_only_the_header(self):
+        for program, data in (("zstd", compressed("zstd")), ("gzip", compressed("gzip", "-1"))):
+            with self.mount(self.write(f"{program}.safetensors", data)) as mnt:
+                self.assertEqual(len(os.listdir(mnt / "raw")), 16)
+                self.assertLessEqual(self.stats(mnt)["bytes_decoded"], PIECE)
+                self.assertLess(self.stats(mnt)["source_bytes_read"], 2 * MIB)
+        self.assertEqual(self.indexes(), [])
+
+    def test_good_any_order_decodes_little_twice(self):
+        for source in (self.model(), self.model("gzip", "-1")):
+            for order in self.orders():
+                self.assertLessEqual(self.decoded_by(source, order, "cache_dir=none"), 2.2)
+            self.run_tensorfs("index", source)
+            for order in self.orders():
+                self.assertLessEqual(self.decoded_by(source, order), 1.2)
+
+    def test_good_one_xz_block_is_decoded_once_through_the_spill(self):
+        tensors, data = repetitive()
+        source = self.write("m.safetensors.xz", compress(data, "xz", "-0", "-T1"))
+        for order in self.orders():
+            self.assertLessEqual(self.decoded_by(source, order, tensors=tensors), 1.01)
+        self.assertGreater(self.decoded_by(source, self.orders()[1][:8], "spill_size=0", tensors), 1.5)
+        self.assertEqual(set(self.cache.iterdir()), set(self.indexes()))
+
+    def test_good_a_failing_disk_costs_only_speed(self):
+        tensors, data = repetitive()
+        source = self.write("m.safetensors.xz", compress(data, "xz", "-0", "-T1"))
+        self.decoded_by(source, ["t9", "t0"], f"cache_dir={source}/not-a-directory", tensors)
+        small_disk = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (MIB, MIB))
+        with self.mount(source, "cache_size=4M", preexec_fn=small_disk) as mnt:
+            for name in ("t9", "t0", "t2"):
+                self.assertTrue((mnt / f"raw/{name}.bin").read_bytes() == tensors[name].data)
+
+    def test_good_frames_and_blocks_are_free_points(self):
+        tensors, data = repetitive()
+        frames = []
+        for at in range(0, len(data), MIB):
+            part = data[at : at + MIB]
+            frames.append(compress(part, "zstd", f"--stream-size={len(part)}"))
+        for content in (b"".join(frames), compress(data, "xz", "-0", "--block-size=1MiB")):
+            self.assertLess(self.decoded_by(self.write("m.safetensors", content), ["t9"], tensors=tensors), 0.1)
+
+    def test_good_a_random_read_decodes_one_piece_and_nothing_ahead(self):
+        source = self.model()
+        self.run_tensorfs("index", source)
+        self.assertLess(self.indexes()[0].stat().st_size, source.stat().st_size * 0.005)
+        with self.mount(source) as mnt:
+            for name in TENSORS:
+                self.assertEqual(harness.read_at(mnt / f"raw/{name}.bin", MIB + 99, 4096), TENSORS[name].data[MIB + 99 :][:4096])
+            self.assertLessEqual(self.stats(mnt)["bytes_decoded"], 17 * PIECE)
+
+    def test_good_a_sequential_reader_is_read_ahead_into_the_next_tensor(self):
+        source = self.model()
+        self.run_tensorfs("index", source)
+        with self.mount(source) as mnt:
+            for name in list(TENSORS)[:9]:
+                (mnt / f"raw/{name}.bin").read_bytes()
+            self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= 39 * MIB))
+
+    def test_good_two_readers_keep_their_own_decoders(self):
+        tensors, data = repetitive()
+        source = self.write("m.safetensors.xz", compress(data, "xz", "-0", "-T1"))
+        with self.mount(source, "cache_size=4M,spill_size=0") as mnt:
+            for offset in range(32 * MIB, len(data) - MIB, MIB):
+                for at in (offset, offset - 32 * MIB):
+                    self.assertEqual(harness.read_at(mnt / "files/m.safetensors", at, 99), data[at : at + 99])
+            self.assertLess(self.stats(mnt)["bytes_decoded"], 1.6 * len(data))
+
+    def test_good_an_index_goes_as_far_as_was_read_and_then_grows(self):
+        source = self.model()
+        names = list(TENSORS)
+        self.assertLess(self.decoded_by(source, names[5:6]), 0.45)
+        self.assertLess(self.decoded_by(source, names[3:4]), 0.1)
+        self.decoded_by(source, names[-1:])
+        self.assertLess(self.decoded_by(source, names[-2:-1]), 0.1)
+
+    def test_good_an_index_serves_a_copy_elsewhere_from_a_read_only_directory(self):
+        source = self.model()
+        self.run_tensorfs("index", "-o", f"cache_dir={self.tmp}/shared", source)
+        copy = self.write("elsewhere/renamed.safetensors.zst", source.read_bytes())
+        os.utime(copy, ns=(0, source.stat().st_mtime_ns))
+        with self.mount(self.tmp / "shared") as read_only:
+            self.assertLess(self.decoded_by(copy, ["t9"], f"cache_dir={read_only}"), 0.1)
+            os.utime(copy)
+            self.assertGreater(self.decoded_by(copy, ["t9"], f"cache_dir={read_only}"), 0.99)
+
+    def test_good_two_daemons_share_a_directory(self):
+        source = self.model()
+        command = [harness.TENSORFS, "index", source]
+        builders = [subprocess.Popen(command, env=self.env) for _ in range(3)]
+        self.assertEqual([builder.wait(harness.TIME_LIMIT) for builder in builders], [0, 0, 0])
+        self.assertEqual(len(list(self.cache.iterdir())), 1)
+        self.assertLess(self.decoded_by(source, ["t9"]), 0.1)
+
+    def test_bad_index_is_rebuilt_silently(self):
+        source = self.model()
+        self.run_tensorfs("index", source)
+        (path,) = self.indexes()
+        good = path.read_bytes()
+        states = bytes(byte ^ 1 for byte in good[12:9000])
+        for bad in (good[:-1], good[:8] + b"\2" + good[9:], good[:12] + states + good[9000:], good[:-99] + bytes(99)):
+            path.write_bytes(bad)
+            self.decoded_by(source, ["t7", "t9"])
+            self.assertEqual((self.log.read_text(), path.read_bytes() == good), ("", True))
+        with self.mount(source) as mnt:
+            path.unlink()
+            self.assertTrue((mnt / "raw/t2.bin").read_bytes() == TENSORS["t2"].data)
+
+    def test_bad_stale_index_never_gives_old_bytes(self):
+        tensors = [{"a": Tensor("U8", [4 * MIB], noise(2 * MIB) + bytes([n]) + noise(2 * MIB - 1, 1))} for n in (0, 1)]
+        for content in tensors:
+            source = self.write("m.safetensors.zst", compress(encode(content), "zstd", "--no-check"))
+            os.utime(source, (1, 1))
+            self.decoded_by(source, ["a"], tensors=content)
+        self.assertEqual(len(self.indexes()), 1)
+
+    def test_good_old_indexes_are_pruned(self):
+        self.cache.mkdir(parents=True)
+        for age, name in enumerate(("tfsindex-partial.abc", "other", "old.tfsindex", "recent.tfsindex")):
+            with (self.cache / name).open("wb") as file:
+                file.truncate(3 << 30)
+            os.utime(self.cache / name, (age, age))
+        self.run_tensorfs("index", self.model())
+        self.assertEqual(sorted(os.listdir(self.cache))[1:], ["other", "recent.tfsindex"])
+
+    def test_bad_checksum_condemns_what_was_served(self):
+        data = encode({name: Tensor("U8", [2 * MIB], noise(2 * MIB, name)) for name in "abc"})
+        for program in SUFFIXES:
+            damaged = bytearray(compress(data, program, "-1"))
+            damaged[damaged.index(data[MIB : MIB + 8])] ^= 1
+            with self.mount(self.write("m.safetensors", damaged)) as mnt:
+                (mnt / "raw/a.bin").read_bytes()
+                for name in "cab":
+                    self.assert_eio(mnt / f"raw/{name}.bin")
+                self.assert_fault(mnt, r"\Am.safetensors: .*(checksum|CRC).*; download it again\n\Z")
+                self.assertEqual(self.log.read_text(), "tensorfs: " + (mnt / "errors.txt").read_text())
+            self.run_tensorfs("index", self.src, status=1)
+            self.assertEqual(self.indexes(), [])
+
+    def endless(self):
+        """A model whose one tensor ends after a terabyte of gzip members."""
+        size = 1 << 40
+        header = frame({"a": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}})
+        return self.write("m.safetensors.gz", compress(header, "gzip") + compress(bytes(64 * MIB), "gzip") * 1000)
+
+    def start_long_read(self, mnt):
+        reader = subprocess.Popen(
+            ["dd", f"if={mnt}/raw/a.bin", "of=/dev/null", "iflag=direct", "bs=1M", "skip=60000", "count=1"],
+            stderr=subprocess.DEVNULL,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self.addCleanup(reader.kill)
+        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] > 20 * MIB))
+        return reader
+
+    def test_good_ctrl_c_ends_a_long_wait_and_other_signals_do_not(self):
+        with self.mount(self.endless(), "cache_dir=none") as mnt:
+            reader = self.start_long_read(mnt)
+            reader.send_signal(signal.SIGUSR1)
+            time.sleep(0.3)
+            self.assertIsNone(reader.poll())
+            reader.send_signal(signal.SIGINT)
+            self.assertEqual(reader.wait(10), -signal.SIGINT)
+            self.assertEqual(harness.read_at(mnt / "raw/a.bin", 5, 3), bytes(3))
+            self.assert_absent(mnt / "errors.txt")
+
+    def test_good_sigterm_unmounts_during_a_long_decode(self):
+        with self.mount(self.endless(), "cache_dir=none") as mnt:
+            reader = self.start_long_read(mnt)
+            os.kill(self.daemon, signal.SIGTERM)
+            self.assertNotEqual(reader.wait(10), 0)
+            self.assertTrue(harness.wait_until(lambda: os.listdir(mnt) == [] if os.path.exists(mnt) else False, 10))
+
+
+if __name__ == "__main__":
+    harness.main()
