@@ -1,6 +1,7 @@
 #include "config.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/directories.h"
@@ -14,6 +15,8 @@ struct extraction {
 	const struct tfs_view *view; /* NULL for the export */
 	int root_fd;		     /* made when the first file is written */
 	struct tfs_buf path;
+	size_t folder_len;			      /* the part of `path` that is the model's */
+	TFS_ARRAY(const struct tfs_tensor *) written; /* of this model */
 	struct tfs_trail trail;
 	size_t matched;
 };
@@ -50,9 +53,45 @@ static int write_source(struct extraction *extraction, struct tfs_model *model,
 			       extraction->visit.options->flags & FLAG_FORCE, &reader, &unwritable,
 			       ctx);
 	tfs_reader_end(&reader);
+	if (!rc && tensor) {
+		const struct tfs_tensor **written = TFS_PUSH(&extraction->written);
+
+		if (!written)
+			return tfs_no_memory(ctx);
+		*written = tensor;
+	}
 	if (rc != -EEXIST)
 		return unwritable ? rc : tfs_model_absorb(model, rc, ctx);
 	extraction->visit.status = report(rc, ctx);
+	return 0;
+}
+
+static void set_path(struct extraction *extraction, const struct tfs_tensor *tensor)
+{
+	tfs_buf_truncate(&extraction->path, extraction->folder_len);
+	tfs_buf_escaped(&extraction->path, tensor->name);
+	tfs_buf_puts(&extraction->path, extraction->view->suffix);
+}
+
+/* A checksum at the end of a stream can condemn tensors that were written before it was met. */
+static int take_back_condemned(struct extraction *extraction, struct tfs_model *model,
+			       struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < extraction->written.count; i++) {
+		const struct tfs_tensor *tensor = extraction->written.items[i];
+		struct tfs_source *source = extraction->view->open(model, tensor);
+		int rc = source ? 0 : tfs_no_memory(ctx);
+		char last;
+
+		if (source && source->size)
+			rc = tfs_source_read(source, &last, 1, source->size - 1, ctx);
+		tfs_source_put(source);
+		set_path(extraction, tensor);
+		if (rc == -ENOMEM || rc == -EINTR || extraction->path.failed)
+			return rc ? rc : tfs_no_memory(ctx);
+		if (tfs_is_damage(rc))
+			remove_output_file(extraction->root_fd, extraction->path.data);
+	}
 	return 0;
 }
 
@@ -60,7 +99,7 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 			   struct tfs_ctx *ctx)
 {
 	const struct tfs_view *view = extraction->view;
-	size_t folder_len = extraction->path.len;
+	unsigned faults_before = model->fault_count;
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
@@ -80,14 +119,14 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		if (view->holds_values && model->opened_with_faults &&
 		    !tfs_tensor_is_present(model, tensor))
 			continue;
-		tfs_buf_truncate(&extraction->path, folder_len);
-		tfs_buf_escaped(&extraction->path, tensor->name);
-		tfs_buf_puts(&extraction->path, view->suffix);
+		set_path(extraction, tensor);
 		source = view->open(model, tensor);
 		rc = write_source(extraction, model, tensor, source, ctx);
 		tfs_source_put(source);
 	}
-	return rc;
+	return rc || model->fault_count == faults_before
+		       ? rc
+		       : take_back_condemned(extraction, model, ctx);
 }
 
 static int extract_export(struct extraction *extraction, struct tfs_model *model,
@@ -117,6 +156,8 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 		      visit->options->operands[2] ? 0 : model->stored_bytes);
 	tfs_buf_truncate(&extraction->path, 0);
 	tfs_buf_printf(&extraction->path, "%s%s", path, path[0] ? "/" : "");
+	extraction->folder_len = extraction->path.len;
+	extraction->written.count = 0;
 	rc = extraction->view ? extract_tensors(extraction, model, ctx)
 			      : extract_export(extraction, model, ctx);
 	if (report_faults(path, model))
@@ -158,6 +199,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	if (extraction.root_fd >= 0)
 		close(extraction.root_fd);
 	tfs_buf_free(&extraction.path);
+	free(extraction.written.items);
 	return status;
 }
 

@@ -88,3 +88,13 @@ int write_output_file(int root_fd, const char *path, bool replace, struct tfs_re
 		close(parent);
 	return rc;
 }
+
+void remove_output_file(int root_fd, const char *path)
+{
+	int parent = open_parent(root_fd, &path);
+
+	if (parent < 0)
+		return;
+	unlinkat(parent, path, 0);
+	close(parent);
+}

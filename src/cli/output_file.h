@@ -11,4 +11,7 @@
 int write_output_file(int root_fd, const char *path, bool replace, struct tfs_reader *reader,
 		      bool *unwritable, struct tfs_ctx *ctx);
 
+/* Removes a file that write_output_file() wrote. */
+void remove_output_file(int root_fd, const char *path);
+
 #endif

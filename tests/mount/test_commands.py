@@ -150,7 +150,7 @@ class Commands(harness.Case):
         self.write("tail.safetensors.gz", compress(data + bytes(2 << 20), "gzip")[:-1])
         self.write("cut.safetensors", data[:-1])
         errors = {model["path"]: "".join(model["errors"]) for model in self.parsed("check", self.src, status=1)}
-        for path, cause in {"crc.npz": "CRC", "tail.safetensors.gz": "truncated", "cut.safetensors": "1 byte missing"}.items():
+        for path, cause in {"crc.npz": "checksum", "tail.safetensors.gz": "truncated", "cut.safetensors": "1 byte missing"}.items():
             self.assertRegex(errors[path], f"^{path}: .*{cause}.*; download it again$")
         self.assertRegex(self.text("check", self.src, status=1), "cut.safetensors: DAMAGED.*\n  cut.safetensors: truncated")
 
