@@ -42,6 +42,20 @@ libtensorfs_a_SOURCES += \
 	src/cache/spill.h
 
 libtensorfs_a_SOURCES += \
+	src/codec/blosc.c \
+	src/codec/bzip2.c \
+	src/codec/codec.c \
+	src/codec/codec.h \
+	src/codec/decoding.c \
+	src/codec/decoding.h \
+	src/codec/deflate.c \
+	src/codec/liblzma.h \
+	src/codec/lz4.c \
+	src/codec/lzma.c \
+	src/codec/xz.c \
+	src/codec/zstd.c
+
+libtensorfs_a_SOURCES += \
 	src/source/digest.c \
 	src/source/digest.h \
 	src/source/disk/access.h \
@@ -64,19 +78,63 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/ahead.c \
 	src/source/stream/compression.c \
 	src/source/stream/compression.h \
+	src/source/stream/feed.c \
+	src/source/stream/feed.h \
+	src/source/stream/gzip.c \
 	src/source/stream/index.c \
 	src/source/stream/index.h \
 	src/source/stream/internal.h \
 	src/source/stream/map.c \
 	src/source/stream/map.h \
+	src/source/stream/points.c \
+	src/source/stream/points.h \
+	src/source/stream/pump.c \
+	src/source/stream/pump.h \
 	src/source/stream/runner.c \
 	src/source/stream/stream.c \
 	src/source/stream/stream.h \
-	src/source/stream/survey.c
+	src/source/stream/survey.c \
+	src/source/stream/xz.c \
+	src/source/stream/xz_frames.c \
+	src/source/stream/xz_frames.h \
+	src/source/stream/zstd.c \
+	src/source/stream/zstd_frames.c \
+	src/source/stream/zstd_frames.h \
+	src/source/stream/zstd_recorder.c \
+	src/source/stream/zstd_recorder.h \
+	src/source/stream/zstd_scan.c \
+	src/source/stream/zstd_scan.h \
+	src/source/stream/zstd_seekable.c \
+	src/source/stream/zstd_span.c \
+	src/source/stream/zstd_span.h \
+	src/source/stream/zstd_tables.c \
+	src/source/stream/zstd_tables.h \
+	src/source/zip.c \
+	src/source/zip.h \
+	src/source/zip_directory.c \
+	src/source/zip_member.c \
+	src/source/zip_private.h
 
 libtensorfs_a_SOURCES += \
+	src/tensor/convert.c \
+	src/tensor/convert.h \
+	src/tensor/convert/all_kernels.h \
+	src/tensor/convert/avx2.c \
+	src/tensor/convert/block_kernels.h \
+	src/tensor/convert/codebook_kernels.h \
+	src/tensor/convert/codebooks.c \
+	src/tensor/convert/kernel.h \
+	src/tensor/convert/lanes.h \
+	src/tensor/convert/plain_kernels.h \
+	src/tensor/convert/portable.c \
+	src/tensor/convert/tables.c \
+	src/tensor/convert/tables.h \
 	src/tensor/dtype.c \
 	src/tensor/dtype.h \
+	src/tensor/gather.c \
+	src/tensor/gather.h \
+	src/tensor/grid.c \
+	src/tensor/grid.h \
 	src/tensor/metadata.c \
 	src/tensor/model.c \
 	src/tensor/model.h \
@@ -84,11 +142,18 @@ libtensorfs_a_SOURCES += \
 	src/tensor/reader.h \
 	src/tensor/statistics.c \
 	src/tensor/statistics.h \
+	src/tensor/strided.c \
+	src/tensor/strided.h \
 	src/tensor/tensor.c \
+	src/tensor/tiling.c \
+	src/tensor/tiling.h \
 	src/tensor/values.c \
 	src/tensor/values.h
 
 libtensorfs_a_SOURCES += \
+	src/format/af3/af3.c \
+	src/format/af3/record.c \
+	src/format/af3/record.h \
 	src/format/catalog/catalog.h \
 	src/format/catalog/entry.c \
 	src/format/catalog/load.c \
@@ -104,10 +169,61 @@ libtensorfs_a_SOURCES += \
 	src/format/catalog/shards.c \
 	src/format/catalog/verdict.c \
 	src/format/format.h \
+	src/format/gguf/gguf.c \
+	src/format/gguf/layout.c \
+	src/format/gguf/layout.h \
+	src/format/gguf/parser.c \
+	src/format/gguf/parser.h \
 	src/format/identify.c \
 	src/format/identify.h \
+	src/format/numpy/header.c \
+	src/format/numpy/header.h \
+	src/format/numpy/numpy.c \
+	src/format/pytorch/archive.c \
+	src/format/pytorch/container.h \
+	src/format/pytorch/legacy.c \
+	src/format/pytorch/opcodes.c \
+	src/format/pytorch/opcodes.h \
+	src/format/pytorch/pickle.c \
+	src/format/pytorch/pickle.h \
+	src/format/pytorch/pytorch.c \
+	src/format/pytorch/rebuild.c \
+	src/format/pytorch/rebuild.h \
+	src/format/pytorch/scalar.c \
+	src/format/pytorch/scalar.h \
+	src/format/pytorch/storage.c \
+	src/format/pytorch/storage.h \
+	src/format/pytorch/walk.c \
+	src/format/pytorch/walk.h \
 	src/format/safetensors/safetensors.c \
-	src/format/table.c
+	src/format/table.c \
+	src/format/vxz/census.c \
+	src/format/vxz/chunk.c \
+	src/format/vxz/file.h \
+	src/format/vxz/filter.c \
+	src/format/vxz/filter.h \
+	src/format/vxz/layout.c \
+	src/format/vxz/layout.h \
+	src/format/vxz/neighbor.c \
+	src/format/vxz/octree.c \
+	src/format/vxz/octree.h \
+	src/format/vxz/tensor.c \
+	src/format/vxz/vxz.c \
+	src/format/zarr/array.c \
+	src/format/zarr/array.h \
+	src/format/zarr/chain.c \
+	src/format/zarr/chain.h \
+	src/format/zarr/crc32c.c \
+	src/format/zarr/crc32c.h \
+	src/format/zarr/element.c \
+	src/format/zarr/element.h \
+	src/format/zarr/filter.c \
+	src/format/zarr/filter.h \
+	src/format/zarr/hierarchy.c \
+	src/format/zarr/hierarchy.h \
+	src/format/zarr/layout.c \
+	src/format/zarr/layout.h \
+	src/format/zarr/zarr.c
 
 libtensorfs_a_SOURCES += \
 	src/view/export.c \

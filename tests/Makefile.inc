@@ -1,10 +1,44 @@
-# A unit test NAME is tests/unit/NAME.c, and needs no more than its line in check_PROGRAMS.
-check_PROGRAMS = tests/unit/cache tests/unit/json
+# A unit test NAME is tests/unit/NAME.c, and needs no more than its line here.
+check_PROGRAMS = \
+	tests/unit/af3 \
+	tests/unit/cache \
+	tests/unit/codec \
+	tests/unit/convert \
+	tests/unit/gzip_stream \
+	tests/unit/json \
+	tests/unit/strided \
+	tests/unit/xz_stream \
+	tests/unit/zarr \
+	tests/unit/zip \
+	tests/unit/zstd_restart \
+	tests/unit/zstd_stream
+
 check_LIBRARIES = tests/libsupport.a
-tests_libsupport_a_SOURCES = tests/unit/support.c tests/unit/support.h
+tests_libsupport_a_SOURCES = \
+	tests/unit/recording.c \
+	tests/unit/recording.h \
+	tests/unit/support.c \
+	tests/unit/support.h
 LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
-mount_tests = tests/mount/test_catalog.py tests/mount/test_changes.py tests/mount/test_commands.py tests/mount/test_damage.py tests/mount/test_mounting.py tests/mount/test_remote.py tests/mount/test_robustness.py tests/mount/test_safetensors.py tests/mount/test_seeking.py tests/mount/test_stress.py tests/mount/test_views.py
+mount_tests = \
+	tests/mount/test_af3.py \
+	tests/mount/test_catalog.py \
+	tests/mount/test_changes.py \
+	tests/mount/test_commands.py \
+	tests/mount/test_damage.py \
+	tests/mount/test_gguf.py \
+	tests/mount/test_mounting.py \
+	tests/mount/test_numpy.py \
+	tests/mount/test_pytorch.py \
+	tests/mount/test_remote.py \
+	tests/mount/test_robustness.py \
+	tests/mount/test_safetensors.py \
+	tests/mount/test_seeking.py \
+	tests/mount/test_stress.py \
+	tests/mount/test_views.py \
+	tests/mount/test_vxz.py \
+	tests/mount/test_zarr.py
 
 # Programs that the tests in mount/ run.
 drivers = tests/drivers/faults tests/drivers/stress
@@ -58,10 +92,15 @@ AM_TESTS_ENVIRONMENT = \
 	export TENSORFS='$(abs_top_builddir)/tensorfs' SANITIZERS='$(SANITIZERS)' \
 	PYTHONPATH='$(abs_top_srcdir)/tests' PYTHONDONTWRITEBYTECODE=1;
 
-EXTRA_DIST += $(mount_tests) tests/harness.py tests/samples/__init__.py tests/samples/safetensors.py
-
-include src/codec/Makefile.inc
-include src/source/stream/Makefile.inc
-include src/format/gguf/Makefile.inc
-include src/format/zarr/Makefile.inc
-include src/format/pytorch/Makefile.inc
+EXTRA_DIST += $(mount_tests) tests/drivers/slow_reads.c tests/fuzz/mutate.c
+EXTRA_DIST += \
+	tests/fuzz/seeds.py \
+	tests/harness.py \
+	tests/samples/__init__.py \
+	tests/samples/af3.py \
+	tests/samples/gguf.py \
+	tests/samples/numpy.py \
+	tests/samples/pytorch.py \
+	tests/samples/safetensors.py \
+	tests/samples/vxz.py \
+	tests/samples/zarr.py

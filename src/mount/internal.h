@@ -21,8 +21,15 @@ struct tfs_server {
 extern const struct fuse_lowlevel_ops tfs_operations;
 void tfs_server_close_all(struct tfs_server *server);
 
-/* interrupt.c: a context that is cancelled when the request's caller gives up, or we stop. */
-void tfs_request_ctx(fuse_req_t request, struct tfs_ctx *ctx);
+struct tfs_request {
+	struct tfs_ctx ctx;
+	fuse_req_t fuse;
+	_Atomic uint64_t next_look_ns;
+	atomic_bool given_up;
+};
+
+/* interrupt.c: gives a context that is cancelled when the caller gives up, or we stop. */
+struct tfs_ctx *tfs_request_begin(struct tfs_request *request, fuse_req_t fuse);
 
 /* splice.c: replies with a plain range of a file without copying it, or returns false. */
 bool tfs_reply_spliced(fuse_req_t request, struct tfs_source *source, uint64_t offset, size_t len);

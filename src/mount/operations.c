@@ -75,11 +75,11 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct fuse_entry_param entry;
 	struct tfs_status status;
-	struct tfs_ctx ctx;
+	struct tfs_request work;
+	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc;
 
-	tfs_request_ctx(request, &ctx);
-	rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, &ctx);
+	rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, ctx);
 	if (rc) {
 		reply_failure(request, rc);
 		return;
@@ -91,12 +91,12 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	struct tfs_status status;
-	struct tfs_ctx ctx;
+	struct tfs_request work;
+	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc;
 
 	(void)info;
-	tfs_request_ctx(request, &ctx);
-	rc = tfs_tree_stat(server_of(request)->tree, inode, &status, &ctx);
+	rc = tfs_tree_stat(server_of(request)->tree, inode, &status, ctx);
 	if (rc)
 		reply_failure(request, rc);
 	else
@@ -127,14 +127,13 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 {
 	struct tfs_server *server = server_of(request);
 	struct opened *opened = calloc(1, sizeof(*opened));
-	struct tfs_ctx ctx;
+	struct tfs_request work;
+	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc = -ENOMEM;
 
-	tfs_request_ctx(request, &ctx);
 	if (opened)
-		rc = is_directory
-			     ? tfs_directory_open(server->tree, inode, &opened->directory, &ctx)
-			     : tfs_handle_open(server->tree, inode, &opened->file, &ctx);
+		rc = is_directory ? tfs_directory_open(server->tree, inode, &opened->directory, ctx)
+				  : tfs_handle_open(server->tree, inode, &opened->file, ctx);
 	if (rc) {
 		free(opened);
 		reply_failure(request, rc);
@@ -175,11 +174,11 @@ static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
 {
 	char *bytes = malloc(len);
-	struct tfs_ctx ctx;
+	struct tfs_request work;
+	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc;
 
-	tfs_request_ctx(request, &ctx);
-	rc = bytes ? tfs_handle_read(file, bytes, len, offset, &ctx) : -ENOMEM;
+	rc = bytes ? tfs_handle_read(file, bytes, len, offset, ctx) : -ENOMEM;
 	if (rc)
 		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
 	else

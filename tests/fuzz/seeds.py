@@ -47,7 +47,11 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
     text, long = safetensors.encode(safetensors.layer(0)), (weights(300) + b"abc" * 2000) * 200
     for program, flags in {"zstd": ["-19"], "xz": ["-0", "--block-size=700000"], "gzip": ["-9"]}.items():
         short = compress(text, program, "-1")
-        seeds[f"stream.{program}"] = [short, short + compress(b"x" * 99, program, "-1"), compress(long, program, *flags)]
+        seeds[f"stream.{program}"] = [
+            short,
+            short + compress(b"x" * 99, program, "-1"),
+            compress(long, program, *flags),
+        ]
     return seeds | {
         "zstd_scan": seeds["stream.zstd"],
         "directory.catalog": catalog_seeds(folder),

@@ -170,7 +170,9 @@ class Stores(harness.Case):
         return {"mediaType": MEDIA + kind, "digest": f"sha256:{digest}"}
 
     def write_manifest(self, tag, *layers):
-        return self.write(f"manifests/host/library/m/{tag}", json.dumps({"schemaVersion": 2, "layers": layers}).encode())
+        return self.write(
+            f"manifests/host/library/m/{tag}", json.dumps({"schemaVersion": 2, "layers": layers}).encode()
+        )
 
     def test_good_ollama(self):
         weights = [self.write_blob(kind, gguf.encode(gguf.layer(n))) for n, kind in enumerate(("model", "projector"))]

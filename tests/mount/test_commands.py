@@ -64,14 +64,21 @@ class Commands(harness.Case):
         )
         self.assertEqual([tensor["name"] for tensor in self.parsed("ls", self.model)], list(layer(0)))
         done = self.run_tensorfs("ls", self.src, status=1)
-        self.assertRegex(done.stdout.decode(), r"m.safetensors +safetensors +3 +519 +1.0 KiB +ok\nsub/bad.gguf .* damaged")
+        self.assertRegex(
+            done.stdout.decode(), r"m.safetensors +safetensors +3 +519 +1.0 KiB +ok\nsub/bad.gguf .* damaged"
+        )
         self.assertEqual(done.stderr, b"tensorfs: sub/bad.gguf: the file is empty; download it again\n")
         self.assertEqual([(m["path"], m["errors"]) for m in self.parsed("ls", self.src, "m*")], [("m.safetensors", [])])
 
     def test_cat(self):
         data = layer(0)["layers.0.weight"].data
         path = "m.safetensors/raw/layers.0.weight.bin"
-        for flags, expected in {"": data, "--offset 7 --length 1K": data[7:], "--length=3": data[:3], "--offset 1G": b""}.items():
+        for flags, expected in {
+            "": data,
+            "--offset 7 --length 1K": data[7:],
+            "--length=3": data[:3],
+            "--offset 1G": b"",
+        }.items():
             self.assertEqual(self.run_tensorfs("cat", *flags.split(), self.src, path).stdout, expected)
         self.assertEqual(json.loads(self.text("cat", self.model, "/model.json"))["tensor_count"], 3)
         for wrong in ("raw", "raw/nothing.bin", "model.json/x", "../m.safetensors"):
@@ -111,7 +118,9 @@ class Commands(harness.Case):
         source = self.write("n.safetensors", encode({"a": vector(1), "b": vector(2), "d/c": vector(3)}))
         self.out.mkdir()
         (self.out / "a.bin").symlink_to(self.write("victim", b"mine"))
-        self.assertIn(b"a.bin: exists already; use --force", self.run_tensorfs("extract", source, self.out, "?", status=2).stderr)
+        self.assertIn(
+            b"a.bin: exists already; use --force", self.run_tensorfs("extract", source, self.out, "?", status=2).stderr
+        )
         self.assertEqual(self.files(), {"a.bin": b"mine", "b.bin": floats(2)})
         (self.out / "d").symlink_to(self.src)
         self.run_tensorfs("extract", "--force", source, self.out, status=2)
@@ -133,7 +142,9 @@ class Commands(harness.Case):
 
     def test_good_progress_is_for_terminals_and_a_signal_cleans_up(self):
         size = 1 << 36
-        huge = self.write("huge.safetensors.gz", compress(sparse(size), "gzip") + compress(bytes(1 << 26), "gzip") * 1024)
+        huge = self.write(
+            "huge.safetensors.gz", compress(sparse(size), "gzip") + compress(bytes(1 << 26), "gzip") * 1024
+        )
         self.assertIn("indexing", self.on_terminal("index", huge, until=b"%)"))
         os.truncate(self.write("huge.safetensors", sparse(size)), size + 99)
         self.on_terminal("extract", self.src / "huge.safetensors", self.out, until=b"extracting")
@@ -150,9 +161,15 @@ class Commands(harness.Case):
         self.write("tail.safetensors.gz", compress(data + bytes(2 << 20), "gzip")[:-1])
         self.write("cut.safetensors", data[:-1])
         errors = {model["path"]: "".join(model["errors"]) for model in self.parsed("check", self.src, status=1)}
-        for path, cause in {"crc.npz": "checksum", "tail.safetensors.gz": "truncated", "cut.safetensors": "1 byte missing"}.items():
+        for path, cause in {
+            "crc.npz": "checksum",
+            "tail.safetensors.gz": "truncated",
+            "cut.safetensors": "1 byte missing",
+        }.items():
             self.assertRegex(errors[path], f"^{path}: .*{cause}.*; download it again$")
-        self.assertRegex(self.text("check", self.src, status=1), "cut.safetensors: DAMAGED.*\n  cut.safetensors: truncated")
+        self.assertRegex(
+            self.text("check", self.src, status=1), "cut.safetensors: DAMAGED.*\n  cut.safetensors: truncated"
+        )
 
     def test_check_values(self):
         rng = random.Random(1)
@@ -190,7 +207,9 @@ class Commands(harness.Case):
         figures = ["changed_count", "max_difference", "rms_difference", "cosine", "nonfinite_count"]
         self.assertEqual([rows["values"][key] for key in figures], [2, 4, math.sqrt(16 / 3), 0.6, 1])
         self.assertEqual(rows["dtype"]["changed_count"], 0)
-        self.assertRegex(self.text("diff", *paths, status=1), "shape +shape +F32 2 +F32 1 (.|\n)*5 different, 2 the same")
+        self.assertRegex(
+            self.text("diff", *paths, status=1), "shape +shape +F32 2 +F32 1 (.|\n)*5 different, 2 the same"
+        )
         for trouble in (self.src, self.src / "nowhere", self.write("cut", encode(same)[:-1])):
             self.run_tensorfs("diff", first, trouble, status=2)
 

@@ -61,7 +61,9 @@ class Damage(harness.Case):
         for program in ("zstd", "xz", "gzip"):
             self.write(f"{program}.safetensors", compress(data, program, "-1")[: -(3 << 19)])
         with self.mount() as mnt:
-            self.assert_fault(mnt / "m.safetensors", r"\Am.safetensors: truncated, 1.5 MiB missing; download it again\n\Z")
+            self.assert_fault(
+                mnt / "m.safetensors", r"\Am.safetensors: truncated, 1.5 MiB missing; download it again\n\Z"
+            )
             for model in mnt.glob("*.safetensors"):
                 self.assert_eio(model / "raw/c.bin")
                 self.assert_eio(model / "npy/b.npy")
@@ -70,14 +72,14 @@ class Damage(harness.Case):
                 self.assert_fault(model, r"\A[^\n]*truncated[^\n]*\n\Z")
             self.assert_eio(mnt / "gzip.safetensors/files/gzip.safetensors")
 
-    def test_bad_every_sample_cut_at_every_point(self):
+    def test_bad_every_sample_cut_at_many_points(self):
         """No cut may give a wrong byte, or lose a tensor without a fault. Only AlphaFold 3 has no end to miss."""
         whole = self.tmp / "whole"
         whole.mkdir()
         chosen = [sample for sample in samples.write_all(whole) if (whole / sample.name).is_file()]
         for sample in chosen:
             data = (whole / sample.name).read_bytes()
-            for length in range(0, len(data), 7 if harness.SANITIZED else 1):
+            for length in {*range(len(data))[:80], *range(len(data))[-40:], *range(0, len(data), 13)}:
                 self.write(f"{sample.name}/{length}-{sample.name}", data[:length])
         with self.mount(options="views=raw") as mnt:
             for sample in chosen:

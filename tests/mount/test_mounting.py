@@ -72,7 +72,9 @@ class Mounting(harness.Case):
         self.write("p.safetensors", encode({"a/b": Tensor("U8", [len(data)], data)}))
         with self.mount(options="views=raw:meta") as mnt:
             for model in (mnt / "z.safetensors.zst", mnt / "p.safetensors"):
-                self.succeed(f"cp -r {model} cp && rsync -a {model}/ rsync && tar -C {model} -Scf - . | tar -xf - --one-top-level=tar")
+                self.succeed(
+                    f"cp -r {model} cp && rsync -a {model}/ rsync && tar -C {model} -Scf - . | tar -xf - --one-top-level=tar"
+                )
                 self.succeed(f"dd if={model}/raw/a/b.bin of=direct bs=1M iflag=direct")
                 for copy in ("cp/raw/a/b.bin", "rsync/raw/a/b.bin", "tar/raw/a/b.bin", "direct"):
                     self.assertTrue((self.tmp / copy).read_bytes() == data, copy)
@@ -161,7 +163,9 @@ class Mounting(harness.Case):
         store = zarr.write(self.src / "s.zarr", zarr.group(2, {"open": array, "chunk": array, "folder": array}))
         (store / "chunk/0").chmod(0o600)
         (store / "folder").chmod(0o700)
-        secrets = [f"{name}.safetensors/raw/layers.0.ids.bin" for name in ("private", "set", "locked/m", "through", "out")]
+        secrets = [
+            f"{name}.safetensors/raw/layers.0.ids.bin" for name in ("private", "set", "locked/m", "through", "out")
+        ]
         secrets += [f"s.zarr/{path}" for path in ("raw/chunk.bin", "raw/folder.bin", "files/chunk/0", "files/folder/0")]
         with self.mount(options="allow_other") as mnt:
             for path in [*secrets, "m.safetensors/raw/layers.0.ids.bin", "s.zarr/raw/open.bin"]:

@@ -71,7 +71,9 @@ class Rclone(harness.Case):
         with contextlib.ExitStack() as stack:
             with self.server(port):
                 stack.enter_context(self.rclone("mount", ":http:", remote, *flags))
-                self.assertTrue(harness.wait_until(lambda: os.path.ismount(remote)), (self.tmp / "rclone.log").read_text())
+                self.assertTrue(
+                    harness.wait_until(lambda: os.path.ismount(remote)), (self.tmp / "rclone.log").read_text()
+                )
                 mnt = stack.enter_context(self.mount())
                 model = mnt / "remote/big/m.safetensors"
                 self.assertEqual(len(os.listdir(model / "raw")), 4)
@@ -82,7 +84,9 @@ class Rclone(harness.Case):
             self.assert_model(mnt / "local.safetensors", layer(0))
             with self.server(port):
                 self.assertTrue((model / "raw/t2.bin").read_bytes() == tensors["t2"].data)
-                self.assertTrue(harness.wait_until(lambda: not (mnt / "remote/big/late.safetensors/errors.txt").exists()))
+                self.assertTrue(
+                    harness.wait_until(lambda: not (mnt / "remote/big/late.safetensors/errors.txt").exists())
+                )
                 self.assert_model(mnt / "remote/big/late.safetensors", layer(1))
 
 

@@ -97,7 +97,9 @@ class Seeking(harness.Case):
         self.assertLess(self.indexes()[0].stat().st_size, source.stat().st_size * 0.005)
         with self.mount(source) as mnt:
             for name in TENSORS:
-                self.assertEqual(harness.read_at(mnt / f"raw/{name}.bin", MIB + 99, 4096), TENSORS[name].data[MIB + 99 :][:4096])
+                self.assertEqual(
+                    harness.read_at(mnt / f"raw/{name}.bin", MIB + 99, 4096), TENSORS[name].data[MIB + 99 :][:4096]
+                )
             self.assertLessEqual(self.stats(mnt)["bytes_decoded"], 17 * PIECE)
 
     def test_good_a_sequential_reader_is_read_ahead_into_the_next_tensor(self):
@@ -194,24 +196,32 @@ class Seeking(harness.Case):
         header = frame({"a": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}})
         return self.write("m.safetensors.gz", compress(header, "gzip") + compress(bytes(64 * MIB), "gzip") * 1000)
 
-    def start_long_read(self, mnt):
+    def is_idle(self, mnt):
+        before = self.stats(mnt)["bytes_decoded"]
+        time.sleep(0.2)
+        return self.stats(mnt)["bytes_decoded"] == before
+
+    def start_long_read(self, mnt, flag="iflag=direct"):
+        before = self.stats(mnt)["bytes_decoded"]
         reader = subprocess.Popen(
-            ["dd", f"if={mnt}/raw/a.bin", "of=/dev/null", "iflag=direct", "bs=1M", "skip=60000", "count=1"],
+            ["dd", f"if={mnt}/raw/a.bin", "of=/dev/null", flag, "bs=1M", "skip=60000", "count=1"],
             stderr=subprocess.DEVNULL,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.addCleanup(reader.kill)
-        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] > 20 * MIB))
+        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] > before + 20 * MIB))
         return reader
 
     def test_good_ctrl_c_ends_a_long_wait_and_other_signals_do_not(self):
         with self.mount(self.endless(), "cache_dir=none") as mnt:
-            reader = self.start_long_read(mnt)
-            reader.send_signal(signal.SIGUSR1)
-            time.sleep(0.3)
-            self.assertIsNone(reader.poll())
-            reader.send_signal(signal.SIGINT)
-            self.assertEqual(reader.wait(10), -signal.SIGINT)
+            for flag in ("iflag=direct", "iflag=fullblock"):
+                reader = self.start_long_read(mnt, flag)
+                reader.send_signal(signal.SIGUSR1)
+                time.sleep(0.3)
+                self.assertIsNone(reader.poll())
+                reader.send_signal(signal.SIGINT)
+                self.assertEqual(reader.wait(10), -signal.SIGINT)
+                self.assertTrue(harness.wait_until(lambda: self.is_idle(mnt), 10))
             self.assertEqual(harness.read_at(mnt / "raw/a.bin", 5, 3), bytes(3))
             self.assert_absent(mnt / "errors.txt")
 

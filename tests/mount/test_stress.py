@@ -18,7 +18,9 @@ class Stress(harness.Case):
         data = safetensors.encode({"w": tensor})
         square = Tensor("U8", [1500, 1500], noise(1500 * 1500))
         columns = b"".join(square.data[column::1500] for column in range(1500))
-        voxels, attributes = vxz.encode(vxz.scatter(20000, (0, 0, 0), (40, 40, 40)), vxz.Style("neighbor", "as_is", "zstd"))
+        voxels, attributes = vxz.encode(
+            vxz.scatter(20000, (0, 0, 0), (40, 40, 40)), vxz.Style("neighbor", "as_is", "zstd")
+        )
         array = numpy.encode("|u1", square.shape, square.data)
         files = {
             "a.safetensors": (data, "w", tensor.data),
