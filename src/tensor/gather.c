@@ -190,7 +190,7 @@ static int gather_box(struct gather *gather, uint64_t offset, char *out, struct 
 	return rc;
 }
 
-static void sort_axes(struct gather *gather, const struct tfs_box *box)
+static void sort_axes(struct gather *gather, const struct tfs_gather_box *box)
 {
 	size_t out = gather->run_bytes;
 
@@ -208,7 +208,8 @@ static void sort_axes(struct gather *gather, const struct tfs_box *box)
 	}
 }
 
-int tfs_gather(struct tfs_source *source, const struct tfs_box *box, void *out, struct tfs_ctx *ctx)
+int tfs_gather(struct tfs_source *source, const struct tfs_gather_box *box, void *out,
+	       struct tfs_ctx *ctx)
 {
 	struct gather gather = {
 		.source = source, .run_bytes = (size_t)box->run_bytes, .rank = box->rank};

@@ -32,7 +32,7 @@ struct strided {
 	uint64_t step_bytes; /* the output of one step of that axis */
 	uint64_t band_steps;
 	size_t rank;
-	struct tfs_axis axes[];
+	struct tfs_gather_axis axes[];
 };
 
 /* A range of the output. */
@@ -63,14 +63,14 @@ bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end)
 }
 
 /* With no axes left, the layout is one range. */
-static void reduce(const struct tfs_layout *layout, struct tfs_box *box)
+static void reduce(const struct tfs_layout *layout, struct tfs_gather_box *box)
 {
 	box->offset = layout->offset;
 	box->run_bytes = layout->element_bytes;
 	box->rank = 0;
 	for (size_t i = 0; i < layout->rank; i++) {
-		struct tfs_axis axis = {layout->shape[i],
-					layout->strides[i] * layout->element_bytes};
+		struct tfs_gather_axis axis = {layout->shape[i],
+					       layout->strides[i] * layout->element_bytes};
 
 		if (axis.count == 1)
 			continue;
@@ -152,9 +152,9 @@ static int gather_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 {
 	const struct strided *strided = arg;
 	struct band band = band_at(strided, key->index);
-	struct tfs_box box = {.offset = locate(strided, band.start),
-			      .run_bytes = strided->run_bytes,
-			      .rank = strided->rank - strided->band_axis};
+	struct tfs_gather_box box = {.offset = locate(strided, band.start),
+				     .run_bytes = strided->run_bytes,
+				     .rank = strided->rank - strided->band_axis};
 	void *data = allocate_band((size_t)band.len);
 	int rc;
 
@@ -245,7 +245,7 @@ static void strided_destroy(struct tfs_source *source)
 }
 
 /* How much input the output sweeps over again and again, as a transposition does. */
-static uint64_t swept_bytes(const struct tfs_box *box)
+static uint64_t swept_bytes(const struct tfs_gather_box *box)
 {
 	uint64_t span = box->run_bytes, widest = 0, swept = 0;
 
@@ -293,7 +293,7 @@ struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_sourc
 						       .prefetch = prefetch_bands,
 						       .revalidate = strided_revalidate};
 	struct strided *strided;
-	struct tfs_box box;
+	struct tfs_gather_box box;
 	uint64_t elements, swept;
 	bool banded;
 
@@ -322,7 +322,7 @@ struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_sourc
 
 static bool is_one_range(const struct tfs_layout *layout)
 {
-	struct tfs_box box;
+	struct tfs_gather_box box;
 
 	reduce(layout, &box);
 	return !box.rank;

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "tensor/gather.h"
 #include "tensor/grid.h"
 
 #define ABSENT_ENTRY UINT64_MAX
@@ -143,27 +144,38 @@ static int load_block(struct descent *descent, struct tfs_bytes *bytes, struct t
 	return rc ? rc : tfs_zarr_chain_decode(&level->chain, bytes, level->bytes, ctx);
 }
 
+/* Replaces the bytes with row-major ones. The caller frees them either way. */
+static int untranspose(const struct tfs_zarr_layout *layout, const struct tfs_zarr_level *chunk,
+		       struct tfs_bytes *bytes, struct tfs_ctx *ctx)
+{
+	struct tfs_gather_box box = {.run_bytes = layout->dtype->block_bytes, .rank = layout->rank};
+	struct tfs_buf buf = {.data = (char *)bytes->data, .len = bytes->len};
+	struct tfs_source *stored = tfs_memory_new(&buf);
+	uint64_t stride = box.run_bytes;
+	int rc;
+
+	for (size_t i = layout->rank; i--;) {
+		uint8_t axis = chunk->order[i];
+
+		box.axes[axis] = (struct tfs_gather_axis){chunk->shape[axis], stride};
+		stride *= chunk->shape[axis];
+	}
+	bytes->data = stored ? malloc(bytes->len) : NULL;
+	rc = bytes->data ? tfs_gather(stored, &box, bytes->data, ctx) : tfs_no_memory(ctx);
+	tfs_source_put(stored);
+	return rc;
+}
+
 static int arrange_chunk(const struct descent *descent, struct tfs_bytes *bytes,
 			 struct tfs_ctx *ctx)
 {
-	const struct tfs_zarr_layout *layout = descent->array->layout;
 	const struct tfs_zarr_level *chunk = descent->level;
-	uint8_t *row_major;
 
 	if (bytes->len < chunk->bytes)
 		return tfs_fail_truncated(ctx, chunk->bytes - bytes->len);
 	if (bytes->len > chunk->bytes)
 		return tfs_corrupt(ctx, "it decodes to more than a chunk");
-	if (!chunk->transposed)
-		return 0;
-	row_major = malloc(bytes->len);
-	if (!row_major)
-		return tfs_no_memory(ctx);
-	tfs_zarr_untranspose(bytes->data, row_major, chunk->shape, chunk->order, layout->rank,
-			     layout->dtype->block_bytes);
-	free(bytes->data);
-	bytes->data = row_major;
-	return 0;
+	return chunk->transposed ? untranspose(descent->array->layout, chunk, bytes, ctx) : 0;
 }
 
 static int hand_over(int rc, struct tfs_bytes bytes, bool costly, struct tfs_decoded *out)

@@ -3,18 +3,6 @@
 #include "format/zarr/filter.h"
 
 #include "base/bytes.h"
-#include "base/limits.h"
-#include "base/math.h"
-
-/* A transpose works on bands this wide, so that the input lines in use stay in the cache. */
-#define BAND_ELEMENTS 64
-
-struct transpose {
-	const uint64_t *shape;
-	size_t last_axis;
-	size_t width;
-	uint64_t in_strides[TFS_MAX_RANK], out_strides[TFS_MAX_RANK];
-};
 
 static bool is_integer(const struct tfs_dtype *dtype)
 {
@@ -108,61 +96,4 @@ void tfs_zarr_unshuffle(const uint8_t *in, uint8_t *out, size_t count, size_t wi
 	for (size_t byte = 0; count && byte < width; byte++, in += count)
 		for (size_t i = 0; i < count; i++)
 			out[i * width + byte] = in[i];
-}
-
-/* Inlined with a constant width, this is one load and one store for each element. */
-static inline void gather_each(const uint8_t *in, uint8_t *out, uint64_t stride, uint64_t count,
-			       size_t width)
-{
-	for (uint64_t i = 0; i < count; i++)
-		memcpy(out + i * width, in + i * stride, width);
-}
-
-static void gather(const uint8_t *in, uint8_t *out, uint64_t stride, uint64_t count, size_t width)
-{
-	switch (width) {
-	case 1:
-		gather_each(in, out, stride, count, 1);
-		break;
-	case 2:
-		gather_each(in, out, stride, count, 2);
-		break;
-	case 4:
-		gather_each(in, out, stride, count, 4);
-		break;
-	case 8:
-		gather_each(in, out, stride, count, 8);
-		break;
-	default:
-		gather_each(in, out, stride, count, width);
-	}
-}
-
-/* Moves `count` elements of each line that lies under this axis. */
-static void move_band(const struct transpose *transpose, const uint8_t *in, uint8_t *out,
-		      size_t axis, uint64_t count)
-{
-	if (axis == transpose->last_axis)
-		gather(in, out, transpose->in_strides[axis], count, transpose->width);
-	else
-		for (uint64_t i = 0; i < transpose->shape[axis]; i++)
-			move_band(transpose, in + i * transpose->in_strides[axis],
-				  out + i * transpose->out_strides[axis], axis + 1, count);
-}
-
-void tfs_zarr_untranspose(const uint8_t *in, uint8_t *out, const uint64_t *shape,
-			  const uint8_t *order, size_t rank, size_t width)
-{
-	struct transpose transpose = {.shape = shape, .last_axis = rank - 1, .width = width};
-	uint64_t in_stride = width, out_stride = width, line = shape[rank - 1];
-
-	for (size_t i = rank; i--;) {
-		transpose.in_strides[order[i]] = in_stride;
-		transpose.out_strides[i] = out_stride;
-		in_stride *= shape[order[i]];
-		out_stride *= shape[i];
-	}
-	for (uint64_t at = 0; at < line; at += BAND_ELEMENTS)
-		move_band(&transpose, in + at * transpose.in_strides[rank - 1], out + at * width, 0,
-			  tfs_min(BAND_ELEMENTS, line - at));
 }

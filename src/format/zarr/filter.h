@@ -18,8 +18,4 @@ void tfs_zarr_sum(const struct tfs_zarr_delta *delta, const uint8_t *in, uint8_t
 /* The input has every element's first byte, then every second byte, and so on. */
 void tfs_zarr_unshuffle(const uint8_t *in, uint8_t *out, size_t count, size_t width);
 
-/* Axis i of the input is axis order[i] of the output, which has this shape. The rank is not 0. */
-void tfs_zarr_untranspose(const uint8_t *in, uint8_t *out, const uint64_t *shape,
-			  const uint8_t *order, size_t rank, size_t width);
-
 #endif
