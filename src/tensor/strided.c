@@ -349,3 +349,16 @@ int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 	tfs_source_put(ordered);
 	return rc;
 }
+
+int tfs_model_add_big_endian(struct tfs_model *model, struct tfs_tensor tensor, struct tfs_ctx *ctx)
+{
+	struct tfs_storage file = {.source = model->files.items[tensor.file].source,
+				   .verbatim = true,
+				   .word_bytes = tfs_dtype_word_bytes(tensor.dtype)};
+	struct tfs_layout range = {.offset = tensor.offset, .element_bytes = tensor.nbytes};
+
+	/* Without a source, a tensor that is cut off is reported and refused like any other. */
+	if (!tensor.nbytes || !tfs_tensor_is_present(model, &tensor))
+		return tfs_model_add_tensor(model, &tensor, ctx);
+	return tfs_model_add_strided(model, tensor, &file, &range, ctx);
+}

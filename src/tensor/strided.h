@@ -36,4 +36,8 @@ int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 			  const struct tfs_storage *storage, const struct tfs_layout *layout,
 			  struct tfs_ctx *ctx);
 
+/* Adds a tensor of a known type that is one big-endian range of the model's file. */
+int tfs_model_add_big_endian(struct tfs_model *model, struct tfs_tensor tensor,
+			     struct tfs_ctx *ctx);
+
 #endif

@@ -10,6 +10,7 @@
 #include "format/format.h"
 #include "source/input.h"
 #include "source/stream/stream.h"
+#include "tensor/strided.h"
 
 static bool is_plain_text(struct tfs_text text)
 {
@@ -115,20 +116,6 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 	return rc;
 }
 
-static int add_swapped(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_ctx *ctx)
-{
-	struct tfs_source *stored =
-		tfs_slice_new(model->files.items[0].source, tensor->offset, tensor->nbytes);
-	int rc;
-
-	if (stored)
-		tensor->source = tfs_swapped_new(stored, tfs_dtype_word_bytes(tensor->dtype));
-	rc = tensor->source ? tfs_model_add_tensor(model, tensor, ctx) : tfs_no_memory(ctx);
-	tfs_source_put(tensor->source);
-	tfs_source_put(stored);
-	return rc;
-}
-
 static int add_foreign(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
 		       struct tfs_ctx *ctx)
 {
@@ -164,7 +151,7 @@ static int add_record(struct tfs_model *model, const struct tfs_af3_record *reco
 	if (!record->dtype)
 		return add_foreign(model, &tensor, record->dtype_name, ctx);
 	if (record->big_endian)
-		return add_swapped(model, &tensor, ctx);
+		return tfs_model_add_big_endian(model, tensor, ctx);
 	return tfs_model_add_tensor(model, &tensor, ctx);
 }
 

@@ -40,8 +40,7 @@ static void identify_dtype(struct tfs_af3_record *record)
 	    !tfs_text_to_u64((struct tfs_text){name.data + 2, name.len - 2}, &bytes))
 		return;
 	record->dtype = tfs_dtype_of_kind(name.data[1], bytes);
-	record->big_endian =
-		record->dtype && name.data[0] == '>' && tfs_dtype_word_bytes(record->dtype) > 1;
+	record->big_endian = name.data[0] == '>';
 }
 
 static int check_size(const struct tfs_af3_record *record, struct tfs_ctx *ctx)

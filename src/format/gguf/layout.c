@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "tensor/strided.h"
 
 #define TYPE(name) (&tfs_dtypes[TFS_##name])
 #define LEAST_ALIGNMENT 8
@@ -228,25 +229,6 @@ static int warn_of_order(struct layout *layout, uint32_t type, struct tfs_ctx *c
 						    : "its blocks are served as stored");
 }
 
-static int add_big_endian(const struct layout *layout, struct tfs_tensor *tensor,
-			  struct tfs_ctx *ctx)
-{
-	size_t width = tfs_dtype_word_bytes(tensor->dtype);
-	struct tfs_source *stored;
-	int rc;
-
-	tensor->layout_in_doubt = tfs_dtype_is_block(tensor->dtype);
-	/* Without a source, a tensor that is cut off is reported and refused like any other. */
-	if (width == 1 || !tfs_fits(tensor->offset, tensor->nbytes, layout->file->size))
-		return tfs_model_add_tensor(layout->model, tensor, ctx);
-	stored = tfs_slice_new(layout->file, tensor->offset, tensor->nbytes);
-	tensor->source = stored ? tfs_swapped_new(stored, width) : NULL;
-	rc = tensor->source ? tfs_model_add_tensor(layout->model, tensor, ctx) : tfs_no_memory(ctx);
-	tfs_source_put(tensor->source);
-	tfs_source_put(stored);
-	return rc;
-}
-
 static int add_tensor(struct layout *layout, const struct tfs_gguf_entry *entry,
 		      struct tfs_ctx *ctx)
 {
@@ -267,8 +249,9 @@ static int add_tensor(struct layout *layout, const struct tfs_gguf_entry *entry,
 		return add_in_doubt(layout, entry, &tensor, doubt, ctx);
 	if (!layout->table->big_endian)
 		return tfs_model_add_tensor(layout->model, &tensor, ctx);
+	tensor.layout_in_doubt = tfs_dtype_is_block(tensor.dtype);
 	rc = warn_of_order(layout, entry->type, ctx);
-	return rc ? rc : add_big_endian(layout, &tensor, ctx);
+	return rc ? rc : tfs_model_add_big_endian(layout->model, tensor, ctx);
 }
 
 static int check_trailing_bytes(const struct layout *layout, struct tfs_ctx *ctx)
