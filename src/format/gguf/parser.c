@@ -49,8 +49,9 @@ struct long_array {
 	struct array array;
 };
 
-int tfs_gguf_check_room(const struct tfs_gguf_parser *parser, uint64_t count, size_t item_bytes,
-			struct tfs_ctx *ctx)
+/* Fails unless `count` more items of `item_bytes` stay within the limit on a header. */
+static int check_room(const struct tfs_gguf_parser *parser, uint64_t count, size_t item_bytes,
+		      struct tfs_ctx *ctx)
 {
 	uint64_t bytes;
 
@@ -75,7 +76,7 @@ static int read_length(struct tfs_gguf_parser *parser, uint64_t *len, struct tfs
 {
 	int rc = tfs_gguf_number(parser, parser->length_bytes, len, ctx);
 
-	return rc ? rc : tfs_gguf_check_room(parser, *len, 1, ctx);
+	return rc ? rc : check_room(parser, *len, 1, ctx);
 }
 
 static int read_string(struct tfs_gguf_parser *parser, struct tfs_text *text, struct tfs_ctx *ctx)
@@ -123,7 +124,7 @@ static int read_array_head(struct tfs_gguf_parser *parser, struct array *array, 
 
 	if (!rc)
 		rc = tfs_gguf_number(parser, parser->length_bytes, &array->count, ctx);
-	return rc ? rc : tfs_gguf_check_room(parser, array->count, value_bytes[array->type], ctx);
+	return rc ? rc : check_room(parser, array->count, value_bytes[array->type], ctx);
 }
 
 static void put_number(struct tfs_json_writer *out, enum value_type type, uint64_t bits)
@@ -294,7 +295,7 @@ int tfs_gguf_read_metadata(struct tfs_gguf_parser *parser, uint64_t count, struc
 {
 	struct tfs_buf key = {0}, json = {0};
 	/* The least entry is a length, a key of one byte, a type and a value of one byte. */
-	int rc = tfs_gguf_check_room(parser, count, parser->length_bytes + 6, ctx);
+	int rc = check_room(parser, count, parser->length_bytes + 6, ctx);
 
 	for (uint64_t i = 0; !rc && i < count; i++) {
 		rc = read_key(parser, &key, model, ctx);

@@ -20,10 +20,6 @@ int tfs_gguf_number(struct tfs_gguf_parser *parser, size_t width, uint64_t *numb
 /* A key or a tensor's name, valid until the next field is read. */
 int tfs_gguf_name(struct tfs_gguf_parser *parser, struct tfs_text *name, struct tfs_ctx *ctx);
 
-/* Fails unless `count` more items of `item_bytes` stay within the limit on a header. */
-int tfs_gguf_check_room(const struct tfs_gguf_parser *parser, uint64_t count, size_t item_bytes,
-			struct tfs_ctx *ctx);
-
 /* Adds the next `count` keys and their values to the model's metadata. */
 int tfs_gguf_read_metadata(struct tfs_gguf_parser *parser, uint64_t count, struct tfs_model *model,
 			   struct tfs_ctx *ctx);
