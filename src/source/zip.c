@@ -90,6 +90,11 @@ static const struct tfs_zip_entry *find(const struct tfs_zip *zip, const char *n
 		       : NULL;
 }
 
+size_t tfs_zip_count(struct tfs_store *store)
+{
+	return ((struct tfs_zip *)store)->by_name.count;
+}
+
 bool tfs_zip_has(struct tfs_store *store, const char *name)
 {
 	return find((struct tfs_zip *)store, name) != NULL;

@@ -21,6 +21,7 @@ int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct
 /* Calls `each` with the full name of every member that is a file, in storage order. */
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx);
 
+size_t tfs_zip_count(struct tfs_store *store);
 bool tfs_zip_has(struct tfs_store *store, const char *name);
 
 /* Like tfs_store_open(), for any name that the archive holds. The caller puts the source. */

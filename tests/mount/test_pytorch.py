@@ -237,6 +237,13 @@ class Pytorch(harness.Case):
             ]
         )
 
+    def test_good_members_raise_the_limit_on_opcodes(self):
+        files = pt.members(W)
+        files["data.pkl"] = b"(0" * 16_000_200 + files["data.pkl"]
+        done = self.run_tensorfs("check", self.write("few.pt", pt.pack(files)), status=1)
+        self.assertIn(b"more opcodes than the limit of 32000144", done.stdout + done.stderr)
+        self.run_tensorfs("check", self.write("many.pt", pt.pack(files | {f"data/{n}": b"" for n in range(1, 20)})))
+
     def test_bad_tensors_fail_alone(self):
         storage = W.arguments[0]
         cases = [

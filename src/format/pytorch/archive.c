@@ -215,7 +215,7 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_torch_storages storages = {.big_endian = archive->big_endian};
-	struct tfs_pickle pickle = {0};
+	struct tfs_pickle pickle = {.members = tfs_zip_count(archive->zip)};
 	struct tfs_zip_member member;
 	int rc = open_member(archive, name, ".pkl", &member, ctx);
 

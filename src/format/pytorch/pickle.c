@@ -7,6 +7,7 @@
 
 #include "format/pytorch/pickle.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -15,8 +16,10 @@
 #include "source/input.h"
 
 /* A tensor takes about 32 opcodes and 700 bytes of values. */
-#define MAX_OPCODES 32000000
-#define MAX_VALUE_BYTES (512 * TFS_MIB)
+#define FREE_OPCODES 32000000
+#define FREE_VALUE_BYTES (512 * TFS_MIB)
+#define OPCODES_PER_MEMBER 48
+#define VALUE_BYTES_PER_MEMBER TFS_KIB
 #define MAX_LINE_BYTES 4096
 #define MAX_PROTOCOL 5
 #define MEMO_SLACK 256
@@ -26,7 +29,7 @@ struct machine {
 	struct tfs_ctx *ctx;
 	struct tfs_input input;
 	uint64_t start;
-	uint64_t value_bytes;
+	uint64_t value_bytes, max_value_bytes, max_opcodes;
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
 	TFS_ARRAY(struct tfs_py *) memo;
@@ -67,10 +70,10 @@ static void *allocate(struct machine *machine, size_t bytes)
 	void *room;
 
 	machine->value_bytes += bytes;
-	if (machine->value_bytes > MAX_VALUE_BYTES) {
+	if (machine->value_bytes > machine->max_value_bytes) {
 		tfs_error_set(machine->ctx, TFS_ELIMIT,
 			      "the pickle's values are over the limit of %s",
-			      tfs_size_text(MAX_VALUE_BYTES).text);
+			      tfs_size_text(machine->max_value_bytes).text);
 		return NULL;
 	}
 	room = tfs_arena_alloc(&machine->pickle->arena, bytes);
@@ -442,9 +445,10 @@ static int step(struct machine *machine)
 	if (opcode->action == TFS_OP_UNKNOWN)
 		return tfs_corrupt(machine->ctx,
 				   "the pickle is damaged: 0x%02x is no binary opcode", *bytes);
-	if (++machine->pickle->opcodes > MAX_OPCODES)
+	if (++machine->pickle->opcodes > machine->max_opcodes)
 		return tfs_fail(machine->ctx, TFS_ELIMIT,
-				"the pickle has more opcodes than the limit of %d", MAX_OPCODES);
+				"the pickle has more opcodes than the limit of %" PRIu64,
+				machine->max_opcodes);
 	rc = take(machine, opcode->operand_bytes, &bytes);
 	return rc ? rc
 		  : execute(machine, opcode, tfs_load_uint(bytes, opcode->operand_bytes, false));
@@ -453,10 +457,14 @@ static int step(struct machine *machine)
 int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
 		    struct tfs_ctx *ctx)
 {
-	struct machine machine = {.pickle = pickle,
-				  .ctx = ctx,
-				  .input = {.source = source, .offset = *offset},
-				  .start = *offset};
+	struct machine machine = {
+		.pickle = pickle,
+		.ctx = ctx,
+		.input = {.source = source, .offset = *offset},
+		.start = *offset,
+		.max_value_bytes = FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members,
+		.max_opcodes = FREE_OPCODES + OPCODES_PER_MEMBER * pickle->members,
+	};
 	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
 
 	machine.stack.count = 0; /* empty, but it has an address */
