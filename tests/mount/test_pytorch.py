@@ -89,6 +89,7 @@ class Pytorch(harness.Case):
             (pt.instance("m.Net", {"_buffers": {"a": W, "b": None}, "c": W}), ["a", "c"]),
             (pt.instance("m.Slots", ({"a": W}, {"b": W})), ["a", "b"]),
             (pt.instance("m.Own", (W, 2)), ["0"]),
+            (Call("copy_reg._reconstructor", (Global("m.Own"), Global("__builtin__.dict"), {"a": W})), ["a"]),
             (Call("os.system", ("exit", W), elements=[W]), ["1", "0"]),
             (Call("m.Both", entries={"a": W}, state={"a": W}), ["a"]),
             (Call("collections.OrderedDict", ([["a", W], ["b", W]],)), ["a", "b"]),

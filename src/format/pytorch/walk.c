@@ -240,6 +240,9 @@ static int visit_arguments(struct walk *walk, const struct tfs_py *object)
 
 	if (tfs_text_is(callable, "collections.OrderedDict") && tfs_py_is_sequence(first))
 		return visit_pairs(walk, first);
+	/* Protocol 1 makes a subclass from (class, base, content). */
+	if (tfs_text_is(callable, "copy_reg._reconstructor"))
+		return visit(walk, tfs_py_item(arguments, 2), PLAIN);
 	if (tfs_text_is(callable, "torch.jit._pickle.restore_type_tag") ||
 	    ((tfs_py_is_sequence(first) || tfs_py_is(first, TFS_PY_DICT)) && arguments->count == 1))
 		return visit(walk, first, PLAIN);
