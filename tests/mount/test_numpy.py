@@ -48,6 +48,7 @@ class Numpy(harness.Case):
     def test_good_other_dtypes_are_raw(self):
         titled = [(("title", 'it\'s "a"'), "<i4", (3,))]
         widths = [("<U3", 12), (">U1", 4), ("|S6", 6), ("<M8[ns]", 8), ("<f16", 16), ("<V2", 2), (titled, 12)]
+        widths += [([("a", ("<f4", (2,)), (3,))], 24), ([((1, "a"), "<f4")], 4)]
         for number, (descr, width) in enumerate(widths):
             self.write(
                 f"{number}.npy", npy.encode(descr, [2, 24 // width or 1], DATA[: 2 * (24 // width) * width], True)

@@ -1,7 +1,7 @@
 /*
  * The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }. A
  * descr is a byte order, a kind and a size, or for a record a list of (name, descr) and
- * (name, descr, shape), which includes any padding.
+ * (name, descr, shape), which includes any padding. A field's descr may be (descr, shape).
  */
 #include "config.h"
 
@@ -129,31 +129,27 @@ static int parse_code(struct parser *parser, struct tfs_text code, uint64_t *byt
 	return tfs_fail(parser->ctx, TFS_EUNSUPPORTED, "unsupported dtype %.*s", TFS_QUOTE(code));
 }
 
-static int parse_record(struct parser *parser, unsigned depth, uint64_t *bytes);
+static int parse_type(struct parser *parser, unsigned depth, uint64_t *bytes);
 
 /* A name may be a pair of a title and a name. */
 static bool skip_name(struct parser *parser)
 {
 	struct tfs_text name;
+	uint64_t title;
 
 	if (!take(parser, "("))
 		return take_string(parser, &name);
-	return take_string(parser, &name) && take(parser, ",") && take_string(parser, &name) &&
-	       take(parser, ")");
+	return (take_string(parser, &name) || take_number(parser, &title)) && take(parser, ",") &&
+	       take_string(parser, &name) && take(parser, ")");
 }
 
-static int parse_field(struct parser *parser, unsigned depth, uint64_t *bytes)
+/* The end of a tuple: a type, perhaps a shape, and the bracket. */
+static int parse_shaped_type(struct parser *parser, unsigned depth, uint64_t *bytes)
 {
 	uint64_t shape[TFS_MAX_RANK], elements;
-	const struct tfs_dtype *dtype;
-	struct tfs_text code;
 	size_t rank = 0;
-	int rc;
+	int rc = parse_type(parser, depth + 1, bytes);
 
-	if (!take(parser, "(") || !skip_name(parser) || !take(parser, ","))
-		return malformed(parser);
-	rc = take_string(parser, &code) ? parse_code(parser, code, bytes, &dtype)
-					: parse_record(parser, depth + 1, bytes);
 	if (!rc && take(parser, ","))
 		rc = parse_shape(parser, shape, &rank);
 	if (!rc && (!take(parser, ")") || !tfs_shape_elements(shape, rank, &elements) ||
@@ -164,14 +160,13 @@ static int parse_field(struct parser *parser, unsigned depth, uint64_t *bytes)
 
 static int parse_record(struct parser *parser, unsigned depth, uint64_t *bytes)
 {
-	if (depth == TFS_MAX_NESTING)
-		return tfs_fail(parser->ctx, TFS_ELIMIT,
-				"its dtype is nested deeper than the limit of %d", TFS_MAX_NESTING);
 	if (!take(parser, "["))
 		return malformed(parser);
 	for (*bytes = 0; !take(parser, "]");) {
 		uint64_t field_bytes = 0;
-		int rc = parse_field(parser, depth, &field_bytes);
+		int rc = take(parser, "(") && skip_name(parser) && take(parser, ",")
+				 ? parse_shaped_type(parser, depth, &field_bytes)
+				 : malformed(parser);
 
 		if (rc)
 			return rc;
@@ -179,6 +174,20 @@ static int parse_record(struct parser *parser, unsigned depth, uint64_t *bytes)
 			return malformed(parser);
 	}
 	return 0;
+}
+
+static int parse_type(struct parser *parser, unsigned depth, uint64_t *bytes)
+{
+	const struct tfs_dtype *dtype;
+	struct tfs_text code;
+
+	if (take_string(parser, &code))
+		return parse_code(parser, code, bytes, &dtype);
+	if (depth == TFS_MAX_NESTING)
+		return tfs_fail(parser->ctx, TFS_ELIMIT,
+				"its dtype is nested deeper than the limit of %d", TFS_MAX_NESTING);
+	return take(parser, "(") ? parse_shaped_type(parser, depth, bytes)
+				 : parse_record(parser, depth, bytes);
 }
 
 static int parse_descr(struct parser *parser)
