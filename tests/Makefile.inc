@@ -83,7 +83,12 @@ fuzzers: $(fuzz_targets)
 
 EXTRA_PROGRAMS = $(drivers) $(fuzz_targets)
 check_DATA = $(EXTRA_PROGRAMS) tests/drivers/slow_reads.so
-CLEANFILES = $(check_DATA)
+CLEANFILES += $(check_DATA)
+
+# Needs a build with --coverage in CFLAGS, as contrib/coverage makes.
+.PHONY: coverage
+coverage: check
+	gcovr --root $(top_srcdir) --filter '$(abs_top_srcdir)/src/' --print-summary --fail-under-line 90 .
 
 TESTS = $(mount_tests) $(check_PROGRAMS)
 TEST_EXTENSIONS = .py

@@ -7,8 +7,10 @@ difference. Each bench_*.py has `rows(work)`, which yields `Row`s. `work` is an 
 import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -35,6 +37,9 @@ class Mount(NamedTuple):
 
     def stats(self) -> Any:
         return json.loads((self.path / ".tensorfs/stats.json").read_text())
+
+    def peak_bytes(self) -> int:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
 def expect(holds: object, what: str) -> None:
@@ -72,6 +77,12 @@ def mounted(source: Path, options: str = "ro") -> contextlib.AbstractContextMana
     return serving(TENSORFS, "-f", "-o", options, source)
 
 
+def time_to_mount(source: Path) -> float:
+    start = time.perf_counter()
+    with mounted(source):
+        return time.perf_counter() - start
+
+
 def seconds(action: Callable[..., object], *args: object, **options: object) -> float:
     start = time.perf_counter()
     action(*args, **options)
@@ -82,6 +93,21 @@ def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
     """Runs the trials in turn, so that noise hits them alike. Each returns its own seconds."""
     rounds = [[trial() for trial in trials] for _ in range(runs)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def has_peer(program: str, how: str) -> bool:
+    if not shutil.which(program):
+        print(f"{program} is absent, so its rows are left out. To install it: {how}", file=sys.stderr)
+    return shutil.which(program) is not None
+
+
+def growth(work: str, large: float, small_name: str, small: float) -> Row:
+    """A time at ten times the size, against the same at the smaller size."""
+
+    def shown(time: float) -> str:
+        return f"{time * 1e6:.3g} µs" if time < 1e-3 else f"{time * 1e3:.3g} ms" if time < 1 else f"{time:.3g} s"
+
+    return Row(work, shown(large), f"{small_name}: {shown(small)}", large / small, 1.3, at_most=True)
 
 
 def dd(path: Path, *flags: str) -> None:
