@@ -156,8 +156,7 @@ class Af3(harness.Case):
 
     def test_bad_cut_big_endian_tensor_does_not_open(self):
         with self.mount(self.write("m.bin", PLAIN + af3.record("a/b", ">f4", [2], bytes(8))[:-1])) as model:
-            with self.assertRaisesRegex(OSError, "Input/output error"):
-                (model / "raw/a/b.bin").open("rb").close()
+            self.assertRaisesRegex(OSError, "Input/output error", (model / "raw/a/b.bin").open)
 
     def test_bad_endless_records(self):
         self.write("m.bin.zst", compress(af3.record("a/b", "int8", [], b"x") * 100_000, "zstd") * 1000)
