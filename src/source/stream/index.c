@@ -299,12 +299,14 @@ static int write_draft(void *arg, FILE *file, struct tfs_ctx *ctx)
 int tfs_index_save(struct tfs_runtime *runtime, const struct tfs_index_key *key,
 		   struct tfs_index_draft *draft, struct tfs_ctx *ctx)
 {
-	int rc = draft->table.failed ? tfs_no_memory(ctx)
-				     : tfs_index_write(runtime, key, write_draft, draft, ctx);
+	return draft->table.failed ? tfs_no_memory(ctx)
+				   : tfs_index_write(runtime, key, write_draft, draft, ctx);
+}
 
+void tfs_index_draft_free(struct tfs_index_draft *draft)
+{
 	for (size_t i = 0; i < draft->points.count; i++)
 		tfs_source_put(draft->points.items[i].holder);
 	free(draft->points.items);
 	tfs_buf_free(&draft->table);
-	return rc;
 }

@@ -20,8 +20,8 @@ struct tfs_index_draft {
 
 void tfs_index_draft(struct tfs_index_draft *draft, const struct tfs_index_key *key,
 		     const struct tfs_map *map);
+void tfs_index_draft_free(struct tfs_index_draft *draft);
 
-/* Frees the draft. */
 int tfs_index_save(struct tfs_runtime *runtime, const struct tfs_index_key *key,
 		   struct tfs_index_draft *draft, struct tfs_ctx *ctx);
 

@@ -76,18 +76,33 @@ int tfs_stream_survey(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	return rc ? rc : tfs_check_cancel(ctx);
 }
 
+/* Another process, such as `tensorfs index`, may have got further since we looked. */
+static bool has_fuller_index(struct tfs_runtime *runtime, const struct tfs_index_key *key,
+			     size_t piece_count)
+{
+	struct tfs_map stored = {0};
+	bool fuller = tfs_index_load(runtime, key, &stored) && stored.piece_count > piece_count;
+
+	tfs_map_free(&stored);
+	return fuller;
+}
+
 int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
 	struct tfs_index_draft draft = {0};
 	struct tfs_index_key key = stream->key;
-	int rc;
+	size_t piece_count = stream->map.piece_count;
+	bool whole = stream->map.ended && stream->map.complete_frames == stream->map.frames.count;
+	int rc = 0;
 
 	if (!stream->has_key || !stream->unsaved || stream->damaged)
 		return 0;
 	stream->unsaved = false;
 	tfs_index_draft(&draft, &key, &stream->map);
 	pthread_mutex_unlock(&stream->lock);
-	rc = tfs_index_save(stream->runtime, &key, &draft, ctx);
+	if (whole || !has_fuller_index(stream->runtime, &key, piece_count))
+		rc = tfs_index_save(stream->runtime, &key, &draft, ctx);
+	tfs_index_draft_free(&draft);
 	pthread_mutex_lock(&stream->lock);
 	stream->unsaved |= rc != 0;
 	return rc;
