@@ -167,6 +167,11 @@ static int call_decoder(struct tfs_decoder *decoder, void *bytes, size_t capacit
 	return rc ? tfs_fail_with(ctx, &patient.error) : 0;
 }
 
+static int fail_changed(struct tfs_ctx *ctx)
+{
+	return tfs_corrupt(ctx, "it no longer decodes to what it did");
+}
+
 /* Runs without the lock. */
 static int decode(struct tfs_stream *stream, const struct runner *runner, struct output *out,
 		  struct tfs_ctx *ctx)
@@ -183,7 +188,7 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 		out->crc = lzma_crc64(bytes, len, 0);
 		if (out->known &&
 		    (runner->position + len != out->expected.end || out->crc != out->expected.crc))
-			rc = tfs_corrupt(ctx, "it no longer decodes to what it did");
+			rc = fail_changed(ctx);
 	}
 	if (rc || !len) {
 		free(bytes);
@@ -216,6 +221,9 @@ static int publish(struct tfs_stream *stream, struct runner *runner, const struc
 			frame->frame.in_end = out->step.in_end;
 		stream->unsaved = true;
 	}
+	/* An index may list the last piece of a frame that it calls unfinished. */
+	if (finished && !frame->complete)
+		return fail_changed(ctx);
 	if (out->point.holder && !stream->without_points)
 		tfs_map_add_point(frame, &out->point);
 	if (out->chunk)
