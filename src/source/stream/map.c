@@ -13,8 +13,12 @@ void tfs_map_rewind(struct tfs_map *map)
 			tfs_source_put(frame->points.items[k].holder);
 		free(frame->points.items);
 		free(frame->pieces.items);
-		free(frame->fault);
-		*frame = (struct tfs_mapped_frame){.frame = frame->frame, .start = frame->start};
+		if (!tfs_map_is_condemned(frame)) {
+			free(frame->fault);
+			frame->fault = NULL;
+		}
+		*frame = (struct tfs_mapped_frame){
+			.frame = frame->frame, .start = frame->start, .fault = frame->fault};
 	}
 	map->complete_frames = map->piece_count = 0;
 }
@@ -22,6 +26,8 @@ void tfs_map_rewind(struct tfs_map *map)
 void tfs_map_free(struct tfs_map *map)
 {
 	tfs_map_rewind(map);
+	for (size_t i = 0; i < map->frames.count; i++)
+		free(map->frames.items[i].fault);
 	free(map->frames.items);
 	tfs_buf_free(&map->note);
 	*map = (struct tfs_map){0};

@@ -38,7 +38,7 @@ struct tfs_map {
 	struct tfs_buf note;
 };
 
-/* Keeps the frames, and forgets all that decoding them has shown. */
+/* Keeps the frames and which are condemned, and forgets the rest that decoding has shown. */
 void tfs_map_rewind(struct tfs_map *map);
 void tfs_map_free(struct tfs_map *map);
 
@@ -70,6 +70,12 @@ static inline uint64_t tfs_map_piece_start(const struct tfs_mapped_frame *frame,
 static inline uint64_t tfs_map_frontier(const struct tfs_mapped_frame *frame)
 {
 	return tfs_map_piece_start(frame, frame->pieces.count);
+}
+
+/* A frame that is cut off keeps what it gave. Any other fault puts all of it in doubt. */
+static inline bool tfs_map_is_condemned(const struct tfs_mapped_frame *frame)
+{
+	return frame->fault && frame->fault->code != TFS_ETRUNCATED;
 }
 
 /* The stretch around a byte that one decoder makes in one go. */

@@ -209,7 +209,7 @@ static int publish(struct tfs_stream *stream, struct runner *runner, const struc
 	struct tfs_mapped_frame *frame = &stream->map.frames.items[runner->frame];
 	bool finished = runner->recording && out->step.finished;
 	uint64_t start = frame->start + runner->position;
-	bool trusted = !frame->fault && (frame->complete || !stream->verify_first);
+	bool trusted = !tfs_map_is_condemned(frame) && (frame->complete || !stream->verify_first);
 
 	if (runner->recording && !frame->complete && runner->position == tfs_map_frontier(frame)) {
 		int rc = tfs_map_add_piece(&stream->map, frame, out->step.len, out->crc, finished,
@@ -285,6 +285,8 @@ static int handle_damage(struct tfs_stream *stream, const struct runner *runner,
 		tfs_stream_start_over(stream);
 		return 0;
 	}
+	if (tfs_map_is_condemned(frame))
+		return 0;
 	if (!frame->fault)
 		frame->fault = malloc(sizeof(*frame->fault));
 	if (!frame->fault)

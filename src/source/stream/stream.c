@@ -9,12 +9,11 @@
 #define PIECES_WORTH_SAVING 8
 #define FRAME_END (TFS_MAX_FILE_BYTES - 1)
 
-/* A frame that is cut off keeps what it gave. Any other fault puts all of it in doubt. */
 static int check_fault(const struct tfs_stream *stream, const struct tfs_mapped_frame *frame,
 		       uint64_t offset, struct tfs_ctx *ctx)
 {
-	if (!frame->fault || (frame->fault->code == TFS_ETRUNCATED &&
-			      offset < tfs_map_frontier(frame) && !stream->verify_first))
+	if (!frame->fault || (!tfs_map_is_condemned(frame) && offset < tfs_map_frontier(frame) &&
+			      !stream->verify_first))
 		return 0;
 	return tfs_fail_with(ctx, frame->fault);
 }
