@@ -145,7 +145,7 @@ static int start_decoder(struct tfs_stream *stream, struct runner *runner,
 }
 
 struct patience {
-	struct tfs_ctx *request;
+	const struct tfs_ctx *request;
 	uint64_t until_ns;
 };
 
@@ -153,8 +153,10 @@ struct patience {
 static bool is_out_of_patience(void *arg)
 {
 	const struct patience *patience = arg;
+	const struct tfs_ctx *request = patience->request;
 
-	return tfs_now_ns() > patience->until_ns && tfs_check_cancel(patience->request);
+	return tfs_now_ns() > patience->until_ns && request->cancelled &&
+	       request->cancelled(request->cancel_arg);
 }
 
 static int call_decoder(struct tfs_decoder *decoder, void *bytes, size_t capacity,

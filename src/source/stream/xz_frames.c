@@ -59,6 +59,8 @@ int tfs_xz_header_read(struct tfs_feed *feed, uint64_t check, struct tfs_xz_head
 		return rc;
 	if (check > LZMA_CHECK_ID_MAX || !lzma_check_is_supported((lzma_check)check))
 		return tfs_fail(ctx, TFS_EUNSUPPORTED, "its kind of xz checksum is unsupported");
+	if (!feed->at[0]) /* an index starts so, and liblzma may not be given one here */
+		return tfs_xz_result(feed, LZMA_DATA_ERROR, "a block header", ctx);
 	block->check = (lzma_check)check;
 	block->filters = header->filters;
 	block->header_size = lzma_block_header_size_decode(feed->at[0]);
