@@ -26,8 +26,7 @@ struct tfs_chunk_key {
 struct tfs_decoded {
 	void *data; /* from malloc; the cache takes it over */
 	size_t size;
-	bool costly; /* worth the spill when it leaves memory; a chunk over half the cache always is
-		      */
+	bool costly; /* worth the spill on leaving memory, as is any chunk over half the cache */
 };
 
 /* Runs with no lock held, and may read other sources. On failure it leaves nothing to free. */

@@ -133,7 +133,9 @@ static bool reserve(struct tfs_spilled *spilled, uint64_t len)
 
 static bool write_extents(const struct tfs_spilled *spilled, const char *bytes, size_t len)
 {
-	for (const struct extent *extent = spilled->extents.items; len; extent++) {
+	for (size_t i = 0; i < spilled->extents.count; i++) {
+		const struct extent *extent = &spilled->extents.items[i];
+
 		for (uint64_t done = 0; len && done < extent->len;) {
 			ssize_t written =
 				pwrite(spilled->spill->fd, bytes, tfs_min(len, extent->len - done),
@@ -194,8 +196,7 @@ void tfs_spill_release(struct tfs_spilled *spilled)
 	for (size_t i = 0; i < spilled->extents.count; i++) {
 		struct extent *hole = TFS_PUSH(&spill->holes);
 
-		/* An extent that cannot be recorded stays in use, so the file keeps to its limit.
-		 */
+		/* One that cannot be recorded stays in use, so the file keeps to its limit. */
 		if (hole) {
 			*hole = spilled->extents.items[i];
 			spill->used -= hole->len;

@@ -14,8 +14,7 @@
 /* Larger than any block that c-blosc chooses by itself. */
 #define LARGE_BLOCK_BYTES (4 * TFS_MIB)
 
-/* c-blosc allocates two blocks of scratch space, and uses them without checking that it got them.
- */
+/* c-blosc allocates two blocks of scratch space, and does not check that it got them. */
 static bool has_scratch_space(const void *buffer)
 {
 	size_t size, packed, block;

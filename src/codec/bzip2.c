@@ -6,7 +6,7 @@
 
 #include "codec/decoding.h"
 
-static int turn(void *state, struct tfs_step *step, struct tfs_decoding *job)
+static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
 {
 	bz_stream *stream = state;
 	int result;

@@ -70,11 +70,11 @@ int tfs_decoding_expect(struct tfs_decoding *job, uint64_t size, uint64_t max_ra
 }
 
 /* Returns 1 at the end of the stream. */
-static int take_step(struct tfs_decoding *job, tfs_step_fn *turn, void *state)
+static int take_step(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
 {
 	const unsigned input = (unsigned)tfs_min(job->input_left, STEP_BYTES);
 	const unsigned output = (unsigned)tfs_min(job->capacity - job->out.len, STEP_BYTES);
-	struct tfs_step step = {
+	struct tfs_turn step = {
 		.input = job->input,
 		.input_left = input,
 		.output = job->out.data + job->out.len,
@@ -93,7 +93,7 @@ static int take_step(struct tfs_decoding *job, tfs_step_fn *turn, void *state)
 	return step.done;
 }
 
-int tfs_decoding_run(struct tfs_decoding *job, tfs_step_fn *turn, void *state)
+int tfs_decoding_run(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
 {
 	int rc = 0;
 

@@ -11,7 +11,7 @@
 #define ZLIB_WRAPPER MAX_WBITS
 #define GZIP_WRAPPER (MAX_WBITS + 16)
 
-static int turn(void *state, struct tfs_step *step, struct tfs_decoding *job)
+static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
 {
 	z_stream *stream = state;
 	int result;

@@ -57,7 +57,7 @@ int tfs_lzma_explain(lzma_ret result, struct tfs_decoding *job)
 	}
 }
 
-static int turn(void *state, struct tfs_step *step, struct tfs_decoding *job)
+static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
 {
 	lzma_stream *stream = state;
 	lzma_ret result;

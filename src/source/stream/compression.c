@@ -8,7 +8,7 @@ const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &t
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len)
 {
 	for (size_t i = 0; tfs_compressions[i]; i++)
-		if (tfs_compressions[i]->recognise && tfs_compressions[i]->recognise(head, len))
+		if (tfs_compressions[i]->recognise(head, len))
 			return tfs_compressions[i];
 	return NULL;
 }

@@ -29,11 +29,9 @@ struct tfs_frame {
 
 /* Offsets are in decoded bytes from the start of the frame. */
 struct tfs_restart {
-	uint64_t start; /* the start of a piece, never 0 */
-	uint64_t end;	/* it decodes up to the end of a piece here, or with TFS_UNKNOWN to the
-			   frame's */
-	struct tfs_buf
-		state; /* the compression's own, positions in the input included; untrusted */
+	uint64_t start;	      /* the start of a piece, never 0 */
+	uint64_t end;	      /* the end of its last piece, or TFS_UNKNOWN for the frame's */
+	struct tfs_buf state; /* the compression's own, input positions included; untrusted */
 };
 
 /* What one call of `decode` did. It starts zeroed. */

@@ -9,8 +9,7 @@ static int add_listed_frame(void *map, const struct tfs_frame *frame, struct tfs
 	return tfs_map_add_frame(map, frame, ctx);
 }
 
-/* The index is tried only once: after it has proved stale, a read-only copy would still be there.
- */
+/* The index is tried only once: a read-only one is still there after it has proved stale. */
 static int survey_all(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
 	bool try_index = stream->mtime_ns && !stream->has_key, loaded = false;
@@ -110,28 +109,24 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 
 void tfs_stream_note_progress(struct tfs_stream *stream)
 {
-	const struct tfs_map *map = &stream->map;
-	const struct tfs_mapped_frame *last;
-	struct tfs_ctx ctx = {0};
+	struct tfs_map *map = &stream->map;
+	size_t count = map->frames.count;
+	bool complete = count && map->complete_frames == count;
 
-	if (map->ended)
-		stream->source.size = tfs_map_size(map);
-	if (!map->frames.count || map->complete_frames < map->frames.count)
-		return;
 	/* Nobody reads past the last byte, so nobody would ask whether another frame follows. */
-	last = &map->frames.items[map->frames.count - 1];
-	if (!map->ended && !stream->surveying && last->frame.in_end == stream->input->size) {
-		stream->map.ended = true;
-		stream->source.size = tfs_map_size(map);
-	}
-	if (map->ended && (map->piece_count > 1 || map->note.len))
-		tfs_stream_save(stream, &ctx);
+	if (complete && !stream->surveying &&
+	    map->frames.items[count - 1].frame.in_end == stream->input->size)
+		map->ended = true;
+	if (!map->ended)
+		return;
+	stream->source.size = tfs_map_size(map);
+	if (complete && (map->piece_count > 1 || map->note.len))
+		tfs_stream_save(stream, &(struct tfs_ctx){0});
 }
 
 void tfs_stream_start_over(struct tfs_stream *stream)
 {
 	stream->generation++;
-
 	tfs_stream_end_runners(stream);
 	tfs_cache_forget(&stream->chunks);
 	if (stream->has_key)

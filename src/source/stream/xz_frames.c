@@ -264,8 +264,7 @@ int tfs_xz_list_frames(struct tfs_source *input, tfs_frame_fn *add, void *arg, s
 	if (!rc)
 		rc = give_frames(&frames, add, arg, ctx);
 	else if (tfs_is_damage(rc))
-		rc = 0; /* walking forward serves what is sound, and meets the damage in its place
-			 */
+		rc = 0; /* a walk serves what is sound, and meets the damage in its place */
 	free(frames.items);
 	tfs_feed_free(&feed);
 	return rc;

@@ -200,8 +200,7 @@ static int describe_frame(struct tfs_feed *feed, struct tfs_frame *frame, struct
 	int rc = tfs_zstd_peek_header(feed, &header, ctx);
 
 	*frame = (struct tfs_frame){feed->offset, TFS_UNKNOWN, header.content_bytes, 0};
-	/* Only decoding tells whether a size that the file cannot back is false or the file is cut.
-	 */
+	/* Where the file cannot back a size, only decoding tells a false size from a cut file. */
 	if (frame->size > TFS_MAX_FILE_BYTES ||
 	    frame->size / BEST_RATIO > input_bytes - feed->offset)
 		frame->size = TFS_UNKNOWN;
