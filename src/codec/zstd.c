@@ -47,7 +47,9 @@ int tfs_decode_zstd(struct tfs_decoding *job)
 			job->input_left = 0;
 			return 0;
 		}
-		if (ZSTD_getErrorCode(result) != ZSTD_error_dstSize_tooSmall)
+		/* libzstd says the same of a block that overflows, which no room would cure. */
+		if (ZSTD_getErrorCode(result) != ZSTD_error_dstSize_tooSmall ||
+		    job->capacity / TFS_ZSTD_MAX_RATIO > job->input_left)
 			return explain(result, job);
 		rc = tfs_check_cancel(job->ctx);
 		if (!rc)

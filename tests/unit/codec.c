@@ -286,6 +286,18 @@ START_TEST(bad_declared_sizes)
 }
 END_TEST
 
+/* libzstd reports matches that no block can hold as a lack of room, however much there is. */
+START_TEST(bad_zstd_block_that_no_room_satisfies)
+{
+	static const uint8_t frame[] =
+		"\x28\xB5\x2F\xFD\x00\x58\x65\x00\x00" /* frame and block headers */
+		"\x11\x61\x02\x54\x01\x00\x34\xFF\xFF\xFF\xFF\x01";
+
+	memcpy(packed, frame, sizeof(frame));
+	assert_refused(TFS_CODEC_ZSTD, sizeof(frame) - 1, SIZE_MAX, TFS_ECORRUPT, "is damaged");
+}
+END_TEST
+
 START_TEST(unsupported_features)
 {
 	static const uint8_t zlib_head[] = {0x78, 0x20, 0, 0, 0, 1};
@@ -346,6 +358,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_variants);
 	tcase_add_test(tests, good_dictionary_of_any_size);
 	tcase_add_test(tests, bad_declared_sizes);
+	tcase_add_test(tests, bad_zstd_block_that_no_room_satisfies);
 	tcase_add_test(tests, unsupported_features);
 	tcase_add_test(tests, good_stated_sizes);
 	tcase_add_test(tests, good_cancelled);
