@@ -1,10 +1,12 @@
 /* zstd frames: finding them, their ends, the seek table, and damage. */
 #include "config.h"
 
+#include <stdlib.h>
 #include <zstd.h>
 
 #include "base/bytes.h"
 #include "recording.h"
+#include "source/stream/map.h"
 #include "source/stream/zstd_frames.h"
 
 #define EMPTY_LAST_BLOCK 1
@@ -319,6 +321,24 @@ START_TEST(good_cancelling)
 }
 END_TEST
 
+START_TEST(bad_frame_stays_condemned_when_the_map_is_rewound)
+{
+	static const int codes[] = {TFS_ECORRUPT, TFS_ETRUNCATED};
+	struct tfs_map map = {0};
+	struct tfs_ctx own = {0};
+
+	for (size_t i = 0; i < TFS_COUNT(codes); i++) {
+		assert_ok(tfs_map_add_frame(&map, &(struct tfs_frame){.size = 1}, &own), &own);
+		map.frames.items[i].fault = calloc(1, sizeof(struct tfs_error));
+		map.frames.items[i].fault->code = codes[i];
+	}
+	tfs_map_rewind(&map);
+	ck_assert(tfs_map_is_condemned(&map.frames.items[0]));
+	ck_assert_ptr_null(map.frames.items[1].fault);
+	tfs_map_free(&map);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, NULL, clear);
@@ -338,4 +358,5 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, bad_start);
 	tcase_add_test(tests, unsupported_dictionary);
 	tcase_add_test(tests, unsupported_window);
+	tcase_add_test(tests, bad_frame_stays_condemned_when_the_map_is_rewound);
 }
