@@ -128,14 +128,45 @@ static int index_places(void *index, struct tfs_text name, const struct tfs_mode
 	return tfs_shard_index_places(index, name, file, later_wins, ctx);
 }
 
+/* Any piece of a split file may be the short one, which would shift all the bytes after it. */
+static int read_first_path_only(const struct load *load, struct tfs_member member,
+				struct tfs_model **part, struct tfs_ctx *ctx)
+{
+	struct tfs_error damage = ctx->error;
+	int rc;
+
+	member.path_count = 1;
+	tfs_model_free(*part);
+	*part = tfs_model_new(load->model->runtime);
+	rc = *part ? read_member(load, &member, *part, ctx) : tfs_no_memory(ctx);
+	if (rc && !tfs_is_damage(rc))
+		return rc;
+	tfs_error_set(ctx, damage.code, "%s, so only its first part can be placed", damage.cause);
+	ctx->error.cure = damage.cure;
+	return -damage.code;
+}
+
+static int read_part(const struct load *load, const struct tfs_member *member,
+		     struct tfs_model **part, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*part = tfs_model_new(load->model->runtime);
+	if (!*part)
+		return tfs_no_memory(ctx);
+	rc = read_member(load, member, *part, ctx);
+	if (tfs_is_damage(rc) && member->path_count > 1 && (*part)->tensors.count &&
+	    !(*part)->files.items[0].compression)
+		rc = read_first_path_only(load, *member, part, ctx);
+	return *part ? tfs_model_absorb(*part, rc, ctx) : rc;
+}
+
 /* Parts are merged as soon as those before them are, so that few are held at once. */
 static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct load *load = arg;
-	struct tfs_model *part = tfs_model_new(load->model->runtime);
-	int rc = part ? tfs_model_absorb(
-				part, read_member(load, load->slots[index].member, part, ctx), ctx)
-		      : tfs_no_memory(ctx);
+	struct tfs_model *part;
+	int rc = read_part(load, load->slots[index].member, &part, ctx);
 
 	if (!rc)
 		rc = tfs_model_sort(part, ctx);
