@@ -7,7 +7,7 @@
 /* No format can be told from fewer bytes than this. */
 #define SHORTEST_MODEL_BYTES 64
 
-static struct tfs_text without_compression(struct tfs_text name)
+struct tfs_text tfs_without_compression(struct tfs_text name)
 {
 	name.len -= tfs_compression_suffix(name);
 	return name;
@@ -57,7 +57,7 @@ int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const cha
 			     sizeof(identity->head), &identity->head_len, &peek);
 	if (rc && rc != -TFS_ETRUNCATED)
 		return tfs_fail_with(ctx, &peek.error);
-	probe = (struct tfs_probe){runtime, without_compression(probe.name), identity->head,
+	probe = (struct tfs_probe){runtime, tfs_without_compression(probe.name), identity->head,
 				   identity->head_len, NULL};
 	if (take_bids(&probe, identity, ctx))
 		return -ctx->error.code;
@@ -74,7 +74,7 @@ struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_sour
 
 const struct tfs_format *tfs_format_promised(struct tfs_text name)
 {
-	name = without_compression(name);
+	name = tfs_without_compression(name);
 	for (const struct tfs_format *const *format = tfs_formats; *format; format++)
 		for (const char *const *extension = (*format)->extensions; extension && *extension;
 		     extension++)

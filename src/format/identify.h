@@ -20,6 +20,9 @@ int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const cha
 struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_source *file,
 				    const struct tfs_identity *identity, uint64_t mtime_ns);
 
+/* The name less any compression suffix. */
+struct tfs_text tfs_without_compression(struct tfs_text name);
+
 /* The format that a name's extension promises, or NULL. */
 const struct tfs_format *tfs_format_promised(struct tfs_text name);
 

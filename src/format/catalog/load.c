@@ -82,8 +82,10 @@ static int add_file(const struct load *load, const struct tfs_member *member,
 	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, mtime_ns)))
 		rc = tfs_no_memory(ctx);
 	if (!rc && identity->compression) {
+		struct tfs_text plain = tfs_without_compression(shown);
+
 		file.compression = identity->compression->name;
-		shown.len -= tfs_compression_suffix(shown);
+		shown = tfs_is_only_dots(plain) ? shown : plain;
 	}
 	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
 	added = tfs_model_add_file(part, &file, ctx);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/math.h"
-#include "source/stream/stream.h"
+#include "format/identify.h"
 
 #define DIGITS "0123456789"
 
@@ -59,7 +59,7 @@ static bool parse_with_total(const char *name, const char *lead, const char *joi
 /* Where ".bin", and any compression suffix after it, starts; 0 if the name does not end so. */
 static size_t bin_extension_at(struct tfs_text name)
 {
-	name.len -= tfs_compression_suffix(name);
+	name = tfs_without_compression(name);
 	return tfs_has_extension(name, ".bin") ? name.len - strlen(".bin") : 0;
 }
 
@@ -84,7 +84,8 @@ static void drop_repeated_extension(struct tfs_numbered *parsed)
 		memmove(after, after + len, strlen(after + len) + 1);
 }
 
-bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct tfs_numbered *parsed)
+static bool parse_numbering(const char *name, enum tfs_numbering numbering,
+			    struct tfs_numbered *parsed)
 {
 	if (numbering == TFS_COUNTED_PART)
 		return parse_counted(name, parsed);
@@ -95,6 +96,17 @@ bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct t
 		return false;
 	drop_repeated_extension(parsed);
 	return true;
+}
+
+bool tfs_is_only_dots(struct tfs_text name)
+{
+	return tfs_text_is(name, ".") || tfs_text_is(name, "..");
+}
+
+bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct tfs_numbered *parsed)
+{
+	return parse_numbering(name, numbering, parsed) &&
+	       !tfs_is_only_dots(tfs_text_of(parsed->whole));
 }
 
 void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint64_t number,
@@ -109,10 +121,9 @@ void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint6
 bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1])
 {
 	static const char *const extensions[] = {".safetensors", ".bin", ".pt", ".pth"};
-	struct tfs_text text = tfs_text_of(name);
+	struct tfs_text text = tfs_without_compression(tfs_text_of(name));
 	const char *index = strcasestr(name, ".index.");
 
-	text.len -= tfs_compression_suffix(text);
 	if (!index || !tfs_has_extension(text, ".json"))
 		return false;
 	for (size_t i = 0; i < TFS_COUNT(extensions); i++) {

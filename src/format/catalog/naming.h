@@ -20,6 +20,9 @@ struct tfs_numbered {
 	uint64_t total; /* 0 for a counted part */
 };
 
+/* "." or "..", which must never be what is left when part of a name is dropped. */
+bool tfs_is_only_dots(struct tfs_text name);
+
 bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering,
 			struct tfs_numbered *parsed);
 

@@ -110,10 +110,7 @@ static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struc
 
 static bool same_but_for_compression(const char *name, const char *plain)
 {
-	struct tfs_text text = tfs_text_of(name);
-
-	text.len -= tfs_compression_suffix(text);
-	return tfs_text_is(text, plain);
+	return tfs_text_is(tfs_without_compression(tfs_text_of(name)), plain);
 }
 
 /* An index that matches nothing is only stale if the model that it describes is whole without it.
