@@ -162,6 +162,44 @@ class Shards(harness.Case):
         with self.mount(self.src / "x.gguf.part3of3") as mnt:
             self.assert_model(mnt, gguf.layer(0))
 
+    def test_bad_short_part_never_shifts_the_tensors_after_it(self):
+        tensors = {name: Tensor("U8", [100], name.encode() * 100) for name in "abcd"}
+        data = encode(tensors)
+        self.write("x.safetensors.part1of2", data[:-260])
+        self.write("x.safetensors.part2of2", data[-250:])
+        with self.mount() as mnt:
+            self.assert_fault(mnt / "x.safetensors", "truncated, 10 bytes missing")
+            self.assertEqual((mnt / "x.safetensors/raw/a.bin").read_bytes(), tensors["a"].data)
+            for name in "bcd":
+                self.assert_eio(mnt / f"x.safetensors/raw/{name}.bin")
+
+    def test_good_no_set_and_no_file_is_named_by_dots_alone(self):
+        names = ["...part1of1", "..-1-of-1", "..-1-of-1.", ".-1-of-1"]
+        for name in names:
+            self.write(name, encode(layer(0)))
+        self.write("...zst", compress(encode(layer(0)), "zstd"))
+        self.run_tensorfs("extract", self.src, self.tmp / "out/dir")
+        self.assertEqual(os.listdir(self.tmp / "out"), ["dir"])
+        self.assertCountEqual(os.listdir(self.tmp / "out/dir"), [*names, "...zst"])
+        with self.mount() as mnt:
+            self.assertEqual(os.listdir(mnt / "...zst/files"), ["...zst"])
+
+    def test_good_index_with_paths(self):
+        for number in range(8):
+            self.write_set(number, ["m-1-of-2.safetensors", "m-2-of-2.safetensors"])
+            self.write(f"{number}/sub/extra.safetensors.zst", compress(encode(layer(2)), "zstd"))
+            shards = {"./m-1-of-2.safetensors": layer(0), "./m-2-of-2.safetensors": layer(1)}
+            self.write(f"{number}/m.safetensors.index.json", index(shards | {"sub/extra.safetensors": layer(2)}))
+        with self.mount() as mnt:
+            for number in range(8):
+                self.assert_model(mnt / f"{number}/m.safetensors", BOTH | layer(2))
+
+    def test_good_index_as_the_source_keeps_a_shard_that_it_omits(self):
+        for number in (0, 1):
+            self.write(f"m-{number + 1}-of-2.bin", encode(layer(number)))
+        with self.mount(self.write("m.bin.index.json", index({"m-1-of-2.bin": layer(0)}))) as mnt:
+            self.assert_model(mnt, BOTH)
+
 
 class Stores(harness.Case):
     def write_blob(self, kind, data, suffix=""):

@@ -3,9 +3,6 @@
 
 #include "format/catalog/scan.h"
 
-/* More would not fit in errors.txt. */
-#define MAX_REMARKS 1000
-
 static const char *keep(struct tfs_scan *scan, const char *string)
 {
 	return tfs_arena_text(&scan->listing->arena, string, strlen(string));
@@ -113,7 +110,7 @@ int tfs_entry_remark(struct tfs_scan *scan, struct tfs_entry *entry, const char 
 {
 	struct tfs_remark remark = {.code = ctx->error.code, .cure = ctx->error.cure}, *copy;
 
-	if (entry->remark_count == MAX_REMARKS)
+	if (!tfs_entry_takes_remarks(entry))
 		return 0;
 	remark.file = keep(scan, file);
 	remark.cause = keep(scan, ctx->error.cause);

@@ -105,14 +105,22 @@ static bool hides_models(const struct tfs_scan *scan, const char *name)
 	       strcmp(name, ".locks") == 0;
 }
 
+/* An index and a numbered shard may belong together whatever their names. */
+static bool may_join_focus(const char *focus, const char *name)
+{
+	struct tfs_numbered shard;
+
+	return are_siblings(focus, name) || is_index_name(name) ||
+	       (is_index_name(focus) && tfs_parse_numbered(name, TFS_SHARD, &shard));
+}
+
 static int judge_item(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
 	const char *focus = scan->request->focus;
 
-	if (item->entry_plus_one || item->failure ||
-	    (focus && !are_siblings(focus, item->name) && !is_index_name(item->name)))
+	if (item->entry_plus_one || item->failure || (focus && !may_join_focus(focus, item->name)))
 		return 0;
 	return tfs_judge_item(scan, item, ctx);
 }
@@ -120,7 +128,6 @@ static int judge_item(void *arg, size_t index, struct tfs_ctx *ctx)
 static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
 	bool plain = scan->request->plain || hides_models(scan, item->name);
-
 	struct tfs_entry *entry;
 	char marker[PATH_MAX];
 	struct stat status;

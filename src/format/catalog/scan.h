@@ -5,6 +5,9 @@
 #include "format/catalog/catalog.h"
 #include "format/catalog/naming.h"
 
+/* More would not fit in errors.txt. */
+#define TFS_MAX_REMARKS 1000
+
 /* What reading the start of a file showed. It is kept for the next scan. */
 struct tfs_verdict {
 	uint64_t key; /* from the names and stamps of the files; 0 if it is not worth keeping */
@@ -53,6 +56,11 @@ static inline bool tfs_item_is_unreachable(const struct tfs_item *item)
 
 	return rc && rc != -ENOENT && rc != -ENOLINK && rc != -ELOOP && rc != -EXDEV &&
 	       rc != -EACCES && rc != -ENAMETOOLONG;
+}
+
+static inline bool tfs_entry_takes_remarks(const struct tfs_entry *entry)
+{
+	return entry->remark_count < TFS_MAX_REMARKS;
 }
 
 /* scan.c */

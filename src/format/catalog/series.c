@@ -129,7 +129,8 @@ int tfs_series_remark_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
 		tfs_error_set(ctx, TFS_ELIMIT, "more shards than the limit of %d", TFS_MAX_SHARDS);
 		return tfs_entry_remark(scan, entry, first, ctx);
 	}
-	for (uint64_t step = 0; !rc && step <= to - from; step++) {
+	for (uint64_t step = 0; !rc && step <= to - from && tfs_entry_takes_remarks(entry);
+	     step++) {
 		char name[PATH_MAX];
 
 		if (next < series->count && series->files[next].number == from + step) {

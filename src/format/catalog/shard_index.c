@@ -3,6 +3,7 @@
 #include "format/catalog/shard_index.h"
 
 #include "base/limits.h"
+#include "format/identify.h"
 
 int tfs_shard_index_read(struct tfs_shard_index *index, struct tfs_source *file,
 			 struct tfs_ctx *ctx)
@@ -32,6 +33,18 @@ void tfs_shard_index_free(struct tfs_shard_index *index)
 	*index = (struct tfs_shard_index){0};
 }
 
+/* Decodes a shard's name into `room`, and gives it without any "./" in front. */
+static int read_file_name(struct tfs_json value, struct tfs_buf *room, struct tfs_text *name,
+			  struct tfs_ctx *ctx)
+{
+	int rc = tfs_json_string(value, room, ctx);
+
+	*name = tfs_text_in(room);
+	while (tfs_text_starts(*name, "./"))
+		*name = (struct tfs_text){name->data + 2, name->len - 2};
+	return rc;
+}
+
 static int add_file_name(struct tfs_text name, struct tfs_buf *names, struct tfs_table *seen,
 			 struct tfs_ctx *ctx)
 {
@@ -56,7 +69,7 @@ int tfs_shard_index_files(const struct tfs_shard_index *index, struct tfs_buf *n
 			  struct tfs_ctx *ctx)
 {
 	struct tfs_json_walk walk = tfs_json_members(index->weight_map);
-	struct tfs_text previous = {0};
+	struct tfs_text previous = {0}, shard;
 	struct tfs_json key, value;
 	struct tfs_table seen = {0};
 	struct tfs_buf name = {0};
@@ -66,9 +79,9 @@ int tfs_shard_index_files(const struct tfs_shard_index *index, struct tfs_buf *n
 		if (tfs_text_equal(previous, (struct tfs_text){value.text, value.len}))
 			continue;
 		previous = (struct tfs_text){value.text, value.len};
-		rc = tfs_json_string(value, &name, ctx);
+		rc = read_file_name(value, &name, &shard, ctx);
 		if (!rc)
-			rc = add_file_name(tfs_text_in(&name), names, &seen, ctx);
+			rc = add_file_name(shard, names, &seen, ctx);
 	}
 	tfs_buf_free(&name);
 	tfs_table_free(&seen);
@@ -103,14 +116,15 @@ int tfs_shard_index_places(struct tfs_shard_index *index, struct tfs_text tensor
 		struct tfs_json_walk walk = {index->text.data + at,
 					     tfs_json_members(index->weight_map).end};
 		struct tfs_json key, value;
+		struct tfs_text shard;
 
 		tfs_json_next_member(&walk, &key, &value);
 		rc = tfs_json_string(key, &name, ctx);
 		if (rc || !tfs_text_equal(tfs_text_in(&name), tensor))
 			continue;
-		rc = tfs_json_string(value, &name, ctx);
-		*places = tfs_text_is(tfs_text_in(&name), file->name) ||
-			  tfs_text_is(tfs_text_in(&name), file->shown_name);
+		rc = read_file_name(value, &name, &shard, ctx);
+		*places = tfs_text_is(shard, file->name) ||
+			  tfs_text_equal(shard, tfs_without_compression(tfs_text_of(file->name)));
 	}
 	tfs_buf_free(&name);
 	return rc;

@@ -9,9 +9,14 @@
 #include "format/catalog/scan.h"
 #include "format/identify.h"
 
-#define for_each_name(name, names) \
-	for (const char *name = (names)->data; name && name < (names)->data + (names)->len; \
-	     name += strlen(name) + 1)
+/* The index's name of a shard after `name`, or its first after NULL; NULL after the last. */
+static const char *next_name(const struct tfs_item *index, const char *name)
+{
+	const struct tfs_buf *names = &index->verdict.names;
+	size_t at = name ? (size_t)(name - names->data) + strlen(name) + 1 : 0;
+
+	return at < names->len ? names->data + at : NULL;
+}
 
 static const struct tfs_format *format_of(const struct tfs_item *item)
 {
@@ -80,10 +85,18 @@ static bool has_index(const struct tfs_entry *entry)
 static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, const char *name,
 			     struct tfs_ctx *ctx)
 {
-	struct tfs_member member = {.name = name, .paths = &name, .path_count = 1};
+	const struct tfs_scan_request *request = scan->request;
+	struct tfs_member member = {.name = name, .paths = &member.name, .path_count = 1};
+	char compressed[PATH_MAX];
 	struct stat status;
+	int rc = tfs_disk_stat(request->disk, request->directory, name, &status, ctx);
 
-	if (tfs_disk_stat(scan->request->disk, scan->request->directory, name, &status, ctx))
+	for (size_t i = 0; rc == -ENOENT && tfs_compressions[i]; i++) {
+		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
+		member.name = compressed;
+		rc = tfs_disk_stat(request->disk, request->directory, compressed, &status, ctx);
+	}
+	if (rc)
 		return tfs_entry_remark(scan, entry, name, ctx);
 	tfs_entry_count(entry, &status);
 	return tfs_entry_add_member(scan, entry, &member, ctx);
@@ -96,8 +109,6 @@ static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struc
 
 	if (tfs_store_check_name(name, ctx))
 		return tfs_entry_remark(scan, entry, index->name, ctx);
-	while (strncmp(name, "./", 2) == 0)
-		name += 2;
 	item = find_shard(scan, name);
 	if (item)
 		return owner_of(scan, item) == entry || item == index
@@ -105,7 +116,9 @@ static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struc
 			       : tfs_entry_add_item(scan, entry, item, TFS_MEMBER_WEIGHTS, ctx);
 	if (strchr(name, '/'))
 		return add_distant_shard(scan, entry, name, ctx);
-	return is_remarked(entry, name) ? 0 : tfs_entry_remark_missing(scan, entry, name, ctx);
+	if (!tfs_entry_takes_remarks(entry) || is_remarked(entry, name))
+		return 0;
+	return tfs_entry_remark_missing(scan, entry, name, ctx);
 }
 
 static bool same_but_for_compression(const char *name, const char *plain)
@@ -161,7 +174,7 @@ static struct match match_index(const struct tfs_scan *scan, const struct tfs_it
 {
 	struct match match = {0};
 
-	for_each_name (name, &index->verdict.names) {
+	for (const char *name = NULL; (name = next_name(index, name));) {
 		struct tfs_item *item = find_shard(scan, name);
 
 		match.set = match.set ? match.set : owner_of(scan, item);
@@ -189,9 +202,8 @@ static int group_index(struct tfs_scan *scan, struct tfs_item *index, const char
 				   TFS_ENTRY_MODEL, &entry, ctx);
 	if (!rc && !match.names)
 		return add_unusable_index(scan, entry, index, false, ctx);
-	for_each_name (name, &index->verdict.names)
-		if (!rc)
-			rc = add_shard(scan, entry, index, name, ctx);
+	for (const char *name = NULL; !rc && (name = next_name(index, name));)
+		rc = add_shard(scan, entry, index, name, ctx);
 	return rc ? rc : tfs_entry_add_item(scan, entry, index, TFS_MEMBER_INDEX, ctx);
 }
 
