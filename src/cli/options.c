@@ -146,13 +146,15 @@ static const struct {
 	{"symlinks", parse_symlinks, "all or inside"},
 };
 
+/* We set the size of requests ourselves, and libfuse would abort a mount with another max_read. */
 static bool is_ignored(const char *word)
 {
 	for (size_t i = 0; i < TFS_COUNT(ignored_words); i++)
 		if (strcmp(word, ignored_words[i]) == 0)
 			return true;
 	return tfs_text_starts(tfs_text_of(word), "x-") ||
-	       tfs_text_starts(tfs_text_of(word), "comment=");
+	       tfs_text_starts(tfs_text_of(word), "comment=") ||
+	       tfs_text_starts(tfs_text_of(word), "max_read=");
 }
 
 /* `written` is the word with its backslashes, as FUSE wants it. */

@@ -92,6 +92,8 @@ static void update_node(struct tfs_node *node, struct tfs_listing *listing,
 	tfs_listing_put(node->listing);
 	node->listing = listing;
 	node->entry = entry;
+	if (node->mirror)
+		update_node(node->mirror, listing, entry);
 }
 
 static void commit_children(struct tfs_node *folder, struct tfs_children *children)

@@ -18,8 +18,8 @@ struct tfs_handle {
 static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
 	struct tfs_node *node = handle->place.node;
-
 	struct tfs_listing *listing;
+	struct tfs_access shown;
 	struct stat status;
 	uint64_t stamp;
 	int rc;
@@ -27,8 +27,9 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	pthread_mutex_lock(&node->tree->lock);
 	listing = tfs_listing_get(node->listing);
 	stamp = node->entry->stamp;
+	shown = node->entry->access;
 	pthread_mutex_unlock(&node->tree->lock);
-	rc = tfs_file_open(node->tree->disk, listing->directory, node->name, &handle->source,
+	rc = tfs_file_open(node->tree->disk, listing->directory, node->name, shown, &handle->source,
 			   &status, ctx);
 	tfs_listing_put(listing);
 	handle->caching = TFS_CACHE_ALWAYS;

@@ -18,7 +18,6 @@ _Static_assert(TFS_MAX_NAME_NODES == 1U << (SECTION_SHIFT - INDEX_SHIFT),
 _Static_assert(TFS_SECTION_COUNT <= 1U << (SERIAL_SHIFT - SECTION_SHIFT), "the sections fit");
 _Static_assert(SERIAL_SHIFT + TFS_SERIAL_BITS == 64, "the serial takes the rest");
 
-#define ALL_READ (S_IRUSR | S_IRGRP | S_IROTH)
 #define ALL_WRITE (S_IWUSR | S_IWGRP | S_IWOTH)
 #define STAT_BLOCK_BYTES 512
 #define PREFERRED_READ_BYTES (128 * 1024)
@@ -90,7 +89,7 @@ static int find_root(struct tfs_tree *tree, bool fresh, struct tfs_place *place,
 	place->node = children && children->count ? children->nodes[0] : tree->top;
 	place->node->refs++;
 	pthread_mutex_unlock(&tree->lock);
-	return rc;
+	return rc == -ENOENT ? 0 : rc;
 }
 
 /* The number is ours, but the model may have been read again since, so each part is checked. */
@@ -163,6 +162,17 @@ static void mark_late_faults(const struct tfs_contents *contents, struct stat *s
 	status->st_mtim.tv_nsec = (status->st_mtim.tv_nsec + late) % NS_PER_SECOND;
 }
 
+/* No folder lists the top, so nothing else keeps its mode and times current. */
+static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
+{
+	struct tfs_entry entry = tree->top_entry;
+	struct stat now;
+
+	if (!tfs_disk_stat(tree->disk, "", "", &now, &(struct tfs_ctx){0}))
+		entry = tfs_folder_entry(&now);
+	copy_entry(&entry, status);
+}
+
 static int find_size(struct tfs_tree *tree, const struct tfs_place *place, uint64_t *size,
 		     struct tfs_ctx *ctx)
 {
@@ -191,17 +201,19 @@ int tfs_place_stat(struct tfs_tree *tree, const struct tfs_place *place, struct 
 	if (place->section != TFS_SECTION_SELF) {
 		copy_entry(&place->contents->entry, stat);
 		mark_late_faults(place->contents, stat);
+	} else if (!place->node || place->node == tree->top) {
+		copy_top_entry(tree, stat);
 	} else {
 		pthread_mutex_lock(&tree->lock);
-		copy_entry(place->node ? place->node->entry : &tree->top_entry, stat);
+		copy_entry(place->node->entry, stat);
 		pthread_mutex_unlock(&tree->lock);
 	}
 	if (generated) {
-		stat->st_mode &= ALL_READ;
+		stat->st_mode &= TFS_ALL_READ;
 		stat->st_size = (off_t)size;
 	}
 	if (is_directory && (generated || (place->node != tree->top && !place->node->name[0])))
-		stat->st_mode |= (stat->st_mode & ALL_READ) >> 2;
+		stat->st_mode |= (stat->st_mode & TFS_ALL_READ) >> 2;
 	stat->st_mode |= is_directory ? S_IFDIR : S_IFREG;
 	stat->st_ino = tfs_place_inode(place);
 	stat->st_nlink = 1;
@@ -215,7 +227,8 @@ int tfs_tree_stat(struct tfs_tree *tree, uint64_t inode, struct tfs_status *stat
 		  struct tfs_ctx *ctx)
 {
 	struct tfs_place place;
-	int rc = tfs_place_find(tree, inode, false, &place, ctx);
+	/* The root is never looked up, so this is the only chance to renew it. */
+	int rc = tfs_place_find(tree, inode, inode == TFS_ROOT_INODE, &place, ctx);
 
 	if (!rc)
 		rc = tfs_place_stat(tree, &place, status, ctx);

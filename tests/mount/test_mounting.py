@@ -172,6 +172,40 @@ class Mounting(harness.Case):
                 done = shell(f"cat {mnt}/{path} >/dev/null", user=NOBODY, group=NOBODY, extra_groups=[])
                 self.assertEqual(done.returncode != 0, path in secrets, path)
 
+    def test_good_allow_other_follows_changes_of_mode(self):
+        def allowed(path):
+            return shell(f"cat {path} >/dev/null", user=NOBODY, group=NOBODY, extra_groups=[]).returncode == 0
+
+        self.require_root()
+        self.write("locked/m", encode(layer(0))).parent.chmod(0o700)
+        (self.src / "through.safetensors").symlink_to("locked/m")
+        store = zarr.write(self.src / "s.zarr", zarr.array_v2(Tensor("U8", [2], b"ab"), [2]))
+        store.chmod(0o700)
+        with self.mount(options="allow_other") as mnt:
+            paths = [mnt / "through.safetensors/raw/layers.0.ids.bin", mnt / "s.zarr/files/0"]
+            self.assertTrue(all(path.exists() and not allowed(path) for path in paths))
+            store.chmod(0o755)
+            (self.src / "locked").chmod(0o755)
+            self.assert_soon(lambda: all(map(allowed, paths)))
+            self.src.chmod(0o700)
+            self.assert_soon(lambda: not any(map(allowed, paths)))
+
+    def test_bad_private_file_does_not_inherit_the_mode_of_the_one_it_replaced(self):
+        self.require_root()
+        private = self.tmp / "private"
+        private.write_bytes(encode(layer(1)))
+        private.chmod(0o600)
+        with self.mount(options="allow_other") as mnt:
+            (mnt / "m.safetensors").stat()
+            private.rename(self.src / "m.safetensors")
+            command = f"cat {mnt}/m.safetensors/raw/layers.1.ids.bin >/dev/null"
+            self.assertNotEqual(shell(command, user=NOBODY, group=NOBODY, extra_groups=[]).returncode, 0)
+            self.assert_soon((mnt / "m.safetensors/raw/layers.1.ids.bin").exists)
+
+    def test_good_max_read_does_not_abort_the_mount(self):
+        with self.mount(options="max_read=131072") as mnt:
+            self.assert_model(mnt / "m.safetensors", layer(0))
+
     def test_good_fstab(self):
         self.require_root()
         (self.tmp / "mnt").mkdir()

@@ -18,7 +18,7 @@ int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind k
 	(*entry)->name = name;
 	(*entry)->kind = kind;
 	/* What a link to nothing shows. */
-	(*entry)->access = (struct tfs_access){S_IRUSR | S_IRGRP | S_IROTH, (uid_t)-1, (gid_t)-1};
+	(*entry)->access = (struct tfs_access){TFS_ALL_READ, (uid_t)-1, (gid_t)-1};
 	return 0;
 }
 
@@ -47,7 +47,9 @@ void tfs_entry_count(struct tfs_entry *entry, const struct stat *status)
 	entry->ctime = first ? status->st_ctim : later(entry->ctime, status->st_ctim);
 	entry->size += (uint64_t)status->st_size;
 	entry->stamp = stamp;
-	entry->signature = tfs_hash(&stamp, sizeof(stamp), entry->signature);
+	/* A directory on the way to a file can change its access, and not its stamp. */
+	entry->signature = tfs_hash(&entry->access, sizeof(entry->access),
+				    tfs_hash(&stamp, sizeof(stamp), entry->signature));
 }
 
 struct tfs_entry tfs_folder_entry(const struct stat *status)

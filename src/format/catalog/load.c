@@ -13,6 +13,7 @@
 struct load {
 	struct tfs_disk *disk;
 	const char *directory;
+	struct tfs_access access; /* as it was listed; a file may have been replaced since */
 	struct tfs_shard_index index;
 	struct slot {
 		const struct tfs_member *member;
@@ -25,7 +26,8 @@ struct load {
 };
 
 int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
-		    struct tfs_source **file, uint64_t *mtime_ns, struct tfs_ctx *ctx)
+		    struct tfs_access shown, struct tfs_source **file, uint64_t *mtime_ns,
+		    struct tfs_ctx *ctx)
 {
 	struct tfs_source **parts = calloc(member->path_count, sizeof(struct tfs_source *));
 	uint64_t size = 0;
@@ -35,7 +37,8 @@ int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct t
 	for (size_t i = 0; !rc && i < member->path_count; i++) {
 		struct stat status;
 
-		rc = tfs_file_open(disk, directory, member->paths[i], &parts[i], &status, ctx);
+		rc = tfs_file_open(disk, directory, member->paths[i], shown, &parts[i], &status,
+				   ctx);
 		if (rc)
 			break;
 		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
@@ -74,7 +77,8 @@ static int add_file(const struct load *load, const struct tfs_member *member,
 	struct tfs_model_file file = {.name = member->name, .shown_name = shown_name};
 	struct tfs_source *stored = NULL;
 	uint64_t mtime_ns;
-	int rc = tfs_member_open(load->disk, load->directory, member, &stored, &mtime_ns, ctx),
+	int rc = tfs_member_open(load->disk, load->directory, member, load->access, &stored,
+				 &mtime_ns, ctx),
 	    added;
 
 	if (!rc)
@@ -265,7 +269,8 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 		   const struct tfs_entry *entry, struct tfs_model **out, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = tfs_model_new(runtime);
-	struct load load = {.disk = disk, .directory = directory, .model = model};
+	struct load load = {
+		.disk = disk, .directory = directory, .access = entry->access, .model = model};
 	int rc = model ? add_remarks(model, entry->remarks, ctx) : tfs_no_memory(ctx);
 
 	if (!rc)

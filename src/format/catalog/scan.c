@@ -143,12 +143,12 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	entry->kind = TFS_ENTRY_MODEL;
 	entry->is_directory = true;
 	/* Its files are as open as its marker, to those who can both list it and pass it. */
-	entry->access.mode &= (entry->access.mode & (S_IXUSR | S_IXGRP | S_IXOTH)) << 2;
+	entry->access.mode &= (entry->access.mode & TFS_ALL_SEARCH) << 2;
 	snprintf(marker, sizeof(marker), "%s/%s", item->name, item->verdict.marker);
 	if (!tfs_disk_stat(scan->request->disk, scan->request->directory, marker, &status, ctx))
 		tfs_entry_count(entry, &status);
 	/* A new chunk changes the directory but not the model, which watches its own files. */
-	entry->signature = tfs_hash(&entry->access.mode, sizeof(entry->access.mode), entry->inode);
+	entry->signature = tfs_hash(&entry->access, sizeof(entry->access), entry->inode);
 	return 0;
 }
 

@@ -122,6 +122,7 @@ int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, str
 
 /* load.c: opens a member's paths and joins them. */
 int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
-		    struct tfs_source **file, uint64_t *mtime_ns, struct tfs_ctx *ctx);
+		    struct tfs_access shown, struct tfs_source **file, uint64_t *mtime_ns,
+		    struct tfs_ctx *ctx);
 
 #endif

@@ -69,8 +69,8 @@ static int judge_file(struct tfs_scan *scan, const struct tfs_member *member,
 	struct tfs_identity identity;
 	struct tfs_source *file = NULL;
 	char whole[NAME_MAX + 1];
-	int rc = tfs_member_open(request->disk, request->directory, member, &file, &(uint64_t){0},
-				 ctx);
+	int rc = tfs_member_open(request->disk, request->directory, member, TFS_NOBODY, &file,
+				 &(uint64_t){0}, ctx);
 
 	if (!rc)
 		rc = tfs_identify(request->runtime, file, member->name, &identity, ctx);

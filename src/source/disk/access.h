@@ -5,11 +5,17 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
+#define TFS_ALL_READ (S_IRUSR | S_IRGRP | S_IROTH)
+#define TFS_ALL_SEARCH (S_IXUSR | S_IXGRP | S_IXOTH)
+
 struct tfs_access {
 	mode_t mode; /* permission bits only */
 	uid_t uid;
 	gid_t gid;
 };
+
+/* For bytes that we only look at ourselves. */
+#define TFS_NOBODY ((struct tfs_access){0})
 
 static inline struct tfs_access tfs_access_of(const struct stat *status)
 {

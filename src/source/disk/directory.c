@@ -6,8 +6,6 @@
 
 #include "source/disk/internal.h"
 
-#define ALL_READ (S_IRUSR | S_IRGRP | S_IROTH)
-
 struct directory {
 	struct tfs_store store;
 	struct tfs_disk *disk;
@@ -30,21 +28,13 @@ static int directory_open(struct tfs_store *store, const char *name, struct tfs_
 			  uint64_t *stamp, struct tfs_ctx *ctx)
 {
 	struct directory *directory = (struct directory *)store;
-	struct tfs_access shown = directory->shown;
 	struct stat status;
-	int rc = tfs_file_open(directory->disk, directory->path, name, source, &status, ctx);
+	int rc = tfs_file_open(directory->disk, directory->path, name, directory->shown, source,
+			       &status, ctx);
 
-	if (rc)
-		return rc;
-	*stamp = tfs_stamp_of(&status);
-	shown.mode &= ALL_READ;
-	if (!directory->disk->shared ||
-	    tfs_access_common(shown, tfs_access_of(&status)) == shown.mode)
-		return 0;
-	tfs_source_put(*source);
-	*source = NULL;
-	return tfs_fail(ctx, EACCES,
-			"more private than the rest of the model, so allow_other hides it");
+	if (!rc)
+		*stamp = tfs_stamp_of(&status);
+	return rc;
 }
 
 static int visit(struct directory *directory, const char *path, const char *name, tfs_name_fn *each,

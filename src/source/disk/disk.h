@@ -50,10 +50,12 @@ void tfs_names_free(struct tfs_names *names);
 
 /*
  * A regular file as it is now: once it changes, reads fail with -ESTALE. It borrows a descriptor
- * from a pool while it is read, so any number can be open.
+ * from a pool while it is read, so any number can be open. Its bytes will be `shown` to those
+ * users, so a shared disk refuses a file that is more private.
  */
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct tfs_source **file, struct stat *status, struct tfs_ctx *ctx);
+		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		  struct tfs_ctx *ctx);
 
 /* Moves bytes from a descriptor to wherever `arg` says. False if it did not move them all. */
 typedef bool tfs_transfer_fn(void *arg, int fd, uint64_t offset, size_t len);
@@ -65,7 +67,7 @@ typedef bool tfs_transfer_fn(void *arg, int fd, uint64_t offset, size_t len);
 bool tfs_file_transfer(struct tfs_source *source, uint64_t offset, size_t len,
 		       tfs_transfer_fn *transfer, void *arg);
 
-/* A directory as a store. On a shared disk it refuses files that are more private than `shown`. */
+/* A directory as a store. See tfs_file_open() for `shown`. */
 struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *directory,
 					  struct tfs_access shown);
 

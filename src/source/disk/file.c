@@ -193,22 +193,36 @@ static const struct tfs_source_ops file_ops = {
 	.revalidate = file_revalidate,
 };
 
+static int check_servable(const struct tfs_disk *disk, const struct stat *status,
+			  struct tfs_access shown, struct tfs_ctx *ctx)
+{
+	shown.mode &= TFS_ALL_READ;
+	if (!S_ISREG(status->st_mode))
+		return tfs_corrupt(ctx, "not a regular file");
+	if (disk->shared && tfs_access_common(shown, tfs_access_of(status)) != shown.mode)
+		return tfs_fail(ctx, EACCES,
+				"more private than the rest of the model, so allow_other hides it");
+	return 0;
+}
+
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct tfs_source **out, struct stat *status, struct tfs_ctx *ctx)
+		  struct tfs_access shown, struct tfs_source **out, struct stat *status,
+		  struct tfs_ctx *ctx)
 {
 	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
 	int fd = tfs_disk_open(disk, directory, name, OPEN_FLAGS, status, ctx);
 	struct file *file = NULL;
+	int rc;
 
 	if (fd < 0)
 		return fd;
-	if (S_ISREG(status->st_mode))
+	rc = check_servable(disk, status, shown, ctx);
+	if (!rc)
 		file = tfs_source_alloc(sizeof(*file) + directory_bytes + name_bytes, &file_ops,
 					(uint64_t)status->st_size);
 	if (!file) {
 		close(fd);
-		return S_ISREG(status->st_mode) ? tfs_no_memory(ctx)
-						: tfs_corrupt(ctx, "not a regular file");
+		return rc ? rc : tfs_no_memory(ctx);
 	}
 	file->disk = disk;
 	file->stamp = tfs_stamp_of(status);

@@ -17,7 +17,6 @@
 #include "source/disk/internal.h"
 
 #define MAX_LINKS 40
-#define ALL_SEARCH (S_IXUSR | S_IXGRP | S_IXOTH)
 
 struct walk {
 	const struct tfs_disk *disk;
@@ -74,10 +73,10 @@ static void pass_directory(struct walk *walk, const struct stat *status)
 {
 	struct tfs_access access = tfs_access_of(status);
 
-	if (!walk->disk->shared || (access.mode & ALL_SEARCH) == ALL_SEARCH ||
+	if (!walk->disk->shared || (access.mode & TFS_ALL_SEARCH) == TFS_ALL_SEARCH ||
 	    under(walk->base, walk->at))
 		return;
-	access.mode = (access.mode & ALL_SEARCH) * 7;
+	access.mode = (access.mode & TFS_ALL_SEARCH) * 7;
 	if (walk->narrowed)
 		walk->passage.mode = tfs_access_common(walk->passage, access);
 	else
