@@ -17,7 +17,9 @@
 struct opened {
 	struct tfs_list link;
 	struct tfs_handle *file;
-	struct tfs_directory *directory;
+	/* The kernel sends one request at a time for an open directory, but to any worker. */
+	struct tfs_directory *_Atomic directory;
+	atomic_bool listed;
 };
 
 static struct tfs_server *server_of(fuse_req_t request)
@@ -77,9 +79,8 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct tfs_status status;
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
-	int rc;
+	int rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, ctx);
 
-	rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, ctx);
 	if (rc) {
 		reply_failure(request, rc);
 		return;
@@ -127,18 +128,20 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 {
 	struct tfs_server *server = server_of(request);
 	struct opened *opened = calloc(1, sizeof(*opened));
+	struct tfs_directory *directory = NULL;
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc = -ENOMEM;
 
 	if (opened)
-		rc = is_directory ? tfs_directory_open(server->tree, inode, &opened->directory, ctx)
+		rc = is_directory ? tfs_directory_open(server->tree, inode, &directory, ctx)
 				  : tfs_handle_open(server->tree, inode, &opened->file, ctx);
 	if (rc) {
 		free(opened);
 		reply_failure(request, rc);
 		return;
 	}
+	opened->directory = directory;
 	pthread_mutex_lock(&server->lock);
 	tfs_list_append(&server->opened, &opened->link);
 	pthread_mutex_unlock(&server->lock);
@@ -176,9 +179,8 @@ static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t o
 	char *bytes = malloc(len);
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
-	int rc;
+	int rc = bytes ? tfs_handle_read(file, bytes, len, offset, ctx) : -ENOMEM;
 
-	rc = bytes ? tfs_handle_read(file, bytes, len, offset, ctx) : -ENOMEM;
 	if (rc)
 		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
 	else
@@ -216,16 +218,35 @@ static size_t add_dirent(fuse_req_t request, char *room, size_t len,
 	return fuse_add_direntry_plus(request, room, len, dirent->name, &entry, next);
 }
 
-static void reply_listing(fuse_req_t request, size_t len, off_t offset,
+/* After rewinddir a directory shows what it holds now. */
+static int renew_if_rewound(fuse_req_t request, fuse_ino_t inode, off_t offset,
+			    struct opened *opened)
+{
+	struct tfs_directory *renewed;
+	struct tfs_request work;
+	int rc;
+
+	if (offset || !atomic_exchange(&opened->listed, true))
+		return 0;
+	rc = tfs_directory_open(server_of(request)->tree, inode, &renewed,
+				tfs_request_begin(&work, request));
+	if (rc)
+		return rc;
+	tfs_directory_close(atomic_exchange(&opened->directory, renewed));
+	return 0;
+}
+
+static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 			  const struct fuse_file_info *info, bool plus)
 {
 	uint64_t cursor = (uint64_t)offset;
-	char *reply = malloc(len);
+	int rc = renew_if_rewound(request, inode, offset, opened_of(info));
+	char *reply = rc ? NULL : malloc(len);
 	struct tfs_dirent dirent;
 	size_t used = 0;
 
 	if (!reply) {
-		fuse_reply_err(request, ENOMEM);
+		reply_failure(request, rc ? rc : -ENOMEM);
 		return;
 	}
 	while (tfs_directory_next(opened_of(info)->directory, &cursor, plus, &dirent)) {
@@ -243,15 +264,13 @@ static void reply_listing(fuse_req_t request, size_t len, off_t offset,
 static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 		       struct fuse_file_info *info)
 {
-	(void)inode;
-	reply_listing(request, len, offset, info, false);
+	reply_listing(request, inode, len, offset, info, false);
 }
 
 static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 			   struct fuse_file_info *info)
 {
-	(void)inode;
-	reply_listing(request, len, offset, info, true);
+	reply_listing(request, inode, len, offset, info, true);
 }
 
 /* df leaves out a filesystem with no blocks. */

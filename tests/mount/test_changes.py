@@ -35,6 +35,16 @@ class Changes(harness.Case):
             self.assert_soon(lambda: not (mnt / "m.safetensors/errors.txt").exists())
             self.assert_model(mnt / "m.safetensors", layer(0) | layer(1))
 
+    def test_good_a_rewound_directory_is_listed_afresh(self):
+        with self.mount() as mnt:
+            fd = os.open(mnt, os.O_RDONLY)
+            try:
+                self.assertEqual(os.listdir(fd), [".tensorfs"])
+                self.write("new", b"")
+                self.assert_soon(lambda: "new" in os.listdir(fd))
+            finally:
+                os.close(fd)
+
     def test_good_replaced_with_the_same_size_and_time(self):
         def overwrite(path, data):
             with path.open("r+b") as file:
