@@ -27,7 +27,7 @@ static int print_range(const struct options *options, struct tfs_runtime *runtim
 	return rc;
 }
 
-static bool heard_of_damage;
+static atomic_bool heard_of_damage;
 
 static void log_fault(struct tfs_text lines)
 {

@@ -8,7 +8,7 @@
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
-	char mount_point[PATH_MAX], source[PATH_MAX];
+	char mount_point[PATH_MAX] = "", source[PATH_MAX];
 	struct tfs_mount_config config = {
 		.source = options->operands[0],
 		.mount_point = mount_point,

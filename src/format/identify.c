@@ -43,8 +43,7 @@ int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const cha
 	rc = tfs_source_read_some(file, identity->head, sizeof(identity->head), 0, &probe.head_len,
 				  ctx);
 	identity->head_len = probe.head_len;
-	/* Formats go first: the length that starts a safetensors file can look like gzip's magic.
-	 */
+	/* Formats go first: a safetensors header's length can look like gzip's magic. */
 	if (!rc)
 		rc = take_bids(&probe, identity, ctx);
 	if (rc || identity->format)

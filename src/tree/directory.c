@@ -243,8 +243,7 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	if (!next_child(directory, &position, &child, entry))
 		return false;
 	*cursor = position + FIRST_CHILD;
-	/* Other sizes take generating or decoding a whole file, which a listing must not set off.
-	 */
+	/* Other sizes take generating or decoding a whole file: too much for a listing. */
 	cheap = child.section == TFS_SECTION_SELF || tfs_section_view(child.section);
 	entry->complete =
 		with_status && cheap &&

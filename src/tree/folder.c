@@ -20,14 +20,18 @@ struct tfs_node *tfs_children_find(const struct tfs_children *children, const ch
 	return found ? *found : NULL;
 }
 
-void tfs_children_put(struct tfs_children *children)
+static void free_children(struct tfs_children *children)
 {
-	if (!children || --children->refs)
-		return;
 	for (size_t i = 0; i < children->count; i++)
 		tfs_node_put(children->nodes[i]);
 	tfs_listing_put(children->listing);
 	free(children);
+}
+
+void tfs_children_put(struct tfs_children *children)
+{
+	if (children && --children->refs == 0)
+		free_children(children);
 }
 
 /* A link to a folder above would make the tree endless. */
@@ -143,11 +147,15 @@ static int scan(struct tfs_node *folder, struct tfs_ctx *ctx)
 	if (filled)
 		commit_children(folder, children);
 	pthread_mutex_unlock(&tree->lock);
-	tfs_children_put(filled ? old : children);
-	for (size_t i = 0; filled && i < children->count; i++)
+	if (!filled) {
+		free_children(children);
+		return tfs_no_memory(ctx);
+	}
+	tfs_children_put(old);
+	for (size_t i = 0; i < children->count; i++)
 		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
 			tfs_contents_drop_replaced(children->nodes[i]);
-	return filled ? 0 : tfs_no_memory(ctx);
+	return 0;
 }
 
 int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,

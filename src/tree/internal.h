@@ -181,6 +181,5 @@ bool tfs_place_is_directory(const struct tfs_place *place);
 uint64_t tfs_place_inode(const struct tfs_place *place);
 int tfs_place_stat(struct tfs_tree *tree, const struct tfs_place *place, struct tfs_status *status,
 		   struct tfs_ctx *ctx);
-int tfs_fail_stale(struct tfs_ctx *ctx);
 
 #endif

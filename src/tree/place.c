@@ -28,11 +28,6 @@ static uint32_t bits(uint64_t inode, unsigned from, unsigned to)
 	return (uint32_t)(inode >> from & ((UINT64_C(1) << (to - from)) - 1));
 }
 
-int tfs_fail_stale(struct tfs_ctx *ctx)
-{
-	return tfs_fail(ctx, ESTALE, "changed while it was open");
-}
-
 bool tfs_place_is_directory(const struct tfs_place *place)
 {
 	if (!place->node)

@@ -176,35 +176,33 @@ int tfs_section_open(const struct tfs_place *place, struct tfs_source **source, 
 	}
 }
 
-/* Where the size of a file that takes long to generate is remembered; or NULL. */
-static _Atomic uint64_t *known_size(const struct tfs_place *place)
+/* Where the size of a file that takes long to generate is remembered; otherwise `spare`. */
+static _Atomic uint64_t *known_size(const struct tfs_place *place, _Atomic uint64_t *spare)
 {
 	if (place->section == TFS_SECTION_ARRAYS)
 		return &place->contents->array_sizes[tfs_section_node(place)->item];
 	if (place->section < TFS_SECTION_VIEWS || place->section == TFS_SECTION_EXPORT)
 		return &place->contents->sizes[place->section];
-	return NULL;
+	return spare;
 }
 
 int tfs_section_size(const struct tfs_place *place, uint64_t *size, struct tfs_ctx *ctx)
 {
-	_Atomic uint64_t *known = known_size(place);
+	_Atomic uint64_t spare = 0, *known = known_size(place, &spare);
 	struct tfs_source *source;
 	int rc;
 
-	*size = known ? *known : 0;
+	*size = *known;
 	if (*size)
 		return 0;
-	rc = tfs_contents_fault(place->contents, tfs_section_open(place, &source, ctx), ctx);
-	if (rc) {
-		/* It stays listed, and opening it fails. Some tools would not open an empty file.
-		 */
+	rc = tfs_section_open(place, &source, ctx);
+	if (!source) {
+		tfs_contents_fault(place->contents, rc, ctx);
+		/* It stays listed and fails to open. Some tools would not open an empty file. */
 		*size = 1;
 		return tfs_is_damage(rc) ? 0 : rc;
 	}
-	*size = source->size;
-	if (known)
-		*known = *size;
+	*known = *size = source->size;
 	tfs_source_put(source);
 	return 0;
 }

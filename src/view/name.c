@@ -2,6 +2,7 @@
 
 #include "view/name.h"
 
+#include "base/math.h"
 #include "base/sha256.h"
 
 #define HASH_MARK "%~"
@@ -13,7 +14,7 @@ static size_t dot_to_escape(struct tfs_text raw)
 {
 	static const char *const suffixes[] = {".bin", ".json", ".npy"};
 
-	for (size_t i = 0; i < sizeof(suffixes) / sizeof(suffixes[0]); i++)
+	for (size_t i = 0; i < TFS_COUNT(suffixes); i++)
 		if (tfs_text_ends(raw, suffixes[i]))
 			return raw.len - strlen(suffixes[i]);
 	return SIZE_MAX;

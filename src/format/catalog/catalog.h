@@ -74,9 +74,8 @@ struct tfs_scan_request {
 	struct tfs_runtime *runtime;
 	struct tfs_disk *disk;
 	const char *directory;
-	const char
-		*focus; /* if set, list only the model that has this file; "." is the directory */
-	bool plain;	/* look for no models */
+	const char *focus; /* if set, only the model with this file; "." is the directory */
+	bool plain;	   /* look for no models */
 	const struct tfs_listing *previous; /* if set, files that have not changed are not read */
 };
 

@@ -126,8 +126,7 @@ static bool same_but_for_compression(const char *name, const char *plain)
 	return tfs_text_is(tfs_without_compression(tfs_text_of(name)), plain);
 }
 
-/* An index that matches nothing is only stale if the model that it describes is whole without it.
- */
+/* An index that matches nothing is only stale if its model is whole without it. */
 static int find_whole_model(struct tfs_scan *scan, const char *whole, struct tfs_entry **entry,
 			    struct tfs_ctx *ctx)
 {

@@ -129,8 +129,10 @@ static int read_tensor(struct reader *reader, struct tfs_json value, struct tfs_
 static int read_member(struct reader *reader, struct tfs_json key, struct tfs_json value,
 		       struct tfs_ctx *ctx)
 {
-	int rc;
+	int rc = tfs_check_cancel(ctx);
 
+	if (rc)
+		return rc;
 	if (tfs_json_is(key, "__metadata__"))
 		return tfs_model_add_members(reader->model, value, ctx);
 	rc = tfs_json_string(key, &reader->name, ctx);

@@ -39,6 +39,11 @@ int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name
 /* Changes with the inode, size, mtime or ctime. Never TFS_ABSENT. */
 uint64_t tfs_stamp_of(const struct stat *status);
 
+static inline int tfs_fail_stale(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, ESTALE, "changed while it was open");
+}
+
 struct tfs_names {
 	TFS_ARRAY(char *) list;
 };

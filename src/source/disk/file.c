@@ -90,11 +90,6 @@ static void give_back(struct file *file, bool failed)
 	tfs_disk_close_idle(disk, disk->most_open_files);
 }
 
-static int fail_changed(struct tfs_ctx *ctx)
-{
-	return tfs_fail(ctx, ESTALE, "changed while it was open");
-}
-
 /* Returns the descriptor or a negative error. */
 static int borrow(struct file *file, struct tfs_ctx *ctx)
 {
@@ -105,11 +100,11 @@ static int borrow(struct file *file, struct tfs_ctx *ctx)
 		return fd;
 	fd = tfs_disk_open(file->disk, file->directory, file->name, OPEN_FLAGS, &status, ctx);
 	if (fd < 0)
-		return fd == -ENOENT ? fail_changed(ctx) : fd;
+		return fd == -ENOENT ? tfs_fail_stale(ctx) : fd;
 	if (tfs_stamp_of(&status) == file->stamp)
 		return use_descriptor(file, fd);
 	close(fd);
-	return fail_changed(ctx);
+	return tfs_fail_stale(ctx);
 }
 
 /* A writer moves the times before the bytes, so a check after a read vouches for that read. */
@@ -119,7 +114,7 @@ static int check_unchanged(const struct file *file, int fd, struct tfs_ctx *ctx)
 
 	if (fstat(fd, &status) != 0)
 		return tfs_fail_errno(ctx, "read");
-	return tfs_stamp_of(&status) == file->stamp ? 0 : fail_changed(ctx);
+	return tfs_stamp_of(&status) == file->stamp ? 0 : tfs_fail_stale(ctx);
 }
 
 static long times_slept(void)
@@ -140,7 +135,7 @@ static int read_whole(const struct file *file, int fd, char *buf, size_t len, ui
 		ssize_t got = pread(fd, buf + done, len - done, (off_t)(offset + done));
 
 		if (got == 0)
-			return fail_changed(ctx);
+			return tfs_fail_stale(ctx);
 		if (got < 0 && errno != EINTR)
 			return tfs_fail_errno(ctx, "read");
 		done += got < 0 ? 0 : (size_t)got;
