@@ -4,30 +4,35 @@
 
 #include <stdlib.h>
 
+static void free_frame(struct tfs_mapped_frame *frame)
+{
+	for (size_t i = 0; i < frame->points.count; i++)
+		tfs_source_put(frame->points.items[i].holder);
+	free(frame->points.items);
+	free(frame->pieces.items);
+	free(frame->fault);
+}
+
 void tfs_map_rewind(struct tfs_map *map)
 {
 	for (size_t i = 0; i < map->frames.count; i++) {
 		struct tfs_mapped_frame *frame = &map->frames.items[i];
+		struct tfs_mapped_frame kept = {.frame = frame->frame, .start = frame->start};
 
-		for (size_t k = 0; k < frame->points.count; k++)
-			tfs_source_put(frame->points.items[k].holder);
-		free(frame->points.items);
-		free(frame->pieces.items);
-		if (!tfs_map_is_condemned(frame)) {
-			free(frame->fault);
+		if (tfs_map_is_condemned(frame)) {
+			kept.fault = frame->fault;
 			frame->fault = NULL;
 		}
-		*frame = (struct tfs_mapped_frame){
-			.frame = frame->frame, .start = frame->start, .fault = frame->fault};
+		free_frame(frame);
+		*frame = kept;
 	}
 	map->complete_frames = map->piece_count = 0;
 }
 
 void tfs_map_free(struct tfs_map *map)
 {
-	tfs_map_rewind(map);
 	for (size_t i = 0; i < map->frames.count; i++)
-		free(map->frames.items[i].fault);
+		free_frame(&map->frames.items[i]);
 	free(map->frames.items);
 	tfs_buf_free(&map->note);
 	*map = (struct tfs_map){0};
