@@ -40,7 +40,7 @@ def write_weights(path: Path, count: int, size: int) -> Path:
 def write_sharded(folder: Path, shards: int, tensors: int, size: int) -> Path:
     """A mixture of experts with its index, in sparse files. Returns the index."""
     folder.mkdir()
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(shards):
         name = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
         names = [f"model.layers.{shard}.mlp.experts.{n}.down_proj.weight" for n in range(tensors // shards)]

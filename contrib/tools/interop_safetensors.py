@@ -28,7 +28,7 @@ def compare(source: Path, model: str, tensors: dict[str, Any], what: str) -> Non
 
 
 def reshard(tensors: dict[str, Any], folder: Path) -> None:
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(SHARDS):
         file = f"model-{shard + 1:05}-of-{SHARDS:05}.safetensors"
         names = list(tensors)[shard::SHARDS]
