@@ -35,6 +35,7 @@ mount_tests = \
 	tests/mount/test_robustness.py \
 	tests/mount/test_safetensors.py \
 	tests/mount/test_seeking.py \
+	tests/mount/test_streams.py \
 	tests/mount/test_stress.py \
 	tests/mount/test_views.py \
 	tests/mount/test_vxz.py \
