@@ -9,6 +9,13 @@
 
 #define FIRST_LOAD_BYTES TFS_MIB
 
+struct deferred {
+	struct tfs_job job;
+	struct tfs_source *source; /* a reference */
+	tfs_range_fn *work;
+	uint64_t offset, len;
+};
+
 void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops, uint64_t size)
 {
 	struct tfs_source *source = calloc(1, record_bytes);
@@ -136,6 +143,30 @@ void tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t le
 
 	if (source->ops->prefetch && len && offset < size)
 		source->ops->prefetch(source, offset, tfs_min(len, size - offset));
+}
+
+static void run_deferred(struct tfs_job *job, struct tfs_ctx *ctx)
+{
+	struct deferred *deferred = TFS_CONTAINER(job, struct deferred, job);
+
+	deferred->work(deferred->source, deferred->offset, deferred->len, ctx);
+	tfs_source_put(deferred->source);
+	free(deferred);
+}
+
+void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_range_fn *work,
+		      uint64_t offset, uint64_t len)
+{
+	struct deferred *deferred = malloc(sizeof(*deferred));
+
+	if (!deferred)
+		return;
+	*deferred =
+		(struct deferred){{.run = run_deferred}, tfs_source_get(source), work, offset, len};
+	if (tfs_pool_submit(pool, &deferred->job))
+		return;
+	tfs_source_put(source);
+	free(deferred);
 }
 
 struct tfs_source *tfs_source_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)

@@ -10,6 +10,7 @@
 
 #include "base/buf.h"
 #include "base/math.h"
+#include "base/pool.h"
 
 struct tfs_source;
 
@@ -79,6 +80,13 @@ int tfs_source_size(struct tfs_source *source, uint64_t *size, struct tfs_ctx *c
  * reader's ranges follow one another without overlap, a few hundred KiB or more at a time.
  */
 void tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
+
+typedef void tfs_range_fn(struct tfs_source *source, uint64_t offset, uint64_t len,
+			  struct tfs_ctx *ctx);
+
+/* For `prefetch`: a worker calls `work` while it holds the source, unless the job is dropped. */
+void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_range_fn *work,
+		      uint64_t offset, uint64_t len);
 
 /* The innermost source of which the range is one range, borrowed; *offset moves with it. */
 struct tfs_source *tfs_source_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len);

@@ -40,12 +40,6 @@ struct band {
 	uint64_t start, len;
 };
 
-struct band_job {
-	struct tfs_job job;
-	struct strided *strided;
-	uint64_t start;
-};
-
 bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end)
 {
 	uint64_t elements = 1, reach;
@@ -190,27 +184,12 @@ static int read_bands(struct tfs_source *source, void *buf, size_t len, uint64_t
 	return rc;
 }
 
-static void run_band_job(struct tfs_job *job, struct tfs_ctx *ctx)
+static void warm_band(struct tfs_source *source, uint64_t start, uint64_t len, struct tfs_ctx *ctx)
 {
-	struct band_job *wanted = TFS_CONTAINER(job, struct band_job, job);
+	struct strided *strided = (struct strided *)source;
 
-	tfs_cache_warm(key_of(wanted->strided, wanted->start), gather_band, wanted->strided, ctx);
-	tfs_source_put(&wanted->strided->source);
-	free(wanted);
-}
-
-static void queue_band(struct strided *strided, uint64_t start)
-{
-	struct band_job *wanted = start < strided->source.size ? malloc(sizeof(*wanted)) : NULL;
-
-	if (!wanted)
-		return;
-	*wanted = (struct band_job){{.run = run_band_job}, strided, start};
-	tfs_source_get(&strided->source);
-	if (tfs_pool_submit(strided->runtime->pool, &wanted->job))
-		return;
-	tfs_source_put(&strided->source);
-	free(wanted);
+	(void)len;
+	tfs_cache_warm(key_of(strided, start), gather_band, strided, ctx);
 }
 
 /* A band can be far longer than a reader looks ahead, so each one that starts asks for the next. */
@@ -225,8 +204,8 @@ static void prefetch_bands(struct tfs_source *source, uint64_t offset, uint64_t 
 		struct band band = band_at(strided, at);
 
 		at = band.start + band.len;
-		if (band.start >= offset)
-			queue_band(strided, at);
+		if (band.start >= offset && at < source->size)
+			tfs_source_defer(source, strided->runtime->pool, warm_band, at, 1);
 	}
 }
 

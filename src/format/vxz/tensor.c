@@ -19,12 +19,6 @@ struct piece {
 	uint64_t offset, len;
 };
 
-struct read_ahead {
-	struct tfs_job job;
-	struct tensor *tensor; /* a reference */
-	uint64_t offset, len;
-};
-
 struct tfs_vxz_file *tfs_vxz_file_new(struct tfs_runtime *runtime, struct tfs_source *source)
 {
 	struct tfs_vxz_file *file = calloc(1, sizeof(*file));
@@ -115,34 +109,23 @@ static int tensor_read(struct tfs_source *source, void *buf, size_t len, uint64_
 }
 
 /* Finding a chunk can take reads, so that too is the job's work. It passes on the rest. */
-static void run_read_ahead(struct tfs_job *job, struct tfs_ctx *ctx)
+static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
+		       struct tfs_ctx *ctx)
 {
-	struct read_ahead *ahead = TFS_CONTAINER(job, struct read_ahead, job);
-	struct tensor *tensor = ahead->tensor;
+	struct tensor *tensor = (struct tensor *)source;
 	struct piece piece;
 
-	if (!first_piece(tensor, ahead->offset, ahead->len, &piece, ctx)) {
-		tfs_source_prefetch(&tensor->source, ahead->offset + piece.len,
-				    ahead->len - piece.len);
-		tfs_cache_warm(piece.key, decode, tensor, ctx);
-	}
-	tfs_source_put(&tensor->source);
-	free(ahead);
+	if (first_piece(tensor, offset, len, &piece, ctx))
+		return;
+	tfs_source_prefetch(source, offset + piece.len, len - piece.len);
+	tfs_cache_warm(piece.key, decode, tensor, ctx);
 }
 
 static void tensor_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct tensor *tensor = (struct tensor *)source;
-	struct read_ahead *ahead = malloc(sizeof(*ahead));
 
-	if (!ahead)
-		return;
-	*ahead = (struct read_ahead){{.run = run_read_ahead}, tensor, offset, len};
-	tfs_source_get(source);
-	if (!tfs_pool_submit(tensor->file->runtime->pool, &ahead->job)) {
-		tfs_source_put(source);
-		free(ahead);
-	}
+	tfs_source_defer(source, tensor->file->runtime->pool, read_ahead, offset, len);
 }
 
 static void tensor_destroy(struct tfs_source *source)

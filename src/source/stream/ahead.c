@@ -1,15 +1,7 @@
 /* Read-ahead in a stream: one job for each span, so that spans decode side by side. */
 #include "config.h"
 
-#include <stdlib.h>
-
 #include "source/stream/internal.h"
-
-struct ahead {
-	struct tfs_job job;
-	struct tfs_stream *stream;
-	uint64_t from, to;
-};
 
 /* The first byte from `from` on that is not in the cache, or `to` or more if all are. */
 static uint64_t skip_cached(struct tfs_stream *stream, const struct tfs_mapped_frame *frame,
@@ -48,30 +40,20 @@ static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t
 		tfs_stream_run_ahead(stream, frame, from, to, ctx);
 }
 
-static void run(struct tfs_job *job, struct tfs_ctx *ctx)
+static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
+		       struct tfs_ctx *ctx)
 {
-	struct ahead *ahead = TFS_CONTAINER(job, struct ahead, job);
-	struct tfs_stream *stream = ahead->stream;
+	struct tfs_stream *stream = (struct tfs_stream *)source;
 
 	pthread_mutex_lock(&stream->lock);
 	if (!tfs_check_cancel(ctx))
-		decode_first_span(stream, ahead->from, ahead->to, ctx);
+		decode_first_span(stream, offset, offset + len, ctx);
 	pthread_mutex_unlock(&stream->lock);
-	tfs_source_put(&stream->source);
-	free(ahead);
 }
 
 void tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
-	struct ahead *ahead = malloc(sizeof(*ahead));
 
-	if (!ahead)
-		return;
-	*ahead = (struct ahead){{.run = run}, stream, offset, offset + len};
-	tfs_source_get(source);
-	if (!tfs_pool_submit(stream->runtime->pool, &ahead->job)) {
-		tfs_source_put(source);
-		free(ahead);
-	}
+	tfs_source_defer(source, stream->runtime->pool, read_ahead, offset, len);
 }
