@@ -78,6 +78,18 @@ const struct tfs_dtype *tfs_dtype_spelled(struct tfs_text name)
 	return NULL;
 }
 
+const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endian)
+{
+	uint64_t bytes;
+
+	*big_endian = tfs_text_starts(name, ">");
+	if (name.len > 2 &&
+	    tfs_text_to_u64((struct tfs_text){name.data + 2, name.len - 2}, &bytes) &&
+	    (*big_endian || name.data[0] == '<' || (name.data[0] == '|' && bytes == 1)))
+		return tfs_dtype_of_kind(name.data[1], bytes);
+	return tfs_dtype_spelled(name);
+}
+
 size_t tfs_dtype_word_bytes(const struct tfs_dtype *dtype)
 {
 	if (dtype->id == TFS_C64 || dtype->id == TFS_C128)

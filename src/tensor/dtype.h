@@ -79,6 +79,9 @@ const struct tfs_dtype *tfs_dtype_of_kind(char kind, uint64_t bytes);
 /* From a name such as "float32", "bfloat16" or "float8_e4m3fn", as NumPy and torch spell it. */
 const struct tfs_dtype *tfs_dtype_spelled(struct tfs_text name);
 
+/* From such a name, or from NumPy's "<f4", ">f4" or "|u1"; or NULL. */
+const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endian);
+
 static inline bool tfs_dtype_is_block(const struct tfs_dtype *dtype)
 {
 	return dtype->id >= TFS_Q4_0 && dtype->id < TFS_FOREIGN;

@@ -28,21 +28,6 @@ static struct tfs_text take_text(struct tfs_cursor *cursor, size_t len)
 	return (struct tfs_text){(const char *)tfs_take(cursor, len), len};
 }
 
-/* NumPy prints a type as "float32", or as ">f4" if its byte order is not the host's. */
-static void identify_dtype(struct tfs_af3_record *record)
-{
-	struct tfs_text name = record->dtype_name;
-	uint64_t bytes;
-
-	record->dtype = tfs_dtype_spelled(name);
-	record->big_endian = false;
-	if (record->dtype || name.len < 3 || !name.data[0] || !strchr("<>|", name.data[0]) ||
-	    !tfs_text_to_u64((struct tfs_text){name.data + 2, name.len - 2}, &bytes))
-		return;
-	record->dtype = tfs_dtype_of_kind(name.data[1], bytes);
-	record->big_endian = name.data[0] == '>';
-}
-
 static int check_size(const struct tfs_af3_record *record, struct tfs_ctx *ctx)
 {
 	uint64_t expected;
@@ -84,6 +69,7 @@ int tfs_af3_take_record(struct tfs_cursor *cursor, struct tfs_af3_record *record
 	}
 	if (cursor->overrun || !record->dtype_name.data)
 		return incomplete(ctx);
-	identify_dtype(record);
+	/* NumPy prints a type as "float32", or as ">f4" if its byte order is not the host's. */
+	record->dtype = tfs_dtype_described(record->dtype_name, &record->big_endian);
 	return check_size(record, ctx);
 }

@@ -31,26 +31,12 @@ int tfs_zarr_unsupported(struct tfs_ctx *ctx, const char *what, struct tfs_json 
 			TFS_QUOTE(text));
 }
 
-static struct tfs_zarr_type type_named(struct tfs_text name)
-{
-	struct tfs_zarr_type type = {tfs_dtype_spelled(name), false};
-	uint64_t bytes;
-
-	if (type.dtype || name.len < 3 ||
-	    !tfs_text_to_u64((struct tfs_text){name.data + 2, name.len - 2}, &bytes))
-		return type;
-	type.big_endian = name.data[0] == '>';
-	if (type.big_endian || name.data[0] == '<' || (name.data[0] == '|' && bytes == 1))
-		type.dtype = tfs_dtype_of_kind(name.data[1], bytes);
-	return type;
-}
-
 int tfs_zarr_parse_type(struct tfs_json value, struct tfs_zarr_type *type, struct tfs_ctx *ctx)
 {
 	struct tfs_buf name = {0};
 	int rc = tfs_json_type(value) == TFS_JSON_STRING ? tfs_json_string(value, &name, ctx) : 0;
 
-	*type = type_named(tfs_text_in(&name));
+	type->dtype = tfs_dtype_described(tfs_text_in(&name), &type->big_endian);
 	tfs_buf_free(&name);
 	return rc || type->dtype ? rc : tfs_zarr_unsupported(ctx, "data type", value);
 }
