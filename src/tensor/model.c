@@ -63,11 +63,13 @@ int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *fil
 
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	struct tfs_check *added = TFS_PUSH(&model->checks);
+	struct tfs_check *added = source ? TFS_PUSH(&model->checks) : NULL;
 
-	if (!added)
+	if (!added) {
+		tfs_source_put(source);
 		return tfs_no_memory(ctx);
-	*added = (struct tfs_check){tfs_source_get(source), (uint32_t)model->files.count - 1};
+	}
+	*added = (struct tfs_check){source, (uint32_t)model->files.count - 1};
 	return 0;
 }
 

@@ -130,7 +130,7 @@ const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model
 int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
 	TFS_PRINTF(3, 4);
 
-/* Keeps a reference to a source whose `verify` vouches for the model's last file. */
+/* Takes over a source whose `verify` vouches for the last file. NULL is a lack of memory. */
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx);
 
 /* The model is read again once this name of its store no longer has this stamp. */

@@ -180,7 +180,7 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 		rc = tfs_model_add_section(model, part->sections.items[i].key,
 					   part->sections.items[i].value, ctx);
 	for (size_t i = 0; !rc && i < part->checks.count; i++)
-		rc = tfs_model_add_check(model, part->checks.items[i].source, ctx);
+		rc = tfs_model_add_check(model, tfs_source_get(part->checks.items[i].source), ctx);
 	for (size_t i = 0; !rc && i < part->watches.count; i++)
 		rc = tfs_model_watch(model, part->watches.items[i].name,
 				     part->watches.items[i].stamp, ctx);

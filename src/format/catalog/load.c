@@ -57,16 +57,6 @@ int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct t
 	return rc || *file ? rc : tfs_no_memory(ctx);
 }
 
-static int add_digest_check(struct tfs_model *part, struct tfs_source *file, const char *hex,
-			    struct tfs_ctx *ctx)
-{
-	struct tfs_source *check = tfs_digested_new(file, hex);
-	int rc = check ? tfs_model_add_check(part, check, ctx) : tfs_no_memory(ctx);
-
-	tfs_source_put(check);
-	return rc;
-}
-
 /* Adds the file to the part even if it cannot be read, so that the model names all of its files. */
 static int add_file(const struct load *load, const struct tfs_member *member,
 		    struct tfs_model *part, struct tfs_identity *identity, struct tfs_ctx *ctx)
@@ -94,7 +84,7 @@ static int add_file(const struct load *load, const struct tfs_member *member,
 	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
 	added = tfs_model_add_file(part, &file, ctx);
 	if (!rc && !added && member->sha256)
-		rc = add_digest_check(part, stored, member->sha256, ctx);
+		rc = tfs_model_add_check(part, tfs_digested_new(stored, member->sha256), ctx);
 	tfs_source_put(file.source);
 	tfs_source_put(stored);
 	return added ? added : rc;

@@ -208,7 +208,6 @@ static int read_member(void *arg, const char *name, bool is_directory, struct tf
 
 static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 {
-	struct tfs_source *checker;
 	int rc = tfs_zip_for_each(archive->zip, count_member, archive, ctx);
 
 	if (rc)
@@ -216,9 +215,7 @@ static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 	if (archive->others && !archive->arrays)
 		return tfs_fail(ctx, TFS_EUNSUPPORTED,
 				"unsupported zip archive with no .npy member");
-	checker = tfs_zip_checker_new(archive->zip);
-	rc = checker ? tfs_model_add_check(archive->model, checker, ctx) : tfs_no_memory(ctx);
-	tfs_source_put(checker);
+	rc = tfs_model_add_check(archive->model, tfs_zip_checker_new(archive->zip), ctx);
 	return rc ? rc : tfs_zip_for_each(archive->zip, read_member, archive, ctx);
 }
 

@@ -238,10 +238,8 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 
 static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 {
-	struct tfs_source *checker = tfs_zip_checker_new(archive->zip);
-	int rc = checker ? tfs_model_add_check(archive->model, checker, ctx) : tfs_no_memory(ctx);
+	int rc = tfs_model_add_check(archive->model, tfs_zip_checker_new(archive->zip), ctx);
 
-	tfs_source_put(checker);
 	if (!rc)
 		rc = read_byte_order(archive, ctx);
 	if (rc)

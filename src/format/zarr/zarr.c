@@ -94,15 +94,6 @@ static int probe_zip(const struct tfs_probe *probe, struct tfs_ctx *ctx)
 	return rc ? rc : TFS_BID_CERTAIN;
 }
 
-static int add_checker(struct tfs_model *model, struct tfs_store *store, struct tfs_ctx *ctx)
-{
-	struct tfs_source *checker = tfs_zip_checker_new(store);
-	int rc = checker ? tfs_model_add_check(model, checker, ctx) : tfs_no_memory(ctx);
-
-	tfs_source_put(checker);
-	return rc;
-}
-
 static int read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
 {
 	struct tfs_store *store;
@@ -113,7 +104,7 @@ static int read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs
 		return rc;
 	rc = find_root(store, &root, ctx);
 	if (!rc)
-		rc = add_checker(model, store, ctx);
+		rc = tfs_model_add_check(model, tfs_zip_checker_new(store), ctx);
 	if (!rc)
 		rc = tfs_zarr_read_hierarchy(model, store, tfs_buf_text(&root), ctx);
 	tfs_buf_free(&root);
