@@ -115,6 +115,10 @@ const struct tfs_tensor *tfs_model_find(const struct tfs_model *model, struct tf
 /* A type that is served raw under this name. */
 const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct tfs_text name);
 
+/* Gives such a type to a tensor that is yet to be added, with a warning. */
+int tfs_model_serve_raw(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
+			struct tfs_ctx *ctx);
+
 /* These copy what they are given. The first value of a key wins. */
 int tfs_model_add_metadata(struct tfs_model *model, struct tfs_text key, struct tfs_json value,
 			   struct tfs_ctx *ctx);

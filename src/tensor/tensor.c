@@ -107,6 +107,17 @@ const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct 
 	return dtype.name ? tfs_arena_copy(&model->arena, &dtype, sizeof(dtype)) : NULL;
 }
 
+int tfs_model_serve_raw(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
+			struct tfs_ctx *ctx)
+{
+	tensor->dtype = tfs_model_foreign_dtype(model, dtype);
+	if (!tensor->dtype)
+		return tfs_no_memory(ctx);
+	return tfs_model_warn(model, ctx,
+			      "tensor %.*s has the unknown dtype %.*s and is served raw",
+			      TFS_QUOTE(tensor->name), TFS_QUOTE(dtype));
+}
+
 /* Among equals, an empty tensor comes first, and then the name decides. */
 static int in_storage_order(const void *left, const void *right)
 {

@@ -58,7 +58,7 @@ class Numpy(harness.Case):
                 shape = [2, 24 // width]
                 data = npy.from_fortran(DATA[: 2 * shape[1] * width], shape)
                 self.assert_model(point / f"{number}.npy", {"array": Tensor(str(descr), shape, data)})
-                self.assert_warning(point / f"{number}.npy", "tensor array has the dtype .* served raw")
+                self.assert_warning(point / f"{number}.npy", "tensor array has the unknown dtype .* served raw")
 
     def test_good_objects_and_other_members_are_named(self):
         members = {

@@ -148,7 +148,7 @@ class Pytorch(harness.Case):
         self.write("m.pt", pt.pack(pt.members(value) | {"byteorder": b"big"}))
         with self.mount() as point:
             self.assert_model(point / "m.pt", tensors)
-            self.assert_warning(point / "m.pt", "tensor half has the dtype complex32 and is served raw")
+            self.assert_warning(point / "m.pt", "tensor half has the unknown dtype complex32 and is served raw")
 
     def test_good_legacy_part_of_a_storage(self):
         whole = Storage(bytes(12) + TENSOR.data, part=("9", 2, 5))

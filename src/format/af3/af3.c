@@ -116,19 +116,6 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 	return rc;
 }
 
-static int add_foreign(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
-		       struct tfs_ctx *ctx)
-{
-	int rc;
-
-	tensor->dtype = tfs_model_foreign_dtype(model, dtype);
-	if (!tensor->dtype)
-		return tfs_no_memory(ctx);
-	rc = tfs_model_warn(model, ctx, "tensor %.*s has the unknown dtype %.40s and is served raw",
-			    TFS_QUOTE(tensor->name), tensor->dtype->name);
-	return rc ? rc : tfs_model_add_tensor(model, tensor, ctx);
-}
-
 /* `name` is scratch space. */
 static int add_record(struct tfs_model *model, const struct tfs_af3_record *record, uint64_t offset,
 		      struct tfs_buf *name, struct tfs_ctx *ctx)
@@ -140,6 +127,7 @@ static int add_record(struct tfs_model *model, const struct tfs_af3_record *reco
 		.nbytes = record->data_bytes,
 		.offset = offset + record->header_bytes,
 	};
+	int rc;
 
 	tfs_buf_truncate(name, 0);
 	tfs_buf_add(name, record->scope.data, record->scope.len);
@@ -148,11 +136,10 @@ static int add_record(struct tfs_model *model, const struct tfs_af3_record *reco
 	if (name->failed)
 		return tfs_no_memory(ctx);
 	tensor.name = tfs_text_in(name);
-	if (!record->dtype)
-		return add_foreign(model, &tensor, record->dtype_name, ctx);
-	if (record->big_endian)
+	if (record->dtype && record->big_endian)
 		return tfs_model_add_big_endian(model, tensor, ctx);
-	return tfs_model_add_tensor(model, &tensor, ctx);
+	rc = record->dtype ? 0 : tfs_model_serve_raw(model, &tensor, record->dtype_name, ctx);
+	return rc ? rc : tfs_model_add_tensor(model, &tensor, ctx);
 }
 
 /* Parses a table, and gives the size of its stream. With no model, that is all. */

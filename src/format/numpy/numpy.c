@@ -119,13 +119,7 @@ static int describe(struct tfs_model *model, const struct tfs_npy_header *header
 	tensor->shape = header->shape;
 	tensor->rank = (uint8_t)header->rank;
 	tensor->dtype = header->dtype;
-	if (tensor->dtype)
-		return 0;
-	tensor->dtype = tfs_model_foreign_dtype(model, header->descr);
-	if (!tensor->dtype)
-		return tfs_no_memory(ctx);
-	return tfs_model_warn(model, ctx, "tensor %.*s has the dtype %.*s and is served raw",
-			      TFS_QUOTE(tensor->name), TFS_QUOTE(header->descr));
+	return tensor->dtype ? 0 : tfs_model_serve_raw(model, tensor, header->descr, ctx);
 }
 
 static int check_size(struct tfs_model *model, struct tfs_text name, uint64_t size, uint64_t end,

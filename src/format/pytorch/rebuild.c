@@ -166,11 +166,7 @@ static int add_view(struct tfs_model *model, struct tfs_text name, const struct 
 		return rc;
 	memcpy(shape, view->shape, tensor.rank * sizeof(*shape));
 	if (!tensor.dtype) {
-		tensor.dtype = tfs_model_foreign_dtype(model, tfs_text_of(view->type.name));
-		rc = tensor.dtype ? tfs_model_warn(model, ctx,
-						   "tensor %.*s has the dtype %s and is served raw",
-						   TFS_QUOTE(name), view->type.name)
-				  : tfs_no_memory(ctx);
+		rc = tfs_model_serve_raw(model, &tensor, tfs_text_of(view->type.name), ctx);
 	} else if (tensor.dtype->block_elements > 1) {
 		/* Torch counts a byte of packed values as one element. */
 		tensor.rank = (uint8_t)tfs_max(tensor.rank, 1);

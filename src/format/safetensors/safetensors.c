@@ -85,14 +85,8 @@ static int read_dtype(struct reader *reader, struct tfs_json name, struct tfs_te
 	if (rc)
 		return rc;
 	tensor->dtype = tfs_dtype_named(tfs_text_in(&reader->dtype));
-	if (!tensor->dtype || tfs_dtype_is_block(tensor->dtype)) {
-		tensor->dtype = tfs_model_foreign_dtype(reader->model, tfs_text_in(&reader->dtype));
-		if (!tensor->dtype)
-			return tfs_no_memory(ctx);
-		return tfs_model_warn(reader->model, ctx,
-				      "tensor %.*s has the unknown dtype %.40s and is served raw",
-				      TFS_QUOTE(tensor->name), tensor->dtype->name);
-	}
+	if (!tensor->dtype || tfs_dtype_is_block(tensor->dtype))
+		return tfs_model_serve_raw(reader->model, tensor, tfs_text_in(&reader->dtype), ctx);
 	rc = tfs_shape_bytes(tensor->dtype, tensor->shape, tensor->rank, &expected, ctx);
 	if (!rc && expected != tensor->nbytes)
 		return tfs_corrupt(
