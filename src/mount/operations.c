@@ -41,11 +41,18 @@ static void reply_failure(fuse_req_t request, int rc)
 	fuse_reply_err(request, as_is ? -rc : EIO);
 }
 
-static void want(struct fuse_conn_info *connection, unsigned capability, bool wanted)
+/* Returns whether the capability is now on. */
+static bool want(struct fuse_conn_info *connection, unsigned capability, bool wanted)
 {
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+	fuse_unset_feature_flag(connection, capability);
+	return wanted && fuse_set_feature_flag(connection, capability);
+#else
 	connection->want &= ~capability;
 	if (wanted)
 		connection->want |= connection->capable & capability;
+	return connection->want & capability;
+#endif
 }
 
 static void on_init(void *arg, struct fuse_conn_info *connection)
@@ -54,10 +61,10 @@ static void on_init(void *arg, struct fuse_conn_info *connection)
 	struct rlimit files = {0};
 
 	getrlimit(RLIMIT_NOFILE, &files);
-	want(connection, FUSE_CAP_SPLICE_WRITE, files.rlim_cur >= DESCRIPTORS_FOR_PIPES);
+	server->can_splice =
+		want(connection, FUSE_CAP_SPLICE_WRITE, files.rlim_cur >= DESCRIPTORS_FOR_PIPES);
 	want(connection, FUSE_CAP_SPLICE_READ, false);
 	want(connection, FUSE_CAP_PARALLEL_DIROPS, true);
-	server->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	connection->max_write = TFS_MAX_REQUEST_BYTES; /* it also bounds reads */
 	connection->max_background = BACKGROUND_REQUESTS;
 	connection->congestion_threshold = BACKGROUND_REQUESTS;

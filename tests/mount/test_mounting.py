@@ -72,9 +72,8 @@ class Mounting(harness.Case):
         self.write("p.safetensors", encode({"a/b": Tensor("U8", [len(data)], data)}))
         with self.mount(options="views=raw:meta") as mnt:
             for model in (mnt / "z.safetensors.zst", mnt / "p.safetensors"):
-                self.succeed(
-                    f"cp -r {model} cp && rsync -a {model}/ rsync && tar -C {model} -Scf - . | tar -xf - --one-top-level=tar"
-                )
+                self.succeed(f"cp -r {model} cp && rsync -a {model}/ rsync")
+                self.succeed(f"tar -C {model} -Scf - . | tar -xf - --one-top-level=tar")
                 self.succeed(f"dd if={model}/raw/a/b.bin of=direct bs=1M iflag=direct")
                 for copy in ("cp/raw/a/b.bin", "rsync/raw/a/b.bin", "tar/raw/a/b.bin", "direct"):
                     self.assertTrue((self.tmp / copy).read_bytes() == data, copy)
