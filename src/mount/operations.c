@@ -14,10 +14,12 @@
 #define DESCRIPTORS_FOR_PIPES 1024 /* each worker that splices holds four */
 #define STATFS_BLOCK_BYTES 4096
 
+/* The kernel orders the requests for it; the count shows that order to compilers and sanitizers. */
 struct opened {
+	atomic_uint refs; /* the kernel's, and one for each request that is using it */
 	struct tfs_list link;
 	struct tfs_handle *file;
-	/* The kernel sends one request at a time for an open directory, but to any worker. */
+	/* The kernel sends one request at a time for an open directory. */
 	struct tfs_directory *_Atomic directory;
 	atomic_bool listed;
 };
@@ -111,8 +113,16 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 		fuse_reply_attr(request, &status.stat, entry_of(&status).attr_timeout);
 }
 
-static void close_opened(struct tfs_server *server, struct opened *opened)
+static struct opened *get_opened(const struct fuse_file_info *info)
 {
+	opened_of(info)->refs++;
+	return opened_of(info);
+}
+
+static void put_opened(struct tfs_server *server, struct opened *opened)
+{
+	if (--opened->refs)
+		return;
 	pthread_mutex_lock(&server->lock);
 	tfs_list_remove(&opened->link);
 	pthread_mutex_unlock(&server->lock);
@@ -126,7 +136,7 @@ void tfs_server_close_all(struct tfs_server *server)
 	for (struct tfs_list *link = server->opened.next, *next; link != &server->opened;
 	     link = next) {
 		next = link->next;
-		close_opened(server, TFS_CONTAINER(link, struct opened, link));
+		put_opened(server, TFS_CONTAINER(link, struct opened, link));
 	}
 }
 
@@ -155,9 +165,10 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	info->fh = (uintptr_t)opened;
 	info->direct_io = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_NEVER;
 	info->keep_cache = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_ALWAYS;
+	opened->refs = 1;
 	/* If the caller has gone, no release will follow. */
 	if (fuse_reply_open(request, info) == -ENOENT)
-		close_opened(server, opened);
+		put_opened(server, opened);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
@@ -177,7 +188,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	(void)inode;
-	close_opened(server_of(request), opened_of(info));
+	put_opened(server_of(request), opened_of(info));
 	fuse_reply_err(request, 0);
 }
 
@@ -195,14 +206,10 @@ static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t o
 	free(bytes);
 }
 
-static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t signed_offset,
-		    struct fuse_file_info *info)
+static void reply_read(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
 {
-	struct tfs_handle *file = opened_of(info)->file;
 	struct tfs_source *source = tfs_handle_source(file);
-	uint64_t offset = (uint64_t)signed_offset;
 
-	(void)inode;
 	len = offset < source->size ? tfs_min(len, source->size - offset) : 0;
 	if (!len) {
 		fuse_reply_buf(request, NULL, 0);
@@ -211,6 +218,17 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t sign
 	tfs_handle_expect(file, offset, len);
 	if (!server_of(request)->can_splice || !tfs_reply_spliced(request, source, offset, len))
 		reply_copied(request, file, offset, len);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
+		    struct fuse_file_info *info)
+{
+	struct tfs_server *server = server_of(request);
+	struct opened *opened = get_opened(info);
+
+	(void)inode;
+	reply_read(request, opened->file, (uint64_t)offset, len);
+	put_opened(server, opened);
 }
 
 static size_t add_dirent(fuse_req_t request, char *room, size_t len,
@@ -243,20 +261,18 @@ static int renew_if_rewound(fuse_req_t request, fuse_ino_t inode, off_t offset,
 	return 0;
 }
 
-static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
-			  const struct fuse_file_info *info, bool plus)
+static void reply_entries(fuse_req_t request, struct tfs_directory *directory, size_t len,
+			  uint64_t cursor, bool plus)
 {
-	uint64_t cursor = (uint64_t)offset;
-	int rc = renew_if_rewound(request, inode, offset, opened_of(info));
-	char *reply = rc ? NULL : malloc(len);
+	char *reply = malloc(len);
 	struct tfs_dirent dirent;
 	size_t used = 0;
 
 	if (!reply) {
-		reply_failure(request, rc ? rc : -ENOMEM);
+		fuse_reply_err(request, ENOMEM);
 		return;
 	}
-	while (tfs_directory_next(opened_of(info)->directory, &cursor, plus, &dirent)) {
+	while (tfs_directory_next(directory, &cursor, plus, &dirent)) {
 		size_t needed =
 			add_dirent(request, reply + used, len - used, &dirent, (off_t)cursor, plus);
 
@@ -266,6 +282,20 @@ static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_
 	}
 	fuse_reply_buf(request, reply, used);
 	free(reply);
+}
+
+static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
+			  const struct fuse_file_info *info, bool plus)
+{
+	struct tfs_server *server = server_of(request);
+	struct opened *opened = get_opened(info);
+	int rc = renew_if_rewound(request, inode, offset, opened);
+
+	if (rc)
+		reply_failure(request, rc);
+	else
+		reply_entries(request, opened->directory, len, (uint64_t)offset, plus);
+	put_opened(server, opened);
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
