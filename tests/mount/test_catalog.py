@@ -231,8 +231,10 @@ class Stores(harness.Case):
         self.write_manifest("partial", self.write_blob("model", gguf.encode(gguf.layer(0)), "-partial"))
         self.write_manifest("missing", {"mediaType": MEDIA + "model", "digest": "sha256:" + "0" * 64})
         self.write_manifest("escape", {"mediaType": MEDIA + "model", "digest": "sha256:../../../../../etc/passwd"})
+        self.write("manifests/host/library/m/empty", b"")
         with self.mount() as mnt:
             tags = mnt / "manifests/host/library/m"
+            self.assert_fault(tags / "empty", "empty: the file is empty; run ollama pull")
             self.assert_fault(tags / "partial", "incomplete download")
             self.assert_fault(tags / "missing", "missing; run ollama pull")
             self.assert_fault(tags / "escape", "outside its folder")

@@ -11,6 +11,9 @@
 
 #define MEDIA_TYPE "application/vnd.ollama.image."
 #define DIGEST_PREFIX "sha256:"
+#define PULL_CURE "run ollama pull again"
+#define TAG_DEPTH 4
+#define BLOBS_FROM_TAG "../../../../blobs"
 
 /* The layers that hold weights, and what each adds to the name of its model. */
 static const struct {
@@ -63,6 +66,25 @@ static int add_layer(struct tfs_json layer, struct tfs_buf *layers, struct tfs_c
 	return tfs_buf_check(layers, ctx);
 }
 
+/* With no content to go by, only its place makes a file a manifest. */
+static int judge_empty(const struct tfs_scan *scan, struct tfs_verdict *verdict,
+		       struct tfs_ctx *ctx)
+{
+	struct stat status;
+	int rc;
+
+	if (depth_in_store(scan) != TAG_DEPTH)
+		return 0;
+	rc = tfs_disk_stat(scan->request->disk, scan->request->directory, BLOBS_FROM_TAG, &status,
+			   ctx);
+	if (rc)
+		return rc == -ENOENT ? 0 : rc;
+	verdict->is_manifest = true;
+	rc = tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
+	ctx->error.cure = PULL_CURE;
+	return rc;
+}
+
 int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
 		       struct tfs_verdict *verdict, struct tfs_ctx *ctx)
 {
@@ -71,6 +93,8 @@ int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, str
 	struct tfs_json_walk layers;
 	int rc;
 
+	if (!head.len)
+		return judge_empty(scan, verdict, ctx);
 	if (!memmem(head.data, head.len, "\"schemaVersion\"", strlen("\"schemaVersion\"")) ||
 	    !memchr(head.data, '{', tfs_min(head.len, 8)) || !depth_in_store(scan))
 		return 0;
@@ -112,7 +136,7 @@ static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *
 	if (rc == -ENOENT && !stat_blob(scan, '-', hex, "-partial", path, &status, ctx))
 		rc = tfs_fail_unfinished(ctx);
 	else if (rc == -ENOENT)
-		ctx->error.cure = "run ollama pull again";
+		ctx->error.cure = PULL_CURE;
 	if (rc)
 		return tfs_entry_remark(scan, entry, name, ctx);
 	tfs_entry_count(entry, &status);
