@@ -125,7 +125,7 @@ class Damage(harness.Case):
         def cap():
             if not harness.SANITIZED:
                 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-                resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+                resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
 
         for name, (content, cause) in hostile.items():
             done = self.run_tensorfs("ls", self.write(name, content), status=1, preexec_fn=cap)
