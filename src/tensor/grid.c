@@ -139,7 +139,7 @@ static void place_chunk(const struct reading *reading, uint64_t index, const uin
 static int place_spilled(const struct reading *reading, uint64_t index, struct tfs_chunk *chunk,
 			 struct tfs_ctx *ctx)
 {
-	struct tfs_span wanted = {UINT64_MAX, 0};
+	struct tfs_stretch wanted = {UINT64_MAX, 0};
 	struct tfs_piece piece;
 	uint8_t *bytes;
 	int rc;
@@ -147,8 +147,8 @@ static int place_spilled(const struct reading *reading, uint64_t index, struct t
 	for (size_t i = 0; i < reading->range.count; i++)
 		if (tfs_tiling_intersect(&reading->grid->tiling, &reading->range.boxes[i], index,
 					 &piece))
-			wanted = (struct tfs_span){tfs_min(wanted.begin, piece.in_chunk.begin),
-						   piece.in_chunk.end};
+			wanted = (struct tfs_stretch){tfs_min(wanted.begin, piece.in_chunk.begin),
+						      piece.in_chunk.end};
 	bytes = malloc((size_t)(wanted.end - wanted.begin));
 	if (!bytes)
 		return tfs_no_memory(ctx);
@@ -266,7 +266,7 @@ static void queue_batch(struct grid *grid, const uint64_t *indexes, size_t count
  */
 static bool is_due(const struct grid *grid, const struct tfs_box *box, uint64_t index)
 {
-	struct tfs_span extent = tfs_tiling_extent(&grid->tiling, index);
+	struct tfs_stretch extent = tfs_tiling_extent(&grid->tiling, index);
 	uint64_t byte = grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1;
 
 	return byte >= box->offset && byte - box->offset < box->len;

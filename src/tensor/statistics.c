@@ -213,5 +213,5 @@ double tfs_cosine(const struct tfs_difference *difference)
 {
 	double norms = sqrt(difference->norms[0]) * sqrt(difference->norms[1]);
 
-	return norms > 0 ? difference->dot / norms : NAN;
+	return norms > 0 ? fmax(-1, fmin(difference->dot / norms, 1)) : NAN;
 }

@@ -307,6 +307,17 @@ static bool is_one_range(const struct tfs_layout *layout)
 	return !box.rank;
 }
 
+/* Left without a source, such a tensor is reported and refused like any other that is cut off. */
+static bool is_cut_off(const struct tfs_model *model, const struct tfs_tensor *tensor,
+		       const struct tfs_storage *storage, const struct tfs_layout *layout)
+{
+	uint64_t end;
+
+	return storage->verbatim && !tfs_tensor_is_present(model, tensor) &&
+	       (!tfs_layout_end(layout, &end) ||
+		!tfs_fits(storage->offset, end, model->files.items[tensor->file].source->size));
+}
+
 int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 			  const struct tfs_storage *storage, const struct tfs_layout *layout,
 			  struct tfs_ctx *ctx)
@@ -316,7 +327,8 @@ int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 
 	tensor.offset = storage->offset + (storage->verbatim && tensor.nbytes ? layout->offset : 0);
 	if (!tensor.nbytes ||
-	    (storage->verbatim && storage->word_bytes <= 1 && is_one_range(layout)))
+	    (storage->verbatim && storage->word_bytes <= 1 && is_one_range(layout)) ||
+	    is_cut_off(model, &tensor, storage, layout))
 		return tfs_model_add_tensor(model, &tensor, ctx);
 	ordered = tfs_strided_new(model->runtime, storage->source, layout);
 	if (!ordered)
@@ -336,8 +348,5 @@ int tfs_model_add_big_endian(struct tfs_model *model, struct tfs_tensor tensor, 
 				   .word_bytes = tfs_dtype_word_bytes(tensor.dtype)};
 	struct tfs_layout range = {.offset = tensor.offset, .element_bytes = tensor.nbytes};
 
-	/* Without a source, a tensor that is cut off is reported and refused like any other. */
-	if (!tensor.nbytes || !tfs_tensor_is_present(model, &tensor))
-		return tfs_model_add_tensor(model, &tensor, ctx);
 	return tfs_model_add_strided(model, tensor, &file, &range, ctx);
 }

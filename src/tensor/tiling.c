@@ -44,41 +44,41 @@ bool tfs_tiling_init(struct tfs_tiling *tiling, const struct tfs_grid_shape *sha
 	return true;
 }
 
-static struct tfs_span box_span(const struct tfs_tiling *tiling, const struct tfs_box *box,
-				size_t i)
+static struct tfs_stretch box_span(const struct tfs_tiling *tiling, const struct tfs_box *box,
+				   size_t i)
 {
 	const struct tfs_axis *axis = &tiling->axes[i];
 	uint64_t begin;
 
 	if (i > box->axis)
-		return (struct tfs_span){0, axis->size};
+		return (struct tfs_stretch){0, axis->size};
 	begin = box->offset / axis->stride % axis->size;
-	return (struct tfs_span){begin, begin + (i == box->axis ? box->count : 1)};
+	return (struct tfs_stretch){begin, begin + (i == box->axis ? box->count : 1)};
 }
 
 /* The same in chunks. */
-static struct tfs_span box_chunks(const struct tfs_tiling *tiling, const struct tfs_box *box,
-				  size_t i)
+static struct tfs_stretch box_chunks(const struct tfs_tiling *tiling, const struct tfs_box *box,
+				     size_t i)
 {
-	struct tfs_span span = box_span(tiling, box, i);
+	struct tfs_stretch span = box_span(tiling, box, i);
 	uint64_t chunk_size = tiling->axes[i].chunk_size;
 
-	return (struct tfs_span){span.begin / chunk_size, tfs_div_up(span.end, chunk_size)};
+	return (struct tfs_stretch){span.begin / chunk_size, tfs_div_up(span.end, chunk_size)};
 }
 
-static struct tfs_span chunk_span(const struct tfs_axis *axis, uint64_t index)
+static struct tfs_stretch chunk_span(const struct tfs_axis *axis, uint64_t index)
 {
 	uint64_t begin = index / axis->index_stride % axis->chunks * axis->chunk_size;
 
-	return (struct tfs_span){begin, tfs_min(begin + axis->chunk_size, axis->size)};
+	return (struct tfs_stretch){begin, tfs_min(begin + axis->chunk_size, axis->size)};
 }
 
-struct tfs_span tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t index)
+struct tfs_stretch tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t index)
 {
-	struct tfs_span extent = {0, 1};
+	struct tfs_stretch extent = {0, 1};
 
 	for (size_t i = 0; i < tiling->rank; i++) {
-		struct tfs_span span = chunk_span(&tiling->axes[i], index);
+		struct tfs_stretch span = chunk_span(&tiling->axes[i], index);
 
 		extent.begin += span.begin * tiling->axes[i].stride;
 		extent.end += (span.end - 1) * tiling->axes[i].stride;
@@ -98,7 +98,7 @@ static struct tfs_box first_box(const struct tfs_tiling *tiling, uint64_t offset
 	box.count = tfs_min(len / axis->stride, axis->size - offset / axis->stride % axis->size);
 	box.len = box.count * axis->stride;
 	for (size_t i = 0; i < tiling->rank; i++) {
-		struct tfs_span chunks = box_chunks(tiling, &box, i);
+		struct tfs_stretch chunks = box_chunks(tiling, &box, i);
 
 		box.chunks *= chunks.end - chunks.begin;
 	}
@@ -125,7 +125,7 @@ uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_
 	uint64_t index = 0;
 
 	for (size_t i = tiling->rank; i--;) {
-		struct tfs_span chunks = box_chunks(tiling, box, i);
+		struct tfs_stretch chunks = box_chunks(tiling, box, i);
 		uint64_t count = chunks.end - chunks.begin;
 
 		index += (chunks.begin + nth % count) * tiling->axes[i].index_stride;
@@ -138,10 +138,11 @@ bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box 
 			  uint64_t index, struct tfs_piece *piece)
 {
 	piece->offset = 0;
-	piece->in_chunk = (struct tfs_span){0, 1};
+	piece->in_chunk = (struct tfs_stretch){0, 1};
 	for (size_t i = 0; i < tiling->rank; i++) {
 		const struct tfs_axis *axis = &tiling->axes[i];
-		struct tfs_span wanted = box_span(tiling, box, i), held = chunk_span(axis, index);
+		struct tfs_stretch wanted = box_span(tiling, box, i),
+				   held = chunk_span(axis, index);
 		uint64_t begin = tfs_max(wanted.begin, held.begin);
 		uint64_t end = tfs_min(wanted.end, held.end);
 

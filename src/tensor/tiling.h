@@ -38,14 +38,14 @@ struct tfs_range {
 	struct tfs_box boxes[2 * TFS_MAX_AXES];
 };
 
-struct tfs_span {
+struct tfs_stretch {
 	uint64_t begin, end;
 };
 
 /* What a box and a chunk share. */
 struct tfs_piece {
-	uint64_t offset;	  /* of its first byte in the array */
-	struct tfs_span in_chunk; /* from its first byte to its last */
+	uint64_t offset;	     /* of its first byte in the array */
+	struct tfs_stretch in_chunk; /* from its first byte to its last */
 	uint64_t counts[TFS_MAX_AXES];
 };
 
@@ -53,7 +53,7 @@ struct tfs_piece {
 bool tfs_tiling_init(struct tfs_tiling *tiling, const struct tfs_grid_shape *shape);
 
 /* From the chunk's first byte in the array to its last. */
-struct tfs_span tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t index);
+struct tfs_stretch tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t index);
 
 /* The range lies within the array. */
 void tfs_tiling_split(const struct tfs_tiling *tiling, uint64_t offset, uint64_t len,

@@ -145,6 +145,7 @@ class Numpy(harness.Case):
             for model, name in (("plain.npy", "array"), ("fortran.npy", "array"), ("short.npz", "a")):
                 self.assert_fault(point / model, "truncated, 8 bytes missing")
                 self.assert_eio(point / model / "raw" / f"{name}.bin")
+            self.assertRaisesRegex(OSError, "Input/output error", (point / "fortran.npy/raw/array.bin").open)
             self.assertEqual((point / "short.npz/raw/b.bin").read_bytes(), DATA)
             self.assert_fault(point / "cut.zip", "truncated, the zip archive has no central directory")
 

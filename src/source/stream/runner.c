@@ -245,6 +245,12 @@ static int publish(struct tfs_stream *stream, struct runner *runner, const struc
 	return 0;
 }
 
+/* The span that is being recorded starts where the last point's ends, if that has an end. */
+static uint64_t open_span_start(const struct tfs_point *last)
+{
+	return last->end == TFS_UNKNOWN ? last->start : last->end;
+}
+
 static int step(struct tfs_stream *stream, struct runner *runner, struct tfs_ctx *ctx)
 {
 	const struct tfs_mapped_frame *frame = &stream->map.frames.items[runner->frame];
@@ -257,7 +263,7 @@ static int step(struct tfs_stream *stream, struct runner *runner, struct tfs_ctx
 	if (out.known)
 		out.expected = frame->pieces.items[piece];
 	else if (frame->points.count)
-		span.start = frame->points.items[frame->points.count - 1].start;
+		span.start = open_span_start(&frame->points.items[frame->points.count - 1]);
 	out.costly = stream->compression->slow ||
 		     (out.known ? span.end : runner->position) - span.start > CHEAP_SPAN_BYTES;
 
