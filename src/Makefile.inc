@@ -248,7 +248,8 @@ libtensorfs_a_SOURCES += \
 	src/tree/place.c \
 	src/tree/section.c \
 	src/tree/tree.c \
-	src/tree/tree.h
+	src/tree/tree.h \
+	src/tree/visit.c
 
 tensorfs_SOURCES += \
 	src/mount/internal.h \

@@ -52,7 +52,8 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	rc = tfs_handle_open_path(tree, path, &handle, ctx);
 	end_progress();
 	if (rc == -ENOENT || rc == -EISDIR || rc == -ENOTDIR)
-		ctx->error.cure = "give a path as in the mount, such as raw/NAME.bin or model.json";
+		ctx->error.cure =
+			"give a path as in the mount, such as raw/NAME.bin; model.json warns of tensors that are left out";
 	if (!rc)
 		rc = print_range(options, tfs_tree_runtime(tree), tfs_handle_source(handle), ctx);
 	if (rc)

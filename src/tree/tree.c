@@ -1,4 +1,4 @@
-/* Opens SOURCE, which is a directory or a model, and walks the models under it. */
+/* Opens SOURCE, which is a directory or a model. */
 #include "config.h"
 
 #include <libgen.h>
@@ -150,48 +150,4 @@ uint64_t tfs_tree_stored_bytes(struct tfs_tree *tree)
 		bytes += children->nodes[i]->entry->size;
 	pthread_mutex_unlock(&tree->lock);
 	return bytes;
-}
-
-static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
-		       struct tfs_ctx *ctx)
-{
-	struct tfs_tree *tree = node->tree;
-	const char *path = tree->focus ? "" : node->path;
-	struct tfs_model *model = NULL;
-	int rc;
-
-	if (visitor->wants && !visitor->wants(visitor->arg, path))
-		return 0;
-	rc = tfs_model_load(tree->runtime, tree->disk, node->listing->directory, node->entry,
-			    &model, ctx);
-	if (!rc)
-		rc = visitor->model(visitor->arg, path, &model, ctx);
-	tfs_model_free(model);
-	return rc;
-}
-
-static int visit_folder(struct tfs_node *folder, const struct tfs_visitor *visitor,
-			struct tfs_ctx *ctx)
-{
-	struct tfs_children *children;
-	int rc = tfs_folder_children(folder, &children, ctx);
-
-	if (rc && rc != -EINTR && rc != -ENOMEM) {
-		tfs_error_blame(ctx, folder->path[0] ? folder->path : folder->tree->config.source);
-		visitor->unreadable(visitor->arg, ctx);
-		return 0;
-	}
-	for (size_t i = 0; !rc && i < children->count; i++) {
-		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
-			rc = visit_model(children->nodes[i], visitor, ctx);
-		else if (children->nodes[i]->kind == TFS_ENTRY_FOLDER)
-			rc = visit_folder(children->nodes[i], visitor, ctx);
-	}
-	tfs_children_put(children);
-	return rc;
-}
-
-int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
-{
-	return visit_folder(tree->top, visitor, ctx);
 }

@@ -60,7 +60,9 @@ class Commands(harness.Case):
         self.write("sub/bad.gguf", b"")
         self.assertEqual(
             self.text("ls", self.model, "*.[nw]*"),
-            "NAME             DTYPE  SHAPE  BYTES\nlayers.0.norm    F32    4         16\nlayers.0.weight  BF16   16x32   1024\n",
+            "NAME             DTYPE  SHAPE  BYTES\n"
+            "layers.0.norm    F32    4         16\n"
+            "layers.0.weight  BF16   16x32   1024\n",
         )
         self.assertEqual([tensor["name"] for tensor in self.parsed("ls", self.model)], list(layer(0)))
         done = self.run_tensorfs("ls", self.src, status=1)

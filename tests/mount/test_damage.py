@@ -131,6 +131,13 @@ class Damage(harness.Case):
             done = self.run_tensorfs("ls", self.write(name, content), status=1, preexec_fn=cap)
             self.assertRegex(done.stderr.decode(), f"^tensorfs: {name}: .*({cause})")
 
+    def test_good_a_web_of_links_ends(self):
+        for here in range(12):
+            self.write(f"d{here}/m.safetensors", encode(layer(0)))
+            for there in range(12):
+                (self.src / f"d{here}/to{there}").symlink_to(f"../d{there}")
+        self.assertEqual(len(self.run_tensorfs("ls", self.src).stdout.splitlines()), 1 + 12 * 8)
+
     def test_good_loops_and_special_files_are_left_out(self):
         self.write("sub/kept", b"x")
         os.mkfifo(self.src / "sub/model.gguf")

@@ -1,0 +1,75 @@
+/* Walks the models of a tree, for the commands. */
+#include "config.h"
+
+#include "tree/internal.h"
+
+/* Folders that all link to one another can be reached by more paths than anyone could wait for. */
+#define MOST_PATHS_TO_A_FOLDER 8
+
+struct tour {
+	const struct tfs_visitor *visitor;
+	struct tfs_table folders; /* an entry for each visit */
+};
+
+static bool is_well_known(const struct tour *tour, uint64_t inode)
+{
+	struct tfs_table_search search = {.hash = inode};
+	size_t visits = 0, unused;
+
+	while (tfs_table_next(&tour->folders, &search, &unused))
+		visits++;
+	return visits >= MOST_PATHS_TO_A_FOLDER;
+}
+
+static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
+		       struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = node->tree;
+	const char *path = tree->focus ? "" : node->path;
+	struct tfs_model *model = NULL;
+	int rc;
+
+	if (visitor->wants && !visitor->wants(visitor->arg, path))
+		return 0;
+	rc = tfs_model_load(tree->runtime, tree->disk, node->listing->directory, node->entry,
+			    &model, ctx);
+	if (!rc)
+		rc = visitor->model(visitor->arg, path, &model, ctx);
+	tfs_model_free(model);
+	return rc;
+}
+
+static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_ctx *ctx)
+{
+	const struct tfs_visitor *visitor = tour->visitor;
+	struct tfs_children *children;
+	int rc;
+
+	if (is_well_known(tour, folder->entry->inode))
+		return 0;
+	if (!tfs_table_add(&tour->folders, folder->entry->inode, 0))
+		return tfs_no_memory(ctx);
+	rc = tfs_folder_children(folder, &children, ctx);
+	if (rc && rc != -EINTR && rc != -ENOMEM) {
+		tfs_error_blame(ctx, folder->path[0] ? folder->path : folder->tree->config.source);
+		visitor->unreadable(visitor->arg, ctx);
+		return 0;
+	}
+	for (size_t i = 0; !rc && i < children->count; i++) {
+		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
+			rc = visit_model(children->nodes[i], visitor, ctx);
+		else if (children->nodes[i]->kind == TFS_ENTRY_FOLDER)
+			rc = visit_folder(children->nodes[i], tour, ctx);
+	}
+	tfs_children_put(children);
+	return rc;
+}
+
+int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
+{
+	struct tour tour = {.visitor = visitor};
+	int rc = visit_folder(tree->top, &tour, ctx);
+
+	tfs_table_free(&tour.folders);
+	return rc;
+}
