@@ -6,10 +6,14 @@ libtensorfs_a_SOURCES += \
 	src/base/bytes.h \
 	src/base/clock.c \
 	src/base/clock.h \
+	src/base/crc32c.c \
+	src/base/crc32c.h \
 	src/base/directories.c \
 	src/base/directories.h \
 	src/base/error.c \
 	src/base/error.h \
+	src/base/heap.c \
+	src/base/heap.h \
 	src/base/json.c \
 	src/base/json.h \
 	src/base/json_syntax.c \
@@ -213,8 +217,6 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/array.h \
 	src/format/zarr/chain.c \
 	src/format/zarr/chain.h \
-	src/format/zarr/crc32c.c \
-	src/format/zarr/crc32c.h \
 	src/format/zarr/element.c \
 	src/format/zarr/element.h \
 	src/format/zarr/filter.c \

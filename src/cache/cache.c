@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/math.h"
 #include "base/table.h"
 
@@ -213,6 +214,7 @@ static void fill(struct tfs_chunk *chunk, struct tfs_decoded decoded)
 	chunk->size = decoded.size;
 	chunk->costly = decoded.costly || decoded.size > cache->stats.limit_bytes / 2;
 	chunk->decoding = false;
+	tfs_heap_use_huge_pages();
 	if (chunk->data)
 		cache->stats.bytes += charge(chunk);
 }

@@ -3,18 +3,16 @@
 
 #include <fcntl.h>
 #include <getopt.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/limits.h"
 #include "cli/cli.h"
 
 #define THREAD_STACK_BYTES TFS_MIB
-#define OWN_MAPPING_BYTES (4 * TFS_MIB)
-#define HEAP_SLACK_BYTES (16 * TFS_MIB)
 #define FIRST_LONG_FLAG 256
 
 static const struct command *const commands[] = {
@@ -34,18 +32,13 @@ static const struct option long_options[] = {
 	{0},
 };
 
-/*
- * Chunks are freed by other threads than made them. With one arena their memory is reused at once,
- * so the process stays near cache_size, and with small stacks it runs under a tight ulimit -v.
- */
 static void prepare_process(void)
 {
 	pthread_attr_t threads;
 	struct rlimit files;
 
-	mallopt(M_ARENA_MAX, 1);
-	mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
-	mallopt(M_TRIM_THRESHOLD, HEAP_SLACK_BYTES);
+	tfs_heap_prepare();
+	/* Small stacks let a hundred threads run under a tight ulimit -v. */
 	pthread_attr_init(&threads);
 	pthread_attr_setstacksize(&threads, THREAD_STACK_BYTES);
 	pthread_setattr_default_np(&threads);

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/crc32c.h"
 #include "format/zarr/array.h"
-#include "format/zarr/crc32c.h"
 #include "support.h"
 
 static const char metadata[] = "{\"shape\": [8], \"chunks\": [8], \"dtype\": \"|u1\", "

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/crc32c.h"
 #include "base/limits.h"
-#include "format/zarr/crc32c.h"
 #include "source/source.h"
 
 #define MAX_STEPS 16

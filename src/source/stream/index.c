@@ -5,9 +5,8 @@
  *   states   those of all restart points, back to back
  *   table    the key (3 u64), u8 ended, u64 note length, the note, u64 frame count, and per frame:
  *              u64 in_start, in_end, size, detail, u8 complete, u64 piece count, u64 point count,
- *              per piece u32 length and u64 CRC-64, per point u64 start and end, u32 state length
- *              and u32 CRC of the state
- *   trailer  u64 length of the table, u64 CRC-64 of the table
+ *              per piece u32 length and u64 fingerprint, per point u64 start and end, u32 state
+ * length and u32 CRC of the state trailer  u64 length of the table, u64 CRC-64 of the table
  *
  * Only the table is loaded. The states come first so that they keep their offsets when another
  * daemon replaces a partial index with a longer one.

@@ -4,10 +4,10 @@
  */
 #include "config.h"
 
-#include <lzma.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/crc32c.h"
 #include "cache/parking.h"
 #include "source/stream/internal.h"
 
@@ -187,7 +187,7 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 
 	if (!rc) {
 		stream->runtime->bytes_decoded += len;
-		out->crc = lzma_crc64(bytes, len, 0);
+		out->crc = tfs_fingerprint(bytes, len);
 		if (out->known &&
 		    (runner->position + len != out->expected.end || out->crc != out->expected.crc))
 			rc = fail_changed(ctx);

@@ -1,0 +1,40 @@
+#include "config.h"
+
+#include "base/heap.h"
+
+#include <malloc.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/limits.h"
+
+#define OWN_MAPPING_BYTES (4 * TFS_MIB)
+#define GROWTH_BYTES (32 * TFS_MIB)
+
+static char *heap_start;
+static char *_Atomic advised_end;
+
+/*
+ * Chunks are freed by other threads than made them. With one arena their memory is reused at once,
+ * so the process stays near the size of its cache.
+ */
+void tfs_heap_prepare(void)
+{
+	char *start = sbrk(0);
+
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
+	mallopt(M_TOP_PAD, GROWTH_BYTES);
+	mallopt(M_TRIM_THRESHOLD, GROWTH_BYTES);
+	heap_start = start + -(uintptr_t)start % (uintptr_t)getpagesize();
+}
+
+/* Filling a cache one small page at a time takes a fifth as long as decoding zstd into it. */
+void tfs_heap_use_huge_pages(void)
+{
+	char *end = sbrk(0);
+
+	if (heap_start && end > heap_start && atomic_exchange(&advised_end, end) != end)
+		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
+}
