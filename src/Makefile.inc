@@ -258,8 +258,7 @@ tensorfs_SOURCES += \
 	src/mount/interrupt.c \
 	src/mount/mount.h \
 	src/mount/operations.c \
-	src/mount/session.c \
-	src/mount/splice.c
+	src/mount/session.c
 
 tensorfs_SOURCES += \
 	src/cli/cat.c \

@@ -4,6 +4,7 @@ check_PROGRAMS = \
 	tests/unit/cache \
 	tests/unit/codec \
 	tests/unit/convert \
+	tests/unit/crc32c \
 	tests/unit/gzip_stream \
 	tests/unit/json \
 	tests/unit/strided \

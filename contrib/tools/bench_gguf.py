@@ -127,7 +127,7 @@ def tensor_rows(work: Path, name: str) -> Iterator[Row]:
         partial(seconds, cat, stdout=subprocess.DEVNULL),
         partial(seconds, dequantize),
     ]
-    by_mount, by_cat, peer = medians(*trials)
+    by_mount, by_cat, peer = medians(*trials, large=True)
     size = len(expected)
     for how, elapsed, target in ("through the mount", by_mount, 1.5), ("tensorfs cat", by_cat, 5.0):
         yield Row(f"{name} to float32, {how}", rate(size, elapsed), f"gguf {rate(size, peer)}", peer / elapsed, target)

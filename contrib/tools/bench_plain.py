@@ -26,7 +26,7 @@ def rows(work: Path) -> Iterator[Row]:
     with mounted(model) as mount:
         expect(digest([mount.path / "raw/t0.bin"]) == digest([model], data_start(model)), "the mount gives the file")
     if has_peer("bindfs", "contrib/install-deps peers"):
-        ours, peer = medians(partial(read_mounted, model), partial(read_bound, model))
+        ours, peer = medians(partial(read_mounted, model), partial(read_bound, model), large=True)
         yield Row("1 GiB plain, first read, `dd bs=1M`", rate(GIB, ours), f"bindfs {rate(GIB, peer)}", peer / ours, 1)
     ours, peer = medians(partial(read_mounted, model, "iflag=direct"), partial(seconds, dd, model))
     yield Row("the same with `iflag=direct`", rate(GIB, ours), f"the file {rate(GIB, peer)}", peer / ours, 0.45)

@@ -70,7 +70,7 @@ def frame_rows(work: Path) -> Iterator[Row]:
         print("TensorStore is absent: pip install tensorstore")
         return
     mount, cat, peer = medians(
-        partial(time_mount, store), partial(time_cat, store), partial(seconds, read_with_tensorstore, store)
+        partial(time_mount, store), partial(time_cat, store), partial(seconds, read_with_tensorstore, store), large=True
     )
     size = FRAMES * int(np.prod(FRAME_SHAPE))
     for how, ours, target in ("through the mount", mount, 1.2), ("with `tensorfs cat`", cat, 2.0):

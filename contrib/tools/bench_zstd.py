@@ -73,6 +73,7 @@ def seeking_rows(title: str, plain: Path, model: Path, with_targets: bool) -> It
         partial(read_first_time, model),
         partial(read_in_order, model, "ro"),
         partial(decompress, "zstd", model),
+        large=True,
     )
     peer = f"`zstd -dc` {rate(size, zstd)}"
     yield row("random 4 KiB, indexed", f"{seek * 1e3:.2f} ms", f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / seek, 400)

@@ -6,6 +6,7 @@ difference. Each bench_*.py has `rows(work)`, which yields `Row`s. `work` is an 
 
 import contextlib
 import json
+import mmap
 import os
 import shutil
 import statistics
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 
 TENSORFS = os.environ.get("TENSORFS", "tensorfs")
 TIME_LIMIT = 900
+WARM_BYTES = 3 << 29
 RUNS = int(os.environ.get("RUNS", "5"))
 
 
@@ -89,9 +91,15 @@ def seconds(action: Callable[..., object], *args: object, **options: object) -> 
     return time.perf_counter() - start
 
 
-def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
+def on_warm_memory(trial: Callable[[], float]) -> float:
+    """A virtual machine may give free pages back to its host, and pay dearly to touch them again."""
+    mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    return trial()
+
+
+def medians(*trials: Callable[[], float], runs: int = RUNS, large: bool = False) -> list[float]:
     """Runs the trials in turn, so that noise hits them alike. Each returns its own seconds."""
-    rounds = [[trial() for trial in trials] for _ in range(runs)]
+    rounds = [[on_warm_memory(trial) if large else trial() for trial in trials] for _ in range(runs)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 

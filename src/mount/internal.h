@@ -6,13 +6,9 @@
 
 #include "mount/mount.h"
 
-/* Splicing a larger reply would need a pipe over the default limit, and would copy instead. */
-#define TFS_MAX_REQUEST_BYTES (512 * 1024)
-
 struct tfs_server {
 	struct tfs_tree *tree;
 	struct fuse_session *session;
-	bool can_splice;
 	pthread_mutex_t lock;
 	struct tfs_list opened; /* the kernel need not release everything before an unmount */
 };
@@ -30,8 +26,5 @@ struct tfs_request {
 
 /* interrupt.c: gives a context that is cancelled when the caller gives up, or we stop. */
 struct tfs_ctx *tfs_request_begin(struct tfs_request *request, fuse_req_t fuse);
-
-/* splice.c: replies with a plain range of a file without copying it, or returns false. */
-bool tfs_reply_spliced(fuse_req_t request, struct tfs_source *source, uint64_t offset, size_t len);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+
 #include <sys/statvfs.h>
 
 #include "mount/internal.h"
@@ -11,7 +11,7 @@
 /* With the age that the tree allows a scan, a change shows within two seconds. */
 #define KERNEL_CACHE_SECONDS 1.0
 #define BACKGROUND_REQUESTS 48	   /* fewer than the workers, so read-ahead cannot take them all */
-#define DESCRIPTORS_FOR_PIPES 1024 /* each worker that splices holds four */
+#define REQUEST_BYTES (512 * 1024) /* a read of 1 MiB keeps two workers busy */
 #define STATFS_BLOCK_BYTES 4096
 
 /* The kernel orders the requests for it; the count shows that order to compilers and sanitizers. */
@@ -43,31 +43,25 @@ static void reply_failure(fuse_req_t request, int rc)
 	fuse_reply_err(request, as_is ? -rc : EIO);
 }
 
-/* Returns whether the capability is now on. */
-static bool want(struct fuse_conn_info *connection, unsigned capability, bool wanted)
+static void want(struct fuse_conn_info *connection, unsigned capability, bool wanted)
 {
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 	fuse_unset_feature_flag(connection, capability);
-	return wanted && fuse_set_feature_flag(connection, capability);
+	if (wanted)
+		fuse_set_feature_flag(connection, capability);
 #else
 	connection->want &= ~capability;
 	if (wanted)
 		connection->want |= connection->capable & capability;
-	return connection->want & capability;
 #endif
 }
 
 static void on_init(void *arg, struct fuse_conn_info *connection)
 {
-	struct tfs_server *server = arg;
-	struct rlimit files = {0};
-
-	getrlimit(RLIMIT_NOFILE, &files);
-	server->can_splice =
-		want(connection, FUSE_CAP_SPLICE_WRITE, files.rlim_cur >= DESCRIPTORS_FOR_PIPES);
+	(void)arg;
 	want(connection, FUSE_CAP_SPLICE_READ, false);
 	want(connection, FUSE_CAP_PARALLEL_DIROPS, true);
-	connection->max_write = TFS_MAX_REQUEST_BYTES; /* it also bounds reads */
+	connection->max_write = REQUEST_BYTES; /* it also bounds reads */
 	connection->max_background = BACKGROUND_REQUESTS;
 	connection->congestion_threshold = BACKGROUND_REQUESTS;
 }
@@ -192,6 +186,7 @@ static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	fuse_reply_err(request, 0);
 }
 
+/* A splice would pass the source's own pages, which a writer can change after they are checked. */
 static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
 {
 	char *bytes = malloc(len);
@@ -208,16 +203,12 @@ static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t o
 
 static void reply_read(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
 {
-	struct tfs_source *source = tfs_handle_source(file);
+	uint64_t size = tfs_handle_source(file)->size;
 
-	len = offset < source->size ? tfs_min(len, source->size - offset) : 0;
-	if (!len) {
+	if (offset < size && len)
+		reply_copied(request, file, offset, tfs_min(len, size - offset));
+	else
 		fuse_reply_buf(request, NULL, 0);
-		return;
-	}
-	tfs_handle_expect(file, offset, len);
-	if (!server_of(request)->can_splice || !tfs_reply_spliced(request, source, offset, len))
-		reply_copied(request, file, offset, len);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,

@@ -55,16 +55,6 @@ static void join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t l
 		tfs_source_prefetch(part->source, offset - part->start, end - offset);
 }
 
-static struct tfs_source *join_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
-{
-	const struct part *part = len ? part_at(source, *offset) : NULL;
-
-	if (!part || len > part->end - *offset)
-		return NULL;
-	*offset -= part->start;
-	return part->source;
-}
-
 static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct join *join = (struct join *)source;
@@ -90,7 +80,6 @@ struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 		.read = join_read,
 		.destroy = join_destroy,
 		.prefetch = join_prefetch,
-		.unwrap = join_unwrap,
 		.revalidate = join_revalidate,
 	};
 	struct join *join = tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, 0);

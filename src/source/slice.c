@@ -46,15 +46,6 @@ static void slice_prefetch(struct tfs_source *source, uint64_t offset, uint64_t 
 	tfs_source_prefetch(slice->inner, slice->offset + offset, len);
 }
 
-static struct tfs_source *slice_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
-{
-	struct slice *slice = (struct slice *)source;
-
-	(void)len;
-	*offset += slice->offset;
-	return slice->inner;
-}
-
 static int slice_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct slice *slice = (struct slice *)source;
@@ -76,7 +67,6 @@ struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset
 		.destroy = slice_destroy,
 		.reach = slice_reach,
 		.prefetch = slice_prefetch,
-		.unwrap = slice_unwrap,
 		.revalidate = slice_revalidate,
 	};
 	struct slice *slice =

@@ -169,18 +169,6 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 	free(deferred);
 }
 
-struct tfs_source *tfs_source_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
-{
-	while (source->ops->unwrap && tfs_fits(*offset, len, source->size)) {
-		struct tfs_source *inner = source->ops->unwrap(source, offset, len);
-
-		if (!inner)
-			break;
-		source = inner;
-	}
-	return source;
-}
-
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	return source->ops->verify ? source->ops->verify(source, ctx) : 0;

@@ -28,9 +28,6 @@ struct tfs_source_ops {
 	/* See tfs_source_prefetch(). The range is checked as for `read`. */
 	void (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
 
-	/* If the range is one range of another source: that source, with *offset moved. Or NULL. */
-	struct tfs_source *(*unwrap)(struct tfs_source *source, uint64_t *offset, uint64_t len);
-
 	/* Verifies checksums over the whole source that reads alone may leave unverified. */
 	int (*verify)(struct tfs_source *source, struct tfs_ctx *ctx);
 
@@ -87,9 +84,6 @@ typedef void tfs_range_fn(struct tfs_source *source, uint64_t offset, uint64_t l
 /* For `prefetch`: a worker calls `work` while it holds the source, unless the job is dropped. */
 void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_range_fn *work,
 		      uint64_t offset, uint64_t len);
-
-/* The innermost source of which the range is one range, borrowed; *offset moves with it. */
-struct tfs_source *tfs_source_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len);
 
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);

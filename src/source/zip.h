@@ -28,6 +28,9 @@ bool tfs_zip_has(struct tfs_store *store, const char *name);
 int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
 			struct tfs_ctx *ctx);
 
+/* Whether a source that a zip store opened is deflated, and so decodes from its first byte. */
+bool tfs_zip_is_deflated(const struct tfs_source *member);
+
 /* Names the member in the recorded cause, unless a read of it did. */
 void tfs_zip_blame(const char *name, struct tfs_ctx *ctx);
 

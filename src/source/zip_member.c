@@ -63,13 +63,10 @@ static void member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t
 	tfs_source_prefetch(((struct member *)source)->content, offset, len);
 }
 
-static struct tfs_source *member_unwrap(struct tfs_source *source, uint64_t *offset, uint64_t len)
+bool tfs_zip_is_deflated(const struct tfs_source *member)
 {
-	struct member *member = (struct member *)source;
-
-	(void)offset;
-	(void)len;
-	return member->entry->method == METHOD_STORED ? member->content : NULL;
+	return member->ops->read == member_read &&
+	       ((const struct member *)member)->entry->method == METHOD_DEFLATE;
 }
 
 /* A deflated member checks its own CRC when its last byte is read. */
@@ -137,7 +134,6 @@ static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_e
 		.read = member_read,
 		.destroy = member_destroy,
 		.prefetch = member_prefetch,
-		.unwrap = member_unwrap,
 		.verify = member_verify,
 		.revalidate = member_revalidate,
 	};

@@ -190,19 +190,14 @@ struct tfs_source *tfs_handle_source(const struct tfs_handle *handle)
 	return handle->source;
 }
 
-void tfs_handle_expect(struct tfs_handle *handle, uint64_t offset, size_t len)
-{
-	if (handle->place.node)
-		handle->reader.runtime->bytes_served += len;
-	tfs_reader_note(&handle->reader, offset, len);
-}
-
 int tfs_handle_read(struct tfs_handle *handle, void *buf, size_t len, uint64_t offset,
 		    struct tfs_ctx *ctx)
 {
-	int rc = tfs_source_read(handle->source, buf, len, offset, ctx);
+	int rc;
 
-	if (rc && handle->place.node)
-		handle->reader.runtime->bytes_served -= len;
+	tfs_reader_note(&handle->reader, offset, len);
+	rc = tfs_source_read(handle->source, buf, len, offset, ctx);
+	if (!rc && handle->place.node)
+		handle->reader.runtime->bytes_served += len;
 	return handle->place.contents ? tfs_contents_fault(handle->place.contents, rc, ctx) : rc;
 }

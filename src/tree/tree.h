@@ -88,9 +88,6 @@ enum tfs_caching tfs_handle_caching(const struct tfs_handle *handle);
 /* Borrowed. Its size is known. */
 struct tfs_source *tfs_handle_source(const struct tfs_handle *handle);
 
-/* Call before each read of a range within the file: it starts any read-ahead. */
-void tfs_handle_expect(struct tfs_handle *handle, uint64_t offset, size_t len);
-
 /* Whole or an error, which also goes to the model's errors.txt. */
 int tfs_handle_read(struct tfs_handle *handle, void *buf, size_t len, uint64_t offset,
 		    struct tfs_ctx *ctx);

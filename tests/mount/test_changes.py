@@ -1,6 +1,7 @@
 """Sources that change while they are mounted, and while they are read."""
 
 import contextlib
+import mmap
 import os
 import threading
 
@@ -112,6 +113,20 @@ class Changes(harness.Case):
                     seen.add(data[0])
             self.assertGreater(len(seen), 3)
             self.assert_soon(lambda: first_byte(mnt / "raw/w.bin") == 599 % 256)
+
+    def test_good_an_overwrite_in_place_never_reaches_a_read_in_flight(self):
+        path = self.write("m.safetensors", version(0, MIB))
+        with self.mount(path) as mnt, path.open("r+b", buffering=0) as source, mmap.mmap(-1, MIB) as aligned:
+            for old in range(200):
+                handle = os.open(mnt / "raw/w.bin", os.O_RDONLY | os.O_DIRECT)
+                change = (source.fileno(), bytes([old + 1]), path.stat().st_size - 1)
+                writer = threading.Timer(0.003, os.pwrite, change)
+                writer.start()
+                with contextlib.suppress(OSError):
+                    while os.preadv(handle, [aligned], 0):
+                        self.assertEqual(aligned[-1], old)
+                writer.join()
+                os.close(handle)
 
     def test_good_a_working_directory_survives_a_new_version(self):
         def store(rows):

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "base/crc32c.h"
 #include "format/zarr/array.h"
 #include "support.h"
 
@@ -77,20 +76,8 @@ START_TEST(bad_chunk_that_never_settles)
 }
 END_TEST
 
-START_TEST(good_crc32c_either_way)
-{
-	uint8_t bytes[100];
-
-	ck_assert_uint_eq(tfs_crc32c((const uint8_t *)"123456789", 9), 0xE3069283);
-	test_fill_random(bytes, sizeof(bytes), 1);
-	for (size_t len = 0; len < sizeof(bytes); len++)
-		ck_assert_uint_eq(tfs_crc32c(bytes + 1, len), tfs_crc32c_by_table(bytes + 1, len));
-}
-END_TEST
-
 void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, good_chunk_that_changes_is_read_again);
 	tcase_add_test(tests, bad_chunk_that_never_settles);
-	tcase_add_test(tests, good_crc32c_either_way);
 }

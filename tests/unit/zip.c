@@ -260,7 +260,7 @@ END_TEST
 START_TEST(good_over_4_gib)
 {
 	struct tfs_zip_member member;
-	uint64_t offset = 5 * TFS_GIB - 1;
+	char last = 1;
 
 	writer.zip64 = true;
 	add_header("vast", 0, 0, 5 * TFS_GIB, 5 * TFS_GIB);
@@ -271,8 +271,9 @@ START_TEST(good_over_4_gib)
 	assert_content("after", "text");
 	assert_ok(tfs_zip_open_member(zip, "vast", &member, &ctx), &ctx);
 	ck_assert(member.stored && member.offset == 34 && member.source->size == 5 * TFS_GIB);
-	ck_assert_ptr_eq(tfs_source_unwrap(member.source, &offset, 1), archive);
-	ck_assert_uint_eq(offset, 5 * TFS_GIB + 33);
+	ck_assert(!tfs_zip_is_deflated(member.source));
+	assert_ok(tfs_source_read(member.source, &last, 1, 5 * TFS_GIB - 1, &ctx), &ctx);
+	ck_assert_int_eq(last, 0);
 	tfs_source_put(member.source);
 	assert_ok(check(), &ctx);
 }
@@ -283,7 +284,7 @@ START_TEST(deflated_member)
 {
 	static uint8_t bytes[1500000];
 	struct tfs_source *member;
-	uint64_t offset = 0;
+
 	uint8_t last;
 
 	test_fill_random(bytes, sizeof(bytes), 0);
@@ -292,7 +293,7 @@ START_TEST(deflated_member)
 		tfs_store_le(writer.directory.data + CRC, (uint64_t)_i - 1, 4);
 	finish_and_open();
 	assert_ok(tfs_store_open(zip, "a", &member, NULL, &ctx), &ctx);
-	ck_assert_ptr_eq(tfs_source_unwrap(member, &offset, 1), member);
+	ck_assert(tfs_zip_is_deflated(member));
 	tfs_source_prefetch(member, 0, TFS_MIB);
 	if (_i == 2) {
 		assert_fails(tfs_source_read(member, &last, 1, sizeof(bytes) - 1, &ctx), &ctx,

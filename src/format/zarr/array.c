@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "source/zip.h"
 #include "tensor/gather.h"
 #include "tensor/grid.h"
 
@@ -217,11 +218,9 @@ static int decode_shard(void *arg, const struct tfs_chunk_key *key, struct tfs_d
 static void notice_deflation(const struct descent *descent)
 {
 	const struct array *array = descent->array;
-	uint64_t offset = 0;
 
-	if (!array->store->live && descent->file && descent->level == array->layout->file &&
-	    descent->level->bytes < TFS_MAX_CHUNK_BYTES &&
-	    tfs_source_unwrap(descent->file, &offset, descent->len) == descent->file)
+	if (descent->file && descent->level == array->layout->file &&
+	    descent->level->bytes < TFS_MAX_CHUNK_BYTES && tfs_zip_is_deflated(descent->file))
 		descent->cache->read_whole = true;
 }
 

@@ -62,16 +62,6 @@ int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name
 		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
 		  struct tfs_ctx *ctx);
 
-/* Moves bytes from a descriptor to wherever `arg` says. False if it did not move them all. */
-typedef bool tfs_transfer_fn(void *arg, int fd, uint64_t offset, size_t len);
-
-/*
- * The way around a copy. True if the range is one range of a file, `transfer` moved it, and the
- * file had not changed. After false, what was moved is void, and an ordinary read tells why.
- */
-bool tfs_file_transfer(struct tfs_source *source, uint64_t offset, size_t len,
-		       tfs_transfer_fn *transfer, void *arg);
-
 /* A directory as a store. See tfs_file_open() for `shown`. */
 struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *directory,
 					  struct tfs_access shown);

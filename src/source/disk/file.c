@@ -230,23 +230,3 @@ int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name
 	*out = &file->source;
 	return 0;
 }
-
-bool tfs_file_transfer(struct tfs_source *source, uint64_t offset, size_t len,
-		       tfs_transfer_fn *transfer, void *arg)
-{
-	struct file *file = (struct file *)tfs_source_unwrap(source, &offset, len);
-	struct tfs_ctx ctx = {0};
-	bool moved;
-	int fd;
-
-	if (file->source.ops != &file_ops || !tfs_fits(offset, len, file->source.size))
-		return false;
-	fd = borrow(file, &ctx);
-	if (fd < 0)
-		return false;
-	moved = transfer(arg, fd, offset, len) && !check_unchanged(file, fd, &ctx);
-	give_back(file, false);
-	if (moved)
-		file->disk->runtime->source_bytes_read += len;
-	return moved;
-}
