@@ -20,7 +20,7 @@ struct tfs_pool {
 	pthread_cond_t has_work;
 	struct tfs_job *first, *last;
 	size_t queued;
-	uint64_t wide_until_ns;
+	_Atomic uint64_t wide_until_ns;
 	unsigned running;
 	unsigned started;
 	pthread_t workers[];
@@ -146,6 +146,11 @@ void tfs_pool_widen(struct tfs_pool *pool)
 		pthread_cond_broadcast(&pool->has_work);
 	}
 	pthread_mutex_unlock(&pool->lock);
+}
+
+bool tfs_pool_is_wide(struct tfs_pool *pool)
+{
+	return tfs_now_ns() < pool->wide_until_ns;
 }
 
 /* One tfs_pool_for_each(). A queued job can outlive the call, so the last user frees this. */

@@ -30,6 +30,7 @@ bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job);
 
 /* Reports a wait for storage. For a while more workers run, to keep many requests in flight. */
 void tfs_pool_widen(struct tfs_pool *pool);
+bool tfs_pool_is_wide(struct tfs_pool *pool);
 
 typedef int tfs_item_fn(void *arg, size_t index, struct tfs_ctx *ctx);
 

@@ -26,6 +26,7 @@ struct tfs_chunk {
 	void *data;
 	struct tfs_spilled *spilled;
 	size_t size;
+	size_t spent;
 	unsigned pins;
 	bool decoding;
 	bool costly;
@@ -349,6 +350,17 @@ void tfs_chunk_put(struct tfs_chunk *chunk)
 	pthread_mutex_lock(&cache->lock);
 	unpin(chunk);
 	evict_and_unlock(cache);
+}
+
+void tfs_chunk_spend(struct tfs_chunk *chunk, size_t len)
+{
+	pthread_mutex_lock(&chunk->cache->lock);
+	chunk->spent += len;
+	if (chunk->spent == chunk->size && !chunk->costly && chunk->key.owner) {
+		chunk->cache->stats.evictions++;
+		drop(chunk);
+	}
+	pthread_mutex_unlock(&chunk->cache->lock);
 }
 
 size_t tfs_chunk_size(const struct tfs_chunk *chunk)

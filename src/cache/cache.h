@@ -70,6 +70,12 @@ size_t tfs_chunk_size(const struct tfs_chunk *chunk);
 /* The bytes, while the chunk is pinned; NULL if it is in the spill, where it stays. */
 const void *tfs_chunk_data(const struct tfs_chunk *chunk);
 
+/*
+ * Says that a long scan has used `len` more bytes of the chunk. Once it has used them all the chunk
+ * leaves the cache, unless it is costly, so that the next one reuses its memory while that is warm.
+ */
+void tfs_chunk_spend(struct tfs_chunk *chunk, size_t len);
+
 /* Copies a range out of memory or the spill. */
 int tfs_chunk_read(struct tfs_chunk *chunk, void *buf, size_t len, uint64_t offset,
 		   struct tfs_ctx *ctx);

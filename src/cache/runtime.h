@@ -31,4 +31,15 @@ struct tfs_runtime {
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);
 void tfs_runtime_free(struct tfs_runtime *runtime);
 
+/*
+ * Whether a read at `offset` follows read-ahead through a source that is larger than the cache.
+ * What such a scan has passed would be evicted before it ends, and push out all else on the way.
+ */
+static inline bool tfs_is_long_scan(const struct tfs_runtime *runtime, uint64_t source_bytes,
+				    uint64_t offset, uint64_t ahead_end)
+{
+	return source_bytes > runtime->config.cache_bytes && offset < ahead_end &&
+	       ahead_end - offset <= runtime->config.cache_bytes / 2;
+}
+
 #endif

@@ -47,12 +47,18 @@ static int join_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 	return rc;
 }
 
-static void join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	const struct part *part = part_at(source, offset);
+	uint64_t grain = 0;
 
-	for (uint64_t end = offset + len; offset < end; offset = part++->end)
-		tfs_source_prefetch(part->source, offset - part->start, end - offset);
+	for (uint64_t end = offset + len; offset < end; offset = part++->end) {
+		uint64_t own =
+			tfs_source_prefetch(part->source, offset - part->start, end - offset);
+
+		grain = tfs_max(grain, own);
+	}
+	return grain;
 }
 
 static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -55,14 +55,15 @@ static int mapped_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	return rc;
 }
 
-static void mapped_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t mapped_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	const struct mapped *mapped = (struct mapped *)source;
 	uint64_t first = offset / mapped->map.out_bytes,
 		 end = (offset + len) / mapped->map.out_bytes;
+	uint64_t grain = tfs_source_prefetch(mapped->inner, first * mapped->map.in_bytes,
+					     (end - first) * mapped->map.in_bytes);
 
-	tfs_source_prefetch(mapped->inner, first * mapped->map.in_bytes,
-			    (end - first) * mapped->map.in_bytes);
+	return tfs_min(grain, TFS_COARSE) / mapped->map.in_bytes * mapped->map.out_bytes;
 }
 
 static int mapped_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -39,11 +39,11 @@ static int slice_reach(struct tfs_source *source, uint64_t wanted, uint64_t *hav
 	return blame(slice, rc, ctx);
 }
 
-static void slice_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t slice_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct slice *slice = (struct slice *)source;
 
-	tfs_source_prefetch(slice->inner, slice->offset + offset, len);
+	return tfs_source_prefetch(slice->inner, slice->offset + offset, len);
 }
 
 static int slice_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -137,12 +137,13 @@ int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct t
 	return tfs_source_load(source, 0, size, out, ctx);
 }
 
-void tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+uint64_t tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	uint64_t size = tfs_min(source->size, TFS_MAX_FILE_BYTES);
 
-	if (source->ops->prefetch && len && offset < size)
-		source->ops->prefetch(source, offset, tfs_min(len, size - offset));
+	if (!source->ops->prefetch || !len || offset >= size)
+		return 0;
+	return source->ops->prefetch(source, offset, tfs_min(len, size - offset));
 }
 
 static void run_deferred(struct tfs_job *job, struct tfs_ctx *ctx)

@@ -26,7 +26,7 @@ struct tfs_source_ops {
 		     struct tfs_ctx *ctx);
 
 	/* See tfs_source_prefetch(). The range is checked as for `read`. */
-	void (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
+	uint64_t (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
 
 	/* Verifies checksums over the whole source that reads alone may leave unverified. */
 	int (*verify)(struct tfs_source *source, struct tfs_ctx *ctx);
@@ -72,11 +72,15 @@ int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 /* The exact size, which may take decoding a whole stream. */
 int tfs_source_size(struct tfs_source *source, uint64_t *size, struct tfs_ctx *ctx);
 
+/* A grain that asks for all the read-ahead there is. */
+#define TFS_COARSE UINT32_MAX
+
 /*
  * A sequential reader will soon want this range, so workers may decode it now. Never blocks. A
  * reader's ranges follow one another without overlap, a few hundred KiB or more at a time.
+ * Returns the grain there: about how many bytes one worker makes in one go, or 0 if none does.
  */
-void tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
+uint64_t tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
 
 typedef void tfs_range_fn(struct tfs_source *source, uint64_t offset, uint64_t len,
 			  struct tfs_ctx *ctx);

@@ -58,9 +58,9 @@ static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	return member->entry->method == METHOD_STORED ? rc : blame(member->entry, rc, ctx);
 }
 
-static void member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
-	tfs_source_prefetch(((struct member *)source)->content, offset, len);
+	return tfs_source_prefetch(((struct member *)source)->content, offset, len);
 }
 
 bool tfs_zip_is_deflated(const struct tfs_source *member)

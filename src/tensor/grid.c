@@ -116,16 +116,18 @@ static void fill_piece(const struct reading *reading, uint64_t offset, const uin
 				   i + 1);
 }
 
-/* `bytes` holds the chunk from `start` on, or is NULL for the fill value. */
-static void place_chunk(const struct reading *reading, uint64_t index, const uint8_t *bytes,
-			uint64_t start)
+/* `bytes` holds the chunk from `start` on, or is NULL for the fill. Returns the bytes used. */
+static size_t place_chunk(const struct reading *reading, uint64_t index, const uint8_t *bytes,
+			  uint64_t start)
 {
 	const struct grid *grid = reading->grid;
 	struct tfs_piece piece;
+	size_t used = 0;
 
 	for (size_t i = 0; i < reading->range.count; i++) {
 		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.boxes[i], index, &piece))
 			continue;
+		used += (size_t)(piece.in_chunk.end - piece.in_chunk.begin);
 		if (bytes)
 			copy_piece(reading->buf + (piece.offset - reading->offset),
 				   bytes + (piece.in_chunk.begin - start), grid->tiling.axes,
@@ -133,6 +135,7 @@ static void place_chunk(const struct reading *reading, uint64_t index, const uin
 		else
 			fill_piece(reading, piece.offset, piece.counts, 0);
 	}
+	return used;
 }
 
 /* A range of the array is one range of each chunk, so the spill is read once. */
@@ -171,7 +174,11 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 		reading->used_fill = true;
 		place_chunk(reading, index, NULL, 0);
 	} else if (tfs_chunk_data(chunk)) {
-		place_chunk(reading, index, tfs_chunk_data(chunk), 0);
+		size_t used = place_chunk(reading, index, tfs_chunk_data(chunk), 0);
+
+		if (tfs_is_long_scan(grid->runtime, grid->source.size, reading->offset,
+				     grid->run_end))
+			tfs_chunk_spend(chunk, used);
 	} else {
 		rc = place_spilled(reading, index, chunk, ctx);
 	}
@@ -316,7 +323,7 @@ static uint64_t lead_bytes(struct grid *grid, uint64_t offset, uint64_t len)
 	return LEAD_ROWS * grid->row_bytes;
 }
 
-static void grid_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t grid_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct grid *grid = (struct grid *)source;
 	const struct tfs_runtime *runtime = grid->runtime;
@@ -326,6 +333,7 @@ static void grid_prefetch(struct tfs_source *source, uint64_t offset, uint64_t l
 	/* With no room for two rows, the next would push out the one that is being read. */
 	if (offset < source->size && grid->row_bytes <= room / 2)
 		warm_range(grid, offset, tfs_min(len, source->size - offset));
+	return grid->row_bytes;
 }
 
 static int grid_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

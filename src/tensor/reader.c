@@ -8,6 +8,7 @@
 #define SHORTEST_RUN_BYTES TFS_MIB
 #define STEP_BYTES (256 * TFS_KIB)
 #define WINDOW_BYTES_PER_THREAD (32 * TFS_MIB) /* holds a block of xz -T */
+#define GRAINS_PER_THREAD 4
 #define OVERTAKING_REQUESTS 4
 
 /* A reader may stop at any tensor's end, so only this fraction of its run is risked past one. */
@@ -42,6 +43,15 @@ void tfs_reader_read_all(struct tfs_reader *reader)
 		SHORTEST_RUN_BYTES + WINDOW_BYTES_PER_THREAD * reader->runtime->config.threads;
 }
 
+/* No further than keeps the workers busy, so that what they make is still warm when it is read. */
+static uint64_t window_per_thread(const struct tfs_reader *reader)
+{
+	if (reader->grain > WINDOW_BYTES_PER_THREAD / GRAINS_PER_THREAD ||
+	    tfs_pool_is_wide(reader->runtime->pool))
+		return WINDOW_BYTES_PER_THREAD;
+	return tfs_max(GRAINS_PER_THREAD * reader->grain, SHORTEST_RUN_BYTES);
+}
+
 /* All windows together stay within half the cache, or they would evict each other. */
 static uint64_t window_of(struct tfs_reader *reader, const struct tfs_run *run)
 {
@@ -53,7 +63,7 @@ static uint64_t window_of(struct tfs_reader *reader, const struct tfs_run *run)
 	runtime->sequential_readers += !reader->counted;
 	reader->counted = true;
 	most = runtime->config.cache_bytes / 2 / tfs_max(runtime->sequential_readers, 2);
-	most = tfs_min(most, WINDOW_BYTES_PER_THREAD * runtime->config.threads);
+	most = tfs_min(most, window_per_thread(reader) * runtime->config.threads);
 	return most < SHORTEST_RUN_BYTES ? 0 : tfs_min(most, run->bytes - SHORTEST_RUN_BYTES);
 }
 
@@ -108,6 +118,7 @@ static void follow_trail(struct tfs_reader *reader, const struct tfs_run *run, u
 	if (!left) {
 		trail->next_tensor = reader->tensor + 1;
 		trail->run_bytes = run->bytes;
+		trail->grain = reader->grain;
 	}
 }
 
@@ -122,6 +133,7 @@ void tfs_reader_note(struct tfs_reader *reader, uint64_t offset, uint64_t len)
 	    reader->tensor - reader->trail->next_tensor <= MOST_TENSORS_SKIPPED) {
 		reader->inherited_bytes = atomic_exchange(&reader->trail->run_bytes, 0);
 		run->bytes = tfs_max(run->bytes, reader->inherited_bytes);
+		reader->grain = reader->trail->grain;
 	}
 	run->bytes += len;
 	run->end = tfs_max(run->end, offset + len);
@@ -130,7 +142,7 @@ void tfs_reader_note(struct tfs_reader *reader, uint64_t offset, uint64_t len)
 	from = tfs_max(run->prefetched, run->end);
 	to = tfs_min(run->end + window, reader->source->size);
 	if (to > from && (to - from >= STEP_BYTES || to == reader->source->size)) {
-		tfs_source_prefetch(reader->source, from, to - from);
+		reader->grain = tfs_source_prefetch(reader->source, from, to - from);
 		run->prefetched = to;
 	}
 	if (reader->trail)

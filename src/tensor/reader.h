@@ -13,6 +13,7 @@
 struct tfs_trail {
 	atomic_size_t next_tensor;
 	_Atomic uint64_t run_bytes;
+	_Atomic uint64_t grain;
 	_Atomic uint64_t extended_at; /* the run's length when it last reached past a tensor */
 };
 
@@ -25,7 +26,8 @@ struct tfs_reader {
 	struct tfs_trail *trail;
 	pthread_mutex_t lock; /* guards the rest */
 	uint64_t inherited_bytes;
-	bool counted; /* among the runtime's sequential readers */
+	uint64_t grain; /* of the source, as last heard */
+	bool counted;	/* among the runtime's sequential readers */
 	struct tfs_run {
 		uint64_t end;
 		uint64_t bytes;

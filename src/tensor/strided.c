@@ -104,13 +104,14 @@ static int read_runs(struct tfs_source *source, void *buf, size_t len, uint64_t 
 }
 
 /* Only where the runs follow one another closely is it worth decoding all that is between. */
-static void prefetch_runs(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t prefetch_runs(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	const struct strided *strided = (struct strided *)source;
 	uint64_t first = locate(strided, offset), last = locate(strided, offset + len - 1);
 
 	if (first <= last && (last - first) / FEW_PASSES <= len)
 		tfs_source_prefetch(strided->inner, first, last - first + 1);
+	return TFS_COARSE;
 }
 
 static struct band band_at(const struct strided *strided, uint64_t offset)
@@ -193,13 +194,13 @@ static void warm_band(struct tfs_source *source, uint64_t start, uint64_t len, s
 }
 
 /* A band can be far longer than a reader looks ahead, so each one that starts asks for the next. */
-static void prefetch_bands(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t prefetch_bands(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct strided *strided = (struct strided *)source;
 
 	if (strided->band_steps * strided->step_bytes >
 	    strided->runtime->config.cache_bytes / BANDS_IN_CACHE)
-		return;
+		return TFS_COARSE;
 	for (uint64_t at = offset; at < offset + len;) {
 		struct band band = band_at(strided, at);
 
@@ -207,6 +208,7 @@ static void prefetch_bands(struct tfs_source *source, uint64_t offset, uint64_t 
 		if (band.start >= offset && at < source->size)
 			tfs_source_defer(source, strided->runtime->pool, warm_band, at, 1);
 	}
+	return TFS_COARSE;
 }
 
 static int strided_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -108,7 +108,15 @@ class Seeking(harness.Case):
         with self.mount(source) as mnt:
             for name in list(TENSORS)[:9]:
                 (mnt / f"raw/{name}.bin").read_bytes()
-            self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= 39 * MIB))
+            self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= 38 * MIB))
+
+    def test_good_a_scan_of_more_than_the_cache_does_not_flush_it(self):
+        source = self.model()
+        self.run_tensorfs("index", source)
+        for cache, kept in (("32M", range(12 * MIB)), ("80M", range(len(DATA), 80 * MIB))):
+            with self.mount(source, f"cache_size={cache}") as mnt:
+                self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
+                self.assertIn(self.stats(mnt)["cache"]["bytes"], kept)
 
     def test_good_two_readers_keep_their_own_decoders(self):
         tensors, data = repetitive()

@@ -121,11 +121,12 @@ static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
 	tfs_cache_warm(piece.key, decode, tensor, ctx);
 }
 
-static void tensor_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t tensor_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct tensor *tensor = (struct tensor *)source;
 
 	tfs_source_defer(source, tensor->file->runtime->pool, read_ahead, offset, len);
+	return TFS_COARSE;
 }
 
 static void tensor_destroy(struct tfs_source *source)

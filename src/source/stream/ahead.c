@@ -31,8 +31,9 @@ static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t
 	from -= frame->start;
 	to -= frame->start;
 	span_end = tfs_map_span_at(frame, from).end;
+	stream->grain = span_end - tfs_map_span_at(frame, from).start;
 	if (span_end < to) {
-		tfs_stream_prefetch(&stream->source, frame->start + span_end, to - span_end);
+		tfs_stream_queue(&stream->source, frame->start + span_end, to - span_end);
 		to = span_end;
 	}
 	from = skip_cached(stream, frame, from, to);
@@ -51,9 +52,18 @@ static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
 	pthread_mutex_unlock(&stream->lock);
 }
 
-void tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+void tfs_stream_queue(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 
 	tfs_source_defer(source, stream->runtime->pool, read_ahead, offset, len);
+}
+
+uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+
+	stream->ahead_end = offset + len;
+	tfs_stream_queue(source, offset, len);
+	return tfs_max(stream->grain, TFS_PIECE_BYTES);
 }

@@ -17,6 +17,8 @@ struct tfs_stream {
 	struct tfs_source *input;
 	uint64_t mtime_ns; /* 0 if its index is not kept */
 	struct tfs_cache_owner chunks;
+	_Atomic uint64_t ahead_end; /* of the latest read-ahead */
+	_Atomic uint64_t grain;	    /* the length of the span that it met */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
@@ -72,6 +74,7 @@ void tfs_stream_run_ahead(struct tfs_stream *stream, const struct tfs_mapped_fra
 void tfs_stream_end_runners(struct tfs_stream *stream);
 
 /* ahead.c: queues a range of the stream for the workers. It needs no lock. */
-void tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
+void tfs_stream_queue(struct tfs_source *source, uint64_t offset, uint64_t len);
+uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
 
 #endif

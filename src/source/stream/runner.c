@@ -327,8 +327,8 @@ static int release(struct tfs_stream *stream, struct runner *runner, int rc, str
 	bool finished = runner->recording && runner->position == runner->end;
 
 	if (!rc && runner->ahead > runner->position)
-		tfs_stream_prefetch(&stream->source, runner->frame_start + runner->position,
-				    runner->ahead - runner->position);
+		tfs_stream_queue(&stream->source, runner->frame_start + runner->position,
+				 runner->ahead - runner->position);
 	if (current && !rc && runner->position < runner->end) {
 		park(stream, runner);
 	} else {

@@ -47,6 +47,7 @@ static int stream_read(struct tfs_source *source, void *buf, size_t len, uint64_
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
+	uint64_t size = source->size != TFS_UNKNOWN ? source->size : stream->input->size;
 	int rc = 0;
 
 	for (size_t done = 0; !rc && done < len;) {
@@ -64,6 +65,9 @@ static int stream_read(struct tfs_source *source, void *buf, size_t len, uint64_
 
 			rc = tfs_chunk_read(waiter.chunk, (char *)buf + done, step, skip, ctx);
 			done += step;
+			if (tfs_is_long_scan(stream->runtime, size, waiter.offset,
+					     stream->ahead_end))
+				tfs_chunk_spend(waiter.chunk, step);
 		}
 		tfs_chunk_put(waiter.chunk);
 	}
