@@ -368,7 +368,7 @@ size_t tfs_chunk_size(const struct tfs_chunk *chunk)
 	return chunk->size;
 }
 
-const void *tfs_chunk_data(const struct tfs_chunk *chunk)
+void *tfs_chunk_data(const struct tfs_chunk *chunk)
 {
 	return chunk->data;
 }

@@ -67,8 +67,8 @@ struct tfs_chunk *tfs_chunk_get(struct tfs_chunk *chunk);
 void tfs_chunk_put(struct tfs_chunk *chunk);
 size_t tfs_chunk_size(const struct tfs_chunk *chunk);
 
-/* The bytes, while the chunk is pinned; NULL if it is in the spill, where it stays. */
-const void *tfs_chunk_data(const struct tfs_chunk *chunk);
+/* The bytes to read while the chunk is pinned; NULL if it is in the spill, where it stays. */
+void *tfs_chunk_data(const struct tfs_chunk *chunk);
 
 /*
  * Says that a long scan has used `len` more bytes of the chunk. Once it has used them all the chunk

@@ -186,29 +186,32 @@ static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	fuse_reply_err(request, 0);
 }
 
-/* A splice would pass the source's own pages, which a writer can change after they are checked. */
-static void reply_copied(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
+static void send_reply(fuse_req_t request, const struct tfs_reply *reply)
 {
-	char *bytes = malloc(len);
-	struct tfs_request work;
-	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
-	int rc = bytes ? tfs_handle_read(file, bytes, len, offset, ctx) : -ENOMEM;
+	struct iovec parts[TFS_MAX_LOANS + 1];
 
-	if (rc)
-		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
-	else
-		fuse_reply_buf(request, bytes, len);
-	free(bytes);
+	for (size_t i = 0; i < reply->loan_count; i++)
+		parts[i] = (struct iovec){reply->loans[i].bytes, reply->loans[i].len};
+	parts[reply->loan_count] = (struct iovec){reply->copy, reply->copy_len};
+	fuse_reply_iov(request, parts, (int)reply->loan_count + 1);
 }
 
+/* No splice: it would pass the source's own pages, which a writer can change after our check. */
 static void reply_read(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
 {
 	uint64_t size = tfs_handle_source(file)->size;
+	struct tfs_request work;
+	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
+	struct tfs_reply reply;
+	int rc;
 
-	if (offset < size && len)
-		reply_copied(request, file, offset, tfs_min(len, size - offset));
+	offset = tfs_min(offset, size);
+	rc = tfs_handle_read(file, offset, tfs_min(len, size - offset), &reply, ctx);
+	if (rc)
+		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
 	else
-		fuse_reply_buf(request, NULL, 0);
+		send_reply(request, &reply);
+	tfs_reply_free(&reply);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,

@@ -28,6 +28,15 @@ static int slice_read(struct tfs_source *source, void *buf, size_t len, uint64_t
 		     ctx);
 }
 
+static int slice_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
+		      struct tfs_ctx *ctx)
+{
+	struct slice *slice = (struct slice *)source;
+
+	return blame(slice, tfs_source_lend(slice->inner, slice->offset + offset, len, loan, ctx),
+		     ctx);
+}
+
 /* Only a slice of the whole has no size of its own. */
 static int slice_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		       struct tfs_ctx *ctx)
@@ -66,6 +75,7 @@ struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset
 		.read = slice_read,
 		.destroy = slice_destroy,
 		.reach = slice_reach,
+		.lend = slice_lend,
 		.prefetch = slice_prefetch,
 		.revalidate = slice_revalidate,
 	};

@@ -67,6 +67,16 @@ int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t o
 	return rc || !len ? rc : source->ops->read(source, buf, len, offset, ctx);
 }
 
+int tfs_source_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
+		    struct tfs_ctx *ctx)
+{
+	int rc = check_range(source, offset, len, ctx);
+
+	*loan = (struct tfs_loan){0};
+	return rc || !len || !source->ops->lend ? rc
+						: source->ops->lend(source, offset, len, loan, ctx);
+}
+
 int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx)
 {

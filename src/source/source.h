@@ -12,7 +12,15 @@
 #include "base/math.h"
 #include "base/pool.h"
 
+struct tfs_chunk;
 struct tfs_source;
+
+/* Bytes that lie in a pinned chunk of the cache. All zeros is no loan. */
+struct tfs_loan {
+	struct tfs_chunk *chunk;
+	void *bytes; /* not to be written */
+	size_t len;
+};
 
 /* Only `read` and `destroy` are required. */
 struct tfs_source_ops {
@@ -24,6 +32,10 @@ struct tfs_source_ops {
 	/* While the size is unknown: see tfs_source_reach(). Sets the size on finding the end. */
 	int (*reach)(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx);
+
+	/* See tfs_source_lend(). The range is checked as for `read`. */
+	int (*lend)(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
+		    struct tfs_ctx *ctx);
 
 	/* See tfs_source_prefetch(). The range is checked as for `read`. */
 	uint64_t (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
@@ -49,6 +61,13 @@ void tfs_source_put(struct tfs_source *source);
 
 /* Whole or an error; past the end it is TFS_ETRUNCATED. */
 int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		    struct tfs_ctx *ctx);
+
+/*
+ * A read without the copy: lends the start of the range if the source has it in the cache's memory
+ * or can put it there, and otherwise nothing. The caller puts the loan's chunk.
+ */
+int tfs_source_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
 		    struct tfs_ctx *ctx);
 
 /* Like tfs_source_read(), but stops without an error where the source ends or is cut off. */

@@ -127,6 +127,8 @@ void tfs_reader_note(struct tfs_reader *reader, uint64_t offset, uint64_t len)
 	uint64_t window, from, to;
 	struct tfs_run *run;
 
+	if (!len)
+		return;
 	pthread_mutex_lock(&reader->lock);
 	run = find_run(reader, offset, len);
 	if (reader->trail && !offset && !reader->inherited_bytes &&

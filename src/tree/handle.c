@@ -190,14 +190,45 @@ struct tfs_source *tfs_handle_source(const struct tfs_handle *handle)
 	return handle->source;
 }
 
-int tfs_handle_read(struct tfs_handle *handle, void *buf, size_t len, uint64_t offset,
+static int fill_reply(struct tfs_source *source, uint64_t offset, size_t len,
+		      struct tfs_reply *reply, struct tfs_ctx *ctx)
+{
+	for (struct tfs_loan *loan = reply->loans; len && reply->loan_count < TFS_MAX_LOANS;
+	     loan++) {
+		int rc = tfs_source_lend(source, offset, len, loan, ctx);
+
+		if (rc)
+			return rc;
+		if (!loan->len)
+			break;
+		reply->loan_count++;
+		offset += loan->len;
+		len -= loan->len;
+	}
+	if (!len)
+		return 0;
+	reply->copy = malloc(len);
+	reply->copy_len = len;
+	return reply->copy ? tfs_source_read(source, reply->copy, len, offset, ctx)
+			   : tfs_no_memory(ctx);
+}
+
+int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, struct tfs_reply *reply,
 		    struct tfs_ctx *ctx)
 {
 	int rc;
 
+	*reply = (struct tfs_reply){0};
 	tfs_reader_note(&handle->reader, offset, len);
-	rc = tfs_source_read(handle->source, buf, len, offset, ctx);
+	rc = fill_reply(handle->source, offset, len, reply, ctx);
 	if (!rc && handle->place.node)
 		handle->reader.runtime->bytes_served += len;
 	return handle->place.contents ? tfs_contents_fault(handle->place.contents, rc, ctx) : rc;
+}
+
+void tfs_reply_free(struct tfs_reply *reply)
+{
+	while (reply->loan_count)
+		tfs_chunk_put(reply->loans[--reply->loan_count].chunk);
+	free(reply->copy);
 }

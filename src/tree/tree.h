@@ -88,9 +88,20 @@ enum tfs_caching tfs_handle_caching(const struct tfs_handle *handle);
 /* Borrowed. Its size is known. */
 struct tfs_source *tfs_handle_source(const struct tfs_handle *handle);
 
-/* Whole or an error, which also goes to the model's errors.txt. */
-int tfs_handle_read(struct tfs_handle *handle, void *buf, size_t len, uint64_t offset,
+#define TFS_MAX_LOANS 3
+
+/* The bytes of one read, in order: first those that the cache lends, then a copy of the rest. */
+struct tfs_reply {
+	struct tfs_loan loans[TFS_MAX_LOANS];
+	size_t loan_count;
+	void *copy;
+	size_t copy_len;
+};
+
+/* Whole or an error, which also goes to the model's errors.txt. Free the reply either way. */
+int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, struct tfs_reply *reply,
 		    struct tfs_ctx *ctx);
+void tfs_reply_free(struct tfs_reply *reply);
 
 /* For the commands. `path` is the model's directory in the tree; "" if that is the root. */
 struct tfs_visitor {

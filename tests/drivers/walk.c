@@ -8,6 +8,20 @@
 #include "base/limits.h"
 #include "view/view.h"
 
+static int read_range(struct tfs_handle *handle, char *bytes, size_t len, uint64_t offset,
+		      struct tfs_ctx *ctx)
+{
+	struct tfs_reply reply;
+	int rc = tfs_handle_read(handle, offset, len, &reply, ctx);
+
+	for (size_t i = 0; !rc && i < reply.loan_count; i++)
+		bytes = mempcpy(bytes, reply.loans[i].bytes, reply.loans[i].len);
+	if (!rc && reply.copy)
+		memcpy(bytes, reply.copy, reply.copy_len);
+	tfs_reply_free(&reply);
+	return rc;
+}
+
 static void read_file(struct walk *walk, const char *path, uint64_t inode)
 {
 	struct tfs_handle *handle = NULL;
@@ -23,10 +37,10 @@ static void read_file(struct walk *walk, const char *path, uint64_t inode)
 		bytes = aligned_alloc(1, len + 1); /* not malloc, which a test may be failing */
 		if (!bytes)
 			abort();
-		rc = tfs_handle_read(handle, bytes, len / 2, 0, &ctx);
+		rc = read_range(handle, bytes, len / 2, 0, &ctx);
 		if (!rc)
-			rc = tfs_handle_read(handle, bytes + len / 2, len - len / 2,
-					     size - (len - len / 2), &ctx);
+			rc = read_range(handle, bytes + len / 2, len - len / 2,
+					size - (len - len / 2), &ctx);
 	}
 	if (rc && !ctx.error.cause[0])
 		abort();

@@ -44,10 +44,11 @@ static int counted_read(struct tfs_source *source, void *buf, size_t len, uint64
 	return 0;
 }
 
-static void counted_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+static uint64_t counted_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	(void)offset;
 	((struct counted *)source)->prefetched += len;
+	return 0;
 }
 
 static int counted_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

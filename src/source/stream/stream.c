@@ -43,34 +43,67 @@ static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, stru
 	return waiter->chunk ? 0 : tfs_stream_advance(stream, frame, offset, ctx);
 }
 
+/* Pins the piece that holds the waiter's byte. */
+static int await_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	pthread_mutex_lock(&stream->lock);
+	tfs_list_append(&stream->waiters, &waiter->link);
+	while (!rc && !waiter->chunk)
+		rc = seek_piece(stream, waiter, ctx);
+	tfs_list_remove(&waiter->link);
+	pthread_mutex_unlock(&stream->lock);
+	if (rc)
+		tfs_chunk_put(waiter->chunk);
+	return rc;
+}
+
+/* Returns how many of `len` bytes the piece has. */
+static size_t use_piece(struct tfs_stream *stream, const struct tfs_waiter *waiter, size_t len)
+{
+	uint64_t size =
+		stream->source.size != TFS_UNKNOWN ? stream->source.size : stream->input->size;
+
+	len = tfs_min(len, waiter->chunk_start + tfs_chunk_size(waiter->chunk) - waiter->offset);
+	if (tfs_is_long_scan(stream->runtime, size, waiter->offset, stream->ahead_end))
+		tfs_chunk_spend(waiter->chunk, len);
+	return len;
+}
+
 static int stream_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
-	uint64_t size = source->size != TFS_UNKNOWN ? source->size : stream->input->size;
 	int rc = 0;
 
-	for (size_t done = 0; !rc && done < len;) {
+	for (size_t done = 0, step; !rc && done < len; done += step) {
 		struct tfs_waiter waiter = {.offset = offset + done};
 
-		pthread_mutex_lock(&stream->lock);
-		tfs_list_append(&stream->waiters, &waiter.link);
-		while (!rc && !waiter.chunk)
-			rc = seek_piece(stream, &waiter, ctx);
-		tfs_list_remove(&waiter.link);
-		pthread_mutex_unlock(&stream->lock);
-		if (!rc) {
-			uint64_t skip = waiter.offset - waiter.chunk_start;
-			size_t step = tfs_min(len - done, tfs_chunk_size(waiter.chunk) - skip);
-
-			rc = tfs_chunk_read(waiter.chunk, (char *)buf + done, step, skip, ctx);
-			done += step;
-			if (tfs_is_long_scan(stream->runtime, size, waiter.offset,
-					     stream->ahead_end))
-				tfs_chunk_spend(waiter.chunk, step);
-		}
+		rc = await_piece(stream, &waiter, ctx);
+		if (rc)
+			break;
+		step = use_piece(stream, &waiter, len - done);
+		rc = tfs_chunk_read(waiter.chunk, (char *)buf + done, step,
+				    waiter.offset - waiter.chunk_start, ctx);
 		tfs_chunk_put(waiter.chunk);
 	}
+	return rc;
+}
+
+static int stream_lend(struct tfs_source *source, uint64_t offset, size_t len,
+		       struct tfs_loan *loan, struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+	struct tfs_waiter waiter = {.offset = offset};
+	int rc = await_piece(stream, &waiter, ctx);
+	char *bytes = rc ? NULL : tfs_chunk_data(waiter.chunk);
+
+	if (bytes)
+		*loan = (struct tfs_loan){waiter.chunk, bytes + (offset - waiter.chunk_start),
+					  use_piece(stream, &waiter, len)};
+	else if (!rc)
+		tfs_chunk_put(waiter.chunk);
 	return rc;
 }
 
@@ -194,6 +227,7 @@ static const struct tfs_source_ops stream_ops = {
 	.read = stream_read,
 	.destroy = stream_destroy,
 	.reach = stream_reach,
+	.lend = stream_lend,
 	.prefetch = tfs_stream_prefetch,
 	.verify = stream_verify,
 	.revalidate = stream_revalidate,
