@@ -11,11 +11,13 @@
 #include "base/table.h"
 
 #define FIRST_BUCKETS 256
+#define USED_UP_NS (1000 * TFS_NS_PER_MS)
 #define SMALLEST_CHARGE_BYTES 256 /* a tiny chunk still costs its record */
 
 /*
- * A chunk is decoding (no content), in memory (`data`) or in the spill (`spilled`). Its content
- * never changes while anyone but the cache holds a pin, so readers use it without the lock.
+ * A chunk is decoding (no content), in memory (`data`), in the spill (`spilled`), or used up by a
+ * scan: then it has no content, and stays a moment only so that late read-ahead skips it. Its
+ * content never changes while anyone but the cache holds a pin, so readers use it without the lock.
  */
 struct tfs_chunk {
 	struct tfs_cache *cache;
@@ -27,6 +29,7 @@ struct tfs_chunk {
 	struct tfs_spilled *spilled;
 	size_t size;
 	size_t spent;
+	uint64_t used_up_ns; /* when its content was freed; or 0 */
 	unsigned pins;
 	bool decoding;
 	bool costly;
@@ -38,8 +41,8 @@ struct tfs_cache {
 	pthread_cond_t decoded;
 	struct tfs_chunk **buckets;
 	size_t bucket_count, chunk_count;
-	struct tfs_list in_memory, in_spill; /* oldest first */
-	uint64_t spilling_bytes;	     /* counted in `stats.bytes`, but on their way out */
+	struct tfs_list in_memory, in_spill, used_up; /* oldest first */
+	uint64_t spilling_bytes; /* counted in `stats.bytes`, but on their way out */
 	struct tfs_cache_stats stats;
 };
 
@@ -153,10 +156,27 @@ static void unpin(struct tfs_chunk *chunk)
 
 	if (--chunk->pins)
 		return;
-	if (chunk->key.owner)
-		tfs_list_append(chunk->data ? &cache->in_memory : &cache->in_spill, &chunk->by_age);
-	else
+	if (!chunk->key.owner) {
 		drop(chunk);
+	} else if (chunk->data && chunk->spent == chunk->size && chunk->spent && !chunk->costly) {
+		free_memory(chunk);
+		chunk->used_up_ns = tfs_now_ns();
+		cache->stats.evictions++;
+		tfs_list_append(&cache->used_up, &chunk->by_age);
+	} else {
+		tfs_list_append(chunk->data ? &cache->in_memory : &cache->in_spill, &chunk->by_age);
+	}
+}
+
+/* For whoever needs the content. */
+static struct tfs_chunk *look_up_content(struct tfs_chunk_key key)
+{
+	struct tfs_chunk *chunk = look_up(key);
+
+	if (!chunk || !chunk->used_up_ns)
+		return chunk;
+	drop(chunk);
+	return NULL;
 }
 
 static struct tfs_chunk *oldest(struct tfs_list *chunks)
@@ -192,6 +212,9 @@ static void move_to_spill(struct tfs_cache *cache, struct tfs_chunk *chunk)
 
 static void evict_and_unlock(struct tfs_cache *cache)
 {
+	while (!tfs_list_empty(&cache->used_up) &&
+	       tfs_now_ns() - oldest(&cache->used_up)->used_up_ns > USED_UP_NS)
+		drop(oldest(&cache->used_up));
 	while (cache->stats.bytes - cache->spilling_bytes > cache->stats.limit_bytes &&
 	       !tfs_list_empty(&cache->in_memory)) {
 		struct tfs_chunk *chunk = oldest(&cache->in_memory);
@@ -255,7 +278,7 @@ int tfs_cache_get(struct tfs_chunk_key key, tfs_decode_fn *decode, void *arg,
 	pthread_mutex_lock(&cache->lock);
 	/* If another thread's decode fails, perhaps for its own cancellation, this one tries. */
 	while (!rc && !*out) {
-		struct tfs_chunk *chunk = look_up(key);
+		struct tfs_chunk *chunk = look_up_content(key);
 
 		if (!chunk) {
 			rc = decode_here(key, decode, arg, out, ctx);
@@ -294,7 +317,7 @@ struct tfs_chunk *tfs_cache_find(struct tfs_chunk_key key)
 	struct tfs_chunk *chunk;
 
 	pthread_mutex_lock(&cache->lock);
-	chunk = look_up(key);
+	chunk = look_up_content(key);
 	if (chunk) {
 		pin(chunk);
 		cache->stats.hits++;
@@ -320,7 +343,7 @@ struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded 
 	struct tfs_chunk *chunk;
 
 	pthread_mutex_lock(&cache->lock);
-	chunk = look_up(key);
+	chunk = look_up_content(key);
 	if (chunk)
 		pin(chunk);
 	else
@@ -356,10 +379,7 @@ void tfs_chunk_spend(struct tfs_chunk *chunk, size_t len)
 {
 	pthread_mutex_lock(&chunk->cache->lock);
 	chunk->spent += len;
-	if (chunk->spent == chunk->size && !chunk->costly && chunk->key.owner) {
-		chunk->cache->stats.evictions++;
-		drop(chunk);
-	}
+
 	pthread_mutex_unlock(&chunk->cache->lock);
 }
 
@@ -429,6 +449,7 @@ struct tfs_cache *tfs_cache_new(uint64_t limit_bytes, struct tfs_spill *spill)
 	pthread_cond_init(&cache->decoded, NULL);
 	tfs_list_init(&cache->in_memory);
 	tfs_list_init(&cache->in_spill);
+	tfs_list_init(&cache->used_up);
 	return cache;
 }
 

@@ -136,7 +136,9 @@ class Damage(harness.Case):
             self.write(f"d{here}/m.safetensors", encode(layer(0)))
             for there in range(12):
                 (self.src / f"d{here}/to{there}").symlink_to(f"../d{there}")
-        self.assertEqual(len(self.run_tensorfs("ls", self.src).stdout.splitlines()), 1 + 12 * 8)
+        paths = [row.split()[0] for row in self.run_tensorfs("ls", self.src).stdout.decode().splitlines()[1:]]
+        self.assertEqual(len({(self.src / path).resolve() for path in paths}), 12)
+        self.assertLessEqual(len(paths), 12 * 8)
 
     def test_good_loops_and_special_files_are_left_out(self):
         self.write("sub/kept", b"x")

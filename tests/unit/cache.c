@@ -174,6 +174,24 @@ START_TEST(good_one_decode_serves_all_who_wait_and_blocks_no_other)
 }
 END_TEST
 
+START_TEST(good_a_used_up_chunk_is_freed_and_not_read_ahead_again)
+{
+	struct recipe recipe = {CHUNK_BYTES, false};
+	struct tfs_chunk *chunk;
+
+	start(4, 0);
+	chunk = pin(1, recipe);
+	tfs_chunk_spend(chunk, CHUNK_BYTES);
+	tfs_chunk_put(chunk);
+	ck_assert_uint_eq(tfs_cache_stats(runtime->cache).bytes, 0);
+	tfs_cache_warm((struct tfs_chunk_key){&owner, 1, 0}, decode, &recipe, &ctx);
+	ck_assert_int_eq(decodes, 1);
+	touch(1, false);
+	ck_assert_int_eq(decodes, 2);
+	stop();
+}
+END_TEST
+
 START_TEST(bad_decode_is_not_remembered)
 {
 	struct tfs_chunk *chunk;
@@ -195,5 +213,6 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_only_costly_chunks_spill);
 	tcase_add_test(tests, good_a_full_spill_reuses_its_space);
 	tcase_add_test(tests, good_one_decode_serves_all_who_wait_and_blocks_no_other);
+	tcase_add_test(tests, good_a_used_up_chunk_is_freed_and_not_read_ahead_again);
 	tcase_add_test(tests, bad_decode_is_not_remembered);
 }
