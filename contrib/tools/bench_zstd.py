@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from common import TENSORFS, Row, dd, expect, has_peer, medians, mounted, rate, run, seconds, serving
+from common import TENSORFS, Row, dd, expect, has_peer, medians, mounted, on_warm_memory, rate, run, seconds, serving
 from inputs import GIB, MIB, data_start, digest, write_weights
 
 CACHE_MIB = 64
@@ -35,8 +35,13 @@ def our_random_read(model: Path, plain: Path) -> float:
 
 
 def read_in_order(model: Path, options: str) -> float:
-    """Every tensor, in storage order."""
     with mounted(model, options) as mount:
+        return seconds(dd, mount.path / "files" / model.stem)
+
+
+def read_tensors(model: Path) -> float:
+    """Every tensor in storage order, in cat's smaller reads."""
+    with mounted(model) as mount:
         return seconds(run, "cat", *(mount.path / "raw").iterdir(), stdout=subprocess.DEVNULL)
 
 
@@ -107,6 +112,10 @@ def read_first_time(model: Path) -> float:
 def peer_rows(plain: Path, model: Path) -> Iterator[Row]:
     (ours,) = medians(partial(our_random_read, model, plain))
     figure = f"{ours * 1e3:.2f} ms"
+    by_cat, zstd = medians(partial(read_tensors, model), partial(decompress, "zstd", model), runs=3, large=True)
+    yield Row(
+        "BF16: all tensors by `cat`, indexed", rate(GIB, by_cat), f"`zstd -dc` {rate(GIB, zstd)}", zstd / by_cat, None
+    )
     if has_peer("ratarmount", "pip install ratarmount, and contrib/install-deps peers"):
         with serving("ratarmount", "-f", model) as mount:
             peer = random_read(next(mount.path.iterdir()), plain, 15)
@@ -116,9 +125,9 @@ def peer_rows(plain: Path, model: Path) -> Iterator[Row]:
         run("mksquashfs", plain, image, "-comp", "zstd", "-Xcompression-level", 3, "-b", "1M", "-quiet")
         with serving("squashfuse", "-f", image) as mount:
             peer = random_read(mount.path / plain.name, plain)
-            elapsed = seconds(dd, mount.path / plain.name)
+            elapsed = on_warm_memory(partial(seconds, dd, mount.path / plain.name))
         yield Row("BF16: random 4 KiB, indexed", figure, f"squashfuse {peer * 1e3:.2f} ms", peer / ours, 1)
-        ours = read_in_order(model, "ro")
+        ours = on_warm_memory(partial(read_in_order, model, "ro"))
         yield Row(
             "BF16: sequential, indexed", rate(GIB, ours), f"squashfuse {rate(GIB, elapsed)}", elapsed / ours, None
         )

@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -52,7 +53,14 @@ def expect(holds: object, what: str) -> None:
 def run(*command: object, **options: Any) -> bytes:
     """Runs a command that must succeed, and returns its output unless that is redirected."""
     options = {"stdout": subprocess.PIPE, **options}
-    return subprocess.run([str(word) for word in command], check=True, timeout=TIME_LIMIT, **options).stdout or b""
+    with subprocess.Popen([str(word) for word in command], **options) as process:
+        # Python's own timeout polls, which would add up to 50 ms to what is measured.
+        watchdog = threading.Timer(TIME_LIMIT, process.kill)
+        watchdog.start()
+        output = process.communicate()[0]
+        watchdog.cancel()
+    expect(process.returncode == 0, f"{command[0]} exits with 0")
+    return output or b""
 
 
 @contextlib.contextmanager

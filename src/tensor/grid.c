@@ -14,6 +14,7 @@
 #define MAX_BATCHES 64 /* enough to keep a widened pool busy */
 #define MAX_PREFETCH_CHUNKS 16384
 #define LONG_ROW_BYTES TFS_MIB
+#define SMALLEST_LOAN_BYTES (64 * TFS_KIB)
 #define LEAD_ROWS 2
 
 struct grid {
@@ -236,6 +237,36 @@ static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 	return stale ? stale : rc;
 }
 
+/*
+ * Where each chunk is one range of the array, a scan can borrow it. Other reads do better with
+ * grid_read(), which fetches their chunks side by side.
+ */
+static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
+		     struct tfs_ctx *ctx)
+{
+	struct grid *grid = (struct grid *)source;
+	uint64_t chunk_bytes = grid->tiling.chunk_bytes, skip = offset % chunk_bytes;
+	struct tfs_chunk *chunk;
+	int rc;
+
+	if (grid->tiling.rank != 1 || chunk_bytes < SMALLEST_LOAN_BYTES ||
+	    !tfs_is_long_scan(grid->runtime, source->size, offset, grid->run_end))
+		return 0;
+	/* What is wrong with a chunk is for grid_read() to say. */
+	if (grid->ops->get(grid->arg, offset / chunk_bytes, &chunk, ctx) || !chunk)
+		return 0;
+	rc = grid->ops->confirm(grid->arg, false, ctx);
+	if (rc || !tfs_chunk_data(chunk)) {
+		tfs_chunk_put(chunk);
+		return rc;
+	}
+	*loan = (struct tfs_loan){chunk, (char *)tfs_chunk_data(chunk) + skip,
+				  tfs_min(len, chunk_bytes - skip)};
+	tfs_chunk_spend(chunk, loan->len);
+	grid->read_end = offset + loan->len;
+	return 0;
+}
+
 static void warm_batch(struct tfs_job *job, struct tfs_ctx *ctx)
 {
 	struct warming *warming = TFS_CONTAINER(job, struct warming, job);
@@ -379,6 +410,7 @@ struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_gr
 	static const struct tfs_source_ops source_ops = {
 		.read = grid_read,
 		.destroy = grid_destroy,
+		.lend = grid_lend,
 		.prefetch = grid_prefetch,
 		.revalidate = grid_revalidate,
 	};

@@ -88,7 +88,7 @@ enum tfs_caching tfs_handle_caching(const struct tfs_handle *handle);
 /* Borrowed. Its size is known. */
 struct tfs_source *tfs_handle_source(const struct tfs_handle *handle);
 
-#define TFS_MAX_LOANS 3
+#define TFS_MAX_LOANS 8
 
 /* The bytes of one read, in order: first those that the cache lends, then a copy of the rest. */
 struct tfs_reply {

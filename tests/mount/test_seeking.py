@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import harness
-from samples import Tensor, compress, noise, weights
+from samples import Tensor, compress, noise, weights, zarr
 from samples.safetensors import encode, frame
 
 MIB = 1 << 20
@@ -117,6 +117,14 @@ class Seeking(harness.Case):
             with self.mount(source, f"cache_size={cache}") as mnt:
                 self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
                 self.assertIn(self.stats(mnt)["cache"]["bytes"], kept)
+
+    def test_good_a_scan_of_large_zarr_chunks_decodes_each_once(self):
+        data = DATA[: 25 * 300_000] + bytes(300_000) + DATA[: 30 * 300_000 + 7]
+        store = zarr.array_v2(Tensor("U8", [len(data)], data), [300_000], compressor={"id": "zlib"})
+        store.pop("25", None)
+        with self.mount(zarr.write(self.src / "a.zarr", store), "cache_size=8M") as mnt:
+            self.assertTrue((mnt / "raw/array.bin").read_bytes() == data)
+            self.assertEqual(self.stats(mnt)["bytes_decoded"], 56 * 300_000)
 
     def test_good_two_readers_keep_their_own_decoders(self):
         tensors, data = repetitive()
