@@ -45,7 +45,8 @@ class Dtype(ctypes.Structure):
 def build_kernels(work: Path) -> ctypes.CDLL:
     """Our kernels as a shared object, optimised as in a default build."""
     source = ROOT / "src"
-    files = [*source.glob("tensor/convert/*.c"), source / "tensor/dtype.c", source / "base/error.c"]
+    files = [*source.glob("tensor/convert/*.c"), source / "tensor/dtype.c"]
+    files += [source / f"base/{name}.c" for name in ("buf", "error", "text")]
     flags = ["-std=c11", "-O2", "-ffp-contract=off", "-fstack-protector-strong", "-fPIC", "-shared", "-pthread"]
     (work / "config.h").write_text("#define _GNU_SOURCE\n")
     run(os.environ.get("CC", "cc"), *flags, f"-I{work}", f"-I{source}", *files, "-lm", "-o", work / "kernels.so")

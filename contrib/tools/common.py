@@ -107,6 +107,7 @@ def on_warm_memory(trial: Callable[[], float]) -> float:
 
 def medians(*trials: Callable[[], float], runs: int = RUNS, large: bool = False) -> list[float]:
     """Runs the trials in turn, so that noise hits them alike. Each returns its own seconds."""
+    os.sync()  # or writing back the inputs would take a core from the first trials
     rounds = [[on_warm_memory(trial) if large else trial() for trial in trials] for _ in range(runs)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 

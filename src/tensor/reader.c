@@ -8,6 +8,7 @@
 #define SHORTEST_RUN_BYTES TFS_MIB
 #define STEP_BYTES (256 * TFS_KIB)
 #define WINDOW_BYTES_PER_THREAD (32 * TFS_MIB) /* holds a block of xz -T */
+#define COARSE_GROWTH 16
 #define GRAINS_PER_THREAD 4
 #define OVERTAKING_REQUESTS 4
 
@@ -56,7 +57,7 @@ static uint64_t window_per_thread(const struct tfs_reader *reader)
 static uint64_t window_of(struct tfs_reader *reader, const struct tfs_run *run)
 {
 	struct tfs_runtime *runtime = reader->runtime;
-	uint64_t most;
+	uint64_t earned = run->bytes - SHORTEST_RUN_BYTES, most;
 
 	if (run->bytes <= SHORTEST_RUN_BYTES)
 		return 0;
@@ -64,7 +65,10 @@ static uint64_t window_of(struct tfs_reader *reader, const struct tfs_run *run)
 	reader->counted = true;
 	most = runtime->config.cache_bytes / 2 / tfs_max(runtime->sequential_readers, 2);
 	most = tfs_min(most, window_per_thread(reader) * runtime->config.threads);
-	return most < SHORTEST_RUN_BYTES ? 0 : tfs_min(most, run->bytes - SHORTEST_RUN_BYTES);
+	/* A coarse source has work for a second core only far ahead, so it gets there sooner. */
+	if (reader->grain >= TFS_COARSE)
+		earned = tfs_min(earned, most) * COARSE_GROWTH;
+	return most < SHORTEST_RUN_BYTES ? 0 : tfs_min(most, earned);
 }
 
 /* The run that this read continues, or else a new one in place of the shortest. */

@@ -65,5 +65,7 @@ uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_
 
 	stream->ahead_end = offset + len;
 	tfs_stream_queue(source, offset, len);
-	return tfs_max(stream->grain, TFS_PIECE_BYTES);
+	return stream->compression->slow
+		       ? TFS_COARSE
+		       : tfs_max(tfs_min(stream->grain, TFS_COARSE - 1), TFS_PIECE_BYTES);
 }
