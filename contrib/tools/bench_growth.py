@@ -43,7 +43,7 @@ def rows(work: Path) -> Iterator[Row]:
         models.append(write_model(work / f"{size}/m.safetensors.zst", size, tensor))
     large, small = (seconds(run, TENSORFS, "index", model) for model in models)
     yield growth("time per GiB indexed, 10 GiB", large / 10, "1 GiB", small)
-    large, small = medians(*(partial(read_in_order, model, "ro") for model in models), runs=1)
+    large, small = medians(*(partial(read_in_order, model, "ro") for model in models), runs=3, large=True)
     yield growth("time per GiB read, 10 GiB", large / 10, "1 GiB", small)
     large, small = medians(*(partial(random_read, model, tensor) for model in models))
     yield growth("random 4 KiB, 10 GiB", large, "1 GiB", small)
