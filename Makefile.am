@@ -75,6 +75,7 @@ EXTRA_DIST = \
 	docs/formats/safetensors.md \
 	docs/formats/vxz.md \
 	docs/formats/zarr.md \
+	docs/performance.md \
 	docs/recipes.md \
 	docs/testing.md \
 	docs/tree.md \
