@@ -102,10 +102,15 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/xz_frames.c \
 	src/source/stream/xz_frames.h \
 	src/source/stream/zstd.c \
+	src/source/stream/zstd_bits.h \
+	src/source/stream/zstd_decoder.h \
 	src/source/stream/zstd_frames.c \
 	src/source/stream/zstd_frames.h \
+	src/source/stream/zstd_huffman.c \
+	src/source/stream/zstd_huffman.h \
 	src/source/stream/zstd_recorder.c \
 	src/source/stream/zstd_recorder.h \
+	src/source/stream/zstd_restart.c \
 	src/source/stream/zstd_scan.c \
 	src/source/stream/zstd_scan.h \
 	src/source/stream/zstd_seekable.c \
@@ -113,6 +118,8 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/zstd_span.h \
 	src/source/stream/zstd_tables.c \
 	src/source/stream/zstd_tables.h \
+	src/source/stream/zstd_weights.c \
+	src/source/stream/zstd_weights.h \
 	src/source/zip.c \
 	src/source/zip.h \
 	src/source/zip_directory.c \

@@ -59,7 +59,8 @@ fuzz_targets = \
 	tests/fuzz/model \
 	tests/fuzz/seek_index \
 	tests/fuzz/stream \
-	tests/fuzz/zstd_scan
+	tests/fuzz/zstd_scan \
+	tests/fuzz/zstd_weights
 if FUZZERS
 fuzz_main =
 AM_LDFLAGS += -fsanitize=fuzzer
@@ -79,6 +80,8 @@ tests_fuzz_stream_SOURCES = tests/fuzz/stream.c $(fuzz_main)
 tests_fuzz_stream_LDADD = $(fuzz_libraries)
 tests_fuzz_zstd_scan_SOURCES = tests/fuzz/zstd_scan.c $(fuzz_main)
 tests_fuzz_zstd_scan_LDADD = $(fuzz_libraries)
+tests_fuzz_zstd_weights_SOURCES = tests/fuzz/zstd_weights.c $(fuzz_main)
+tests_fuzz_zstd_weights_LDADD = $(fuzz_libraries)
 
 .PHONY: fuzzers
 fuzzers: $(fuzz_targets)

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 TENSORFS = os.environ.get("TENSORFS", "tensorfs")
 TIME_LIMIT = 900
 WARM_BYTES = 3 << 29
+WARM_STEP_BYTES = 1 << 20
 RUNS = int(os.environ.get("RUNS", "5"))
 
 
@@ -100,9 +101,17 @@ def seconds(action: Callable[..., object], *args: object, **options: object) -> 
 
 
 def on_warm_memory(trial: Callable[[], float]) -> float:
-    """A virtual machine may give free pages back to its host, and pay dearly to touch them again."""
-    mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
-    return trial()
+    """Runs the trial with free pages that are cheap to touch.
+
+    A virtual machine may give its host each free block of 2 MiB, and pay dearly to touch it again.
+    So memory is touched and freed, but for one page in each MiB that keeps its block from being whole.
+    """
+    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
+        for start in range(0, WARM_BYTES, WARM_STEP_BYTES):
+            memory[start : start + WARM_STEP_BYTES] = bytes(WARM_STEP_BYTES)
+        for start in range(0, WARM_BYTES, WARM_STEP_BYTES):
+            memory.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, WARM_STEP_BYTES - mmap.PAGESIZE)
+        return trial()
 
 
 def medians(*trials: Callable[[], float], runs: int = RUNS, large: bool = False) -> list[float]:

@@ -72,6 +72,15 @@ static inline const uint8_t *tfs_take(struct tfs_cursor *cursor, uint64_t length
 	return start;
 }
 
+/* The next `length` bytes as a cursor of their own, which is overrun if they are not there. */
+static inline struct tfs_cursor tfs_take_cursor(struct tfs_cursor *cursor, uint64_t length)
+{
+	const uint8_t *start = cursor->at;
+
+	tfs_take(cursor, length);
+	return (struct tfs_cursor){start, cursor->overrun ? 0 : (size_t)length, cursor->overrun};
+}
+
 /* The next little-endian integer, or 0. */
 static inline uint64_t tfs_take_le(struct tfs_cursor *cursor, size_t width)
 {

@@ -45,6 +45,12 @@ static inline uint64_t tfs_div_up(uint64_t a, uint64_t b)
 	return a / b + (a % b != 0);
 }
 
+/* `value` is not 0. */
+static inline unsigned tfs_floor_log2(unsigned value)
+{
+	return 31 - (unsigned)__builtin_clz(value);
+}
+
 /* -1, 0 or 1, for qsort. */
 static inline int tfs_compare(uint64_t a, uint64_t b)
 {

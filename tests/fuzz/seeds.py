@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import samples
-from samples import compress, gguf, safetensors, weights
+from samples import compress, gguf, noise, safetensors, weights
 
 
 def bundle(files: dict[str, bytes]) -> bytes:
@@ -38,6 +38,13 @@ def zarr_seeds(folder: Path) -> list[bytes]:
     return [bundle(files_under(folder, f"{path.parent.relative_to(folder)}/**/*")) for path in sorted(arrays)]
 
 
+def weights_seeds() -> list[bytes]:
+    """Frames with a size and no checksum: one block, several with matches, and few kinds of literals."""
+    few = bytes(byte % 5 for byte in noise(3000))
+    contents = [weights(1000), weights(1500) + b"abc" * 99_000 + weights(700, 1) + weights(99), few]
+    return [compress(data, "zstd", "-1", "--no-check", f"--stream-size={len(data)}") for data in contents]
+
+
 def all_seeds(folder: Path) -> dict[str, list[bytes]]:
     seeds: dict[str, list[bytes]] = {}
     for sample in samples.write_all(folder):
@@ -54,6 +61,7 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         ]
     return seeds | {
         "zstd_scan": seeds["stream.zstd"],
+        "zstd_weights": weights_seeds(),
         "directory.catalog": catalog_seeds(folder),
         "directory.zarr": zarr_seeds(folder),
         "seek_index": [bytes(400)],

@@ -9,11 +9,10 @@
 
 #include "source/stream/zstd_frames.h"
 #include "source/stream/zstd_scan.h"
+#include "target.h"
 
 #define MAX_PIECES 12
 #define MAX_BYTES (MAX_PIECES * TFS_PIECE_BYTES)
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static char content[MAX_BYTES], piece[TFS_PIECE_BYTES];
 
@@ -50,21 +49,13 @@ static void scan_blocks(struct tfs_cursor input)
 	}
 }
 
-static struct tfs_source *source_of(struct tfs_cursor input)
-{
-	struct tfs_buf bytes = {0};
-
-	tfs_buf_add(&bytes, input.at, input.left);
-	return tfs_memory_new(&bytes);
-}
-
 static void restart_from_anything(struct tfs_cursor input)
 {
 	struct tfs_cursor state = take_part(&input);
 	struct tfs_restart point = {.start = MAX_BYTES,
 				    .end = state.left % 2 ? TFS_UNKNOWN : 2 * MAX_BYTES};
 	struct tfs_decoder_start start = {
-		source_of(input), {0, TFS_UNKNOWN, TFS_UNKNOWN, 0}, &point, false};
+		source_of(input.at, input.left), {0, TFS_UNKNOWN, TFS_UNKNOWN, 0}, &point, false};
 	struct tfs_decoder *decoder;
 	struct tfs_ctx ctx = {0};
 
@@ -127,7 +118,8 @@ static void record(struct tfs_decoder_start start, bool replays)
 
 static void record_first_frame(struct tfs_cursor input)
 {
-	struct tfs_decoder_start start = {.input = source_of(input), .recording = true};
+	struct tfs_decoder_start start = {.input = source_of(input.at, input.left),
+					  .recording = true};
 	struct tfs_feed feed = tfs_feed_at("zstd", start.input, 0, TFS_UNKNOWN);
 	struct tfs_zstd_header header;
 	struct tfs_ctx ctx = {0};

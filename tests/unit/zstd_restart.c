@@ -1,4 +1,4 @@
-/* The block scanner and the restart points, against libzstd. */
+/* The block scanner, the restart points and the decoder of weights, against libzstd. */
 #include "config.h"
 
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "recording.h"
 #include "source/stream/zstd_frames.h"
-#include "source/stream/zstd_scan.h"
+#include "source/stream/zstd_weights.h"
 
 struct settings {
 	int level;
@@ -135,6 +135,47 @@ static struct census scan_all(const struct recording *recording)
 	return census;
 }
 
+/* Gives the point's span to our own decoder, with `changes` random bytes changed. */
+static bool decodes_as_weights(const struct recording *recording, const struct tfs_restart *point,
+			       int changes, uint64_t *seed)
+{
+	struct tfs_zstd_dictionary dictionary = {0};
+	struct tfs_zstd_span span;
+	struct tfs_ctx ctx = {0};
+	uint8_t *blocks, *out;
+	size_t len;
+	bool taken;
+
+	assert_ok(tfs_zstd_span_load(point, &span, &dictionary, &ctx), &ctx);
+	len = span.in_end - span.in_start;
+	blocks = malloc(len);
+	out = malloc(span.size);
+	assert_ok(tfs_source_read(recording->input, blocks, len, span.in_start, &ctx), &ctx);
+	/* Half of them go near the start, where the headers and the table are. */
+	for (int i = 0; i < changes; i++)
+		blocks[test_random(seed) % tfs_min(len, test_random(seed) % 2 ? 100 : len)] =
+			(uint8_t)test_random(seed);
+	taken = tfs_zstd_decode_weights(&span, &dictionary,
+					(struct tfs_cursor){.at = blocks, .left = len}, out);
+	ck_assert(!taken || changes ||
+		  memcmp(out, recording->content.data + point->start, span.size) == 0);
+	free(dictionary.bytes);
+	free(blocks);
+	free(out);
+	return taken;
+}
+
+/* Tries every span, whatever its data. What our decoder does not leave to libzstd must be right. */
+static size_t count_decoded_as_weights(const struct recording *recording)
+{
+	const struct recorded_frame *frame = recording->frames.items;
+	size_t count = 0;
+
+	for (size_t i = 0; i < frame->points.count; i++)
+		count += decodes_as_weights(recording, &frame->points.items[i], 0, NULL);
+	return count;
+}
+
 #define PICK(seed, array) (array)[test_random(seed) % TFS_COUNT(array)]
 #define ALL_TABLES ((1U << TFS_ZSTD_TABLES) - 1)
 
@@ -144,7 +185,7 @@ START_TEST(good_any_settings_and_data)
 	static const int window_logs[] = {0, 0, 10, 13, 16, 18, 20, 24};
 	static const size_t flushes[] = {0, 0, 3000, 200000};
 	struct census total = {0};
-	size_t points = 0;
+	size_t points = 0, as_weights = 0;
 
 	for (uint64_t round = 0, seed = 1; round < 4 * DATA_KINDS; round++) {
 		struct settings settings = {.level = PICK(&seed, levels)};
@@ -163,9 +204,11 @@ START_TEST(good_any_settings_and_data)
 		total.repeated |= census.repeated;
 		total.rle |= census.rle;
 		points += recording.point_count;
+		as_weights += count_decoded_as_weights(&recording);
 		recording_free(&recording);
 	}
 	ck_assert_uint_gt(points, 50);
+	ck_assert_uint_gt(as_weights, 25);
 	ck_assert_uint_gt(total.matches, 10000);
 	ck_assert_uint_eq(total.repeated, ALL_TABLES);
 	ck_assert_uint_eq(total.rle, ALL_TABLES & ~(1U << TFS_ZSTD_HUFFMAN));
@@ -192,6 +235,7 @@ START_TEST(good_weights_get_a_point_for_each_piece)
 
 	ck_assert_uint_eq(recording.point_count, recording.piece_count - 1);
 	ck_assert_uint_lt(recording.index_bytes, recording.input->size / 200);
+	ck_assert_uint_eq(count_decoded_as_weights(&recording), recording.point_count);
 	assert_damaged_states(&recording);
 	recording_free(&recording);
 }
@@ -221,6 +265,7 @@ START_TEST(good_matches_from_far_back)
 	recording = round_trip(data,
 			       (struct settings){.level = 1, .window_log = 30, .long_mode = true});
 	ck_assert_uint_lt(recording.input->size, recording.content.len - 30000);
+	ck_assert_uint_eq(count_decoded_as_weights(&recording), recording.point_count);
 	ck_assert_uint_eq(covered_bytes(&recording), recording.content.len - TFS_PIECE_BYTES);
 	recording_free(&recording);
 }
@@ -340,7 +385,8 @@ START_TEST(bad_blocks_stay_within_bounds)
 	size_t len = tfs_load_uint(file.data + 6, TFS_ZSTD_BLOCK_HEADER_BYTES, false) >> 3;
 
 	for (uint64_t round = 0, seed = 1; round < 20000; round++) {
-		struct tfs_zstd_scan scan = {0, data.len, check_bounds, &data.len, 0, 0, 0};
+		struct tfs_zstd_scan scan = {
+			.max_bytes = data.len, .reach_back = check_bounds, .arg = &data.len};
 		size_t kept = round % 8 == 7 ? 1 + test_random(&seed) % len : len;
 		uint8_t *body = memcpy(malloc(kept), file.data + skip, kept);
 		struct tfs_zstd_scanner scanner;
@@ -359,6 +405,40 @@ START_TEST(bad_blocks_stay_within_bounds)
 }
 END_TEST
 
+/* From a few literals with short codes, to all of them with codes of the greatest length. */
+START_TEST(good_huffman_tables_of_any_shape)
+{
+	static const unsigned alphabets[] = {9, 12, 17, 100, 129, 255};
+	struct tfs_buf data = {0};
+	struct recording recording;
+	uint64_t seed = 1;
+
+	while (data.len < 3 * TFS_PIECE_BYTES) {
+		uint64_t most = 1 + test_random(&seed) % alphabets[_i];
+
+		tfs_buf_putc(&data, (char)(test_random(&seed) % most));
+	}
+	recording = round_trip(data, (struct settings){.level = 1, .window_log = 12});
+	ck_assert_uint_gt(count_decoded_as_weights(&recording), 0);
+	recording_free(&recording);
+}
+END_TEST
+
+START_TEST(bad_weights_stay_within_bounds)
+{
+	struct recording recording = round_trip(test_data(DATA_BF16, TFS_PIECE_BYTES + 200000, 7),
+						(struct settings){.level = 3});
+	size_t refusals = 0;
+
+	ck_assert_uint_eq(count_decoded_as_weights(&recording), 1);
+	for (uint64_t round = 0, seed = 1; round < 600; round++)
+		refusals += !decodes_as_weights(&recording, recording.frames.items->points.items,
+						1 + (int)(round % 3), &seed);
+	ck_assert_uint_gt(refusals, 300);
+	recording_free(&recording);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, good_any_settings_and_data);
@@ -369,5 +449,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_rle_tables_that_are_not_repeated_cost_no_points);
 	tcase_add_test(tests, good_no_point_opens_before_a_repeated_rle_table);
 	tcase_add_test(tests, good_point_is_dropped_if_its_span_repeats_an_rle_table);
+	tcase_add_loop_test(tests, good_huffman_tables_of_any_shape, 0, 6);
 	tcase_add_test(tests, bad_blocks_stay_within_bounds);
+	tcase_add_test(tests, bad_weights_stay_within_bounds);
 }

@@ -1,49 +1,17 @@
 /*
- * Decodes zstd in three ways. A frame's first decode goes block by block, for the recorder to see
- * each. Later ones stream, from the frame's start or from a restart point. And a short span is
- * decoded in one call, which needs no window. docs/zstd-restart.md explains the method.
+ * Decodes zstd with libzstd. A frame's first decode goes block by block, for the recorder to see
+ * each. Later ones stream from the frame's start, or restart. docs/zstd-restart.md has the method.
  */
 #include "config.h"
 
 #include <stdlib.h>
-#include <zstd.h>
 #include <zstd_errors.h>
 
-#include "source/stream/pump.h"
-#include "source/stream/zstd_recorder.h"
-#include "source/stream/zstd_span.h"
+#include "source/stream/zstd_decoder.h"
 
 #define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
-#define SPAN_HEADER_BYTES 6
-#define SMALLEST_WINDOW_LOG 10
-#define EMPTY_LAST_BLOCK 1 /* as a block header */
 
-/* Streaming copies the dictionary, which goes about this much faster than decoding. */
-#define COPY_SPEEDUP 4
-
-struct zstd_decoder {
-	struct tfs_pump pump;
-	ZSTD_DCtx *context;
-	size_t wanted; /* the input that libzstd asks for next */
-	struct tfs_zstd_header header;
-
-	/* For the first decode. */
-	struct tfs_zstd_recorder *recorder;
-	bool cut; /* the input has run out, perhaps inside a block */
-
-	/* For a restart. */
-	struct tfs_zstd_span span;
-	bool span_is_last;
-	struct tfs_zstd_dictionary dictionary;
-	struct tfs_buf span_bytes;
-};
-
-static struct zstd_decoder *zstd_of(struct tfs_decoder *decoder)
-{
-	return TFS_CONTAINER(decoder, struct zstd_decoder, pump.decoder);
-}
-
-static int check(const struct zstd_decoder *zstd, size_t result, struct tfs_ctx *ctx)
+int tfs_zstd_check(const struct tfs_zstd_decoder *zstd, size_t result, struct tfs_ctx *ctx)
 {
 	switch (ZSTD_getErrorCode(result)) {
 	case ZSTD_error_no_error:
@@ -59,8 +27,20 @@ static int check(const struct zstd_decoder *zstd, size_t result, struct tfs_ctx 
 	}
 }
 
+int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
+{
+	zstd->context = ZSTD_createDCtx();
+	if (!zstd->context)
+		return tfs_no_memory(ctx);
+	/* The limit on windows is ours to apply. */
+	ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+			       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+	return 0;
+}
+
 /* Gives libzstd up to `len` bytes of the feed. */
-static int run(struct zstd_decoder *zstd, size_t len, struct tfs_room *room, struct tfs_ctx *ctx)
+static int run(struct tfs_zstd_decoder *zstd, size_t len, struct tfs_room *room,
+	       struct tfs_ctx *ctx)
 {
 	struct tfs_pump *pump = &zstd->pump;
 	ZSTD_inBuffer in = {pump->feed.at, tfs_min(len, pump->feed.left), 0};
@@ -71,13 +51,13 @@ static int run(struct zstd_decoder *zstd, size_t len, struct tfs_room *room, str
 	pump->ended = zstd->wanted == 0;
 	pump->decoder.memory_bytes = FIXED_MEMORY_BYTES + zstd->dictionary.len +
 				     tfs_min(zstd->header.window_bytes, pump->position);
-	return check(zstd, zstd->wanted, ctx);
+	return tfs_zstd_check(zstd, zstd->wanted, ctx);
 }
 
 /* Given just what it asks for, libzstd neither copies its input nor decodes a block too many. */
 static int turn(struct tfs_pump *pump, struct tfs_room *room, struct tfs_ctx *ctx)
 {
-	struct zstd_decoder *zstd = zstd_of(&pump->decoder);
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(&pump->decoder);
 	uint64_t position = pump->position;
 	int rc = tfs_feed_want(&pump->feed, zstd->wanted, ctx);
 	bool has_input = pump->feed.left > 0;
@@ -88,8 +68,6 @@ static int turn(struct tfs_pump *pump, struct tfs_room *room, struct tfs_ctx *ct
 		return tfs_feed_starved(&pump->feed, ctx);
 	return rc;
 }
-
-/* The first decode. */
 
 /* The feed holds the whole block, unless the input is cut off. */
 static bool is_empty(const struct tfs_zstd_block *block, const struct tfs_feed *feed)
@@ -102,7 +80,7 @@ static bool is_empty(const struct tfs_zstd_block *block, const struct tfs_feed *
 				tfs_zstd_body_is_empty(body));
 }
 
-static int read_checksum(struct zstd_decoder *zstd, struct tfs_room *room, struct tfs_ctx *ctx)
+static int read_checksum(struct tfs_zstd_decoder *zstd, struct tfs_room *room, struct tfs_ctx *ctx)
 {
 	size_t len = zstd->header.checksum_len;
 	int rc = tfs_feed_need(&zstd->pump.feed, len, ctx);
@@ -114,7 +92,7 @@ static int read_checksum(struct zstd_decoder *zstd, struct tfs_room *room, struc
 	return rc;
 }
 
-static int decode_block(struct zstd_decoder *zstd, const struct tfs_zstd_block *block,
+static int decode_block(struct tfs_zstd_decoder *zstd, const struct tfs_zstd_block *block,
 			struct tfs_room *room, struct tfs_ctx *ctx)
 {
 	struct tfs_feed *feed = &zstd->pump.feed;
@@ -130,7 +108,7 @@ static int decode_block(struct zstd_decoder *zstd, const struct tfs_zstd_block *
 }
 
 /* A piece takes blocks while any block would fit, and then the empty ones that follow. */
-static int decode_blocks(struct zstd_decoder *zstd, struct tfs_room *room, struct tfs_ctx *ctx)
+static int decode_blocks(struct tfs_zstd_decoder *zstd, struct tfs_room *room, struct tfs_ctx *ctx)
 {
 	struct tfs_pump *pump = &zstd->pump;
 	int rc = 0;
@@ -159,7 +137,7 @@ static int decode_blocks(struct zstd_decoder *zstd, struct tfs_room *room, struc
 static int record_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
 			struct tfs_step *step, struct tfs_ctx *ctx)
 {
-	struct zstd_decoder *zstd = zstd_of(decoder);
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
 	struct tfs_room room = {.at = buf, .left = capacity};
 	int result, rc;
 
@@ -175,12 +153,14 @@ static int record_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
 	return rc;
 }
 
-static int start_frame(struct zstd_decoder *zstd, struct tfs_ctx *ctx)
+static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 {
 	struct tfs_pump *pump = &zstd->pump;
 	uint8_t nothing;
 	int rc = tfs_zstd_peek_header(&pump->feed, &zstd->header, ctx);
 
+	if (!rc)
+		rc = tfs_zstd_open_context(zstd, ctx);
 	if (!rc)
 		rc = run(zstd, zstd->header.len, &(struct tfs_room){.at = &nothing}, ctx);
 	if (rc || !pump->recording)
@@ -191,128 +171,9 @@ static int start_frame(struct zstd_decoder *zstd, struct tfs_ctx *ctx)
 	return zstd->recorder ? 0 : tfs_no_memory(ctx);
 }
 
-/* Restarts: libzstd is given the span's blocks as a frame of their own. */
-
-/* It states a window, and no size, checksum or dictionary. */
-static void put_span_header(const struct zstd_decoder *zstd, uint8_t *header)
-{
-	tfs_store_le(header, ZSTD_MAGICNUMBER, 4);
-	header[4] = 0;
-	header[5] = (uint8_t)((zstd->span.window_log - SMALLEST_WINDOW_LOG) << 3);
-}
-
-/* Decodes the first `in_len` bytes of the span, which are all of it or none, in one call. */
-static int decode_at_once(struct zstd_decoder *zstd, size_t in_len, void *buf, size_t size,
-			  struct tfs_ctx *ctx)
-{
-	size_t frame_len = SPAN_HEADER_BYTES + in_len, len = 0;
-	uint8_t *frame = malloc(frame_len + TFS_ZSTD_BLOCK_HEADER_BYTES);
-	int rc;
-
-	if (!frame)
-		return tfs_no_memory(ctx);
-	put_span_header(zstd, frame);
-	if (!zstd->span_is_last || !in_len) {
-		tfs_store_le(frame + frame_len, EMPTY_LAST_BLOCK, TFS_ZSTD_BLOCK_HEADER_BYTES);
-		frame_len += TFS_ZSTD_BLOCK_HEADER_BYTES;
-	}
-	rc = tfs_source_read(zstd->pump.feed.source, frame + SPAN_HEADER_BYTES, in_len,
-			     zstd->span.in_start, ctx);
-	if (!rc) {
-		len = ZSTD_decompress_usingDict(zstd->context, buf, size, frame, frame_len,
-						zstd->dictionary.bytes, zstd->dictionary.len);
-		rc = check(zstd, len, ctx);
-	}
-	free(frame);
-	return rc || len == size ? rc : tfs_fail_state(ctx);
-}
-
-static int begin_streaming(struct zstd_decoder *zstd, struct tfs_ctx *ctx)
-{
-	uint8_t header[SPAN_HEADER_BYTES], nothing;
-	ZSTD_inBuffer in = {header, sizeof(header), 0};
-	/* Loading a damaged dictionary would pass for a lack of memory, so it is tried first. */
-	int rc = decode_at_once(zstd, 0, &nothing, 0, ctx);
-
-	if (!rc)
-		rc = check(zstd, ZSTD_DCtx_reset(zstd->context, ZSTD_reset_session_only), ctx);
-	if (!rc)
-		rc = check(zstd,
-			   ZSTD_DCtx_loadDictionary(zstd->context, zstd->dictionary.bytes,
-						    zstd->dictionary.len),
-			   ctx);
-	if (rc)
-		return rc;
-	free(zstd->dictionary.bytes);
-	zstd->dictionary.bytes = NULL;
-	put_span_header(zstd, header);
-	zstd->wanted = ZSTD_decompressStream(zstd->context, &(ZSTD_outBuffer){&nothing, 0, 0}, &in);
-	return check(zstd, zstd->wanted, ctx);
-}
-
-static int copy_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
-		      struct tfs_step *step, struct tfs_ctx *ctx)
-{
-	struct zstd_decoder *zstd = zstd_of(decoder);
-
-	if (!tfs_fits(zstd->pump.position, capacity, zstd->span_bytes.len))
-		return tfs_fail_state(ctx);
-	memcpy(buf, zstd->span_bytes.data + zstd->pump.position, capacity);
-	zstd->pump.position += step->len = capacity;
-	return 0;
-}
-
-static int buffer_span(struct zstd_decoder *zstd, struct tfs_ctx *ctx)
-{
-	const struct tfs_zstd_span *span = &zstd->span;
-	char *room = tfs_buf_extend(&zstd->span_bytes, (size_t)span->size);
-
-	zstd->pump.decoder.memory_bytes += span->size;
-	if (!room)
-		return tfs_no_memory(ctx);
-	return decode_at_once(zstd, (size_t)(span->in_end - span->in_start), room,
-			      (size_t)span->size, ctx);
-}
-
-/* The first piece's length shows whether the span has others, and so how to decode it. */
-static int restart_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
-			 struct tfs_step *step, struct tfs_ctx *ctx)
-{
-	struct zstd_decoder *zstd = zstd_of(decoder);
-	uint64_t size = zstd->span.size, in_len = zstd->span.in_end - zstd->span.in_start;
-	bool compact = in_len / 2 <= tfs_max(size, TFS_PIECE_BYTES); /* not mostly block headers */
-	int rc;
-
-	decoder->decode = copy_piece;
-	if (compact && size == capacity) {
-		step->len = capacity;
-		return decode_at_once(zstd, (size_t)in_len, buf, capacity, ctx);
-	}
-	if (compact && size <= zstd->dictionary.len / COPY_SPEEDUP) {
-		rc = buffer_span(zstd, ctx);
-	} else {
-		decoder->decode = tfs_pump_decode;
-		rc = begin_streaming(zstd, ctx);
-	}
-	return rc ? rc : decoder->decode(decoder, buf, capacity, step, ctx);
-}
-
-static int start_span(struct zstd_decoder *zstd, const struct tfs_restart *point,
-		      struct tfs_ctx *ctx)
-{
-	int rc = tfs_zstd_span_load(point, &zstd->span, &zstd->dictionary, ctx);
-
-	zstd->span_is_last = point->end == TFS_UNKNOWN;
-	zstd->header.window_bytes = rc ? 0 : UINT64_C(1) << zstd->span.window_log;
-	zstd->pump.feed.offset = zstd->span.in_start;
-	zstd->pump.feed.end = zstd->span.in_end;
-	zstd->pump.decoder.decode = restart_piece;
-	return rc;
-}
-
 static void destroy(struct tfs_decoder *decoder)
 {
-	struct zstd_decoder *zstd = zstd_of(decoder);
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
 
 	ZSTD_freeDCtx(zstd->context);
 	tfs_zstd_recorder_free(zstd->recorder);
@@ -324,7 +185,7 @@ static void destroy(struct tfs_decoder *decoder)
 static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
 			 struct tfs_ctx *ctx)
 {
-	struct zstd_decoder *zstd = tfs_pump_alloc(sizeof(*zstd), "zstd", start);
+	struct tfs_zstd_decoder *zstd = tfs_pump_alloc(sizeof(*zstd), "zstd", start);
 	int rc;
 
 	if (!zstd)
@@ -332,16 +193,8 @@ static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decod
 	zstd->pump.turn = turn;
 	zstd->pump.decoder.destroy = destroy;
 	zstd->pump.decoder.memory_bytes = FIXED_MEMORY_BYTES;
-	zstd->context = ZSTD_createDCtx();
-	if (zstd->context) {
-		/* The limit on windows is ours to apply. */
-		ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
-				       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
-		rc = start->restart ? start_span(zstd, start->restart, ctx)
-				    : start_frame(zstd, ctx);
-	} else {
-		rc = tfs_no_memory(ctx);
-	}
+	rc = start->restart ? tfs_zstd_start_span(zstd, start->restart, ctx)
+			    : start_frame(zstd, ctx);
 	if (rc)
 		destroy(&zstd->pump.decoder);
 	else

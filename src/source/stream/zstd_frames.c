@@ -88,19 +88,23 @@ int tfs_zstd_peek_header(struct tfs_feed *feed, struct tfs_zstd_header *header, 
 	return 0;
 }
 
+bool tfs_zstd_parse_block(uint64_t header, struct tfs_zstd_block *block)
+{
+	block->last = header & 1;
+	block->type = (enum tfs_zstd_block_type)(header >> 1 & 3);
+	block->size = (size_t)(header >> 3);
+	block->body_len = block->type == TFS_ZSTD_RLE ? 1 : block->size;
+	return block->type <= TFS_ZSTD_COMPRESSED && block->size <= TFS_ZSTD_BLOCK_BYTES;
+}
+
 int tfs_zstd_peek_block(struct tfs_feed *feed, struct tfs_zstd_block *block, struct tfs_ctx *ctx)
 {
 	int rc = tfs_feed_need(feed, TFS_ZSTD_BLOCK_HEADER_BYTES, ctx);
-	size_t header =
-		rc ? 0 : (size_t)tfs_load_uint(feed->at, TFS_ZSTD_BLOCK_HEADER_BYTES, false);
+	uint64_t header = rc ? 0 : tfs_load_uint(feed->at, TFS_ZSTD_BLOCK_HEADER_BYTES, false);
 
-	block->last = header & 1;
-	block->type = (enum tfs_zstd_block_type)(header >> 1 & 3);
-	block->size = header >> 3;
-	block->body_len = block->type == TFS_ZSTD_RLE ? 1 : block->size;
-	if (block->type > TFS_ZSTD_COMPRESSED || block->size > TFS_ZSTD_BLOCK_BYTES)
-		return tfs_feed_corrupt(feed, "a block header is damaged", ctx);
-	return rc;
+	return tfs_zstd_parse_block(header, block)
+		       ? rc
+		       : tfs_feed_corrupt(feed, "a block header is damaged", ctx);
 }
 
 /* Skips bytes that must be there. */

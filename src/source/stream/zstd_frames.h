@@ -32,6 +32,9 @@ struct tfs_zstd_block {
 
 bool tfs_zstd_is_skippable(uint32_t magic);
 
+/* False if the header is not valid. */
+bool tfs_zstd_parse_block(uint64_t header, struct tfs_zstd_block *block);
+
 /* These two leave the header in the feed. */
 int tfs_zstd_peek_header(struct tfs_feed *feed, struct tfs_zstd_header *header,
 			 struct tfs_ctx *ctx);

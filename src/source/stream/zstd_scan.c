@@ -8,14 +8,8 @@
 
 #include "source/stream/zstd_scan.h"
 
-#include "base/math.h"
-
-enum literals_type {
-	RAW_LITERALS,
-	RLE_LITERALS,
-	HUFFMAN_LITERALS,
-	TREELESS_LITERALS, /* with the last Huffman table */
-};
+#include "source/stream/zstd_bits.h"
+#include "source/stream/zstd_huffman.h"
 
 enum table_mode {
 	PREDEFINED_MODE,
@@ -24,24 +18,34 @@ enum table_mode {
 	REPEAT_MODE,
 };
 
-struct literals {
-	enum literals_type type;
-	size_t count;
-	struct tfs_cursor content;
-};
-
 void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner)
 {
 	scanner->entropy = (struct tfs_zstd_entropy){.repeats = {1, 4, 8}};
 	scanner->known = scanner->rle = 0;
 }
 
-static struct literals take_literals(struct tfs_cursor *body)
+bool tfs_zstd_scanner_resume(struct tfs_zstd_scanner *scanner,
+			     const struct tfs_zstd_entropy *entropy)
+{
+	scanner->entropy = *entropy;
+	scanner->known = (1U << TFS_ZSTD_TABLES) - 1;
+	scanner->rle = 0;
+	for (enum tfs_zstd_table kind = TFS_ZSTD_OFFSETS; kind < TFS_ZSTD_TABLES; kind++) {
+		struct tfs_cursor description = {.at = entropy->tables[kind].bytes,
+						 .left = entropy->tables[kind].len};
+
+		if (!tfs_fse_read(&scanner->fse[kind], kind, &description))
+			return false;
+	}
+	return true;
+}
+
+struct tfs_zstd_literals tfs_zstd_take_literals(struct tfs_cursor *body)
 {
 	static const uint8_t plain_widths[] = {1, 2, 1, 3}, coded_widths[] = {3, 3, 4, 5};
 	uint64_t header = tfs_take_le(body, 1), format = header >> 2 & 3, len;
-	struct literals literals = {.type = (enum literals_type)(header & 3)};
-	bool coded = literals.type >= HUFFMAN_LITERALS;
+	struct tfs_zstd_literals literals = {.type = (enum tfs_zstd_literals_type)(header & 3)};
+	bool coded = literals.type >= TFS_ZSTD_HUFFMAN_LITERALS;
 	size_t width = coded ? coded_widths[format] : plain_widths[format];
 
 	header |= tfs_take_le(body, width - 1) << 8;
@@ -50,12 +54,12 @@ static struct literals take_literals(struct tfs_cursor *body)
 
 		literals.count = header >> 4 & ((1U << bits) - 1);
 		len = header >> 4 >> bits;
+		literals.four_streams = format != 0;
 	} else {
 		literals.count = (size_t)(header >> (width == 1 ? 3 : 4));
-		len = literals.type == RLE_LITERALS ? 1 : literals.count;
+		len = literals.type == TFS_ZSTD_RLE_LITERALS ? 1 : literals.count;
 	}
-	literals.content.at = tfs_take(body, len);
-	literals.content.left = body->overrun ? 0 : (size_t)len;
+	literals.content = tfs_take_cursor(body, len);
 	return literals;
 }
 
@@ -70,7 +74,7 @@ static size_t take_sequence_count(struct tfs_cursor *body)
 
 bool tfs_zstd_body_is_empty(struct tfs_cursor body)
 {
-	return !take_literals(&body).count && !take_sequence_count(&body);
+	return !tfs_zstd_take_literals(&body).count && !take_sequence_count(&body);
 }
 
 /* An empty description stands for RLE mode. */
@@ -97,21 +101,18 @@ static bool repeat_table(const struct tfs_zstd_scanner *scanner, enum tfs_zstd_t
 	return scanner->known & 1U << kind;
 }
 
-static bool scan_huffman(struct tfs_zstd_scanner *scanner, struct literals literals,
+static bool scan_huffman(struct tfs_zstd_scanner *scanner, struct tfs_zstd_literals literals,
 			 struct tfs_zstd_scan *scan)
 {
-	const uint8_t *start = literals.content.at;
-	size_t header, len;
+	struct tfs_cursor description;
 
-	if (literals.type == TREELESS_LITERALS)
+	if (literals.type == TFS_ZSTD_TREELESS_LITERALS)
 		return repeat_table(scanner, TFS_ZSTD_HUFFMAN, scan);
-	if (literals.type != HUFFMAN_LITERALS)
+	if (literals.type != TFS_ZSTD_HUFFMAN_LITERALS)
 		return true;
-	/* The first byte counts the bytes of compressed weights, or else weights of four bits. */
-	header = (size_t)tfs_take_le(&literals.content, 1);
-	len = header < 128 ? header : (size_t)tfs_div_up(header - 127, 2);
-	return tfs_take(&literals.content, len) &&
-	       define_table(scanner, TFS_ZSTD_HUFFMAN, start, 1 + len, scan);
+	description = tfs_huffman_take_description(&literals.content);
+	return !description.overrun &&
+	       define_table(scanner, TFS_ZSTD_HUFFMAN, description.at, description.left, scan);
 }
 
 static bool scan_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kind, uint64_t mode,
@@ -142,48 +143,22 @@ static bool scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *bod
 	       !body->overrun;
 }
 
-/* Bits from the highest of the last byte down. */
-struct bit_reader {
-	const uint8_t *bytes;
-	size_t len;
-	size_t left; /* in bits */
-	bool overrun;
-};
-
-/* At most 32. */
-static inline uint32_t take_bits(struct bit_reader *reader, unsigned count)
+static inline uint32_t take_value(struct tfs_zstd_bits *reader, const struct tfs_fse_state *state)
 {
-	size_t byte;
-	uint64_t bits;
-
-	if (count > reader->left) {
-		reader->overrun = true;
-		return 0;
-	}
-	reader->left -= count;
-	byte = reader->left / 8;
-	bits = reader->len - byte >= sizeof(bits)
-		       ? tfs_le64(reader->bytes + byte)
-		       : tfs_load_uint(reader->bytes + byte, reader->len - byte, false);
-	return (uint32_t)(bits >> reader->left % 8 & ((UINT64_C(1) << count) - 1));
+	return state->base + tfs_zstd_take_bits(reader, state->extra_bits);
 }
 
-static inline uint32_t take_value(struct bit_reader *reader, const struct tfs_fse_state *state)
-{
-	return state->base + take_bits(reader, state->extra_bits);
-}
-
-static inline const struct tfs_fse_state *first_state(struct bit_reader *reader,
+static inline const struct tfs_fse_state *first_state(struct tfs_zstd_bits *reader,
 						      const struct tfs_fse_table *table)
 {
-	return &table->states[take_bits(reader, table->log)];
+	return &table->states[tfs_zstd_take_bits(reader, table->log)];
 }
 
-static inline const struct tfs_fse_state *next_state(struct bit_reader *reader,
+static inline const struct tfs_fse_state *next_state(struct tfs_zstd_bits *reader,
 						     const struct tfs_fse_table *table,
 						     const struct tfs_fse_state *state)
 {
-	return &table->states[state->next + take_bits(reader, state->next_bits)];
+	return &table->states[state->next + tfs_zstd_take_bits(reader, state->next_bits)];
 }
 
 /* Values up to 3 choose among the recent offsets, and the one that is used moves to the front. */
@@ -205,8 +180,8 @@ static inline uint32_t resolve_offset(uint32_t *repeats, uint32_t value, bool ha
 }
 
 /* Adds the matches to `decoded_bytes`, which counts the literals already. */
-static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader bits, size_t count,
-			   struct tfs_zstd_scan *scan)
+static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bits bits,
+			   size_t count, struct tfs_zstd_scan *scan)
 {
 	const struct tfs_fse_table *literal_table = &scanner->fse[TFS_ZSTD_LITERAL_LENGTHS];
 	const struct tfs_fse_table *offset_table = &scanner->fse[TFS_ZSTD_OFFSETS];
@@ -223,7 +198,7 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader b
 
 		at += literals;
 		scan->decoded_bytes += len;
-		if (!offset || at + len > scan->decoded_bytes ||
+		if (!offset || bits.overrun || at + len > scan->decoded_bytes ||
 		    scan->decoded_bytes > scan->max_bytes)
 			return false;
 		if (offset > scan->span_bytes + at && scan->reach_back) {
@@ -232,9 +207,12 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader b
 			scan->reach_back(scan->arg, (struct tfs_zstd_match){
 							    at, tfs_min(len, distance), distance});
 		}
+		if (scan->sequence)
+			scan->sequence(scan->arg,
+				       (struct tfs_zstd_sequence){literals, len, offset});
 		at += len;
 		if (!--count)
-			return !bits.left && !bits.overrun;
+			return !bits.left;
 		literal_state = next_state(&bits, literal_table, literal_state);
 		match_state = next_state(&bits, match_table, match_state);
 		offset_state = next_state(&bits, offset_table, offset_state);
@@ -244,9 +222,8 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct bit_reader b
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
 			 struct tfs_zstd_scan *scan)
 {
-	struct literals literals = take_literals(&body);
+	struct tfs_zstd_literals literals = tfs_zstd_take_literals(&body);
 	size_t count = take_sequence_count(&body);
-	struct bit_reader bits;
 
 	scan->decoded_bytes = literals.count;
 	if (body.overrun || literals.count > scan->max_bytes ||
@@ -254,10 +231,6 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 		return false;
 	if (!count)
 		return !body.left;
-	if (!scan_tables(scanner, &body, scan) || !body.left || !body.at[body.left - 1])
-		return false;
-	/* The highest bit that is set marks the start. */
-	bits = (struct bit_reader){.bytes = body.at, .len = body.left};
-	bits.left = 8 * (body.left - 1) + 31 - (size_t)__builtin_clz(body.at[body.left - 1]);
-	return scan_sequences(scanner, bits, count, scan);
+	return scan_tables(scanner, &body, scan) &&
+	       scan_sequences(scanner, tfs_zstd_bits_of(body), count, scan);
 }

@@ -23,6 +23,25 @@ struct tfs_zstd_scanner {
 	struct tfs_fse_table fse[TFS_ZSTD_TABLES];
 };
 
+enum tfs_zstd_literals_type {
+	TFS_ZSTD_RAW_LITERALS,
+	TFS_ZSTD_RLE_LITERALS,
+	TFS_ZSTD_HUFFMAN_LITERALS,
+	TFS_ZSTD_TREELESS_LITERALS, /* with the last Huffman table */
+};
+
+struct tfs_zstd_literals {
+	enum tfs_zstd_literals_type type;
+	size_t count;
+	bool four_streams;
+	struct tfs_cursor content;
+};
+
+/* Copy so many literals, then `len` bytes from `offset` back. */
+struct tfs_zstd_sequence {
+	uint32_t literals, len, offset;
+};
+
 struct tfs_zstd_match {
 	size_t at; /* in the block's output */
 	size_t len;
@@ -35,14 +54,25 @@ struct tfs_zstd_scan {
 	size_t max_bytes; /* of output */
 	/* Gets the part of each match whose source lies before the span. May be NULL. */
 	void (*reach_back)(void *arg, struct tfs_zstd_match match);
+	/* Gets each sequence once its lengths are known to fit the block. May be NULL. */
+	void (*sequence)(void *arg, struct tfs_zstd_sequence sequence);
 	void *arg;
+
 	/* Results. */
 	size_t decoded_bytes;
 	unsigned defined;
 	unsigned repeated;
 };
 
+/* For the start of a frame. */
 void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner);
+
+/* For a restart, whose entropy has every table. False if one is not valid. */
+bool tfs_zstd_scanner_resume(struct tfs_zstd_scanner *scanner,
+			     const struct tfs_zstd_entropy *entropy);
+
+/* Takes the first part of a compressed block. */
+struct tfs_zstd_literals tfs_zstd_take_literals(struct tfs_cursor *body);
 
 /* False if the body is not valid or gives too much. After that the scanner is of no use. */
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,

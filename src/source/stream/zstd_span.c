@@ -216,7 +216,8 @@ static int load_state(struct tfs_cursor state, uint64_t start, struct tfs_zstd_s
 	if (!dictionary->bytes)
 		return tfs_no_memory(ctx);
 	content = put_dictionary_head(dictionary->bytes, &span->entropy);
-	dictionary->len = (size_t)(content - dictionary->bytes) + (size_t)reach;
+	dictionary->content_len = (size_t)reach;
+	dictionary->len = (size_t)(content - dictionary->bytes) + dictionary->content_len;
 	return take_runs(&state, content, reach) ? 0 : tfs_fail_state(ctx);
 }
 

@@ -38,6 +38,7 @@ int tfs_zstd_span_save(const struct tfs_zstd_span *span, struct tfs_zstd_runs *r
 struct tfs_zstd_dictionary {
 	uint8_t *bytes;
 	size_t len;
+	size_t content_len; /* it ends the dictionary */
 };
 
 /* Turns a point into its span and a dictionary, whose bytes the caller frees even on failure. */

@@ -29,6 +29,7 @@ static const struct alphabet {
 	uint32_t least;
 	uint8_t extra_bits[MAX_SYMBOLS];
 } alphabets[TFS_ZSTD_TABLES] = {
+	[TFS_ZSTD_HUFFMAN] = {TFS_HUFFMAN_MAX_BITS + 1, 6, 0, {0}}, /* its weights */
 	[TFS_ZSTD_OFFSETS] = {32, 8, 1, {0,  1,	 2,  3,	 4,  5,	 6,  7,	 8,  9,	 10,
 					 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
 					 22, 23, 24, 25, 26, 27, 28, 29, 30, 31}},
@@ -60,15 +61,10 @@ static unsigned take_bits(struct bit_reader *reader, unsigned count)
 	return (unsigned)bits & ((1U << count) - 1);
 }
 
-static unsigned floor_log2(unsigned value)
-{
-	return 31 - (unsigned)__builtin_clz(value);
-}
-
 /* A number from 0 to `most`. The lowest take one bit fewer, so that no code is wasted. */
 static unsigned take_up_to(struct bit_reader *reader, unsigned most)
 {
-	unsigned bits = floor_log2(most), short_codes = (2U << bits) - 1 - most;
+	unsigned bits = tfs_floor_log2(most), short_codes = (2U << bits) - 1 - most;
 	unsigned value = take_bits(reader, bits);
 
 	if (value >= short_codes && take_bits(reader, 1))
@@ -151,7 +147,7 @@ bool tfs_fse_read(struct tfs_fse_table *table, enum tfs_zstd_table kind, struct 
 		unsigned symbol = symbols[state];
 		int count = distribution.counts[symbol];
 		unsigned rank = (count == RARE ? 1 : (unsigned)count) + seen[symbol]++;
-		unsigned bits = table->log - floor_log2(rank);
+		unsigned bits = table->log - tfs_floor_log2(rank);
 
 		table->states[state] = (struct tfs_fse_state){
 			.base = bases[symbol],

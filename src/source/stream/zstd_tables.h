@@ -31,13 +31,17 @@ struct tfs_fse_state {
 };
 
 #define TFS_FSE_MAX_LOG 9
+#define TFS_HUFFMAN_MAX_BITS 11
 
 struct tfs_fse_table {
 	unsigned log; /* of the number of states */
 	struct tfs_fse_state states[1 << TFS_FSE_MAX_LOG];
 };
 
-/* Takes a description from the cursor and builds its table. False if it is not valid. */
+/*
+ * Takes a description from the cursor and builds its table. False if it is not valid. For
+ * TFS_ZSTD_HUFFMAN it is the table that compresses the weights of the codes.
+ */
 bool tfs_fse_read(struct tfs_fse_table *table, enum tfs_zstd_table kind, struct tfs_cursor *cursor);
 
 /* The same for RLE mode, where the description is the only symbol. */
