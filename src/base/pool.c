@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/math.h"
@@ -12,6 +13,7 @@
 #define WIDE_THREADS 32
 #define WIDE_NS (500 * TFS_NS_PER_MS)
 #define MAX_QUEUED_JOBS 16384
+#define WORKER_NICENESS 5
 
 struct tfs_pool {
 	unsigned threads;
@@ -41,11 +43,21 @@ static bool is_stopping(void *pool)
 	return ((struct tfs_pool *)pool)->stopping;
 }
 
+/*
+ * A worker that competes with the reader on one core holds both back, and the kernel does not move
+ * such short work to a core that is idle. On Linux a nice value belongs to one thread.
+ */
+static void give_way(void)
+{
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + WORKER_NICENESS);
+}
+
 static void *work(void *arg)
 {
 	struct tfs_pool *pool = arg;
 	struct tfs_ctx ctx = {.cancelled = is_stopping, .cancel_arg = pool};
 
+	give_way();
 	pthread_mutex_lock(&pool->lock);
 	while (pool->first || !pool->stopping) {
 		struct tfs_job *job = pool->first;
