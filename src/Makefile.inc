@@ -95,6 +95,8 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/pump.c \
 	src/source/stream/pump.h \
 	src/source/stream/runner.c \
+	src/source/stream/state.c \
+	src/source/stream/state.h \
 	src/source/stream/stream.c \
 	src/source/stream/stream.h \
 	src/source/stream/survey.c \
@@ -120,6 +122,7 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/zstd_tables.h \
 	src/source/stream/zstd_weights.c \
 	src/source/stream/zstd_weights.h \
+	src/source/swap.c \
 	src/source/zip.c \
 	src/source/zip.h \
 	src/source/zip_directory.c \
@@ -142,10 +145,13 @@ libtensorfs_a_SOURCES += \
 	src/tensor/convert/tables.h \
 	src/tensor/dtype.c \
 	src/tensor/dtype.h \
+	src/tensor/faults.c \
 	src/tensor/gather.c \
 	src/tensor/gather.h \
 	src/tensor/grid.c \
 	src/tensor/grid.h \
+	src/tensor/grid_ahead.c \
+	src/tensor/grid_private.h \
 	src/tensor/metadata.c \
 	src/tensor/model.c \
 	src/tensor/model.h \
@@ -283,5 +289,7 @@ tensorfs_SOURCES += \
 	src/cli/output_file.h \
 	src/cli/progress.c \
 	src/cli/report.c \
+	src/cli/signals.c \
 	src/cli/table.c \
-	src/cli/table.h
+	src/cli/table.h \
+	src/cli/visit.c

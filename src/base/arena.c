@@ -55,6 +55,11 @@ char *tfs_arena_text(struct tfs_arena *arena, const char *text, size_t len)
 	return copy && len ? memcpy(copy, text, len) : copy;
 }
 
+char *tfs_arena_string(struct tfs_arena *arena, const char *string)
+{
+	return tfs_arena_text(arena, string, strlen(string));
+}
+
 void tfs_arena_adopt(struct tfs_arena *arena, struct tfs_arena *other)
 {
 	while (other->blocks) {

@@ -16,6 +16,7 @@ void *tfs_arena_copy(struct tfs_arena *arena, const void *bytes, size_t size);
 
 /* A copy with a NUL after it. */
 char *tfs_arena_text(struct tfs_arena *arena, const char *text, size_t len);
+char *tfs_arena_string(struct tfs_arena *arena, const char *string);
 
 /* Moves every allocation of `other` into `arena`. */
 void tfs_arena_adopt(struct tfs_arena *arena, struct tfs_arena *other);

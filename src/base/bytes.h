@@ -51,6 +51,22 @@ static inline void tfs_store_le(void *bytes, uint64_t value, size_t width)
 		byte[i] = (uint8_t)value;
 }
 
+static inline float tfs_float_of_bits(uint32_t bits)
+{
+	float value;
+
+	memcpy(&value, &bits, sizeof(value));
+	return value;
+}
+
+static inline double tfs_double_of_bits(uint64_t bits)
+{
+	double value;
+
+	memcpy(&value, &bits, sizeof(value));
+	return value;
+}
+
 /* Once a take fails the cursor is overrun and all later takes fail, so one check serves many. */
 struct tfs_cursor {
 	const uint8_t *at;

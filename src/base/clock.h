@@ -8,6 +8,7 @@
 #include "base/error.h"
 
 #define TFS_NS_PER_MS UINT64_C(1000000)
+#define TFS_NS_PER_SECOND (1000 * TFS_NS_PER_MS)
 
 uint64_t tfs_now_ns(void);
 

@@ -19,7 +19,7 @@
 /* The text may quote a file's bytes; whoever shows it escapes it. */
 struct tfs_error {
 	int code;
-	const char *cure; /* static; follows from the code, and may be replaced after tfs_fail() */
+	const char *cure; /* static; follows from the code, unless tfs_cure() gave another */
 	char file[320];
 	char cause[512];
 };
@@ -38,11 +38,23 @@ struct tfs_ctx {
 
 void tfs_error_set(struct tfs_ctx *ctx, int code, const char *format, ...) TFS_PRINTF(3, 4);
 
+static inline int tfs_fail_too_many(struct tfs_ctx *ctx, const char *things, int limit)
+{
+	return tfs_fail(ctx, TFS_ELIMIT, "more %s than the limit of %d", things, limit);
+}
+
 /* Fails with errno: "cannot ACTION: REASON". */
 int tfs_fail_errno(struct tfs_ctx *ctx, const char *action);
 
 /* Fails again with an error that was recorded earlier. */
 int tfs_fail_with(struct tfs_ctx *ctx, const struct tfs_error *error);
+
+/* Gives the recorded error another cure, or NULL. Returns `rc`, so it can wrap tfs_fail(). */
+static inline int tfs_cure(struct tfs_ctx *ctx, int rc, const char *cure)
+{
+	ctx->error.cure = cure;
+	return rc;
+}
 
 /* Puts "PLACE: " before the recorded cause. */
 void tfs_error_prefix(struct tfs_ctx *ctx, const char *format, ...) TFS_PRINTF(2, 3);
@@ -52,6 +64,12 @@ void tfs_error_blame(struct tfs_ctx *ctx, const char *file);
 
 /* Whether a result says that the data is at fault, so that trying again cannot help. */
 bool tfs_is_damage(int result);
+
+/* Whether a result ends the whole request, where other failures would spoil only one file. */
+static inline bool tfs_ends_request(int result)
+{
+	return result == -EINTR || result == -ENOMEM;
+}
 
 /* Fails with -EINTR if the request was cancelled. Long loops call it. */
 int tfs_check_cancel(struct tfs_ctx *ctx);

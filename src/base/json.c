@@ -9,11 +9,6 @@
 #define ESCAPED_NUL "\\u0000"
 #define UNICODE_ESCAPE_BYTES (sizeof(ESCAPED_NUL) - 1)
 
-static struct tfs_text text_of(struct tfs_json value)
-{
-	return (struct tfs_text){value.text, value.len};
-}
-
 enum tfs_json_type tfs_json_type(struct tfs_json value)
 {
 	switch (value.len ? value.text[0] : 0) {
@@ -163,17 +158,17 @@ bool tfs_json_is(struct tfs_json value, const char *ascii)
 
 bool tfs_json_is_true(struct tfs_json value)
 {
-	return tfs_text_is(text_of(value), "true");
+	return tfs_text_is(tfs_json_text(value), "true");
 }
 
 bool tfs_json_u64(struct tfs_json value, uint64_t *number)
 {
-	return tfs_text_to_u64(text_of(value), number);
+	return tfs_text_to_u64(tfs_json_text(value), number);
 }
 
 bool tfs_json_i64(struct tfs_json value, int64_t *number)
 {
-	bool negative = tfs_text_starts(text_of(value), "-");
+	bool negative = tfs_text_starts(tfs_json_text(value), "-");
 	uint64_t magnitude;
 
 	if (negative)
@@ -202,11 +197,11 @@ int tfs_json_double(struct tfs_json value, double *number, struct tfs_ctx *ctx)
 
 	if (tfs_json_type(value) != TFS_JSON_NUMBER)
 		return tfs_corrupt(ctx, "a JSON value should be a number");
-	if (tfs_text_is(text_of(value), "NaN")) {
+	if (tfs_text_is(tfs_json_text(value), "NaN")) {
 		*number = NAN;
 		return 0;
 	}
-	if (tfs_text_ends(text_of(value), "Infinity")) {
+	if (tfs_text_ends(tfs_json_text(value), "Infinity")) {
 		*number = value.text[0] == '-' ? -INFINITY : INFINITY;
 		return 0;
 	}

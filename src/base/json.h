@@ -33,6 +33,12 @@ int tfs_json_parse(struct tfs_text document, struct tfs_json *root, struct tfs_c
 
 enum tfs_json_type tfs_json_type(struct tfs_json value);
 
+/* The value as it is written, with any quotes and escapes. */
+static inline struct tfs_text tfs_json_text(struct tfs_json value)
+{
+	return (struct tfs_text){value.text, value.len};
+}
+
 struct tfs_json_walk {
 	const char *at;
 	const char *end;

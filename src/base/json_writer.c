@@ -222,7 +222,7 @@ void tfs_json_put_double(struct tfs_json_writer *writer, double number)
 
 void tfs_json_put_value(struct tfs_json_writer *writer, struct tfs_json value)
 {
-	struct tfs_text text = {value.text, value.len};
+	struct tfs_text text = tfs_json_text(value);
 	struct tfs_json_walk walk;
 	struct tfs_json key, item;
 

@@ -28,6 +28,17 @@ bool tfs_has_extension(struct tfs_text name, const char *extension)
 	return len <= name.len && strncasecmp(name.data + name.len - len, extension, len) == 0;
 }
 
+bool tfs_take_line(struct tfs_text *rest, struct tfs_text *line)
+{
+	const char *end = memchr(rest->data, '\n', rest->len);
+
+	if (!end)
+		return false;
+	*line = (struct tfs_text){rest->data, (size_t)(end - rest->data)};
+	*rest = (struct tfs_text){end + 1, rest->len - line->len - 1};
+	return true;
+}
+
 bool tfs_text_to_u64(struct tfs_text text, uint64_t *value)
 {
 	uint64_t sum = 0;

@@ -41,6 +41,9 @@ bool tfs_text_ends(struct tfs_text text, const char *suffix);
 /* Like tfs_text_ends(), in any letter case. */
 bool tfs_has_extension(struct tfs_text name, const char *extension);
 
+/* Takes a line, without its newline, from the start of `rest`. False if no whole line is left. */
+bool tfs_take_line(struct tfs_text *rest, struct tfs_text *line);
+
 /* Accepts one or more decimal digits and nothing else. */
 bool tfs_text_to_u64(struct tfs_text text, uint64_t *value);
 

@@ -11,7 +11,7 @@
 #include "base/table.h"
 
 #define FIRST_BUCKETS 256
-#define USED_UP_NS (1000 * TFS_NS_PER_MS)
+#define USED_UP_NS TFS_NS_PER_SECOND
 #define SMALLEST_CHARGE_BYTES 256 /* a tiny chunk still costs its record */
 
 /*

@@ -122,10 +122,7 @@ static void note_written(struct tfs_runtime *runtime, uint64_t bytes)
 
 static int fail_writing(struct tfs_ctx *ctx)
 {
-	int rc = tfs_fail_errno(ctx, "write its index");
-
-	ctx->error.cure = "choose another cache_dir";
-	return rc;
+	return tfs_cure(ctx, tfs_fail_errno(ctx, "write its index"), "choose another cache_dir");
 }
 
 /* Closes `fd`. There is no fsync: an index that a crash tears fails its checksum. */

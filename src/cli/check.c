@@ -117,7 +117,6 @@ static void add_verdict(struct checking *checking, const char *path, struct tfs_
 {
 	struct tfs_buf *out = &checking->out;
 	struct tfs_buf faults = {0};
-	const char *line;
 
 	tfs_buf_printable(out, tfs_text_of(path[0] ? path : checking->visit.options->operands[0]));
 	tfs_buf_printf(out, ": %s, %zu tensor%s, %s",
@@ -130,9 +129,8 @@ static void add_verdict(struct checking *checking, const char *path, struct tfs_
 		tfs_buf_printf(out, "; NaN or infinity in %zu", checking->nonfinite_tensors);
 	tfs_buf_putc(out, '\n');
 	tfs_model_copy_faults(model, &faults);
-	line = tfs_buf_text(&faults);
-	for (const char *end; (end = strchr(line, '\n')); line = end + 1)
-		tfs_buf_printf(out, "  %.*s\n", (int)(end - line), line);
+	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
+		tfs_buf_printf(out, "  %.*s\n", (int)line.len, line.data);
 	out->failed |= faults.failed;
 	tfs_buf_free(&faults);
 	for (size_t i = 0; i < model->warnings.count; i++) {

@@ -59,8 +59,6 @@ int apply_settings(struct options *options, const char *list, bool mounting, str
 bool parse_size(const char *text, uint64_t *size);
 
 /* report.c */
-int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
-	      struct tfs_ctx *ctx);
 
 /* Prints the error in `ctx`, and returns the status that it calls for. */
 enum exit_status report(int rc, struct tfs_ctx *ctx);
@@ -79,6 +77,11 @@ static inline enum exit_status worse(enum exit_status a, enum exit_status b)
 {
 	return a > b ? a : b;
 }
+
+/* visit.c */
+
+int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
+	      struct tfs_ctx *ctx);
 
 /* The head of a command's own state, for visit_models(). */
 struct visit {
@@ -108,8 +111,9 @@ void show_progress(const char *verb, const char *name, const struct tfs_runtime 
 void erase_progress(void); /* until it is next drawn */
 void end_progress(void);
 
-/* Turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of the one that came. */
+/* signals.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
 void catch_signals(void);
+bool was_signalled(void);
 void die_if_signalled(void);
 
 /* copy.c: writes all of a source to a descriptor. *unwritable tells whose fault a failure is. */

@@ -87,7 +87,7 @@ static int take_back_condemned(struct extraction *extraction, struct tfs_model *
 			rc = tfs_source_read(source, &last, 1, source->size - 1, ctx);
 		tfs_source_put(source);
 		set_path(extraction, tensor);
-		if (rc == -ENOMEM || rc == -EINTR || extraction->path.failed)
+		if (tfs_ends_request(rc) || extraction->path.failed)
 			return rc ? rc : tfs_no_memory(ctx);
 		if (tfs_is_damage(rc))
 			remove_output_file(extraction->root_fd, extraction->path.data);
@@ -111,8 +111,7 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		if (!tfs_view_shows(view, tensor)) {
 			tfs_error_set(ctx, EINVAL, "tensor %.*s has no %s view, and is left out",
 				      TFS_QUOTE(tensor->name), view->name);
-			ctx->error.cure = NULL;
-			report(-EINVAL, ctx);
+			report(tfs_cure(ctx, -EINVAL, NULL), ctx);
 			continue;
 		}
 		extraction->matched++;
@@ -167,10 +166,7 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 
 static int fail_usage(struct tfs_ctx *ctx, const char *cause)
 {
-	int rc = tfs_fail(ctx, EINVAL, "%s", cause);
-
-	ctx->error.cure = NULL;
-	return rc;
+	return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "%s", cause), NULL);
 }
 
 static int end(struct visit *visit, struct tfs_ctx *ctx)

@@ -34,11 +34,11 @@ static int index_model(struct visit *visit, const char *path, struct tfs_model *
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
-	if (!options->tree.runtime.cache_dir) {
-		tfs_error_set(ctx, EINVAL, "there is nowhere to keep an index");
-		ctx->error.cure = "set -o cache_dir=DIR";
-		return report(-EINVAL, ctx);
-	}
+	if (!options->tree.runtime.cache_dir)
+		return report(tfs_cure(ctx,
+				       tfs_fail(ctx, EINVAL, "there is nowhere to keep an index"),
+				       "set -o cache_dir=DIR"),
+			      ctx);
 	return visit_models(options, &(struct visit){.model = index_model}, ctx);
 }
 

@@ -130,8 +130,7 @@ int main(int argc, char **argv)
 	skipped = command != &mount_command;
 	set_defaults(&options);
 	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &answered, &ctx)) {
-		ctx.error.cure = NULL;
-		status = report(-EINVAL, &ctx);
+		status = report(tfs_cure(&ctx, -EINVAL, NULL), &ctx);
 		print_usage(stderr, command);
 	} else if (!answered) {
 		watch_progress(&ctx);

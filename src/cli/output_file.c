@@ -32,11 +32,10 @@ static int open_parent(int root_fd, const char **path)
 
 static int fail_writing(struct tfs_ctx *ctx)
 {
-	int rc = errno == EEXIST ? tfs_fail(ctx, EEXIST, "exists already")
-				 : tfs_fail_errno(ctx, "write");
-
-	ctx->error.cure = rc == -EEXIST ? "use --force to replace it" : NULL;
-	return rc;
+	if (errno == EEXIST)
+		return tfs_cure(ctx, tfs_fail(ctx, EEXIST, "exists already"),
+				"use --force to replace it");
+	return tfs_cure(ctx, tfs_fail_errno(ctx, "write"), NULL);
 }
 
 static bool publish(int parent, const char *temporary, const char *name, bool replace)

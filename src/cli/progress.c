@@ -1,7 +1,6 @@
 /* Long loops check their context for cancellation all the time, so that check also draws. */
 #include "config.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -21,8 +20,6 @@ static struct {
 	uint64_t next_draw_ns;
 	bool drawn;
 } progress = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static atomic_int caught_signal;
 
 static void draw(void)
 {
@@ -44,7 +41,7 @@ static bool tick(void *unused)
 			draw();
 		pthread_mutex_unlock(&progress.lock);
 	}
-	return caught_signal != 0;
+	return was_signalled();
 }
 
 void watch_progress(struct tfs_ctx *ctx)
@@ -82,26 +79,4 @@ void end_progress(void)
 {
 	show_progress("", "", NULL, 0);
 	erase_progress();
-}
-
-static void on_signal(int number)
-{
-	caught_signal = number;
-}
-
-void catch_signals(void)
-{
-	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-	struct sigaction catching = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND},
-			 before;
-
-	for (size_t i = 0; i < TFS_COUNT(numbers); i++)
-		if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-			sigaction(numbers[i], &catching, NULL);
-}
-
-void die_if_signalled(void)
-{
-	if (caught_signal)
-		raise(caught_signal);
 }

@@ -20,7 +20,7 @@ static int take_bids(const struct tfs_probe *probe, struct tfs_identity *identit
 
 	for (const struct tfs_format *const *format = tfs_formats;
 	     *format && best < TFS_BID_CERTAIN; format++) {
-		int bid = (*format)->probe ? (*format)->probe(probe, ctx) : TFS_BID_NONE;
+		int bid = (*format)->probe(probe, ctx);
 
 		if (bid < 0)
 			return bid;
@@ -102,14 +102,6 @@ static bool is_zeros(struct tfs_text head)
 	return !head.data[0] && memcmp(head.data, head.data + 1, head.len - 1) == 0;
 }
 
-static int fail_with_cure(struct tfs_ctx *ctx, const char *cause, const char *cure)
-{
-	int rc = tfs_corrupt(ctx, "%s", cause);
-
-	ctx->error.cure = cure;
-	return rc;
-}
-
 int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, struct tfs_ctx *ctx)
 {
 	struct tfs_text head = {(const char *)identity->head, identity->head_len};
@@ -118,19 +110,20 @@ int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, st
 	if (!head.len)
 		return tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
 	if (tfs_text_starts(head, "version https://git-lfs"))
-		return fail_with_cure(ctx, "a Git LFS pointer, not the model", "run git lfs pull");
+		return tfs_cure(ctx, tfs_corrupt(ctx, "a Git LFS pointer, not the model"),
+				"run git lfs pull");
 	if (is_web_page(head))
-		return fail_with_cure(
-			ctx, "a saved web page (HTML), not the model",
-			"download it again from the direct link, logged in if need be");
+		return tfs_cure(ctx, tfs_corrupt(ctx, "a saved web page (HTML), not the model"),
+				"download it again from the direct link, logged in if need be");
 	if (tfs_text_starts(head, "../") && !memchr(head.data, '\n', head.len))
-		return fail_with_cure(ctx, "a symbolic link that was copied as text, not the model",
-				      "copy it again with cp -a");
+		return tfs_cure(
+			ctx,
+			tfs_corrupt(ctx, "a symbolic link that was copied as text, not the model"),
+			"copy it again with cp -a");
 	if (head.len < SHORTEST_MODEL_BYTES)
-		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s",
-				tfs_size_text(head.len).text);
+		return tfs_fail_ends_after(ctx, head.len);
 	if (is_zeros(head))
-		return fail_with_cure(ctx, "only zeros where its header should be",
-				      "let its download finish, or download it again");
+		return tfs_cure(ctx, tfs_corrupt(ctx, "only zeros where its header should be"),
+				"let its download finish, or download it again");
 	return tfs_corrupt(ctx, "not a %s file", promised ? promised->name : "model");
 }

@@ -23,22 +23,18 @@ static bool logs_to_syslog;
 
 void tfs_mount_log(struct tfs_text lines)
 {
-	for (const char *end; (end = memchr(lines.data, '\n', lines.len));) {
-		int len = (int)(end - lines.data);
-
+	for (struct tfs_text line; tfs_take_line(&lines, &line);) {
 		if (logs_to_syslog)
-			syslog(LOG_WARNING, "%.*s", len, lines.data);
+			syslog(LOG_WARNING, "%.*s", (int)line.len, line.data);
 		else
-			fprintf(stderr, "tensorfs: %.*s\n", len, lines.data);
-		lines = (struct tfs_text){end + 1, lines.len - (size_t)len - 1};
+			fprintf(stderr, "tensorfs: %.*s\n", (int)line.len, line.data);
 	}
 }
 
-static int fail_with_cure(struct tfs_ctx *ctx, int rc, const char *file, const char *cure)
+static int blame(struct tfs_ctx *ctx, int rc, const char *file, const char *cure)
 {
 	tfs_error_blame(ctx, file);
-	ctx->error.cure = cure;
-	return rc;
+	return tfs_cure(ctx, rc, cure);
 }
 
 static int check_device(struct tfs_ctx *ctx)
@@ -46,8 +42,8 @@ static int check_device(struct tfs_ctx *ctx)
 	/* fusermount3 may be able to open what we cannot. */
 	if (access("/dev/fuse", F_OK) == 0)
 		return 0;
-	return fail_with_cure(ctx, tfs_fail(ctx, ENODEV, "not there, so nothing can be mounted"),
-			      "/dev/fuse", NO_MOUNT_CURE);
+	return blame(ctx, tfs_fail(ctx, ENODEV, "not there, so nothing can be mounted"),
+		     "/dev/fuse", NO_MOUNT_CURE);
 }
 
 int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct tfs_ctx *ctx)
@@ -69,7 +65,7 @@ int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct 
 			ctx, ENOTCONN,
 			"a dead mount, whose daemon was killed; run fusermount3 -u '%s' and mount again",
 			mount_point);
-		return fail_with_cure(ctx, rc, mount_point, NULL);
+		return blame(ctx, rc, mount_point, NULL);
 	}
 	if (stat(mount_point, &status) != 0 &&
 	    (!tfs_make_directories(mount_point, ACCESSPERMS) || stat(mount_point, &status) != 0))
@@ -78,7 +74,7 @@ int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct 
 		rc = tfs_fail(ctx, ENOTDIR, "not a directory");
 	else if (!realpath(mount_point, canonical))
 		rc = tfs_fail_errno(ctx, "open");
-	return rc ? fail_with_cure(ctx, rc, mount_point, "choose another mount point") : 0;
+	return rc ? blame(ctx, rc, mount_point, "choose another mount point") : 0;
 }
 
 static struct fuse_session *new_session(struct tfs_server *server,
@@ -156,13 +152,13 @@ int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config
 	tfs_list_init(&server.opened);
 	server.session = new_session(&server, config);
 	if (!server.session)
-		return fail_with_cure(ctx, tfs_fail(ctx, EINVAL, "the mount options were refused"),
-				      "", "see tensorfs --help");
+		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "the mount options were refused"),
+				"see tensorfs --help");
 	if (fuse_set_signal_handlers(server.session) != 0) {
 		rc = tfs_fail_errno(ctx, "handle signals");
 	} else if (fuse_session_mount(server.session, config->mount_point) != 0) {
-		rc = fail_with_cure(ctx, tfs_fail(ctx, EPERM, "cannot mount"), config->mount_point,
-				    NO_MOUNT_CURE);
+		rc = blame(ctx, tfs_fail(ctx, EPERM, "cannot mount"), config->mount_point,
+			   NO_MOUNT_CURE);
 	} else {
 		rc = serve_mounted(&server, config, ctx);
 		fuse_session_unmount(server.session);

@@ -46,6 +46,11 @@ int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes)
 			tfs_size_text(missing_bytes).text);
 }
 
+int tfs_fail_ends_after(struct tfs_ctx *ctx, uint64_t size)
+{
+	return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s", tfs_size_text(size).text);
+}
+
 static int check_range(struct tfs_source *source, uint64_t offset, uint64_t len,
 		       struct tfs_ctx *ctx)
 {
@@ -54,8 +59,7 @@ static int check_range(struct tfs_source *source, uint64_t offset, uint64_t len,
 	if (!tfs_add(offset, len, &end) || end > TFS_MAX_FILE_BYTES)
 		return tfs_corrupt(ctx, "an offset lies past the end of any file");
 	if (end > size)
-		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s",
-				tfs_size_text(size).text);
+		return tfs_fail_ends_after(ctx, size);
 	return 0;
 }
 

@@ -111,8 +111,9 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
 
-/* Fails with "truncated, 1.2 GiB missing". */
+/* "truncated, 1.2 GiB missing", or where that is not known, "truncated after 40 bytes". */
 int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes);
+int tfs_fail_ends_after(struct tfs_ctx *ctx, uint64_t size);
 
 /* Takes over the content of `bytes` and leaves it empty, even on failure. */
 struct tfs_source *tfs_memory_new(struct tfs_buf *bytes);

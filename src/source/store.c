@@ -19,15 +19,14 @@ void tfs_store_put(struct tfs_store *store)
 int tfs_store_check_name(const char *name, struct tfs_ctx *ctx)
 {
 	bool escapes = name[0] == '/';
-	int rc;
 
 	for (const char *dots = name; !escapes && (dots = strstr(dots, "..")); dots++)
 		escapes = (dots == name || dots[-1] == '/') && (!dots[2] || dots[2] == '/');
 	if (!escapes)
 		return 0;
-	rc = tfs_corrupt(ctx, "the name \"%.120s\" points outside its folder", name);
-	ctx->error.cure = "get the model from a source that you trust";
-	return rc;
+	return tfs_cure(ctx,
+			tfs_corrupt(ctx, "the name \"%.120s\" points outside its folder", name),
+			"get the model from a source that you trust");
 }
 
 int tfs_store_stamp(struct tfs_store *store, const char *name, uint64_t *stamp, struct tfs_ctx *ctx)

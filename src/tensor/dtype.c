@@ -97,6 +97,15 @@ size_t tfs_dtype_word_bytes(const struct tfs_dtype *dtype)
 	return dtype->block_elements == 1 ? dtype->block_bytes : 1;
 }
 
+int tfs_shape_from_json(struct tfs_json list, uint64_t shape[TFS_MAX_RANK], size_t *rank,
+			struct tfs_ctx *ctx)
+{
+	if (tfs_json_u64_array(list, shape, TFS_MAX_RANK, rank))
+		return 0;
+	return *rank == TFS_MAX_RANK ? tfs_fail_rank(ctx)
+				     : tfs_corrupt(ctx, "its shape is not a list of whole numbers");
+}
+
 bool tfs_shape_elements(const uint64_t *shape, size_t rank, uint64_t *elements)
 {
 	bool fits = true;

@@ -2,6 +2,8 @@
 #ifndef TFS_TENSOR_DTYPE_H
 #define TFS_TENSOR_DTYPE_H
 
+#include "base/json.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 enum tfs_dtype_id {
@@ -89,6 +91,14 @@ static inline bool tfs_dtype_is_block(const struct tfs_dtype *dtype)
 
 /* The unit that byte order applies to: half of a complex number, and 1 where there is no order. */
 size_t tfs_dtype_word_bytes(const struct tfs_dtype *dtype);
+
+static inline int tfs_fail_rank(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, TFS_ELIMIT, "its rank is over the limit of %d", TFS_MAX_RANK);
+}
+
+int tfs_shape_from_json(struct tfs_json list, uint64_t shape[TFS_MAX_RANK], size_t *rank,
+			struct tfs_ctx *ctx);
 
 /* False if the product overflows. */
 bool tfs_shape_elements(const uint64_t *shape, size_t rank, uint64_t *elements);

@@ -1,7 +1,4 @@
-/*
- * A read visits each chunk that its range meets once, so it costs no more than its length. A row
- * of chunks is those that a sequential reader uses by turns; together they hold one range.
- */
+/* A read visits each chunk that its range meets once, so it costs no more than its length. */
 #include "config.h"
 
 #include "tensor/grid.h"
@@ -9,42 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/tiling.h"
+#include "tensor/grid_private.h"
 
-#define MAX_BATCHES 64 /* enough to keep a widened pool busy */
-#define MAX_PREFETCH_CHUNKS 16384
-#define LONG_ROW_BYTES TFS_MIB
 #define SMALLEST_LOAN_BYTES (64 * TFS_KIB)
-#define LEAD_ROWS 2
-
-struct grid {
-	struct tfs_source source;
-	struct tfs_runtime *runtime;
-	const struct tfs_grid_ops *ops;
-	void *arg;
-	const uint8_t *fill;
-	size_t element_bytes;
-	struct tfs_tiling tiling;
-	uint64_t row_bytes;
-	/* Hints for read-ahead: the end of the latest read, and the latest run of prefetches. */
-	_Atomic uint64_t read_end, run_start, run_end;
-};
 
 struct reading {
-	struct grid *grid;
+	struct tfs_grid *grid;
 	uint8_t *buf;
 	uint64_t offset;
 	uint64_t batch_chunks;
 	atomic_bool used_fill;
 	struct tfs_range range;
-};
-
-struct warming {
-	struct tfs_job job;
-	struct grid *grid;
-	uint64_t read_end; /* when it was queued */
-	size_t count;
-	uint64_t indexes[];
 };
 
 /* Inlined with a constant length, this makes no call for each line of a narrow chunk. */
@@ -78,8 +50,8 @@ static void copy_lines(uint8_t *to, const uint8_t *from, const struct tfs_axis *
 	}
 }
 
-static void copy_piece(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
-		       const uint64_t *counts, size_t rank)
+static void copy_overlap(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
+			 const uint64_t *counts, size_t rank)
 {
 	if (rank == 1)
 		memcpy(to, from, (size_t)counts[0]);
@@ -87,14 +59,14 @@ static void copy_piece(uint8_t *to, const uint8_t *from, const struct tfs_axis *
 		copy_lines(to, from, axis, counts[0], (size_t)counts[1]);
 	else
 		for (uint64_t i = 0; i < counts[0]; i++)
-			copy_piece(to + i * axis->stride, from + i * axis->chunk_stride, axis + 1,
-				   counts + 1, rank - 1);
+			copy_overlap(to + i * axis->stride, from + i * axis->chunk_stride, axis + 1,
+				     counts + 1, rank - 1);
 }
 
 /* The line may start and end inside an element. */
 static void fill_line(const struct reading *reading, uint64_t offset, size_t len)
 {
-	const struct grid *grid = reading->grid;
+	const struct tfs_grid *grid = reading->grid;
 	uint8_t *to = reading->buf + (offset - reading->offset);
 	size_t done = 0;
 
@@ -104,37 +76,37 @@ static void fill_line(const struct reading *reading, uint64_t offset, size_t len
 		memcpy(to + done, to, (size_t)tfs_min(done, len - done));
 }
 
-static void fill_piece(const struct reading *reading, uint64_t offset, const uint64_t *counts,
-		       size_t i)
+static void fill_overlap(const struct reading *reading, uint64_t offset, const uint64_t *counts,
+			 size_t i)
 {
-	const struct grid *grid = reading->grid;
+	const struct tfs_grid *grid = reading->grid;
 
 	if (i == grid->tiling.rank - 1)
 		fill_line(reading, offset, (size_t)counts[i]);
 	else
 		for (uint64_t step = 0; step < counts[i]; step++)
-			fill_piece(reading, offset + step * grid->tiling.axes[i].stride, counts,
-				   i + 1);
+			fill_overlap(reading, offset + step * grid->tiling.axes[i].stride, counts,
+				     i + 1);
 }
 
 /* `bytes` holds the chunk from `start` on, or is NULL for the fill. Returns the bytes used. */
 static size_t place_chunk(const struct reading *reading, uint64_t index, const uint8_t *bytes,
 			  uint64_t start)
 {
-	const struct grid *grid = reading->grid;
-	struct tfs_piece piece;
+	const struct tfs_grid *grid = reading->grid;
+	struct tfs_overlap overlap;
 	size_t used = 0;
 
 	for (size_t i = 0; i < reading->range.count; i++) {
-		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.boxes[i], index, &piece))
+		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.boxes[i], index, &overlap))
 			continue;
-		used += (size_t)(piece.in_chunk.end - piece.in_chunk.begin);
+		used += (size_t)(overlap.in_chunk.end - overlap.in_chunk.begin);
 		if (bytes)
-			copy_piece(reading->buf + (piece.offset - reading->offset),
-				   bytes + (piece.in_chunk.begin - start), grid->tiling.axes,
-				   piece.counts, grid->tiling.rank);
+			copy_overlap(reading->buf + (overlap.offset - reading->offset),
+				     bytes + (overlap.in_chunk.begin - start), grid->tiling.axes,
+				     overlap.counts, grid->tiling.rank);
 		else
-			fill_piece(reading, piece.offset, piece.counts, 0);
+			fill_overlap(reading, overlap.offset, overlap.counts, 0);
 	}
 	return used;
 }
@@ -144,15 +116,15 @@ static int place_spilled(const struct reading *reading, uint64_t index, struct t
 			 struct tfs_ctx *ctx)
 {
 	struct tfs_stretch wanted = {UINT64_MAX, 0};
-	struct tfs_piece piece;
+	struct tfs_overlap overlap;
 	uint8_t *bytes;
 	int rc;
 
 	for (size_t i = 0; i < reading->range.count; i++)
 		if (tfs_tiling_intersect(&reading->grid->tiling, &reading->range.boxes[i], index,
-					 &piece))
-			wanted = (struct tfs_stretch){tfs_min(wanted.begin, piece.in_chunk.begin),
-						      piece.in_chunk.end};
+					 &overlap))
+			wanted = (struct tfs_stretch){tfs_min(wanted.begin, overlap.in_chunk.begin),
+						      overlap.in_chunk.end};
 	bytes = malloc((size_t)(wanted.end - wanted.begin));
 	if (!bytes)
 		return tfs_no_memory(ctx);
@@ -165,7 +137,7 @@ static int place_spilled(const struct reading *reading, uint64_t index, struct t
 
 static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *ctx)
 {
-	const struct grid *grid = reading->grid;
+	const struct tfs_grid *grid = reading->grid;
 	struct tfs_chunk *chunk;
 	int rc = grid->ops->get(grid->arg, index, &chunk, ctx);
 
@@ -191,14 +163,14 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 static int read_nth(struct reading *reading, uint64_t nth, struct tfs_ctx *ctx)
 {
 	const struct tfs_box *box = reading->range.boxes;
-	struct tfs_piece piece;
+	struct tfs_overlap overlap;
 	uint64_t index;
 
 	for (; nth >= box->chunks; box++)
 		nth -= box->chunks;
 	index = tfs_tiling_nth_chunk(&reading->grid->tiling, box, nth);
 	while (box != reading->range.boxes)
-		if (tfs_tiling_intersect(&reading->grid->tiling, --box, index, &piece))
+		if (tfs_tiling_intersect(&reading->grid->tiling, --box, index, &overlap))
 			return 0;
 	return read_chunk(reading, index, ctx);
 }
@@ -221,13 +193,13 @@ static int read_batch(void *arg, size_t batch, struct tfs_ctx *ctx)
 static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		     struct tfs_ctx *ctx)
 {
-	struct grid *grid = (struct grid *)source;
+	struct tfs_grid *grid = (struct tfs_grid *)source;
 	struct reading reading = {.grid = grid, .buf = buf, .offset = offset};
 	int rc, stale;
 
 	grid->read_end = offset + len;
 	tfs_tiling_split(&grid->tiling, offset, len, &reading.range);
-	reading.batch_chunks = tfs_div_up(reading.range.chunks, MAX_BATCHES);
+	reading.batch_chunks = tfs_div_up(reading.range.chunks, TFS_GRID_BATCHES);
 	rc = tfs_pool_for_each(grid->runtime->pool,
 			       (size_t)tfs_div_up(reading.range.chunks, reading.batch_chunks),
 			       read_batch, &reading, ctx);
@@ -244,7 +216,7 @@ static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
 		     struct tfs_ctx *ctx)
 {
-	struct grid *grid = (struct grid *)source;
+	struct tfs_grid *grid = (struct tfs_grid *)source;
 	uint64_t chunk_bytes = grid->tiling.chunk_bytes, skip = offset % chunk_bytes;
 	struct tfs_chunk *chunk;
 	int rc;
@@ -267,116 +239,16 @@ static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, str
 	return 0;
 }
 
-static void warm_batch(struct tfs_job *job, struct tfs_ctx *ctx)
-{
-	struct warming *warming = TFS_CONTAINER(job, struct warming, job);
-	struct grid *grid = warming->grid;
-
-	for (size_t i = 0; i < warming->count && !tfs_check_cancel(ctx); i++) {
-		uint64_t end = tfs_tiling_extent(&grid->tiling, warming->indexes[i]).end;
-		bool overtaken = warming->read_end < end && end <= grid->read_end;
-
-		if (!overtaken)
-			grid->ops->warm(grid->arg, warming->indexes[i], ctx);
-	}
-	tfs_source_put(&grid->source);
-	free(warming);
-}
-
-static void queue_batch(struct grid *grid, const uint64_t *indexes, size_t count)
-{
-	struct warming *warming = malloc(sizeof(*warming) + count * sizeof(*indexes));
-
-	if (!warming)
-		return;
-	*warming = (struct warming){{.run = warm_batch}, grid, grid->read_end, count};
-	memcpy(warming->indexes, indexes, count * sizeof(*indexes));
-	tfs_source_get(&grid->source);
-	if (tfs_pool_submit(grid->runtime->pool, &warming->job))
-		return;
-	tfs_source_put(&grid->source);
-	free(warming);
-}
-
-/*
- * One byte of each chunk calls for it. In a row of several that is its first. A chunk that is a
- * row by itself waits for its last, so that the reader of one frame does not decode the next.
- */
-static bool is_due(const struct grid *grid, const struct tfs_box *box, uint64_t index)
-{
-	struct tfs_stretch extent = tfs_tiling_extent(&grid->tiling, index);
-	uint64_t byte = grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1;
-
-	return byte >= box->offset && byte - box->offset < box->len;
-}
-
-static size_t list_due(const struct grid *grid, const struct tfs_range *range, uint64_t *indexes,
-		       size_t most)
-{
-	size_t tried = 0, count = 0;
-
-	for (const struct tfs_box *box = range->boxes; box < range->boxes + range->count; box++) {
-		for (uint64_t nth = 0; nth < box->chunks && tried < most; nth++, tried++) {
-			indexes[count] = tfs_tiling_nth_chunk(&grid->tiling, box, nth);
-			count += is_due(grid, box, indexes[count]);
-		}
-	}
-	return count;
-}
-
-static void warm_range(struct grid *grid, uint64_t offset, uint64_t len)
-{
-	struct tfs_range range;
-	size_t count, batch;
-	uint64_t *indexes;
-
-	tfs_tiling_split(&grid->tiling, offset, len, &range);
-	count = (size_t)tfs_min(range.chunks, MAX_PREFETCH_CHUNKS);
-	indexes = count ? malloc(count * sizeof(*indexes)) : NULL;
-	if (!indexes)
-		return;
-	count = list_due(grid, &range, indexes, count);
-	batch = (size_t)tfs_div_up(count, MAX_BATCHES);
-	for (size_t done = 0; done < count; done += batch)
-		queue_batch(grid, indexes + done, (size_t)tfs_min(batch, count - done));
-	free(indexes);
-}
-
-/* Long rows outrun a reader's window. Once it has read a few whole, work that far ahead of it. */
-static uint64_t lead_bytes(struct grid *grid, uint64_t offset, uint64_t len)
-{
-	if (atomic_exchange(&grid->run_end, offset + len) != offset)
-		grid->run_start = offset;
-	if (grid->row_bytes < LONG_ROW_BYTES ||
-	    grid->row_bytes > grid->runtime->config.cache_bytes / (LEAD_ROWS + 1) / 2 ||
-	    offset < grid->run_start + LEAD_ROWS * grid->row_bytes)
-		return 0;
-	return LEAD_ROWS * grid->row_bytes;
-}
-
-static uint64_t grid_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
-{
-	struct grid *grid = (struct grid *)source;
-	const struct tfs_runtime *runtime = grid->runtime;
-	uint64_t room = tfs_max(runtime->config.cache_bytes, tfs_spill_limit(runtime->spill));
-
-	offset += lead_bytes(grid, offset, len);
-	/* With no room for two rows, the next would push out the one that is being read. */
-	if (offset < source->size && grid->row_bytes <= room / 2)
-		warm_range(grid, offset, tfs_min(len, source->size - offset));
-	return grid->row_bytes;
-}
-
 static int grid_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	struct grid *grid = (struct grid *)source;
+	struct tfs_grid *grid = (struct tfs_grid *)source;
 
 	return grid->ops->revalidate(grid->arg, ctx);
 }
 
 static void grid_destroy(struct tfs_source *source)
 {
-	struct grid *grid = (struct grid *)source;
+	struct tfs_grid *grid = (struct tfs_grid *)source;
 
 	grid->ops->destroy(grid->arg);
 	free(grid->tiling.axes);
@@ -411,10 +283,10 @@ struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_gr
 		.read = grid_read,
 		.destroy = grid_destroy,
 		.lend = grid_lend,
-		.prefetch = grid_prefetch,
+		.prefetch = tfs_grid_prefetch,
 		.revalidate = grid_revalidate,
 	};
-	struct grid *grid = tfs_source_alloc(sizeof(*grid), &source_ops, 0);
+	struct tfs_grid *grid = tfs_source_alloc(sizeof(*grid), &source_ops, 0);
 
 	if (!grid || !tfs_tiling_init(&grid->tiling, shape)) {
 		free(grid);

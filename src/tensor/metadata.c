@@ -49,7 +49,8 @@ int tfs_model_add_metadata(struct tfs_model *model, struct tfs_text key, struct 
 	return tfs_model_add_long_array(model, &entry, ctx);
 }
 
-int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, struct tfs_ctx *ctx)
+int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, const char *except,
+			  struct tfs_ctx *ctx)
 {
 	struct tfs_json_walk walk = tfs_json_members(object);
 	struct tfs_json key, value;
@@ -57,6 +58,8 @@ int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, struc
 	int rc = 0;
 
 	while (!rc && tfs_json_next_member(&walk, &key, &value)) {
+		if (except && tfs_json_is(key, except))
+			continue;
 		rc = tfs_json_string(key, &name, ctx);
 		if (!rc)
 			rc = tfs_model_add_metadata(model, tfs_text_in(&name), value, ctx);

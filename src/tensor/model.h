@@ -119,10 +119,11 @@ const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct 
 int tfs_model_serve_raw(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
 			struct tfs_ctx *ctx);
 
-/* These copy what they are given. The first value of a key wins. */
+/* These copy what they are given. The first value of a key wins. `except` may be NULL. */
 int tfs_model_add_metadata(struct tfs_model *model, struct tfs_text key, struct tfs_json value,
 			   struct tfs_ctx *ctx);
-int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, struct tfs_ctx *ctx);
+int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, const char *except,
+			  struct tfs_ctx *ctx);
 int tfs_model_add_long_array(struct tfs_model *model, const struct tfs_metadata *array,
 			     struct tfs_ctx *ctx);
 int tfs_model_add_section(struct tfs_model *model, const char *key, struct tfs_json value,
@@ -133,6 +134,9 @@ const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model
 /* Notes a harmless oddity. Past a thousand, the rest are left out. */
 int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
 	TFS_PRINTF(3, 4);
+
+/* Warns if the model's only file is known to go on after `end`. */
+int tfs_model_warn_of_trailing(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx);
 
 /* Takes over a source whose `verify` vouches for the last file. NULL is a lack of memory. */
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx);

@@ -37,8 +37,13 @@ static void measure_moments(const void *const segments[], size_t count, void *re
 	for (size_t i = 0; i < count; i++)
 		if (isfinite(values[i]))
 			squares += (values[i] - mean) * (values[i] - mean);
-	*out = (struct moments){finite, nans, count - finite - nans, min, max, mean, squares,
-				{0},	0};
+	*out = (struct moments){.finite = finite,
+				.nans = nans,
+				.infinities = count - finite - nans,
+				.min = min,
+				.max = max,
+				.mean = mean,
+				.squares = squares};
 	/* An odd step does not keep hitting one column. */
 	for (size_t i = 0; i < count; i += tfs_div_up(count, SEGMENT_SAMPLES) | 1)
 		if (isfinite(values[i]))
@@ -83,9 +88,12 @@ int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
 		struct tfs_trail *trail, struct tfs_statistics *statistics, struct tfs_ctx *ctx)
 {
 	struct tfs_values values;
-	struct tfs_sweep sweep = {
-		&values,       1,	  false, sizeof(struct moments), measure_moments,
-		merge_moments, statistics};
+	struct tfs_sweep sweep = {.inputs = &values,
+				  .input_count = 1,
+				  .result_bytes = sizeof(struct moments),
+				  .measure = measure_moments,
+				  .merge = merge_moments,
+				  .total = statistics};
 	int rc;
 
 	if (statistics)
@@ -144,10 +152,12 @@ static void merge_flags(void *total, const void *part)
 int tfs_same_bytes(struct tfs_side sides[2], bool *same, struct tfs_ctx *ctx)
 {
 	bool differs = false;
-	int rc = sweep_sides(sides,
-			     (struct tfs_sweep){NULL, 0, true, sizeof(bool), compare_bytes,
-						merge_flags, &differs},
-			     same, ctx);
+	struct tfs_sweep sweep = {.as_bytes = true,
+				  .result_bytes = sizeof(differs),
+				  .measure = compare_bytes,
+				  .merge = merge_flags,
+				  .total = &differs};
+	int rc = sweep_sides(sides, sweep, same, ctx);
 
 	*same &= !differs;
 	return rc;
@@ -195,8 +205,10 @@ static void merge_pairs(void *arg, const void *result)
 int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *difference,
 			   struct tfs_ctx *ctx)
 {
-	struct tfs_sweep sweep = {NULL,		 0,	      false,	 sizeof(*difference),
-				  measure_pairs, merge_pairs, difference};
+	struct tfs_sweep sweep = {.result_bytes = sizeof(*difference),
+				  .measure = measure_pairs,
+				  .merge = merge_pairs,
+				  .total = difference};
 
 	*difference = (struct tfs_difference){0};
 	if (!tfs_tensor_has_values(sides[0].tensor) || !tfs_tensor_has_values(sides[1].tensor))

@@ -42,8 +42,7 @@ static int append(struct tfs_model *model, const struct tfs_tensor *tensor, uint
 	struct tfs_tensor *slot;
 
 	if (model->tensors.count == TFS_MAX_TENSORS)
-		return tfs_fail(ctx, TFS_ELIMIT, "more tensors than the limit of %d",
-				TFS_MAX_TENSORS);
+		return tfs_fail_too_many(ctx, "tensors", TFS_MAX_TENSORS);
 	slot = TFS_PUSH(&model->tensors);
 	if (!slot)
 		return tfs_no_memory(ctx);
@@ -81,8 +80,7 @@ int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tenso
 	copy.name.data = tfs_arena_text(&model->arena, copy.name.data, copy.name.len);
 	copy.shape = tfs_arena_copy(&model->arena, copy.shape, copy.rank * sizeof(*copy.shape));
 	if (tensor->attributes)
-		copy.attributes =
-			tfs_arena_text(&model->arena, copy.attributes, strlen(copy.attributes));
+		copy.attributes = tfs_arena_string(&model->arena, copy.attributes);
 	if (!copy.name.data || !copy.shape || (tensor->attributes && !copy.attributes))
 		return tfs_no_memory(ctx);
 	if (!earlier)

@@ -135,10 +135,10 @@ uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_
 }
 
 bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box *box,
-			  uint64_t index, struct tfs_piece *piece)
+			  uint64_t index, struct tfs_overlap *overlap)
 {
-	piece->offset = 0;
-	piece->in_chunk = (struct tfs_stretch){0, 1};
+	overlap->offset = 0;
+	overlap->in_chunk = (struct tfs_stretch){0, 1};
 	for (size_t i = 0; i < tiling->rank; i++) {
 		const struct tfs_axis *axis = &tiling->axes[i];
 		struct tfs_stretch wanted = box_span(tiling, box, i),
@@ -148,10 +148,10 @@ bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box 
 
 		if (begin >= end)
 			return false;
-		piece->counts[i] = end - begin;
-		piece->offset += begin * axis->stride;
-		piece->in_chunk.begin += (begin - held.begin) * axis->chunk_stride;
-		piece->in_chunk.end += (end - 1 - held.begin) * axis->chunk_stride;
+		overlap->counts[i] = end - begin;
+		overlap->offset += begin * axis->stride;
+		overlap->in_chunk.begin += (begin - held.begin) * axis->chunk_stride;
+		overlap->in_chunk.end += (end - 1 - held.begin) * axis->chunk_stride;
 	}
 	return true;
 }

@@ -43,7 +43,7 @@ struct tfs_stretch {
 };
 
 /* What a box and a chunk share. */
-struct tfs_piece {
+struct tfs_overlap {
 	uint64_t offset;	     /* of its first byte in the array */
 	struct tfs_stretch in_chunk; /* from its first byte to its last */
 	uint64_t counts[TFS_MAX_AXES];
@@ -65,6 +65,6 @@ uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_
 
 /* False if they share nothing. */
 bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box *box,
-			  uint64_t index, struct tfs_piece *piece);
+			  uint64_t index, struct tfs_overlap *overlap);
 
 #endif

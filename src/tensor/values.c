@@ -66,20 +66,11 @@ void tfs_values_close(struct tfs_values *values)
 
 static inline double load_value(enum tfs_dtype_id id, const char *bytes)
 {
-	union {
-		uint32_t bits32;
-		uint64_t bits64;
-		float f32;
-		double f64;
-	} value;
-
 	switch (id) {
 	case TFS_F32:
-		value.bits32 = tfs_le32(bytes);
-		return value.f32;
+		return tfs_float_of_bits(tfs_le32(bytes));
 	case TFS_F64:
-		value.bits64 = tfs_le64(bytes);
-		return value.f64;
+		return tfs_double_of_bits(tfs_le64(bytes));
 	case TFS_I32:
 		return (int32_t)tfs_le32(bytes);
 	case TFS_U32:

@@ -6,8 +6,10 @@
 
 #include "tree/internal.h"
 
-/* Cursors. From FIRST_CHILD on they count a folder's children or a model's sections, or are one
- * more than the last node of a name tree that was given. */
+/*
+ * Cursors. From FIRST_CHILD on they count a folder's children or a model's sections, or are one
+ * more than the last node of a name tree that was given.
+ */
 enum {
 	DOT,
 	DOT_DOT,

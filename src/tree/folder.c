@@ -172,8 +172,7 @@ int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 		rc = scan(folder, ctx);
 		pthread_mutex_lock(&tree->lock);
 		/* While its storage is away a folder keeps its names, and reads give EIO. */
-		if (folder->children && rc != -EINTR && rc != -ENOMEM && rc != -ENOENT &&
-		    rc != -EACCES)
+		if (folder->children && !tfs_ends_request(rc) && rc != -ENOENT && rc != -EACCES)
 			rc = 0;
 		tfs_node_settle(folder, !rc);
 	}

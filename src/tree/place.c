@@ -21,7 +21,6 @@ _Static_assert(SERIAL_SHIFT + TFS_SERIAL_BITS == 64, "the serial takes the rest"
 #define ALL_WRITE (S_IWUSR | S_IWGRP | S_IWOTH)
 #define STAT_BLOCK_BYTES 512
 #define PREFERRED_READ_BYTES (128 * 1024)
-#define NS_PER_SECOND 1000000000
 
 static uint32_t bits(uint64_t inode, unsigned from, unsigned to)
 {
@@ -154,7 +153,7 @@ static void mark_late_faults(const struct tfs_contents *contents, struct stat *s
 {
 	long late = (long)(contents->model->fault_count - contents->faults_at_load);
 
-	status->st_mtim.tv_nsec = (status->st_mtim.tv_nsec + late) % NS_PER_SECOND;
+	status->st_mtim.tv_nsec = (status->st_mtim.tv_nsec + late) % (long)TFS_NS_PER_SECOND;
 }
 
 /* No folder lists the top, so nothing else keeps its mode and times current. */

@@ -53,11 +53,9 @@ static int open_top(struct tfs_tree *tree, struct tfs_ctx *ctx)
 	tfs_children_put(children);
 	if (rc || is_model)
 		return rc;
-	if (strcmp(tree->focus, ".") != 0) {
-		rc = tfs_fail(ctx, EINVAL, "neither a directory nor a model");
-		ctx->error.cure = "give the directory that holds it";
-		return rc;
-	}
+	if (strcmp(tree->focus, ".") != 0)
+		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "neither a directory nor a model"),
+				"give the directory that holds it");
 	free(tree->focus);
 	tree->focus = NULL;
 	tfs_node_doubt(tree->top);

@@ -50,7 +50,7 @@ static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_c
 	if (!tfs_table_add(&tour->folders, folder->entry->inode, 0))
 		return tfs_no_memory(ctx);
 	rc = tfs_folder_children(folder, &children, ctx);
-	if (rc && rc != -EINTR && rc != -ENOMEM) {
+	if (rc && !tfs_ends_request(rc)) {
 		tfs_error_blame(ctx, folder->path[0] ? folder->path : folder->tree->config.source);
 		visitor->unreadable(visitor->arg, ctx);
 		return 0;

@@ -105,8 +105,7 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 
 	while (!rc && (rc = goes_on(file, input.offset, ctx)) > 0) {
 		if (++count > TFS_MAX_TENSORS)
-			rc = tfs_fail(ctx, TFS_ELIMIT, "more records than the limit of %d",
-				      TFS_MAX_TENSORS);
+			rc = tfs_fail_too_many(ctx, "records", TFS_MAX_TENSORS);
 		else
 			rc = copy_header(&input, count, table, ctx);
 	}

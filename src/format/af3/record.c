@@ -19,7 +19,7 @@ int tfs_af3_read_lengths(const uint8_t *fixed, struct tfs_af3_lengths *lengths, 
 	if (!lengths->dtype)
 		return tfs_corrupt(ctx, "it has no dtype");
 	if (lengths->rank > TFS_MAX_RANK)
-		return tfs_fail(ctx, TFS_ELIMIT, "its rank is over the limit of %d", TFS_MAX_RANK);
+		return tfs_fail_rank(ctx);
 	return 0;
 }
 

@@ -3,15 +3,10 @@
 
 #include "format/catalog/scan.h"
 
-static const char *keep(struct tfs_scan *scan, const char *string)
-{
-	return tfs_arena_text(&scan->listing->arena, string, strlen(string));
-}
-
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
 		  struct tfs_entry **entry, struct tfs_ctx *ctx)
 {
-	name = keep(scan, name);
+	name = tfs_arena_string(&scan->listing->arena, name);
 	*entry = name ? TFS_PUSH(&scan->listing->entries) : NULL;
 	if (!*entry)
 		return tfs_no_memory(ctx);
@@ -80,13 +75,13 @@ int tfs_entry_add_member(struct tfs_scan *scan, struct tfs_entry *entry,
 
 	if (!copy)
 		return tfs_no_memory(ctx);
-	copy->name = keep(scan, member->name);
-	copy->sha256 = member->sha256 ? keep(scan, member->sha256) : NULL;
+	copy->name = tfs_arena_string(arena, member->name);
+	copy->sha256 = member->sha256 ? tfs_arena_string(arena, member->sha256) : NULL;
 	copy->paths = tfs_arena_alloc(arena, member->path_count * sizeof(char *));
 	if (!copy->name || !copy->paths || (member->sha256 && !copy->sha256))
 		return tfs_no_memory(ctx);
 	for (size_t i = 0; i < member->path_count; i++) {
-		copy->paths[i] = keep(scan, member->paths[i]);
+		copy->paths[i] = tfs_arena_string(arena, member->paths[i]);
 		if (!copy->paths[i])
 			return tfs_no_memory(ctx);
 	}
@@ -114,8 +109,8 @@ int tfs_entry_remark(struct tfs_scan *scan, struct tfs_entry *entry, const char 
 
 	if (!tfs_entry_takes_remarks(entry))
 		return 0;
-	remark.file = keep(scan, file);
-	remark.cause = keep(scan, ctx->error.cause);
+	remark.file = tfs_arena_string(&scan->listing->arena, file);
+	remark.cause = tfs_arena_string(&scan->listing->arena, ctx->error.cause);
 	copy = remark.file && remark.cause
 		       ? tfs_arena_copy(&scan->listing->arena, &remark, sizeof(remark))
 		       : NULL;
@@ -137,9 +132,8 @@ int tfs_entry_remark_missing(struct tfs_scan *scan, struct tfs_entry *entry, con
 
 int tfs_fail_unfinished(struct tfs_ctx *ctx)
 {
-	int rc = tfs_fail(ctx, TFS_ETRUNCATED,
-			  "an incomplete download, whose bytes cannot be trusted yet");
-
-	ctx->error.cure = "let the download finish, or start it again";
-	return rc;
+	return tfs_cure(ctx,
+			tfs_fail(ctx, TFS_ETRUNCATED,
+				 "an incomplete download, whose bytes cannot be trusted yet"),
+			"let the download finish, or start it again");
 }

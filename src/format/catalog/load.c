@@ -44,9 +44,8 @@ int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct t
 		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
 			rc = tfs_corrupt(ctx, "the size of its parts overflows");
 		size += parts[i]->size;
-		*mtime_ns =
-			tfs_max(*mtime_ns, (uint64_t)status.st_mtim.tv_sec * 1000 * TFS_NS_PER_MS +
-						   (uint64_t)status.st_mtim.tv_nsec);
+		*mtime_ns = tfs_max(*mtime_ns, (uint64_t)status.st_mtim.tv_sec * TFS_NS_PER_SECOND +
+						       (uint64_t)status.st_mtim.tv_nsec);
 	}
 	if (!rc)
 		*file = member->path_count == 1 ? tfs_source_get(parts[0])
@@ -138,8 +137,7 @@ static int read_first_path_only(const struct load *load, struct tfs_member membe
 	if (rc && !tfs_is_damage(rc))
 		return rc;
 	tfs_error_set(ctx, damage.code, "%s, so only its first part can be placed", damage.cause);
-	ctx->error.cure = damage.cure;
-	return -damage.code;
+	return tfs_cure(ctx, -damage.code, damage.cure);
 }
 
 static int read_part(const struct load *load, const struct tfs_member *member,

@@ -132,8 +132,7 @@ bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1])
 
 		if (!extension || extension >= index || extension[strlen(extensions[i])] != '.')
 			continue;
-		/* A variant stands before or after ".index"; in the model's name, before the
-		 * extension. */
+		/* A variant on either side of ".index" goes before the model's extension. */
 		after = extension + strlen(extensions[i]);
 		snprintf(whole, NAME_MAX + 1, "%.*s%.*s%.*s%.*s", (int)(extension - name), name,
 			 (int)(index - after), after,

@@ -80,9 +80,7 @@ static int judge_empty(const struct tfs_scan *scan, struct tfs_verdict *verdict,
 	if (rc)
 		return rc == -ENOENT ? 0 : rc;
 	verdict->is_manifest = true;
-	rc = tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
-	ctx->error.cure = PULL_CURE;
-	return rc;
+	return tfs_cure(ctx, tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty"), PULL_CURE);
 }
 
 int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,

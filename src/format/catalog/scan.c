@@ -220,8 +220,7 @@ static int rename_sets(struct tfs_scan *scan, size_t set_count, struct tfs_ctx *
 			clashes |=
 				other != set && strcmp(entries[other].name, entries[set].name) == 0;
 		if (clashes)
-			entries[set].name = tfs_arena_text(&scan->listing->arena, item->name,
-							   strlen(item->name));
+			entries[set].name = tfs_arena_string(&scan->listing->arena, item->name);
 		if (!entries[set].name ||
 		    (!clashes && other != set && !tfs_table_add(&taken, search.hash, set)))
 			rc = tfs_no_memory(ctx);
@@ -284,8 +283,7 @@ int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing 
 	if (!scan.listing)
 		return tfs_no_memory(ctx);
 	scan.listing->refs = 1;
-	scan.listing->directory = tfs_arena_text(&scan.listing->arena, request->directory,
-						 strlen(request->directory));
+	scan.listing->directory = tfs_arena_string(&scan.listing->arena, request->directory);
 	if (!scan.listing->directory)
 		rc = tfs_no_memory(ctx);
 	if (!rc && !(request->focus && strcmp(request->focus, ".") == 0))

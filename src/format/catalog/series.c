@@ -126,7 +126,7 @@ int tfs_series_remark_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
 	int rc = 0;
 
 	if (to - from >= TFS_MAX_SHARDS) {
-		tfs_error_set(ctx, TFS_ELIMIT, "more shards than the limit of %d", TFS_MAX_SHARDS);
+		tfs_fail_too_many(ctx, "shards", TFS_MAX_SHARDS);
 		return tfs_entry_remark(scan, entry, first, ctx);
 	}
 	for (uint64_t step = 0; !rc && step <= to - from && tfs_entry_takes_remarks(entry);

@@ -57,8 +57,7 @@ static int add_file_name(struct tfs_text name, struct tfs_buf *names, struct tfs
 		if (tfs_text_is(name, names->data + at))
 			return 0;
 	if (seen->count == TFS_MAX_SHARDS)
-		return tfs_fail(ctx, TFS_ELIMIT, "more shards than the limit of %d",
-				TFS_MAX_SHARDS);
+		return tfs_fail_too_many(ctx, "shards", TFS_MAX_SHARDS);
 	if (!tfs_table_add(seen, search.hash, names->len))
 		return tfs_no_memory(ctx);
 	tfs_buf_add(names, name.data, name.len + 1);
@@ -76,9 +75,9 @@ int tfs_shard_index_files(const struct tfs_shard_index *index, struct tfs_buf *n
 	int rc = 0;
 
 	while (!rc && tfs_json_next_member(&walk, &key, &value)) {
-		if (tfs_text_equal(previous, (struct tfs_text){value.text, value.len}))
+		if (tfs_text_equal(previous, tfs_json_text(value)))
 			continue;
-		previous = (struct tfs_text){value.text, value.len};
+		previous = tfs_json_text(value);
 		rc = read_file_name(value, &name, &shard, ctx);
 		if (!rc)
 			rc = add_file_name(shard, names, &seen, ctx);

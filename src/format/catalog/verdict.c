@@ -93,7 +93,7 @@ static int conclude(struct tfs_verdict *verdict, const char *name, uint64_t key,
 	char whole[NAME_MAX + 1];
 
 	verdict->key = !rc || tfs_is_damage(rc) ? key : 0;
-	if (!rc || rc == -EINTR || rc == -ENOMEM)
+	if (!rc || tfs_ends_request(rc))
 		return rc;
 	tfs_buf_free(&verdict->names);
 	if (!verdict->is_manifest && !tfs_parse_index_name(name, whole))

@@ -73,8 +73,7 @@ static int read_preamble(struct tfs_gguf_parser *parser, struct counts *counts, 
 	if (!rc)
 		rc = tfs_gguf_number(parser, parser->length_bytes, &counts->keys, ctx);
 	if (!rc && counts->tensors > TFS_MAX_TENSORS)
-		return tfs_fail(ctx, TFS_ELIMIT, "more tensors than the limit of %d",
-				TFS_MAX_TENSORS);
+		return tfs_fail_too_many(ctx, "tensors", TFS_MAX_TENSORS);
 	if (!rc && version == 1 && (counts->tensors || counts->keys))
 		rc = detect_wide_lengths(parser, ctx);
 	return rc;

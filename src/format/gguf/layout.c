@@ -257,15 +257,12 @@ static int add_tensor(struct layout *layout, const struct tfs_gguf_entry *entry,
 static int check_trailing_bytes(const struct layout *layout, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = layout->model;
-	uint64_t size = layout->file->size, end = layout->data_start;
+	uint64_t end = layout->data_start;
 
 	for (size_t i = 0; i < model->tensors.count; i++)
 		end = tfs_max(end, model->tensors.items[i].offset + model->tensors.items[i].nbytes);
 	end = round_up(end, layout->table->alignment);
-	if (size == TFS_UNKNOWN || size <= end || model->fault_count)
-		return 0;
-	return tfs_model_warn(model, ctx, "%s: %s of trailing data", layout->file_name,
-			      tfs_size_text(size - end).text);
+	return model->fault_count ? 0 : tfs_model_warn_of_trailing(model, end, ctx);
 }
 
 int tfs_gguf_add_tensors(struct tfs_model *model, struct tfs_source *file,

@@ -130,19 +130,12 @@ static int read_array_head(struct tfs_gguf_parser *parser, struct array *array, 
 static void put_number(struct tfs_json_writer *out, enum value_type type, uint64_t bits)
 {
 	uint64_t sign = UINT64_C(1) << (8 * value_bytes[type] - 1);
-	union {
-		uint32_t bits;
-		float value;
-	} narrow = {(uint32_t)bits};
-	union {
-		uint64_t bits;
-		double value;
-	} wide = {bits};
 
 	if (type == I8 || type == I16 || type == I32 || type == I64)
 		tfs_json_put_i64(out, (int64_t)((bits ^ sign) - sign));
 	else if (type == F32 || type == F64)
-		tfs_json_put_double(out, type == F32 ? narrow.value : wide.value);
+		tfs_json_put_double(out, type == F32 ? tfs_float_of_bits((uint32_t)bits)
+						     : tfs_double_of_bits(bits));
 	else if (type == BOOL)
 		tfs_json_put_bool(out, bits != 0);
 	else

@@ -95,8 +95,7 @@ static int parse_shape(struct parser *parser, uint64_t *shape, size_t *rank)
 		return malformed(parser);
 	for (*rank = 0; !take(parser, ")"); ++*rank) {
 		if (*rank == TFS_MAX_RANK)
-			return tfs_fail(parser->ctx, TFS_ELIMIT, "its rank is over the limit of %d",
-					TFS_MAX_RANK);
+			return tfs_fail_rank(parser->ctx);
 		if (!take_number(parser, &shape[*rank]) || !end_item(parser, ')'))
 			return malformed(parser);
 	}

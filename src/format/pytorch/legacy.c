@@ -100,11 +100,7 @@ static int check_size(const struct legacy *legacy, struct tfs_ctx *ctx)
 		return tfs_fail_truncated(ctx, legacy->offset - size);
 	if (legacy->cut_off) /* a stream, which explains its own cut */
 		return tfs_source_read(legacy->file, &last, 1, legacy->offset - 1, ctx);
-	if (size == TFS_UNKNOWN || size == legacy->offset)
-		return 0;
-	return tfs_model_warn(legacy->model, ctx, "%s: %s of trailing data",
-			      legacy->model->files.items[0].name,
-			      tfs_size_text(size - legacy->offset).text);
+	return tfs_model_warn_of_trailing(legacy->model, legacy->offset, ctx);
 }
 
 static int read_pickles(struct legacy *legacy, struct tfs_pickle *pickles, struct tfs_ctx *ctx)

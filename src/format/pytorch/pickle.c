@@ -201,11 +201,9 @@ static int push_integer(struct machine *machine, enum tfs_py_kind kind, int64_t 
 
 static int push_float(struct machine *machine, uint64_t little_endian_bits)
 {
-	uint64_t bits = __builtin_bswap64(little_endian_bits);
-	struct tfs_py value = {.kind = TFS_PY_FLOAT};
+	double real = tfs_double_of_bits(__builtin_bswap64(little_endian_bits));
 
-	memcpy(&value.real, &bits, sizeof(bits));
-	return push_new(machine, value);
+	return push_new(machine, (struct tfs_py){TFS_PY_FLOAT, .real = real});
 }
 
 static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t len)

@@ -51,8 +51,7 @@ struct tfs_py {
 
 /* All zeros is an empty one. */
 struct tfs_pickle {
-	uint64_t members; /* of its archive, set before loading: each raises the limits by a tensor
-			   */
+	uint64_t members; /* of its archive; set before loading, as each raises the limits */
 	struct tfs_py *root;
 	TFS_ARRAY(struct tfs_py *) persistent;
 	uint64_t opcodes;

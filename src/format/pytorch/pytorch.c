@@ -45,10 +45,8 @@ static int probe_pytorch(const struct tfs_probe *probe, struct tfs_ctx *ctx)
 
 static int refuse(struct tfs_ctx *ctx, const char *what)
 {
-	int rc = tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported: %s", what);
-
-	ctx->error.cure = "if you trust it, load it in Python and write it with torch.save";
-	return rc;
+	return tfs_cure(ctx, tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported: %s", what),
+			"if you trust it, load it in Python and write it with torch.save");
 }
 
 static int read_pytorch(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
@@ -66,7 +64,7 @@ static int read_pytorch(struct tfs_model *model, struct tfs_source *file, struct
 	if (is_tar(head, len))
 		return refuse(ctx, "a tar archive, as the earliest PyTorch wrote");
 	if (len < LEGACY_MAGIC_END && !memchr(head, '.', len))
-		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s", tfs_size_text(len).text);
+		return tfs_fail_ends_after(ctx, len);
 	return refuse(ctx, "a plain pickle, which torch.save did not write");
 }
 

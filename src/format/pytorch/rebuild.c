@@ -128,7 +128,7 @@ static int read_layout(const struct tfs_py *arguments, struct view *view, struct
 	uint64_t offset, view_start;
 
 	if (rank > TFS_MAX_RANK)
-		return tfs_fail(ctx, TFS_ELIMIT, "its rank is over the limit of %d", TFS_MAX_RANK);
+		return tfs_fail_rank(ctx);
 	if (!tfs_py_u64(tfs_py_item(arguments, OFFSET), &offset) ||
 	    !read_numbers(shape, view->shape, rank) ||
 	    !read_numbers(tfs_py_item(arguments, STRIDES), view->strides, rank))

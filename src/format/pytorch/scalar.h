@@ -5,8 +5,7 @@
 #include "base/json_writer.h"
 #include "format/pytorch/pickle.h"
 
-/* Appends a dict's key as Python prints it. False, with nothing appended, if it has no such text.
- */
+/* Appends a dict's key as Python prints it. False, with nothing appended, if it cannot. */
 bool tfs_py_print_key(const struct tfs_py *key, struct tfs_buf *out);
 
 /* Appends a boolean, a number or a string as JSON. False for any other value. */

@@ -101,14 +101,10 @@ static int read_tensor(struct reader *reader, struct tfs_json value, struct tfs_
 	uint64_t shape[TFS_MAX_RANK], range[2];
 	struct tfs_tensor tensor = {.name = tfs_text_in(&reader->name), .shape = shape};
 	size_t count;
-	int rc;
+	int rc = tfs_shape_from_json(entry.shape, shape, &count, ctx);
 
-	if (!tfs_json_u64_array(entry.shape, shape, TFS_MAX_RANK, &count)) {
-		if (count == TFS_MAX_RANK)
-			return tfs_fail(ctx, TFS_ELIMIT, "its rank is over the limit of %d",
-					TFS_MAX_RANK);
-		return tfs_corrupt(ctx, "its shape is not a list of whole numbers");
-	}
+	if (rc)
+		return rc;
 	tensor.rank = (uint8_t)count;
 	if (!tfs_json_u64_array(entry.offsets, range, 2, &count) || count != 2 ||
 	    range[0] > range[1])
@@ -128,7 +124,7 @@ static int read_member(struct reader *reader, struct tfs_json key, struct tfs_js
 	if (rc)
 		return rc;
 	if (tfs_json_is(key, "__metadata__"))
-		return tfs_model_add_members(reader->model, value, ctx);
+		return tfs_model_add_members(reader->model, value, NULL, ctx);
 	rc = tfs_json_string(key, &reader->name, ctx);
 	if (rc)
 		return rc;
@@ -144,8 +140,7 @@ static int read_member(struct reader *reader, struct tfs_json key, struct tfs_js
 /* Tensors tile the data. Of two that overlap, at least one would be served another's bytes. */
 static int check_tiling(struct tfs_model *model, uint64_t position, struct tfs_ctx *ctx)
 {
-	const struct tfs_model_file *file = &model->files.items[0];
-	uint64_t size = file->source->size, unused = 0;
+	uint64_t unused = 0;
 	int rc = tfs_model_sort(model, ctx);
 
 	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
@@ -162,13 +157,12 @@ static int check_tiling(struct tfs_model *model, uint64_t position, struct tfs_c
 		unused += tensor->offset - position;
 		position = tensor->offset + tensor->nbytes;
 	}
-	if (!rc && unused && !model->fault_count)
-		rc = tfs_model_warn(model, ctx, "%s: %s between tensors", file->name,
-				    tfs_size_text(unused).text);
-	if (!rc && size != TFS_UNKNOWN && size > position && !model->fault_count)
-		rc = tfs_model_warn(model, ctx, "%s: %s of trailing data", file->name,
-				    tfs_size_text(size - position).text);
-	return rc;
+	if (rc || model->fault_count)
+		return rc;
+	if (unused)
+		rc = tfs_model_warn(model, ctx, "%s: %s between tensors",
+				    model->files.items[0].name, tfs_size_text(unused).text);
+	return rc ? rc : tfs_model_warn_of_trailing(model, position, ctx);
 }
 
 static int load_header(struct tfs_source *file, struct tfs_buf *header, struct tfs_ctx *ctx)

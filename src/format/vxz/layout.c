@@ -133,8 +133,7 @@ static int add_attribute(struct parser *parser, struct tfs_text name, uint64_t c
 	struct tfs_vxz_attribute *added;
 
 	if (position + 1 == TFS_MAX_TENSORS)
-		return tfs_fail(parser->ctx, TFS_ELIMIT, "more tensors than the limit of %d",
-				TFS_MAX_TENSORS);
+		return tfs_fail_too_many(parser->ctx, "tensors", TFS_MAX_TENSORS);
 	if (!tfs_fits(layout->channels, channels, TFS_MAX_CHUNK_BYTES))
 		return tfs_fail(parser->ctx, TFS_ELIMIT, "a voxel is over the chunk limit of %s",
 				tfs_size_text(TFS_MAX_CHUNK_BYTES).text);

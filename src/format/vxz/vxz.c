@@ -50,24 +50,6 @@ static int load_header(struct tfs_source *source, struct tfs_buf *header, struct
 	return tfs_source_load(source, PREAMBLE_BYTES, data_start - PREAMBLE_BYTES, header, ctx);
 }
 
-static int add_metadata(struct tfs_model *model, struct tfs_json header, struct tfs_ctx *ctx)
-{
-	struct tfs_json_walk walk = tfs_json_members(header);
-	struct tfs_json key, value;
-	struct tfs_buf name = {0};
-	int rc = 0;
-
-	while (!rc && tfs_json_next_member(&walk, &key, &value)) {
-		if (tfs_json_is(key, "chunks"))
-			continue;
-		rc = tfs_json_string(key, &name, ctx);
-		if (!rc)
-			rc = tfs_model_add_metadata(model, tfs_text_in(&name), value, ctx);
-	}
-	tfs_buf_free(&name);
-	return rc;
-}
-
 static int add_tensor(struct tfs_model *model, struct tfs_vxz_file *file, struct tfs_text name,
 		      size_t attribute, struct tfs_ctx *ctx)
 {
@@ -116,12 +98,8 @@ static int check_end(struct tfs_model *model, const struct tfs_vxz_file *file, s
 {
 	const uint64_t size = file->source->size, end = file->layout.end;
 
-	if (size < end)
-		return tfs_fail_truncated(ctx, end - size);
-	if (size == end || size == TFS_UNKNOWN)
-		return 0;
-	return tfs_model_warn(model, ctx, "%s: %s of trailing data", model->files.items[0].name,
-			      tfs_size_text(size - end).text);
+	return size < end ? tfs_fail_truncated(ctx, end - size)
+			  : tfs_model_warn_of_trailing(model, end, ctx);
 }
 
 static int read_vxz(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx)
@@ -134,7 +112,7 @@ static int read_vxz(struct tfs_model *model, struct tfs_source *source, struct t
 	if (!rc)
 		rc = tfs_json_parse(tfs_text_in(&text), &header, ctx);
 	if (!rc)
-		rc = add_metadata(model, header, ctx);
+		rc = tfs_model_add_members(model, header, "chunks", ctx);
 	if (!rc)
 		rc = tfs_vxz_layout_parse(&file->layout, header, PREAMBLE_BYTES + text.len, ctx);
 	if (!rc)

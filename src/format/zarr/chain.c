@@ -43,7 +43,7 @@ static int append(struct tfs_zarr_chain *chain, struct tfs_zarr_step step, struc
 	struct tfs_zarr_step *added;
 
 	if (chain->count == MAX_STEPS)
-		return tfs_fail(ctx, TFS_ELIMIT, "more codecs than the limit of %d", MAX_STEPS);
+		return tfs_fail_too_many(ctx, "codecs", MAX_STEPS);
 	added = malloc(sizeof(*added));
 	if (!added)
 		return tfs_no_memory(ctx);

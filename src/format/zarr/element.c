@@ -23,7 +23,7 @@ struct float_format {
 
 int tfs_zarr_unsupported(struct tfs_ctx *ctx, const char *what, struct tfs_json value)
 {
-	struct tfs_text text = {value.text, value.len};
+	struct tfs_text text = tfs_json_text(value);
 
 	if (!value.len)
 		return tfs_corrupt(ctx, "the %s is missing", what);
@@ -148,7 +148,7 @@ static bool parse_hex(struct tfs_json value, size_t width, uint8_t *fill)
 	static const char prefix[] = "\"0x";
 	const char *digits;
 
-	if (!tfs_text_starts((struct tfs_text){value.text, value.len}, prefix))
+	if (!tfs_text_starts(tfs_json_text(value), prefix))
 		return false;
 	/* The closing quote ends both scans. */
 	digits = value.text + strlen(prefix);

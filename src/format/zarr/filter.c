@@ -33,17 +33,9 @@ static uint64_t load_integer(const uint8_t *bytes, size_t width, bool is_signed)
 static double load_real(const uint8_t *bytes, const struct tfs_dtype *dtype)
 {
 	if (dtype->id == TFS_F64)
-		return (union {
-			       uint64_t bits;
-			       double value;
-		       }){tfs_le64(bytes)}
-			.value;
+		return tfs_double_of_bits(tfs_le64(bytes));
 	if (dtype->id == TFS_F32)
-		return (union {
-			       uint32_t bits;
-			       float value;
-		       }){tfs_le32(bytes)}
-			.value;
+		return tfs_float_of_bits(tfs_le32(bytes));
 	return (double)(int64_t)load_integer(bytes, dtype->block_bytes,
 					     tfs_zarr_kind(dtype) == 'i');
 }

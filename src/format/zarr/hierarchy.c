@@ -12,8 +12,7 @@
 
 #define BATCH_FOLDERS 256
 
-/* Links can show a group twice. This bounds the names listed again, which could double per level.
- */
+/* Links can show a group twice. The names listed again could double with each level. */
 #define MAX_REPEATED_NAMES 4096
 
 /* The first of these that a folder has says what it is. The last only adds to version 2. */
@@ -82,12 +81,6 @@ static const char *name_of(const struct walk *walk, size_t folder)
 	return folder ? walk->folders.items[folder].path + root_len + (root_len > 0) : "array";
 }
 
-/* Any other failure belongs to one folder, and leaves the rest of the store alone. */
-static bool ends_walk(int rc)
-{
-	return rc == -ENOMEM || rc == -EINTR;
-}
-
 static int parse_document(struct walk *walk, struct document *document, struct tfs_source *file,
 			  struct tfs_ctx *ctx)
 {
@@ -130,7 +123,7 @@ static int load_document(struct walk *walk, struct node *node, enum document_kin
 	if (!rc)
 		rc = parse_document(walk, document, file, ctx);
 	tfs_source_put(file);
-	if (!rc || ends_walk(rc))
+	if (!rc || tfs_ends_request(rc))
 		return rc;
 	tfs_error_blame(ctx, document->path.data);
 	document->error = malloc(sizeof(*document->error));
@@ -177,8 +170,7 @@ static int enqueue(struct walk *walk, const char *name, size_t parent, struct tf
 	bool is_root = !walk->folders.count;
 
 	if (walk->folders.count > TFS_MAX_TENSORS)
-		return tfs_fail(ctx, TFS_ELIMIT, "more arrays and groups than the limit of %d",
-				TFS_MAX_TENSORS);
+		return tfs_fail_too_many(ctx, "arrays and groups", TFS_MAX_TENSORS);
 	join_path(&path, is_root ? "" : walk->folders.items[parent].path, name);
 	folder.depth = is_root ? 0 : walk->folders.items[parent].depth + 1;
 	folder.path =
@@ -261,7 +253,7 @@ static bool has_members(struct tfs_json object)
 static int add_group(struct walk *walk, size_t folder, struct tfs_json attributes,
 		     struct tfs_ctx *ctx)
 {
-	int rc = folder ? 0 : tfs_model_add_members(walk->model, attributes, ctx);
+	int rc = folder ? 0 : tfs_model_add_members(walk->model, attributes, NULL, ctx);
 
 	if (folder && has_members(attributes))
 		tfs_json_put_value(tfs_json_key(&walk->group_attributes, name_of(walk, folder)),
@@ -347,7 +339,7 @@ static int record_document(struct walk *walk, const struct document *document, s
 /* Turns one node's failure into a warning or a fault. */
 static int report(struct walk *walk, size_t folder, const char *path, int rc, struct tfs_ctx *ctx)
 {
-	if (!rc || ends_walk(rc))
+	if (!rc || tfs_ends_request(rc))
 		return rc;
 	if (rc == -TFS_EUNSUPPORTED)
 		return tfs_model_warn(walk->model, ctx, "%s is left out: %s", name_of(walk, folder),

@@ -369,14 +369,10 @@ int tfs_zarr_layout_parse(struct tfs_json metadata, unsigned version, struct tfs
 	struct tfs_zarr_layout *layout;
 	uint64_t shape[TFS_MAX_RANK];
 	size_t rank;
-	int rc;
+	int rc = tfs_shape_from_json(tfs_json_get(metadata, "shape"), shape, &rank, ctx);
 
-	if (!tfs_json_u64_array(tfs_json_get(metadata, "shape"), shape, TFS_MAX_RANK, &rank)) {
-		if (rank == TFS_MAX_RANK)
-			return tfs_fail(ctx, TFS_ELIMIT, "its rank is over the limit of %d",
-					TFS_MAX_RANK);
-		return tfs_corrupt(ctx, "its shape is not a list of whole numbers");
-	}
+	if (rc)
+		return rc;
 	layout = calloc(1, sizeof(*layout) + rank * sizeof(*shape));
 	if (!layout)
 		return tfs_no_memory(ctx);

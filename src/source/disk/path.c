@@ -56,10 +56,8 @@ static bool in_own_mount(const struct tfs_disk *disk, const char *path)
 
 static int refuse_own_mount(struct tfs_ctx *ctx)
 {
-	int rc = tfs_fail(ctx, EXDEV, "it leads into this mount");
-
-	ctx->error.cure = "mount somewhere else";
-	return rc;
+	return tfs_cure(ctx, tfs_fail(ctx, EXDEV, "it leads into this mount"),
+			"mount somewhere else");
 }
 
 static int fail_open(int code, struct tfs_ctx *ctx)
@@ -109,11 +107,9 @@ static int follow_link(struct walk *walk, bool more_follows, struct tfs_ctx *ctx
 	rc = walk_path(walk, target, more_follows, ctx);
 	if (rc != -ENOENT)
 		return rc;
-	/* Where absence has a meaning, as for a Zarr chunk, a file not fetched yet must not pass
-	 * for it. */
-	rc = tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing");
-	ctx->error.cure = "download it";
-	return rc;
+	/* A Zarr chunk that is not fetched yet must not pass for an absent one. */
+	return tfs_cure(ctx, tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing"),
+			"download it");
 }
 
 static int step_down(struct walk *walk, const char *name, size_t len, bool more_follows,
@@ -172,12 +168,11 @@ static int resolve(struct walk *walk, const char *directory, const char *name, s
 		return rc;
 	if (in_own_mount(disk, walk->at))
 		return refuse_own_mount(ctx);
-	if (disk->links_inside_only && !chosen && !under(walk->at, disk->root)) {
-		rc = tfs_fail(ctx, EXDEV, "it leads out of the source directory");
-		ctx->error.cure =
-			"mount a directory that holds the target too, or use -o symlinks=all";
-	}
-	return rc;
+	if (disk->links_inside_only && !chosen && !under(walk->at, disk->root))
+		return tfs_cure(
+			ctx, tfs_fail(ctx, EXDEV, "it leads out of the source directory"),
+			"mount a directory that holds the target too, or use -o symlinks=all");
+	return 0;
 }
 
 /* Opens a path that has no link in it, and with `same_mount` crosses no mount either. */

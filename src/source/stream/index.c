@@ -3,10 +3,13 @@
  *
  *   header   "tensorfs", u32 version
  *   states   those of all restart points, back to back
- *   table    the key (3 u64), u8 ended, u64 note length, the note, u64 frame count, and per frame:
- *              u64 in_start, in_end, size, detail, u8 complete, u64 piece count, u64 point count,
- *              per piece u32 length and u64 fingerprint, per point u64 start and end, u32 state
- * length and u32 CRC of the state trailer  u64 length of the table, u64 CRC-64 of the table
+ *   table    the key (3 u64), u8 ended, u64 note length, the note, u64 frame count, the frames
+ *   trailer  u64 length of the table, u64 CRC-64 of the table
+ *
+ *   frame    u64 in_start, in_end, size and detail, u8 complete, u64 piece count, u64 point count,
+ *            the pieces, the points
+ *   piece    u32 length, u64 fingerprint
+ *   point    u64 start and end, u32 length and u32 CRC of its state
  *
  * Only the table is loaded. The states come first so that they keep their offsets when another
  * daemon replaces a partial index with a longer one.
@@ -19,23 +22,18 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "source/stream/state.h"
 
 /* The version changes with the layout, with any decoder's state, and with how pieces are cut. */
 static const char header[12] = "tensorfs\1\0\0";
 
 #define TRAILER_BYTES 16
 #define KEYED_END_BYTES (16 * TFS_KIB)
-#define STATE_IN_MEMORY_BYTES TFS_KIB
 
 struct index_file {
 	struct tfs_source source;
 	struct tfs_runtime *runtime;
 	struct tfs_index_key key;
-};
-
-struct spilled_state {
-	struct tfs_source source;
-	struct tfs_spilled *spilled;
 };
 
 static uint64_t crc_of(const struct tfs_buf *bytes)
@@ -55,65 +53,6 @@ int tfs_index_key_of(struct tfs_source *input, uint64_t mtime_ns, struct tfs_ind
 	*key = (struct tfs_index_key){size, mtime_ns, crc_of(&ends)};
 	tfs_buf_free(&ends);
 	return rc;
-}
-
-static int read_spilled(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-			struct tfs_ctx *ctx)
-{
-	return tfs_spill_read(((struct spilled_state *)source)->spilled, buf, len, offset, ctx);
-}
-
-static void destroy_spilled(struct tfs_source *source)
-{
-	tfs_spill_release(((struct spilled_state *)source)->spilled);
-	free(source);
-}
-
-static struct tfs_source *spill_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
-{
-	static const struct tfs_source_ops ops = {.read = read_spilled, .destroy = destroy_spilled};
-	struct spilled_state *holder = tfs_source_alloc(sizeof(*holder), &ops, state->len);
-
-	if (holder)
-		holder->spilled = tfs_spill_write(runtime->spill, state->data, state->len);
-	if (holder && holder->spilled)
-		return &holder->source;
-	free(holder);
-	return NULL;
-}
-
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
-		    struct tfs_point *point)
-{
-	struct tfs_buf *state = &restart->state;
-
-	*point = (struct tfs_point){
-		.start = restart->start,
-		.end = restart->end,
-		.state_len = (uint32_t)state->len,
-		.state_crc = (uint32_t)crc_of(state),
-	};
-	if (state->failed || state->len > UINT32_MAX)
-		return false;
-	if (state->len > STATE_IN_MEMORY_BYTES)
-		point->holder = spill_state(runtime, state);
-	if (!point->holder)
-		point->holder = tfs_memory_new(state);
-	return point->holder != NULL;
-}
-
-int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx)
-{
-	int rc = tfs_source_load(point->holder, point->state_offset, point->state_len,
-				 &restart->state, ctx);
-
-	restart->start = point->start;
-	restart->end = point->end;
-	if (rc == -ENOMEM)
-		return rc;
-	if (rc || (uint32_t)crc_of(&restart->state) != point->state_crc)
-		return tfs_corrupt(ctx, "a restart point is lost");
-	return 0;
 }
 
 static int read_index_file(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
@@ -242,7 +181,7 @@ static void draft_frame(struct tfs_index_draft *draft, const struct tfs_mapped_f
 	tfs_buf_le(table, mapped->points.count, 8);
 	for (size_t i = 0; i < mapped->pieces.count; i++) {
 		tfs_buf_le(table, mapped->pieces.items[i].end - tfs_map_piece_start(mapped, i), 4);
-		tfs_buf_le(table, mapped->pieces.items[i].crc, 8);
+		tfs_buf_le(table, mapped->pieces.items[i].fingerprint, 8);
 	}
 	for (size_t i = 0; i < mapped->points.count; i++) {
 		struct tfs_point *point = TFS_PUSH(&draft->points);

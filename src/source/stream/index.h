@@ -1,4 +1,4 @@
-/* A stream's map as a seek index on disk, and the states of its restart points. */
+/* A stream's map as a seek index on disk. */
 #ifndef TFS_SOURCE_STREAM_INDEX_H
 #define TFS_SOURCE_STREAM_INDEX_H
 
@@ -24,12 +24,5 @@ void tfs_index_draft_free(struct tfs_index_draft *draft);
 
 int tfs_index_save(struct tfs_runtime *runtime, const struct tfs_index_key *key,
 		   struct tfs_index_draft *draft, struct tfs_ctx *ctx);
-
-/* Turns a new restart into a point whose holder the caller puts. False if there is no memory. */
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
-		    struct tfs_point *point);
-
-/* The reverse. A state that is gone or altered is TFS_ECORRUPT. The caller frees the state. */
-int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx);
 
 #endif

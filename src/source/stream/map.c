@@ -68,8 +68,8 @@ int tfs_map_add_frame(struct tfs_map *map, const struct tfs_frame *frame, struct
 	return 0;
 }
 
-int tfs_map_add_piece(struct tfs_map *map, struct tfs_mapped_frame *frame, size_t len, uint64_t crc,
-		      bool last, struct tfs_ctx *ctx)
+int tfs_map_add_piece(struct tfs_map *map, struct tfs_mapped_frame *frame, size_t len,
+		      uint64_t fingerprint, bool last, struct tfs_ctx *ctx)
 {
 	uint64_t end = tfs_map_frontier(frame) + len, size = frame->frame.size;
 
@@ -80,7 +80,7 @@ int tfs_map_add_piece(struct tfs_map *map, struct tfs_mapped_frame *frame, size_
 
 		if (!added)
 			return tfs_no_memory(ctx);
-		*added = (struct tfs_piece){.end = end, .crc = crc};
+		*added = (struct tfs_piece){.end = end, .fingerprint = fingerprint};
 		map->piece_count++;
 	}
 	if (last) {

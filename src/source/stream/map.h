@@ -7,7 +7,7 @@
 /* Offsets in these two count decoded bytes from the start of their frame. */
 struct tfs_piece {
 	uint64_t end;
-	uint64_t crc;
+	uint64_t fingerprint;
 	bool seen; /* this process has decoded it */
 };
 
@@ -45,8 +45,8 @@ void tfs_map_free(struct tfs_map *map);
 int tfs_map_add_frame(struct tfs_map *map, const struct tfs_frame *frame, struct tfs_ctx *ctx);
 
 /* `last` completes the frame. */
-int tfs_map_add_piece(struct tfs_map *map, struct tfs_mapped_frame *frame, size_t len, uint64_t crc,
-		      bool last, struct tfs_ctx *ctx);
+int tfs_map_add_piece(struct tfs_map *map, struct tfs_mapped_frame *frame, size_t len,
+		      uint64_t fingerprint, bool last, struct tfs_ctx *ctx);
 
 /* Takes its own reference to the holder. False if it is out of place or there is no memory. */
 bool tfs_map_add_point(struct tfs_mapped_frame *frame, const struct tfs_point *point);

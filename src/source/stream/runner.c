@@ -10,10 +10,11 @@
 #include "base/crc32c.h"
 #include "cache/parking.h"
 #include "source/stream/internal.h"
+#include "source/stream/state.h"
 
 #define NEAR_BYTES (8 * TFS_PIECE_BYTES) /* as far as one reader's requests overtake each other */
 #define CHEAP_SPAN_BYTES (4 * TFS_PIECE_BYTES)
-#define ABANDONED_NS (1000 * TFS_NS_PER_MS)
+#define ABANDONED_NS TFS_NS_PER_SECOND
 #define PATIENCE_NS (250 * TFS_NS_PER_MS)
 #define MAX_IDLE_RUNNERS 64
 
@@ -43,7 +44,7 @@ struct output {
 	struct tfs_piece expected; /* if known */
 	bool costly;
 	struct tfs_step step;
-	uint64_t crc;
+	uint64_t fingerprint;
 	struct tfs_chunk *chunk;
 	struct tfs_point point;
 };
@@ -187,9 +188,9 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 
 	if (!rc) {
 		stream->runtime->bytes_decoded += len;
-		out->crc = tfs_fingerprint(bytes, len);
-		if (out->known &&
-		    (runner->position + len != out->expected.end || out->crc != out->expected.crc))
+		out->fingerprint = tfs_fingerprint(bytes, len);
+		if (out->known && (runner->position + len != out->expected.end ||
+				   out->fingerprint != out->expected.fingerprint))
 			rc = fail_changed(ctx);
 	}
 	if (rc || !len) {
@@ -214,8 +215,8 @@ static int publish(struct tfs_stream *stream, struct runner *runner, const struc
 	bool trusted = !tfs_map_is_condemned(frame) && (frame->complete || !stream->verify_first);
 
 	if (runner->recording && !frame->complete && runner->position == tfs_map_frontier(frame)) {
-		int rc = tfs_map_add_piece(&stream->map, frame, out->step.len, out->crc, finished,
-					   ctx);
+		int rc = tfs_map_add_piece(&stream->map, frame, out->step.len, out->fingerprint,
+					   finished, ctx);
 
 		if (rc)
 			return rc;

@@ -25,8 +25,7 @@ static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, stru
 	int rc;
 
 	if (!frame && stream->map.ended)
-		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated after %s",
-				tfs_size_text(tfs_map_size(&stream->map)).text);
+		return tfs_fail_ends_after(ctx, tfs_map_size(&stream->map));
 	if (!frame)
 		return tfs_stream_survey(stream, ctx);
 	offset = waiter->offset - frame->start;

@@ -18,8 +18,7 @@
 #define STREAM_LENGTH_BYTES 2
 #define LANES (TFS_HUFFMAN_BLOCKS * TFS_HUFFMAN_STREAMS)
 
-/* A round decodes this many codes of each stream from one word, and moves on at most seven bytes.
- */
+/* A round takes one word of each stream, of which its codes use at most seven bytes. */
 #define WORD_BYTES 8
 #define ROUND_CODES 5
 
@@ -169,8 +168,7 @@ static size_t safe_rounds(const struct lane *lanes, size_t width)
 static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
 			      size_t width, size_t rounds)
 {
-	/* Volatile, or GCC holds the bytes back to merge their stores, and runs out of registers.
-	 */
+	/* Volatile, or GCC saves up bytes to merge their stores, and runs out of registers. */
 	volatile uint8_t *out = huffman->rows + lanes[first].done;
 	const uint8_t *in[LANES];
 	uint64_t words[LANES];

@@ -24,8 +24,7 @@ static void put_span_header(const struct tfs_zstd_decoder *zstd, uint8_t *header
 	header[5] = (uint8_t)((zstd->span.window_log - SMALLEST_WINDOW_LOG) << 3);
 }
 
-/* `frame` has room for a header before its `in_len` bytes of blocks, and for an empty block after.
- */
+/* `frame` has room for a header before its `in_len` bytes of blocks, and an empty block after. */
 static int decode_as_frame(struct tfs_zstd_decoder *zstd, uint8_t *frame, size_t in_len, void *buf,
 			   size_t size, struct tfs_ctx *ctx)
 {

@@ -17,8 +17,7 @@
 	X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S) X(IQ4_NL) X(IQ4_XS)
 /* clang-format on */
 
-/* The last few units of a plain type go through a padded copy. None has over two bytes or values.
- */
+/* A plain type's last few units go through a padded copy. None has over two bytes or values. */
 #define PLAIN_LOOP(type) \
 	static TARGET void run_##type(const uint8_t *restrict in, void *restrict to, size_t units) \
 	{ \

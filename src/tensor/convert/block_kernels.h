@@ -104,7 +104,7 @@ INLINE void decode_Q8_1(const uint8_t *in, f32 *out)
 /* F32 scale 4, codes 256, sums 32 */
 INLINE void decode_Q8_K(const uint8_t *in, f32 *out)
 {
-	put_bytes(out, in + 4, 256, from_bits(tfs_le32(in)));
+	put_bytes(out, in + 4, 256, tfs_float_of_bits(tfs_le32(in)));
 }
 
 /* a scale and a bias for each row 16, codes 64, scale 2, scale of the biases 2 */

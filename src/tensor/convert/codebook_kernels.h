@@ -144,8 +144,7 @@ INLINE void decode_IQ1_S(const uint8_t *in, f32 *out)
 	}
 }
 
-/* indexes 32, their nibbles 16, four u16 of four rows' 3-bit scales under a nibble of the scale 8
- */
+/* indexes 32, their nibbles 16, u16s of four rows' 3-bit scales under a nibble of the scale 8 */
 INLINE void decode_IQ1_M(const uint8_t *in, f32 *out)
 {
 	const uint8_t *words = in + 48;

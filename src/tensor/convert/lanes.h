@@ -58,14 +58,6 @@ INLINE void put_each_f16(f32 *restrict out, const uint8_t *restrict in)
 	}
 }
 
-INLINE float from_bits(uint32_t bits)
-{
-	float value;
-
-	memcpy(&value, &bits, sizeof(value));
-	return value;
-}
-
 INLINE lanes load(const uint8_t *in)
 {
 	lanes bytes;

@@ -6,7 +6,7 @@
 
 INLINE float scale_at(const uint8_t *in)
 {
-	return from_bits(f16_bits(tfs_le16(in)));
+	return tfs_float_of_bits(f16_bits(tfs_le16(in)));
 }
 
 INLINE void put(f32 *out, lanes codes, float scale)

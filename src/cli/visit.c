@@ -1,0 +1,63 @@
+/* The walk over models that most commands are. */
+#include "config.h"
+
+#include <fnmatch.h>
+
+#include "cli/cli.h"
+
+int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
+	      struct tfs_ctx *ctx)
+{
+	options->tree.source = source;
+	return tfs_tree_new(&options->tree, tree, ctx);
+}
+
+bool matches(const char *pattern, const struct tfs_tensor *tensor)
+{
+	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
+}
+
+static int on_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
+{
+	struct visit *visit = arg;
+	int rc = visit->model(visit, path, *model, ctx);
+
+	show_progress("reading", "", (*model)->runtime, 0);
+	return rc;
+}
+
+static void on_unreadable(void *arg, struct tfs_ctx *ctx)
+{
+	struct visit *visit = arg;
+
+	visit->status = worse(visit->status, report(-ctx->error.code, ctx));
+}
+
+static bool on_wants(void *arg, const char *path)
+{
+	struct visit *visit = arg;
+
+	return !visit->wants || visit->wants(visit, path);
+}
+
+enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx)
+{
+	struct tfs_visitor visitor = {on_model, on_unreadable, on_wants, visit};
+	struct tfs_tree *tree;
+	int rc = open_tree(options, options->operands[0], &tree, ctx);
+
+	if (rc)
+		return report(rc, ctx);
+	visit->options = options;
+	visit->is_model = tfs_tree_is_model(tree);
+	if (visit->begin)
+		visit->begin(visit);
+	show_progress("reading", "", tfs_tree_runtime(tree), 0);
+	rc = tfs_tree_visit(tree, &visitor, ctx);
+	end_progress();
+	if (!rc && visit->end)
+		rc = visit->end(visit, ctx);
+	visit->status = worse(visit->status, report(rc, ctx));
+	tfs_tree_free(tree);
+	return visit->status;
+}
