@@ -87,6 +87,7 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/gzip.c \
 	src/source/stream/index.c \
 	src/source/stream/index.h \
+	src/source/stream/inflation.c \
 	src/source/stream/internal.h \
 	src/source/stream/map.c \
 	src/source/stream/map.h \

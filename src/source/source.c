@@ -138,6 +138,34 @@ int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, st
 	return rc;
 }
 
+int tfs_source_refuse_bomb(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	bool bomb = false;
+	int rc = source->ops->is_bomb ? source->ops->is_bomb(source, &bomb, ctx) : 0;
+
+	if (rc || !bomb)
+		return rc;
+	rc = tfs_fail(ctx, TFS_ELIMIT, "a large header inflates more than the limit of %d times",
+		      TFS_MAX_HEADER_RATIO);
+	return tfs_cure(ctx, rc, TFS_BOMB_CURE);
+}
+
+int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
+{
+	if (len > TFS_MAX_HEADER_BYTES)
+		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
+				tfs_size_text(len).text, tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+	return len > TFS_SMALL_HEADER_BYTES ? tfs_source_refuse_bomb(source, ctx) : 0;
+}
+
+int tfs_source_load_header(struct tfs_source *source, uint64_t offset, uint64_t len,
+			   struct tfs_buf *out, struct tfs_ctx *ctx)
+{
+	int rc = tfs_source_check_header(source, len, ctx);
+
+	return rc ? rc : tfs_source_load(source, offset, len, out, ctx);
+}
+
 int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct tfs_ctx *ctx)
 {
 	uint64_t size;
@@ -148,7 +176,7 @@ int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct t
 	if (size > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "larger than the header limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return tfs_source_load(source, 0, size, out, ctx);
+	return tfs_source_load_header(source, 0, size, out, ctx);
 }
 
 uint64_t tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)

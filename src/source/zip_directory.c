@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "source/input.h"
+#include "source/stream/stream.h"
 #include "source/zip_private.h"
 
 #define ENTRY_BYTES 46
@@ -78,9 +79,11 @@ static int search_tail(struct tfs_source *archive, const struct tfs_buf *tail, u
 static int find_directory(struct tfs_source *archive, struct extent *directory, struct tfs_ctx *ctx)
 {
 	struct tfs_buf tail = {0};
-	uint64_t size, start;
-	int rc = tfs_source_size(archive, &size, ctx);
+	uint64_t size = 0, start;
+	int rc = tfs_stream_check_end(archive, ctx);
 
+	if (!rc)
+		rc = tfs_source_size(archive, &size, ctx);
 	start = size - tfs_min(size, TAIL_BYTES);
 	if (!rc)
 		rc = tfs_source_load(archive, start, size - start, &tail, ctx);
@@ -91,7 +94,7 @@ static int find_directory(struct tfs_source *archive, struct extent *directory, 
 		return tfs_fail(ctx, TFS_ELIMIT, "a zip directory of %s is over the limit of %s",
 				tfs_size_text(directory->len).text,
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return rc;
+	return rc ? rc : tfs_source_check_header(archive, directory->len, ctx);
 }
 
 static int damaged(struct tfs_ctx *ctx)

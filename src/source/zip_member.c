@@ -98,6 +98,15 @@ static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
+static int member_is_bomb(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx)
+{
+	const struct member *member = (struct member *)source;
+	struct tfs_source *archive = member->zip->archive;
+
+	*bomb = member->entry->size / TFS_MAX_HEADER_RATIO > member->entry->packed_size;
+	return *bomb || !archive->ops->is_bomb ? 0 : archive->ops->is_bomb(archive, bomb, ctx);
+}
+
 static int member_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	return tfs_source_revalidate(((struct member *)source)->zip->archive, ctx);
@@ -135,6 +144,7 @@ static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_e
 		.destroy = member_destroy,
 		.prefetch = member_prefetch,
 		.verify = member_verify,
+		.is_bomb = member_is_bomb,
 		.revalidate = member_revalidate,
 	};
 	struct member *member = tfs_source_alloc(sizeof(*member), &ops, entry->size);

@@ -46,6 +46,11 @@ int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
 	return 0;
 }
 
+int tfs_model_check_end(const struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
+{
+	return model->opened_with_faults ? tfs_stream_check_end(file, ctx) : 0;
+}
+
 /* The files come first, then the checks. */
 static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 {
@@ -54,8 +59,13 @@ static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 		index < model->files.count
 			? (struct tfs_check){model->files.items[index].source, (uint32_t)index}
 			: model->checks.items[index - model->files.count];
-	int rc = check.source ? tfs_source_verify(check.source, ctx) : 0;
+	int rc;
 
+	if (!check.source)
+		return 0;
+	rc = tfs_model_check_end(model, check.source, ctx);
+	if (!rc)
+		rc = tfs_source_verify(check.source, ctx);
 	if (rc)
 		tfs_error_blame(ctx, model->files.items[check.file].name);
 	return tfs_model_absorb(model, rc, ctx);

@@ -136,12 +136,14 @@ const struct tfs_name_node *tfs_section_node(const struct tfs_place *place)
 	return place->index ? &names_of(place)->tree.nodes.items[place->index] : NULL;
 }
 
-static int open_file(const struct tfs_model_file *file, struct tfs_source **source,
-		     struct tfs_ctx *ctx)
+static int open_file(const struct tfs_model *model, const struct tfs_model_file *file,
+		     struct tfs_source **source, struct tfs_ctx *ctx)
 {
 	uint64_t size;
-	int rc = tfs_source_size(file->source, &size, ctx);
+	int rc = tfs_model_check_end(model, file->source, ctx);
 
+	if (!rc)
+		rc = tfs_source_size(file->source, &size, ctx);
 	if (rc) {
 		tfs_error_blame(ctx, file->name);
 		return rc;
@@ -164,7 +166,7 @@ int tfs_section_open(const struct tfs_place *place, struct tfs_source **source, 
 	case TFS_SECTION_EXPORT:
 		return tfs_open_export(model, source, ctx);
 	case TFS_SECTION_FILES:
-		return open_file(&model->files.items[item], source, ctx);
+		return open_file(model, &model->files.items[item], source, ctx);
 	case TFS_SECTION_ARRAYS:
 		return tfs_open_array(&model->metadata.items[item], source, ctx);
 	case TFS_SECTION_ERRORS:

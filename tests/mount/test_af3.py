@@ -159,7 +159,9 @@ class Af3(harness.Case):
             self.assertRaisesRegex(OSError, "Input/output error", (model / "raw/a/b.bin").open)
 
     def test_bad_endless_records(self):
-        self.write("m.bin.zst", compress(af3.record("a/b", "int8", [], b"x") * 100_000, "zstd") * 1000)
+        start = af3.record("a/noise", "int8", [100_000], noise(100_000))  # or it is refused as a bomb
+        records = compress(af3.record("a/b", "int8", [], b"x") * 100_000, "zstd") * 1000
+        self.write("m.bin.zst", compress(start, "zstd") + records)
         with self.mount() as point:
             self.assert_fault(point / "m.bin.zst", "more records than the limit of 4000000")
 

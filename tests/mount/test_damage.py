@@ -1,15 +1,26 @@
 """Files as they are found: cut off, replaced by something else, or hostile."""
 
+import io
+import json
 import os
+import pickle
 import resource
 import struct
+import zipfile
 
 import harness
 import samples
-from samples import Tensor, compress, gguf, noise, zarr
+from samples import Tensor, af3, compress, gguf, noise, pytorch, zarr
 from samples.safetensors import encode, frame, layer
 
+SPAN = 1 << 26
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
+
+
+def cap():
+    if not harness.SANITIZED:
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
 
 
 class Damage(harness.Case):
@@ -118,18 +129,68 @@ class Damage(harness.Case):
             "many.gguf": (b"GGUF" + struct.pack("<IQQ", 3, 2**60, 0) + bytes(99), "limit"),
             "aligned.gguf": (gguf.Dialect().header([], {"general.alignment": gguf.Value("I", 0)}), "alignment"),
             "bomb.safetensors.zst": (zeros, "only zeros"),
-            "header.safetensors.zst": (compress(struct.pack("<Q", 2**28) + b'{"', "zstd") + zeros, "invalid JSON"),
+            "header.safetensors.zst": (compress(struct.pack("<Q", 2**28) + b'{"', "zstd") + zeros, "inflates"),
             "bomb.gguf.zst": (compress(b"GGUF" + struct.pack("<IQQ", 3, 0, 2**40), "zstd") + zeros, "limit"),
         }
+        self.assert_refused_cheaply(hostile)
 
-        def cap():
-            if not harness.SANITIZED:
-                resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-                resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
+    def test_bad_files_that_inflate_without_end(self):
+        def endless(start, unit, program="zstd", copies=200):
+            return compress(start, program, "-1") + compress(unit * (SPAN // len(unit)), program, "-1") * copies
 
+        record = af3.header("a/b", "uint8", [SPAN], SPAN)
+        records = {program: compress(record + bytes(SPAN), program, "-1") * 200 for program in ("zstd", "xz")}
+        tiny, named = (af3.record(f"a/{name}", "uint8", [1], b"x") for name in ("b", "b" * 4000))
+        member = b"PK\3\4" + bytes(22) + b"\5\0\0\0a.npy"
+        legacy = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {})) + b"\x80\2"
+        keys, key = b"GGUF" + struct.pack("<IQQ", 3, 0, 2**24), struct.pack("<Q", 1) + b"k" + bytes(5)
+        unknown = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 1) + b"t" + struct.pack("<IQIQ", 1, 1, 999, 0)
+        items = struct.pack("<Q", 2**28) + b'{"a":['
+        with zipfile.ZipFile(store := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(".zgroup", b" " * SPAN)
+        stored = pytorch.pack({"data.pkl": b"N" * SPAN})
+        no_end = "inflates past the limit of 8.0 GiB from its first 4.0 MiB; if the file is sound, decompress it"
+        header = "a large header inflates more than the limit of 500 times; if the file is sound, decompress it"
+        self.assert_refused_cheaply(
+            {
+                "records.bin.zst": (records["zstd"], no_end),
+                "records.bin.xz": (records["xz"], no_end),
+                "cut.bin.xz": (records["xz"][:-30], no_end),
+                "tiny.bin.zst": (endless(tiny, tiny, copies=4), header),
+                "named.bin.zst": (endless(named, named, copies=8), header),
+                "member.npz.zst": (endless(member, b"\0"), no_end),
+                "unknown.gguf.zst": (endless(unknown, b"\0"), no_end),
+                "keys.gguf.zst": (endless(keys, key), header),
+                "legacy.pt.zst": (endless(legacy, b"N"), header),
+                "stored.pt.zst": (compress(stored, "zstd"), header),
+                "items.safetensors.zst": (endless(items, b"1,"), header),
+                "items.safetensors.xz": (endless(items, b"1,", "xz"), header),
+                "items.safetensors.gz": (compress(items + b"1," * (SPAN // 2), "gzip"), header),
+                "spaces.zarr.zip": (store.getvalue(), header),
+            }
+        )
+        self.run_tensorfs("check", self.src / "records.bin.zst", status=1, preexec_fn=cap)
+        self.run_tensorfs("cat", self.src / "records.bin.zst", "files/records.bin", status=1, preexec_fn=cap)
+        with self.mount() as mnt:
+            self.assert_fault(mnt / "records.bin.zst", no_end)
+            self.assert_eio(mnt / "records.bin.zst/files/records.bin")
+
+    def test_good_zeros_are_no_bomb(self):
+        record = compress(af3.header("a/b", "uint8", [SPAN], SPAN) + bytes(SPAN), "zstd")
+        self.assertIn(b"a/b", self.run_tensorfs("ls", self.write("zeros.bin.zst", record * 3)).stdout)
+        entry = {"t": {"dtype": "U8", "shape": [200 * SPAN], "data_offsets": [0, 200 * SPAN]}}
+        zeros = compress(frame(json.dumps(entry).encode()), "zstd") + compress(bytes(SPAN), "zstd") * 200
+        done = self.run_tensorfs("cat", "--length", "9", self.write("zeros.safetensors.zst", zeros), "raw/t.bin")
+        self.assertEqual(done.stdout, bytes(9))
+
+    def test_good_large_header_that_packs_as_usual(self):
+        text = json.dumps({"__metadata__": {"notes": noise(9 << 20).hex()}}).encode()
+        self.run_tensorfs("check", self.write("m.safetensors.zst", compress(frame(text), "zstd", "-1")))
+
+    def assert_refused_cheaply(self, hostile):
         for name, (content, cause) in hostile.items():
             done = self.run_tensorfs("ls", self.write(name, content), status=1, preexec_fn=cap)
-            self.assertRegex(done.stderr.decode(), f"^tensorfs: {name}: .*({cause})")
+            self.assertRegex(done.stderr.decode(), f"^tensorfs: ({name}|.zgroup): .*({cause})")
 
     def test_good_a_web_of_links_ends(self):
         for here in range(12):

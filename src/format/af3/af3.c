@@ -69,7 +69,9 @@ static int copy_header(struct tfs_input *input, size_t number, struct tfs_buf *t
 				"record %zu takes the headers over the limit of %s", number,
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	input->offset -= TFS_AF3_FIXED_BYTES;
-	rc = tfs_input_take(input, len, &bytes, ctx);
+	rc = tfs_source_check_header(input->source, table->len + len, ctx);
+	if (!rc)
+		rc = tfs_input_take(input, len, &bytes, ctx);
 	if (rc)
 		return rc;
 	tfs_buf_add(table, bytes, (size_t)len);
@@ -101,7 +103,7 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 {
 	struct tfs_input input = {.source = file};
 	size_t count = 0;
-	int rc = 0;
+	int rc = tfs_stream_check_end(file, ctx);
 
 	while (!rc && (rc = goes_on(file, input.offset, ctx)) > 0) {
 		if (++count > TFS_MAX_TENSORS)

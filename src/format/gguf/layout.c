@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "source/stream/stream.h"
 #include "tensor/strided.h"
 
 #define TYPE(name) (&tfs_dtypes[TFS_##name])
@@ -179,8 +180,10 @@ static int find_room_at_end(const struct layout *layout, struct tfs_tensor *tens
 			    struct tfs_ctx *ctx)
 {
 	uint64_t size;
-	int rc = tfs_source_size(layout->file, &size, ctx);
+	int rc = tfs_stream_check_end(layout->file, ctx);
 
+	if (!rc)
+		rc = tfs_source_size(layout->file, &size, ctx);
 	if (rc)
 		return rc;
 	if (size <= tensor->offset)

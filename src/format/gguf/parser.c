@@ -49,7 +49,7 @@ struct long_array {
 	struct array array;
 };
 
-/* Fails unless `count` more items of `item_bytes` stay within the limit on a header. */
+/* Fails unless `count` more items of `item_bytes` stay within the limits on a header. */
 static int check_room(const struct tfs_gguf_parser *parser, uint64_t count, size_t item_bytes,
 		      struct tfs_ctx *ctx)
 {
@@ -57,7 +57,8 @@ static int check_room(const struct tfs_gguf_parser *parser, uint64_t count, size
 
 	if (tfs_mul(count, item_bytes, &bytes) &&
 	    tfs_fits(parser->input.offset, bytes, TFS_MAX_HEADER_BYTES))
-		return 0;
+		return tfs_source_check_header(parser->input.source, parser->input.offset + bytes,
+					       ctx);
 	return tfs_fail(ctx, TFS_ELIMIT, "the header is over the limit of %s",
 			tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 }

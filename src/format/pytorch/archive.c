@@ -13,7 +13,6 @@
 
 /* Real pickles deflate about tenfold. A tiny file must not buy seconds of work. */
 #define MAX_PICKLE_RATIO 100
-#define SMALL_PICKLE_BYTES (4 * TFS_MIB)
 #define FOUND 1 /* ends tfs_zip_for_each() early */
 
 struct archive {
@@ -187,7 +186,7 @@ static int check_pickle_size(const struct tfs_zip_member *member, struct tfs_ctx
 	if (size > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	if (size > SMALL_PICKLE_BYTES && size / MAX_PICKLE_RATIO > member->packed_size)
+	if (size > TFS_SMALL_PICKLE_BYTES && size / MAX_PICKLE_RATIO > member->packed_size)
 		return tfs_fail(ctx, TFS_ELIMIT,
 				"the pickle inflates more than the limit of %d times",
 				MAX_PICKLE_RATIO);

@@ -6,6 +6,9 @@
 #include "base/text.h"
 #include "source/source.h"
 
+/* Up to here a pickle may inflate freely. One byte of it can make a hundred in memory. */
+#define TFS_SMALL_PICKLE_BYTES (4 * TFS_MIB)
+
 enum tfs_py_kind {
 	TFS_PY_NONE,
 	TFS_PY_BOOL,

@@ -168,17 +168,9 @@ static int check_tiling(struct tfs_model *model, uint64_t position, struct tfs_c
 static int load_header(struct tfs_source *file, struct tfs_buf *header, struct tfs_ctx *ctx)
 {
 	uint8_t bytes[LENGTH_BYTES];
-	uint64_t length;
 	int rc = tfs_source_read(file, bytes, sizeof(bytes), 0, ctx);
 
-	if (rc)
-		return rc;
-	length = tfs_le64(bytes);
-	if (length > TFS_MAX_HEADER_BYTES)
-		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
-				tfs_size_text(length).text,
-				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return tfs_source_load(file, LENGTH_BYTES, length, header, ctx);
+	return rc ? rc : tfs_source_load_header(file, LENGTH_BYTES, tfs_le64(bytes), header, ctx);
 }
 
 static int read_safetensors(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)

@@ -43,11 +43,8 @@ static int load_header(struct tfs_source *source, struct tfs_buf *header, struct
 	data_start = tfs_load_uint(preamble + DATA_START_AT, sizeof(uint32_t), true);
 	if (data_start <= PREAMBLE_BYTES)
 		return tfs_corrupt(ctx, "it has no header");
-	if (data_start - PREAMBLE_BYTES > TFS_MAX_HEADER_BYTES)
-		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
-				tfs_size_text(data_start - PREAMBLE_BYTES).text,
-				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return tfs_source_load(source, PREAMBLE_BYTES, data_start - PREAMBLE_BYTES, header, ctx);
+	return tfs_source_load_header(source, PREAMBLE_BYTES, data_start - PREAMBLE_BYTES, header,
+				      ctx);
 }
 
 static int add_tensor(struct tfs_model *model, struct tfs_vxz_file *file, struct tfs_text name,

@@ -94,7 +94,7 @@ static int parse_document(struct walk *walk, struct document *document, struct t
 	    atomic_fetch_add(&walk->metadata_bytes, size) + size > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "the metadata is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	rc = tfs_source_load(file, 0, size, &document->text, ctx);
+	rc = tfs_source_load_header(file, 0, size, &document->text, ctx);
 	if (!rc)
 		rc = tfs_source_verify(file, ctx);
 	if (!rc)

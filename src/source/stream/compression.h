@@ -94,6 +94,13 @@ struct tfs_compression {
 	int (*next_frame)(struct tfs_source *input, const struct tfs_frame *previous,
 			  struct tfs_frame *next, struct tfs_ctx *ctx);
 
+	/*
+	 * Optional: adds the most that the first `in_len` bytes can decode to, by their headers
+	 * alone. Damage ends the count. Not needed where nothing inflates 2,000 times.
+	 */
+	int (*bound)(struct tfs_source *input, uint64_t in_len, uint64_t *bytes,
+		     struct tfs_ctx *ctx);
+
 	int (*start)(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
 		     struct tfs_ctx *ctx);
 };

@@ -19,6 +19,7 @@ struct tfs_stream {
 	struct tfs_cache_owner chunks;
 	_Atomic uint64_t ahead_end; /* of the latest read-ahead */
 	_Atomic uint64_t grain;	    /* the length of the span that it met */
+	atomic_bool is_no_bomb;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
@@ -72,6 +73,12 @@ int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_mapped_frame 
 void tfs_stream_run_ahead(struct tfs_stream *stream, const struct tfs_mapped_frame *frame,
 			  uint64_t from, uint64_t to, struct tfs_ctx *ctx);
 void tfs_stream_end_runners(struct tfs_stream *stream);
+
+/* inflation.c: it needs no lock. */
+int tfs_stream_is_bomb(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx);
+
+/* stream.c: NULL for any other kind of source. */
+struct tfs_stream *tfs_stream_of(struct tfs_source *source);
 
 /* ahead.c: queues a range of the stream for the workers. It needs no lock. */
 void tfs_stream_queue(struct tfs_source *source, uint64_t offset, uint64_t len);

@@ -58,6 +58,12 @@ struct tfs_mapped_frame *tfs_map_frame_at(const struct tfs_map *map, uint64_t of
 uint64_t tfs_map_known_end(const struct tfs_map *map);
 uint64_t tfs_map_size(const struct tfs_map *map);
 
+/* Whether the whole stream has been decoded. */
+static inline bool tfs_map_is_whole(const struct tfs_map *map)
+{
+	return map->ended && map->complete_frames == map->frames.count;
+}
+
 /* The number of the piece that holds this byte; the count of pieces if none does yet. */
 size_t tfs_map_piece_at(const struct tfs_mapped_frame *frame, uint64_t offset);
 

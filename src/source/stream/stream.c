@@ -229,6 +229,7 @@ static const struct tfs_source_ops stream_ops = {
 	.lend = stream_lend,
 	.prefetch = tfs_stream_prefetch,
 	.verify = stream_verify,
+	.is_bomb = tfs_stream_is_bomb,
 	.revalidate = stream_revalidate,
 };
 
@@ -270,9 +271,14 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
 	return &stream->source;
 }
 
+struct tfs_stream *tfs_stream_of(struct tfs_source *source)
+{
+	return source->ops == &stream_ops ? (struct tfs_stream *)source : NULL;
+}
+
 static struct tfs_stream *lock_if_stream(struct tfs_source *source)
 {
-	struct tfs_stream *stream = source->ops == &stream_ops ? (struct tfs_stream *)source : NULL;
+	struct tfs_stream *stream = tfs_stream_of(source);
 
 	if (stream)
 		pthread_mutex_lock(&stream->lock);

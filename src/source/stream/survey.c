@@ -91,7 +91,7 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	struct tfs_index_draft draft = {0};
 	struct tfs_index_key key = stream->key;
 	size_t piece_count = stream->map.piece_count;
-	bool whole = stream->map.ended && stream->map.complete_frames == stream->map.frames.count;
+	bool whole = tfs_map_is_whole(&stream->map);
 	int rc = 0;
 
 	if (!stream->has_key || !stream->unsaved || stream->damaged)

@@ -98,5 +98,6 @@ const struct tfs_compression tfs_xz = {
 	.recognise = tfs_xz_recognise,
 	.list_frames = tfs_xz_list_frames,
 	.next_frame = tfs_xz_next_frame,
+	.bound = tfs_xz_bound,
 	.start = start_block,
 };

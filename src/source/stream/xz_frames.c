@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "codec/codec.h"
 
 #define ALIGNMENT 4
 #define MAX_LISTED_BLOCKS (TFS_MAX_HEADER_BYTES / sizeof(struct tfs_frame))
@@ -343,4 +344,41 @@ int tfs_xz_next_frame(struct tfs_source *input, const struct tfs_frame *previous
 	*next = found;
 	tfs_feed_free(&feed);
 	return rc;
+}
+
+/* From the end of a block's header to the end of the block. Its last filter is always LZMA2. */
+static int pass_packets(struct tfs_feed *feed, const struct tfs_frame *block, uint64_t *bytes,
+			struct tfs_ctx *ctx)
+{
+	size_t len;
+
+	do {
+		int rc = tfs_feed_need(feed, TFS_CODEC_HEAD_BYTES, ctx);
+
+		if (rc)
+			return rc;
+		len = tfs_lzma2_packet(feed->at, feed->left, bytes);
+		tfs_feed_skip(feed, len ? len : 1);
+	} while (len);
+	tfs_feed_skip(feed, (block->in_start - feed->offset) % ALIGNMENT +
+				    lzma_check_size((lzma_check)block->detail));
+	return 0;
+}
+
+int tfs_xz_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx)
+{
+	struct tfs_feed feed = tfs_feed_at("xz", input, 0, in_len);
+	struct tfs_frame block = {.in_start = TFS_UNKNOWN};
+	int rc = find_block(&feed, NULL, &block, ctx);
+
+	while (!rc && block.in_start != TFS_UNKNOWN) {
+		struct tfs_frame previous = block;
+
+		block.in_start = TFS_UNKNOWN;
+		rc = pass_packets(&feed, &previous, bytes, ctx);
+		if (!rc)
+			rc = find_block(&feed, &previous, &block, ctx);
+	}
+	tfs_feed_free(&feed);
+	return tfs_is_damage(rc) ? 0 : rc;
 }

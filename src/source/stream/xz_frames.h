@@ -26,5 +26,6 @@ bool tfs_xz_recognise(const uint8_t *head, size_t len);
 int tfs_xz_list_frames(struct tfs_source *input, tfs_frame_fn *add, void *arg, struct tfs_ctx *ctx);
 int tfs_xz_next_frame(struct tfs_source *input, const struct tfs_frame *previous,
 		      struct tfs_frame *next, struct tfs_ctx *ctx);
+int tfs_xz_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx);
 
 #endif

@@ -208,5 +208,6 @@ const struct tfs_compression tfs_zstd = {
 	.recognise = tfs_zstd_recognise,
 	.list_frames = tfs_zstd_list_frames,
 	.next_frame = tfs_zstd_next_frame,
+	.bound = tfs_zstd_bound,
 	.start = start_decoder,
 };

@@ -149,9 +149,8 @@ static int bound_block(struct tfs_feed *feed, const struct tfs_zstd_block *block
 	return 0;
 }
 
-/* Passes a frame by its block headers, and holds its stated size to what the blocks can give. */
-static int pass_frame(struct tfs_feed *feed, uint64_t size, struct size_bounds *bounds,
-		      struct tfs_ctx *ctx)
+/* Passes a frame by its block headers. */
+static int pass_blocks(struct tfs_feed *feed, struct size_bounds *bounds, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_header header;
 	struct tfs_zstd_block block = {0};
@@ -167,6 +166,15 @@ static int pass_frame(struct tfs_feed *feed, uint64_t size, struct size_bounds *
 			rc = pass(feed, block.body_len + (block.last ? header.checksum_len : 0),
 				  ctx);
 	}
+	return rc;
+}
+
+/* The same, and holds its stated size to what the blocks can give. */
+static int pass_frame(struct tfs_feed *feed, uint64_t size, struct size_bounds *bounds,
+		      struct tfs_ctx *ctx)
+{
+	int rc = pass_blocks(feed, bounds, ctx);
+
 	if (!rc && (size < bounds->least || size > bounds->most))
 		rc = tfs_feed_corrupt(feed, "its content does not have the stated size", ctx);
 	return rc;
@@ -277,4 +285,21 @@ int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previo
 	}
 	tfs_feed_free(&feed);
 	return rc;
+}
+
+int tfs_zstd_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx)
+{
+	struct tfs_feed feed = tfs_feed_at("zstd", input, 0, in_len);
+	struct tfs_frame frame;
+	int rc = 0;
+
+	while (!rc && !(rc = find_frame(&feed, false, &frame, ctx)) &&
+	       frame.in_start != TFS_UNKNOWN) {
+		struct size_bounds bounds = {0};
+
+		rc = pass_blocks(&feed, &bounds, ctx);
+		*bytes += tfs_min(bounds.most, frame.size);
+	}
+	tfs_feed_free(&feed);
+	return tfs_is_damage(rc) ? 0 : rc;
 }

@@ -46,5 +46,6 @@ int tfs_zstd_list_frames(struct tfs_source *input, tfs_frame_fn *add, void *arg,
 			 struct tfs_ctx *ctx);
 int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previous,
 			struct tfs_frame *next, struct tfs_ctx *ctx);
+int tfs_zstd_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx);
 
 #endif
