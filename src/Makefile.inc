@@ -100,6 +100,8 @@ libtensorfs_a_SOURCES += \
 	src/source/stream/state.h \
 	src/source/stream/stream.c \
 	src/source/stream/stream.h \
+	src/source/stream/supply.c \
+	src/source/stream/supply.h \
 	src/source/stream/survey.c \
 	src/source/stream/xz.c \
 	src/source/stream/xz_frames.c \

@@ -7,9 +7,10 @@
 /* The kernel's own read-ahead makes any read look like a run of up to this length. */
 #define SHORTEST_RUN_BYTES TFS_MIB
 #define STEP_BYTES (256 * TFS_KIB)
+#define LONGEST_STEP_BYTES (2 * TFS_MIB)
 #define WINDOW_BYTES_PER_THREAD (32 * TFS_MIB) /* holds a block of xz -T */
 #define COARSE_GROWTH 16
-#define GRAINS_PER_THREAD 4
+#define GRAINS_PER_THREAD 8
 #define OVERTAKING_REQUESTS 4
 
 /* A reader may stop at any tensor's end, so only this fraction of its run is risked past one. */
@@ -69,6 +70,12 @@ static uint64_t window_of(struct tfs_reader *reader, const struct tfs_run *run)
 	if (reader->grain >= TFS_COARSE)
 		earned = tfs_min(earned, most) * COARSE_GROWTH;
 	return most < SHORTEST_RUN_BYTES ? 0 : tfs_min(most, earned);
+}
+
+/* Work comes in batches, so that whichever worker has a core to itself can take most of it. */
+static uint64_t step_of(uint64_t window)
+{
+	return tfs_max(STEP_BYTES, tfs_min(window / 4, LONGEST_STEP_BYTES));
 }
 
 /* The run that this read continues, or else a new one in place of the shortest. */
@@ -147,7 +154,7 @@ void tfs_reader_note(struct tfs_reader *reader, uint64_t offset, uint64_t len)
 	window = window_of(reader, run);
 	from = tfs_max(run->prefetched, run->end);
 	to = tfs_min(run->end + window, reader->source->size);
-	if (to > from && (to - from >= STEP_BYTES || to == reader->source->size)) {
+	if (to > from && (to - from >= step_of(window) || to == reader->source->size)) {
 		reader->grain = tfs_source_prefetch(reader->source, from, to - from);
 		run->prefetched = to;
 	}

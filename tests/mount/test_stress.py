@@ -42,6 +42,16 @@ class Stress(harness.Case):
         expected = {f"{name}/raw/{inner}.bin": content for name, (_, inner, content) in files.items()}
         return expected | {"a.zarr/raw/array.bin": square.data, "a.safetensors.zst/f32/w.bin": widened}
 
+    def test_a_first_decode_is_supplied_with_its_input_once(self):
+        """The cache is large enough here for workers to read the compressed file ahead of the decoder."""
+        data = weights(20 * MIB)
+        source = self.write("m.bin", compress(safetensors.encode({"w": Tensor("BF16", [20 * MIB], data)}), "zstd"))
+        with self.mount(source, "cache_size=64M,threads=4") as mnt:
+            self.assertTrue((mnt / "raw/w.bin").read_bytes() == data)
+            stats = self.stats(mnt)
+        self.assertLess(stats["source_bytes_read"], source.stat().st_size + 2 * MIB)
+        self.assertGreater(stats["cache"]["misses"], len(data) // (MIB // 2) + 15)
+
     def test_every_byte_is_right_and_memory_stays_flat(self):
         expected = self.write_models()
         with self.mount(options="cache_size=1M") as mnt:

@@ -121,9 +121,11 @@ static struct runner *choose(struct tfs_stream *stream, const struct tfs_mapped_
 static int start_decoder(struct tfs_stream *stream, struct runner *runner,
 			 const struct tfs_point *from, struct tfs_ctx *ctx)
 {
-	struct tfs_decoder_start start = {stream->input,
-					  stream->map.frames.items[runner->frame].frame, NULL,
-					  runner->recording};
+	struct tfs_decoder_start start = {
+		.input = runner->recording ? stream->supply : stream->input,
+		.frame = stream->map.frames.items[runner->frame].frame,
+		.recording = runner->recording,
+	};
 	struct tfs_point point = from ? *from : (struct tfs_point){0};
 	struct tfs_restart restart = {0};
 	int rc = 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "source/stream/internal.h"
+#include "source/stream/supply.h"
 
 /* Less than this is quicker to decode again than to keep an index for. */
 #define PIECES_WORTH_SAVING 8
@@ -216,6 +217,7 @@ static void stream_destroy(struct tfs_source *source)
 	pthread_mutex_unlock(&stream->lock);
 	tfs_cache_forget(&stream->chunks);
 	tfs_map_free(&stream->map);
+	tfs_source_put(stream->supply);
 	tfs_source_put(stream->input);
 	pthread_cond_destroy(&stream->changed);
 	pthread_mutex_destroy(&stream->lock);
@@ -239,8 +241,12 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 {
 	struct tfs_stream *stream = tfs_source_alloc(sizeof(*stream), &stream_ops, TFS_UNKNOWN);
 
-	if (!stream)
+	if (stream)
+		stream->supply = tfs_supply_new(runtime, input);
+	if (!stream || !stream->supply) {
+		free(stream);
 		return NULL;
+	}
 	stream->runtime = runtime;
 	stream->compression = compression;
 	stream->input = tfs_source_get(input);

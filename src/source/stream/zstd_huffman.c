@@ -103,7 +103,7 @@ static unsigned complete_weights(struct weights *weights)
 }
 
 /* Codes are given out from the lowest weight to the highest, and among equals by their literal. */
-static bool build_table(struct tfs_cursor description, uint16_t *table)
+static bool build_table(struct tfs_cursor description, struct tfs_huffman_table *table)
 {
 	struct weights weights = {0};
 	unsigned starts[TFS_HUFFMAN_MAX_BITS + 2] = {0};
@@ -119,8 +119,10 @@ static bool build_table(struct tfs_cursor description, uint16_t *table)
 	for (unsigned literal = 0; literal < weights.count; literal++) {
 		unsigned weight = weights.of[literal];
 
-		for (unsigned left = share_of(weight) << scale; left; left--)
-			table[starts[weight]++] = (uint16_t)(literal << 8 | (longest + 1 - weight));
+		for (unsigned left = share_of(weight) << scale; left; left--, starts[weight]++) {
+			table->lengths[starts[weight]] = (uint8_t)(longest + 1 - weight);
+			table->literals[starts[weight]] = (uint8_t)literal;
+		}
 	}
 	return true;
 }
@@ -160,6 +162,14 @@ static size_t safe_rounds(const struct lane *lanes, size_t width)
 	return rounds;
 }
 
+static INLINE uint8_t take_code(const struct tfs_huffman_table *table, uint64_t *word)
+{
+	size_t next = (size_t)(*word >> (64 - TFS_HUFFMAN_MAX_BITS));
+
+	*word <<= table->lengths[next];
+	return table->literals[next];
+}
+
 /*
  * The lanes have all done the same number of literals. A word has its unused bits at the top, and
  * under them a set bit, whose place counts the bits that were used. With constants for `first` and
@@ -181,7 +191,7 @@ static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, s
 	for (size_t left = rounds; left; left--, out += ROUND_CODES) {
 		UNROLLED
 		for (size_t i = first; i < first + width; i++) {
-			unsigned used = (unsigned)__builtin_ctzll(words[i]);
+			size_t used = (size_t)__builtin_ctzll(words[i]);
 
 			in[i] -= used / 8;
 			words[i] = (tfs_le64(in[i]) | 1) << used % 8;
@@ -190,12 +200,8 @@ static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, s
 		for (size_t code = 0; code < ROUND_CODES; code++) {
 			UNROLLED
 			for (size_t i = first; i < first + width; i++) {
-				unsigned entry =
-					huffman->tables[i / TFS_HUFFMAN_STREAMS]
-						       [words[i] >> (64 - TFS_HUFFMAN_MAX_BITS)];
-
-				words[i] <<= entry % 64;
-				out[i * TFS_HUFFMAN_ROW_BYTES + code] = (uint8_t)(entry >> 8);
+				out[i * TFS_HUFFMAN_ROW_BYTES + code] = take_code(
+					&huffman->tables[i / TFS_HUFFMAN_STREAMS], &words[i]);
 			}
 		}
 	}
@@ -215,16 +221,16 @@ static INLINE void run_lanes(struct tfs_huffman *huffman, struct lane *lanes, si
 }
 
 /* The last few codes, one at a time. They must use up the stream exactly. */
-static bool finish_lane(const uint16_t *table, struct lane lane, uint8_t *row)
+static bool finish_lane(const struct tfs_huffman_table *table, struct lane lane, uint8_t *row)
 {
 	for (; lane.done < lane.count && !lane.bits.overrun; lane.done++) {
 		struct tfs_zstd_bits ahead = lane.bits;
 		unsigned known = (unsigned)tfs_min(ahead.left, TFS_HUFFMAN_MAX_BITS);
-		unsigned entry =
-			table[tfs_zstd_take_bits(&ahead, known) << (TFS_HUFFMAN_MAX_BITS - known)];
+		size_t next = (size_t)tfs_zstd_take_bits(&ahead, known)
+			      << (TFS_HUFFMAN_MAX_BITS - known);
 
-		tfs_zstd_take_bits(&lane.bits, entry & 0xff);
-		row[lane.done] = (uint8_t)(entry >> 8);
+		tfs_zstd_take_bits(&lane.bits, table->lengths[next]);
+		row[lane.done] = table->literals[next];
 	}
 	return !lane.bits.left && !lane.bits.overrun;
 }
@@ -236,7 +242,7 @@ bool tfs_huffman_decode(struct tfs_huffman *huffman,
 
 	for (size_t block = 0; block < TFS_HUFFMAN_BLOCKS; block++)
 		if (inputs[block].count &&
-		    (!build_table(inputs[block].description, huffman->tables[block]) ||
+		    (!build_table(inputs[block].description, &huffman->tables[block]) ||
 		     !open_lanes(inputs[block], lanes + block * TFS_HUFFMAN_STREAMS)))
 			return false;
 	run_lanes(huffman, lanes, 0, LANES);
@@ -244,7 +250,7 @@ bool tfs_huffman_decode(struct tfs_huffman *huffman,
 	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
 	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
 	for (size_t i = 0; i < LANES; i++)
-		if (!finish_lane(huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
+		if (!finish_lane(&huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
 				 huffman->rows + i * TFS_HUFFMAN_ROW_BYTES))
 			return false;
 	return true;
