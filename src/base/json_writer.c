@@ -185,11 +185,6 @@ void tfs_json_put_bool(struct tfs_json_writer *writer, bool truth)
 	put_token(writer, tfs_text_of(truth ? "true" : "false"));
 }
 
-void tfs_json_put_null(struct tfs_json_writer *writer)
-{
-	put_token(writer, tfs_text_of("null"));
-}
-
 void tfs_json_put_u64_array(struct tfs_json_writer *writer, const uint64_t *numbers, size_t count)
 {
 	begin_container(writer, '[', true);
@@ -228,7 +223,7 @@ void tfs_json_put_value(struct tfs_json_writer *writer, struct tfs_json value)
 
 	switch (tfs_json_type(value)) {
 	case TFS_JSON_ABSENT:
-		tfs_json_put_null(writer);
+		put_token(writer, tfs_text_of("null"));
 		break;
 	case TFS_JSON_STRING:
 		put_quoted(writer, (struct tfs_text){text.data + 1, text.len - 2}, true);

@@ -32,7 +32,6 @@ void tfs_json_put_string(struct tfs_json_writer *writer, const char *string);
 void tfs_json_put_u64(struct tfs_json_writer *writer, uint64_t number);
 void tfs_json_put_i64(struct tfs_json_writer *writer, int64_t number);
 void tfs_json_put_bool(struct tfs_json_writer *writer, bool truth);
-void tfs_json_put_null(struct tfs_json_writer *writer);
 void tfs_json_put_u64_array(struct tfs_json_writer *writer, const uint64_t *numbers, size_t count);
 
 /* Digits that read back as the same double; NaN and the infinities become strings. */

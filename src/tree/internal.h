@@ -117,7 +117,6 @@ struct tfs_place {
 struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *parent,
 			      const char *name, enum tfs_entry_kind kind);
 struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial);
-struct tfs_node *tfs_node_get(struct tfs_node *node);
 void tfs_node_put(struct tfs_node *node);
 
 /* These four need the lock. The first gives a new node its entry and its serial. */

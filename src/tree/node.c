@@ -74,14 +74,6 @@ struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial)
 	return node;
 }
 
-struct tfs_node *tfs_node_get(struct tfs_node *node)
-{
-	pthread_mutex_lock(&node->tree->lock);
-	node->refs++;
-	pthread_mutex_unlock(&node->tree->lock);
-	return node;
-}
-
 void tfs_node_put(struct tfs_node *node)
 {
 	bool last;
