@@ -103,7 +103,7 @@ static unsigned complete_weights(struct weights *weights)
 }
 
 /* Codes are given out from the lowest weight to the highest, and among equals by their literal. */
-static bool build_table(struct tfs_cursor description, struct tfs_huffman_table *table)
+static bool build_table(struct tfs_cursor description, uint16_t *table)
 {
 	struct weights weights = {0};
 	unsigned starts[TFS_HUFFMAN_MAX_BITS + 2] = {0};
@@ -119,10 +119,8 @@ static bool build_table(struct tfs_cursor description, struct tfs_huffman_table 
 	for (unsigned literal = 0; literal < weights.count; literal++) {
 		unsigned weight = weights.of[literal];
 
-		for (unsigned left = share_of(weight) << scale; left; left--, starts[weight]++) {
-			table->lengths[starts[weight]] = (uint8_t)(longest + 1 - weight);
-			table->literals[starts[weight]] = (uint8_t)literal;
-		}
+		for (unsigned left = share_of(weight) << scale; left; left--)
+			table[starts[weight]++] = (uint16_t)(literal << 8 | (longest + 1 - weight));
 	}
 	return true;
 }
@@ -162,14 +160,6 @@ static size_t safe_rounds(const struct lane *lanes, size_t width)
 	return rounds;
 }
 
-static INLINE uint8_t take_code(const struct tfs_huffman_table *table, uint64_t *word)
-{
-	size_t next = (size_t)(*word >> (64 - TFS_HUFFMAN_MAX_BITS));
-
-	*word <<= table->lengths[next];
-	return table->literals[next];
-}
-
 /*
  * The lanes have all done the same number of literals. A word has its unused bits at the top, and
  * under them a set bit, whose place counts the bits that were used. With constants for `first` and
@@ -178,11 +168,12 @@ static INLINE uint8_t take_code(const struct tfs_huffman_table *table, uint64_t 
 static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
 			      size_t width, size_t rounds)
 {
-	/* Volatile, or GCC saves up bytes to merge their stores, and runs out of registers. */
-	volatile uint8_t *out = huffman->rows + lanes[first].done;
+	uint8_t *out = huffman->rows + lanes[first].done;
 	const uint8_t *in[LANES];
 	uint64_t words[LANES];
 
+	/* Knowing where this points, GCC would save up bytes to merge their stores, and spill. */
+	__asm__("" : "+r"(out));
 	UNROLLED
 	for (size_t i = first; i < first + width; i++) {
 		in[i] = lanes[i].bits.bytes + tfs_div_up(lanes[i].bits.left, 8) - WORD_BYTES;
@@ -200,8 +191,12 @@ static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, s
 		for (size_t code = 0; code < ROUND_CODES; code++) {
 			UNROLLED
 			for (size_t i = first; i < first + width; i++) {
-				out[i * TFS_HUFFMAN_ROW_BYTES + code] = take_code(
-					&huffman->tables[i / TFS_HUFFMAN_STREAMS], &words[i]);
+				unsigned entry =
+					huffman->tables[i / TFS_HUFFMAN_STREAMS]
+						       [words[i] >> (64 - TFS_HUFFMAN_MAX_BITS)];
+
+				words[i] <<= entry % 64;
+				out[i * TFS_HUFFMAN_ROW_BYTES + code] = (uint8_t)(entry >> 8);
 			}
 		}
 	}
@@ -221,16 +216,16 @@ static INLINE void run_lanes(struct tfs_huffman *huffman, struct lane *lanes, si
 }
 
 /* The last few codes, one at a time. They must use up the stream exactly. */
-static bool finish_lane(const struct tfs_huffman_table *table, struct lane lane, uint8_t *row)
+static bool finish_lane(const uint16_t *table, struct lane lane, uint8_t *row)
 {
 	for (; lane.done < lane.count && !lane.bits.overrun; lane.done++) {
 		struct tfs_zstd_bits ahead = lane.bits;
 		unsigned known = (unsigned)tfs_min(ahead.left, TFS_HUFFMAN_MAX_BITS);
-		size_t next = (size_t)tfs_zstd_take_bits(&ahead, known)
-			      << (TFS_HUFFMAN_MAX_BITS - known);
+		unsigned entry =
+			table[tfs_zstd_take_bits(&ahead, known) << (TFS_HUFFMAN_MAX_BITS - known)];
 
-		tfs_zstd_take_bits(&lane.bits, table->lengths[next]);
-		row[lane.done] = table->literals[next];
+		tfs_zstd_take_bits(&lane.bits, entry & 0xff);
+		row[lane.done] = (uint8_t)(entry >> 8);
 	}
 	return !lane.bits.left && !lane.bits.overrun;
 }
@@ -242,7 +237,7 @@ bool tfs_huffman_decode(struct tfs_huffman *huffman,
 
 	for (size_t block = 0; block < TFS_HUFFMAN_BLOCKS; block++)
 		if (inputs[block].count &&
-		    (!build_table(inputs[block].description, &huffman->tables[block]) ||
+		    (!build_table(inputs[block].description, huffman->tables[block]) ||
 		     !open_lanes(inputs[block], lanes + block * TFS_HUFFMAN_STREAMS)))
 			return false;
 	run_lanes(huffman, lanes, 0, LANES);
@@ -250,7 +245,7 @@ bool tfs_huffman_decode(struct tfs_huffman *huffman,
 	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
 	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
 	for (size_t i = 0; i < LANES; i++)
-		if (!finish_lane(&huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
+		if (!finish_lane(huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
 				 huffman->rows + i * TFS_HUFFMAN_ROW_BYTES))
 			return false;
 	return true;

@@ -23,11 +23,8 @@ struct tfs_huffman {
 	/* A row of literals for each stream. All but a block's last have tfs_huffman_row_len(). */
 	uint8_t rows[TFS_HUFFMAN_BLOCKS * TFS_HUFFMAN_STREAMS * TFS_HUFFMAN_ROW_BYTES];
 
-	/* Private. A stream's next bits give the length of its next code, and the literal. */
-	struct tfs_huffman_table {
-		uint8_t lengths[1 << TFS_HUFFMAN_MAX_BITS];
-		uint8_t literals[1 << TFS_HUFFMAN_MAX_BITS];
-	} tables[TFS_HUFFMAN_BLOCKS];
+	/* Private. By a stream's next bits: the code's length, and its literal in the high byte. */
+	uint16_t tables[TFS_HUFFMAN_BLOCKS][1 << TFS_HUFFMAN_MAX_BITS];
 };
 
 static inline size_t tfs_huffman_row_len(size_t count)
