@@ -12,6 +12,7 @@ struct tfs_runtime_config {
 	uint64_t spill_bytes;
 	unsigned threads;
 	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
+	bool indexing;	       /* the user has asked for all of each stream to be decoded */
 };
 
 struct tfs_runtime {

@@ -39,6 +39,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 				       tfs_fail(ctx, EINVAL, "there is nowhere to keep an index"),
 				       "set -o cache_dir=DIR"),
 			      ctx);
+	options->tree.runtime.indexing = true;
 	return visit_models(options, &(struct visit){.model = index_model}, ctx);
 }
 

@@ -138,16 +138,16 @@ int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, st
 	return rc;
 }
 
-int tfs_source_refuse_bomb(struct tfs_source *source, struct tfs_ctx *ctx)
+int tfs_source_refuse_bomb(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
 {
 	bool bomb = false;
-	int rc = source->ops->is_bomb ? source->ops->is_bomb(source, &bomb, ctx) : 0;
+	int rc = source->ops->is_bomb ? source->ops->is_bomb(source, len, &bomb, ctx) : 0;
 
 	if (rc || !bomb)
 		return rc;
 	rc = tfs_fail(ctx, TFS_ELIMIT, "a large header inflates more than the limit of %d times",
 		      TFS_MAX_HEADER_RATIO);
-	return tfs_cure(ctx, rc, TFS_BOMB_CURE);
+	return tfs_cure(ctx, rc, "if the file is sound, decompress it");
 }
 
 int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
@@ -155,7 +155,7 @@ int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_
 	if (len > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
 				tfs_size_text(len).text, tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return len > TFS_SMALL_HEADER_BYTES ? tfs_source_refuse_bomb(source, ctx) : 0;
+	return len > TFS_SMALL_HEADER_BYTES ? tfs_source_refuse_bomb(source, len, ctx) : 0;
 }
 
 int tfs_source_load_header(struct tfs_source *source, uint64_t offset, uint64_t len,

@@ -43,8 +43,8 @@ struct tfs_source_ops {
 	/* Verifies checksums over the whole source that reads alone may leave unverified. */
 	int (*verify)(struct tfs_source *source, struct tfs_ctx *ctx);
 
-	/* Whether what a parser reads first inflates more than TFS_MAX_HEADER_RATIO times. */
-	int (*is_bomb)(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx);
+	/* Whether its first `len` bytes, or fewer, inflate more than TFS_MAX_HEADER_RATIO times. */
+	int (*is_bomb)(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx);
 
 	/* Called when a file of the tree is opened: -ESTALE if the model must be read again. */
 	int (*revalidate)(struct tfs_source *source, struct tfs_ctx *ctx);
@@ -82,7 +82,7 @@ int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, st
 		    struct tfs_ctx *ctx);
 
 /* For a parser whose header has proved large: fails if that is made from next to nothing. */
-int tfs_source_refuse_bomb(struct tfs_source *source, struct tfs_ctx *ctx);
+int tfs_source_refuse_bomb(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
 
 /* Fails if a header of this length is over the limit, or is not small and is a bomb. */
 int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
@@ -103,8 +103,6 @@ int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 
 /* The exact size, which may take decoding a whole stream. */
 int tfs_source_size(struct tfs_source *source, uint64_t *size, struct tfs_ctx *ctx);
-
-#define TFS_BOMB_CURE "if the file is sound, decompress it"
 
 /* A grain that asks for all the read-ahead there is. */
 #define TFS_COARSE UINT32_MAX

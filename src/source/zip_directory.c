@@ -80,7 +80,7 @@ static int find_directory(struct tfs_source *archive, struct extent *directory, 
 {
 	struct tfs_buf tail = {0};
 	uint64_t size = 0, start;
-	int rc = tfs_stream_check_end(archive, ctx);
+	int rc = tfs_stream_afford(archive, TFS_NEED_END, ctx);
 
 	if (!rc)
 		rc = tfs_source_size(archive, &size, ctx);

@@ -98,13 +98,13 @@ static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static int member_is_bomb(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx)
+static int member_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx)
 {
 	const struct member *member = (struct member *)source;
 	struct tfs_source *archive = member->zip->archive;
 
 	*bomb = member->entry->size / TFS_MAX_HEADER_RATIO > member->entry->packed_size;
-	return *bomb || !archive->ops->is_bomb ? 0 : archive->ops->is_bomb(archive, bomb, ctx);
+	return *bomb || !archive->ops->is_bomb ? 0 : archive->ops->is_bomb(archive, len, bomb, ctx);
 }
 
 static int member_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -46,11 +46,6 @@ int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
 	return 0;
 }
 
-int tfs_model_check_end(const struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
-{
-	return model->opened_with_faults ? tfs_stream_check_end(file, ctx) : 0;
-}
-
 /* The files come first, then the checks. */
 static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 {
@@ -63,7 +58,8 @@ static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 
 	if (!check.source)
 		return 0;
-	rc = tfs_model_check_end(model, check.source, ctx);
+	/* A model that is damaged already is not worth an endless decode. */
+	rc = model->opened_with_faults ? tfs_stream_afford(check.source, TFS_NEED_ALL, ctx) : 0;
 	if (!rc)
 		rc = tfs_source_verify(check.source, ctx);
 	if (rc)

@@ -154,10 +154,6 @@ void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out);
 /* Turns a failure into a fault and returns 0, unless it is cancellation or a lack of memory. */
 int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
 
-/* Call before going through all of a file: a damaged model is not worth an endless decode. */
-int tfs_model_check_end(const struct tfs_model *model, struct tfs_source *file,
-			struct tfs_ctx *ctx);
-
 /* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
 int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
 

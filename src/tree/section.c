@@ -1,6 +1,7 @@
 /* What lies in a model's directory, and which view makes each file. */
 #include "config.h"
 
+#include "source/stream/stream.h"
 #include "tree/internal.h"
 
 #define EVERY_VIEW UINT16_MAX
@@ -140,7 +141,8 @@ static int open_file(const struct tfs_model *model, const struct tfs_model_file 
 		     struct tfs_source **source, struct tfs_ctx *ctx)
 {
 	uint64_t size;
-	int rc = tfs_model_check_end(model, file->source, ctx);
+	int rc =
+		model->opened_with_faults ? tfs_stream_afford(file->source, TFS_NEED_SIZE, ctx) : 0;
 
 	if (!rc)
 		rc = tfs_source_size(file->source, &size, ctx);

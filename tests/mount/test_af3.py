@@ -159,7 +159,7 @@ class Af3(harness.Case):
             self.assertRaisesRegex(OSError, "Input/output error", (model / "raw/a/b.bin").open)
 
     def test_bad_endless_records(self):
-        start = af3.record("a/noise", "int8", [100_000], noise(100_000))  # or it is refused as a bomb
+        start = af3.record("a/noise", "int8", [300_000], noise(300_000))  # or it is refused as a bomb
         records = compress(af3.record("a/b", "int8", [], b"x") * 100_000, "zstd") * 1000
         self.write("m.bin.zst", compress(start, "zstd") + records)
         with self.mount() as point:

@@ -14,6 +14,7 @@ from samples import Tensor, af3, compress, gguf, noise, pytorch, zarr
 from samples.safetensors import encode, frame, layer
 
 SPAN = 1 << 26
+UNKNOWN_TYPE = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 1) + b"t" + struct.pack("<IQIQ", 1, 1, 999, 0)
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
 
 
@@ -144,12 +145,12 @@ class Damage(harness.Case):
         member = b"PK\3\4" + bytes(22) + b"\5\0\0\0a.npy"
         legacy = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {})) + b"\x80\2"
         keys, key = b"GGUF" + struct.pack("<IQQ", 3, 0, 2**24), struct.pack("<Q", 1) + b"k" + bytes(5)
-        unknown = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 1) + b"t" + struct.pack("<IQIQ", 1, 1, 999, 0)
         items = struct.pack("<Q", 2**28) + b'{"a":['
         with zipfile.ZipFile(store := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(".zgroup", b" " * SPAN)
+        padding = struct.pack("<II", 0x184D2A50, 10_000) + bytes(10_000)
         stored = pytorch.pack({"data.pkl": b"N" * SPAN})
-        no_end = "inflates past the limit of 8.0 GiB from its first 4.0 MiB; if the file is sound, decompress it"
+        no_end = "inflates past the limit of [28].0 GiB from its first 4.0 MiB; if the file is sound, run tensorfs index"
         header = "a large header inflates more than the limit of 500 times; if the file is sound, decompress it"
         self.assert_refused_cheaply(
             {
@@ -159,9 +160,11 @@ class Damage(harness.Case):
                 "tiny.bin.zst": (endless(tiny, tiny, copies=4), header),
                 "named.bin.zst": (endless(named, named, copies=8), header),
                 "member.npz.zst": (endless(member, b"\0"), no_end),
-                "unknown.gguf.zst": (endless(unknown, b"\0"), no_end),
+                "unknown.gguf.zst": (endless(UNKNOWN_TYPE, b"\0"), no_end),
                 "keys.gguf.zst": (endless(keys, key), header),
                 "legacy.pt.zst": (endless(legacy, b"N"), header),
+                "padded.pt.zst": (padding + endless(legacy, b"N"), header),
+                "short.pt.zst": (compress(legacy + b"N" * (5 << 20), "zstd"), header),
                 "stored.pt.zst": (compress(stored, "zstd"), header),
                 "items.safetensors.zst": (endless(items, b"1,"), header),
                 "items.safetensors.xz": (endless(items, b"1,", "xz"), header),
@@ -182,6 +185,18 @@ class Damage(harness.Case):
         zeros = compress(frame(json.dumps(entry).encode()), "zstd") + compress(bytes(SPAN), "zstd") * 200
         done = self.run_tensorfs("cat", "--length", "9", self.write("zeros.safetensors.zst", zeros), "raw/t.bin")
         self.assertEqual(done.stdout, bytes(9))
+
+    def test_good_small_blocks_and_listed_frames_are_no_bomb(self):
+        ones = af3.record("a/b", "float32", [20 << 20], b"\0\0\x80\x3f" * (20 << 20))
+        self.run_tensorfs("ls", self.write("ones.bin.zst", compress(ones, "zstd", "-1", "--zstd=wlog=10")))
+        tail = compress(UNKNOWN_TYPE, "xz") + compress(bytes(SPAN), "xz", "-0") * 40
+        self.run_tensorfs("ls", self.write("unknown.gguf.xz", tail))
+
+    def test_good_index_lifts_the_limit_on_inflation(self):
+        source = self.write("m.bin.zst", compress(af3.record("a/b", "uint8", [SPAN], bytes(SPAN)), "zstd") * 129)
+        self.run_tensorfs("ls", source, status=1)
+        self.run_tensorfs("index", source)
+        self.assertIn(b"a/b", self.run_tensorfs("ls", source).stdout)
 
     def test_good_large_header_that_packs_as_usual(self):
         text = json.dumps({"__metadata__": {"notes": noise(9 << 20).hex()}}).encode()

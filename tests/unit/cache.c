@@ -38,8 +38,12 @@ static int decode(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 
 static void start(size_t cached_chunks, uint64_t spill_bytes)
 {
-	runtime = tfs_runtime_new(&(struct tfs_runtime_config){cached_chunks * CHUNK_BYTES,
-							       spill_bytes, 2, mkdtemp(cache_dir)});
+	struct tfs_runtime_config config = {.cache_bytes = cached_chunks * CHUNK_BYTES,
+					    .spill_bytes = spill_bytes,
+					    .threads = 2,
+					    .cache_dir = mkdtemp(cache_dir)};
+
+	runtime = tfs_runtime_new(&config);
 	tfs_cache_owner_init(&owner, runtime->cache);
 }
 

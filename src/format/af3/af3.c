@@ -103,7 +103,7 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 {
 	struct tfs_input input = {.source = file};
 	size_t count = 0;
-	int rc = tfs_stream_check_end(file, ctx);
+	int rc = tfs_stream_afford(file, TFS_NEED_ALL, ctx);
 
 	while (!rc && (rc = goes_on(file, input.offset, ctx)) > 0) {
 		if (++count > TFS_MAX_TENSORS)

@@ -180,7 +180,7 @@ static int find_room_at_end(const struct layout *layout, struct tfs_tensor *tens
 			    struct tfs_ctx *ctx)
 {
 	uint64_t size;
-	int rc = tfs_stream_check_end(layout->file, ctx);
+	int rc = tfs_stream_afford(layout->file, TFS_NEED_SIZE, ctx);
 
 	if (!rc)
 		rc = tfs_source_size(layout->file, &size, ctx);

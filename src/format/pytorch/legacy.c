@@ -87,7 +87,7 @@ static int place_storages(struct legacy *legacy, const struct tfs_py *keys, stru
 
 	if (!tfs_py_is_sequence(keys) || keys->count != legacy->storages.all.count)
 		return tfs_corrupt(ctx, "the list of storages does not match the pickle");
-	rc = tfs_stream_check_end(legacy->file, ctx);
+	rc = tfs_stream_afford(legacy->file, TFS_NEED_ALL, ctx);
 	for (size_t i = 0; !rc && i < keys->count; i++)
 		rc = place_storage(legacy, keys->items[i], ctx);
 	return rc;

@@ -50,8 +50,8 @@ static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 	if (!tfs_fits(taken, len, TFS_MAX_HEADER_BYTES))
 		return tfs_fail(machine->ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	if (taken <= TFS_SMALL_PICKLE_BYTES && taken + len > TFS_SMALL_PICKLE_BYTES)
-		rc = tfs_source_refuse_bomb(machine->input.source, machine->ctx);
+	if (taken + len > TFS_SMALL_PICKLE_BYTES)
+		rc = tfs_source_refuse_bomb(machine->input.source, taken + len, machine->ctx);
 	return rc ? rc : tfs_input_take(&machine->input, len, bytes, machine->ctx);
 }
 

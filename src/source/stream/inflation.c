@@ -6,61 +6,76 @@
 
 #include "source/stream/internal.h"
 
-/* This much of the input may decode to that much. Any AlphaFold 3 model fits, even as zeros. */
+/* So much input may decode to so much. A slow compression gets room for any AlphaFold 3 model. */
 #define SAMPLED_BYTES (4 * TFS_MIB)
 #define MAX_INFLATED_BYTES (8 * TFS_GIB)
+#define MAX_SLOWLY_INFLATED_BYTES (2 * TFS_GIB)
 
-/* Decodes the file as if it were cut off where a header of the usual kind would still go on. */
-int tfs_stream_is_bomb(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx)
+#define FIRST_TRIAL_BYTES (4 * TFS_MIB)
+
+/* Decodes the file as if it were cut off where a header of `len` bytes should still go on. */
+static int try_inflating(struct tfs_stream *stream, uint64_t len, bool *bomb, struct tfs_ctx *ctx)
 {
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-	struct tfs_source *start, *trial;
+	struct tfs_source *start = tfs_slice_new(
+		stream->input, 0, tfs_min(stream->input->size, len / TFS_MAX_HEADER_RATIO));
+	struct tfs_source *trial =
+		start ? tfs_stream_new(stream->runtime, stream->compression, start, 0) : NULL;
 	uint8_t last;
-	int rc;
+	int rc = trial ? tfs_source_read(trial, &last, 1, len - 1, ctx) : tfs_no_memory(ctx);
 
-	*bomb = false;
-	if (stream->is_no_bomb)
-		return 0;
-	start = tfs_slice_new(
-		stream->input, 0,
-		tfs_min(stream->input->size, TFS_SMALL_HEADER_BYTES / TFS_MAX_HEADER_RATIO));
-	trial = start ? tfs_stream_new(stream->runtime, stream->compression, start, 0) : NULL;
-	rc = trial ? tfs_source_read(trial, &last, 1, TFS_SMALL_HEADER_BYTES - 1, ctx)
-		   : tfs_no_memory(ctx);
 	tfs_source_put(trial);
 	tfs_source_put(start);
 	*bomb = !rc;
-	stream->is_no_bomb = tfs_is_damage(rc);
 	return tfs_is_damage(rc) ? 0 : rc;
 }
 
-static int find_if_whole(struct tfs_stream *stream, bool *whole, struct tfs_ctx *ctx)
+/* Trials at doubling lengths find a bomb early, even behind a start that looks sane. */
+int tfs_stream_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx)
 {
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+
+	*bomb = false;
+	for (uint64_t next = tfs_max(2 * stream->sane_bytes, FIRST_TRIAL_BYTES); next <= len;
+	     next *= 2) {
+		int rc = try_inflating(stream, next, bomb, ctx);
+
+		if (rc || *bomb)
+			return rc;
+		stream->sane_bytes = next;
+	}
+	return 0;
+}
+
+static bool is_within_reach(const struct tfs_map *map, enum tfs_need need, uint64_t limit)
+{
+	if (tfs_map_is_whole(map))
+		return true;
+	if (need == TFS_NEED_ALL || tfs_map_size(map) == TFS_UNKNOWN)
+		return false;
+	return need == TFS_NEED_SIZE ||
+	       map->frames.items[map->frames.count - 1].frame.size <= limit;
+}
+
+int tfs_stream_afford(struct tfs_source *source, enum tfs_need need, struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = tfs_stream_of(source);
+	uint64_t limit, bytes = 0;
+	bool near;
 	int rc = 0;
 
+	if (!stream || !stream->compression->bound || stream->runtime->config.indexing)
+		return 0;
+	limit = stream->compression->slow ? MAX_SLOWLY_INFLATED_BYTES : MAX_INFLATED_BYTES;
 	pthread_mutex_lock(&stream->lock);
 	while (!rc && !stream->surveyed)
 		rc = tfs_stream_survey(stream, ctx);
-	*whole = tfs_map_is_whole(&stream->map);
+	near = is_within_reach(&stream->map, need, limit);
 	pthread_mutex_unlock(&stream->lock);
-	return rc;
-}
-
-int tfs_stream_check_end(struct tfs_source *source, struct tfs_ctx *ctx)
-{
-	struct tfs_stream *stream = tfs_stream_of(source);
-	uint64_t bytes = 0;
-	bool whole;
-	int rc;
-
-	if (!stream || !stream->compression->bound)
-		return 0;
-	rc = find_if_whole(stream, &whole, ctx);
-	if (!rc && !whole)
+	if (!rc && !near)
 		rc = stream->compression->bound(stream->input, SAMPLED_BYTES, &bytes, ctx);
-	if (rc || bytes <= MAX_INFLATED_BYTES)
+	if (rc || bytes <= limit)
 		return rc;
 	rc = tfs_fail(ctx, TFS_ELIMIT, "it inflates past the limit of %s from its first %s",
-		      tfs_size_text(MAX_INFLATED_BYTES).text, tfs_size_text(SAMPLED_BYTES).text);
-	return tfs_cure(ctx, rc, TFS_BOMB_CURE);
+		      tfs_size_text(limit).text, tfs_size_text(SAMPLED_BYTES).text);
+	return tfs_cure(ctx, rc, "if the file is sound, run tensorfs index on it first");
 }

@@ -18,9 +18,9 @@ struct tfs_stream {
 	struct tfs_source *supply; /* the same, for first decodes */
 	uint64_t mtime_ns;	   /* 0 if its index is not kept */
 	struct tfs_cache_owner chunks;
-	_Atomic uint64_t ahead_end; /* of the latest read-ahead */
-	_Atomic uint64_t grain;	    /* the length of the span that it met */
-	atomic_bool is_no_bomb;
+	_Atomic uint64_t ahead_end;  /* of the latest read-ahead */
+	_Atomic uint64_t grain;	     /* the length of the span that it met */
+	_Atomic uint64_t sane_bytes; /* this much of its start was found to be no bomb */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
@@ -76,7 +76,7 @@ void tfs_stream_run_ahead(struct tfs_stream *stream, const struct tfs_mapped_fra
 void tfs_stream_end_runners(struct tfs_stream *stream);
 
 /* inflation.c: it needs no lock. */
-int tfs_stream_is_bomb(struct tfs_source *source, bool *bomb, struct tfs_ctx *ctx);
+int tfs_stream_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx);
 
 /* stream.c: NULL for any other kind of source. */
 struct tfs_stream *tfs_stream_of(struct tfs_source *source);

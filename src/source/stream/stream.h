@@ -44,11 +44,15 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
 int tfs_stream_get_note(struct tfs_source *source, struct tfs_buf *note, struct tfs_ctx *ctx);
 void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
 
-/*
- * Call before a listing goes to the end of a file. Fails, without decoding, if the source is a
- * stream whose end is out of all proportion, and no index has been there.
- */
-int tfs_stream_check_end(struct tfs_source *source, struct tfs_ctx *ctx);
+/* What a listing needs of a file. */
+enum tfs_need {
+	TFS_NEED_SIZE,
+	TFS_NEED_END,
+	TFS_NEED_ALL,
+};
+
+/* Fails, without decoding, if the source is a stream of which that is out of all proportion. */
+int tfs_stream_afford(struct tfs_source *source, enum tfs_need need, struct tfs_ctx *ctx);
 
 /* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
 int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);

@@ -9,6 +9,7 @@
 #define CHUNK_BYTES TFS_MIB
 #define CHUNKS_AHEAD 3
 #define SHORTEST_RUN_BYTES (8 * CHUNK_BYTES)
+#define MOST_OVERLAP_BYTES (64 * TFS_KIB) /* the decoder of one frame reads into the next */
 #define SMALLEST_CACHE_BYTES (32 * CHUNK_BYTES)
 
 struct supply {
@@ -76,7 +77,7 @@ static int supply_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	struct supply *supply = (struct supply *)source;
 	int rc = 0;
 
-	if (atomic_exchange(&supply->run_end, offset + len) != offset)
+	if (atomic_exchange(&supply->run_end, offset + len) - offset > MOST_OVERLAP_BYTES)
 		supply->run_start = offset;
 	if (offset < supply->run_start + SHORTEST_RUN_BYTES)
 		return tfs_source_read(supply->input, buf, len, offset, ctx);

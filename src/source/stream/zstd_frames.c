@@ -124,6 +124,7 @@ static int pass(struct tfs_feed *feed, uint64_t len, struct tfs_ctx *ctx)
 struct size_bounds {
 	uint64_t least;
 	uint64_t most;
+	uint64_t windows; /* one for each block, which is also the most that it may give */
 	struct tfs_zstd_scanner *scanner; /* while there is one, the bounds are exact */
 };
 
@@ -160,6 +161,7 @@ static int pass_blocks(struct tfs_feed *feed, struct size_bounds *bounds, struct
 	while (!rc && !block.last) {
 		rc = tfs_zstd_peek_block(feed, &block, ctx);
 		tfs_feed_skip(feed, TFS_ZSTD_BLOCK_HEADER_BYTES);
+		bounds->windows += tfs_min(header.window_bytes, TFS_ZSTD_BLOCK_BYTES);
 		if (!rc)
 			rc = bound_block(feed, &block, bounds, ctx);
 		if (!rc)
@@ -298,7 +300,7 @@ int tfs_zstd_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, s
 		struct size_bounds bounds = {0};
 
 		rc = pass_blocks(&feed, &bounds, ctx);
-		*bytes += tfs_min(bounds.most, frame.size);
+		*bytes += tfs_min(tfs_min(bounds.most, bounds.windows), frame.size);
 	}
 	tfs_feed_free(&feed);
 	return tfs_is_damage(rc) ? 0 : rc;
