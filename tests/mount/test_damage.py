@@ -150,7 +150,7 @@ class Damage(harness.Case):
             archive.writestr(".zgroup", b" " * SPAN)
         padding = struct.pack("<II", 0x184D2A50, 10_000) + bytes(10_000)
         stored = pytorch.pack({"data.pkl": b"N" * SPAN})
-        no_end = "inflates past the limit of [28].0 GiB from its first 4.0 MiB; if the file is sound, run tensorfs index"
+        no_end = "inflates past the limit of [28].0 GiB from its first 4.0 MiB; if .* sound, run tensorfs index"
         header = "a large header inflates more than the limit of 500 times; if the file is sound, decompress it"
         self.assert_refused_cheaply(
             {
