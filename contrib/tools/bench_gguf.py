@@ -46,10 +46,13 @@ def build_kernels(work: Path) -> ctypes.CDLL:
     """Our kernels as a shared object, optimised as in a default build."""
     source = ROOT / "src"
     files = [*source.glob("tensor/convert/*.c"), source / "tensor/dtype.c"]
-    files += [source / f"base/{name}.c" for name in ("buf", "error", "text")]
+    files += [source / f"base/{name}.c" for name in ("buf", "error", "json", "text")]
+    cjson = run("pkg-config", "--cflags", "--libs", "libcjson").decode().split()
     flags = ["-std=c11", "-O2", "-ffp-contract=off", "-fstack-protector-strong", "-fPIC", "-shared", "-pthread"]
     (work / "config.h").write_text("#define _GNU_SOURCE\n")
-    run(os.environ.get("CC", "cc"), *flags, f"-I{work}", f"-I{source}", *files, "-lm", "-o", work / "kernels.so")
+    run(
+        os.environ.get("CC", "cc"), *flags, f"-I{work}", f"-I{source}", *files, *cjson, "-lm", "-o", work / "kernels.so"
+    )
     library = ctypes.CDLL(str(work / "kernels.so"))
     library.tfs_prepare_tables()
     library.tfs_avx2_kernels.restype = library.tfs_portable_kernels.restype = ctypes.POINTER(ctypes.c_void_p)

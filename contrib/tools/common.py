@@ -23,6 +23,7 @@ TENSORFS = os.environ.get("TENSORFS", "tensorfs")
 TIME_LIMIT = 900
 WARM_BYTES = 3 << 29
 WARM_STEP_BYTES = 1 << 20
+WARM_HUGE_BYTES = 1 << 28
 RUNS = int(os.environ.get("RUNS", "5"))
 
 
@@ -100,17 +101,24 @@ def seconds(action: Callable[..., object], *args: object, **options: object) -> 
     return time.perf_counter() - start
 
 
+def touched(size: int, advice: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    memory.madvise(advice)
+    memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+    return memory
+
+
 def on_warm_memory(trial: Callable[[], float]) -> float:
-    """Runs the trial with free pages that are cheap to touch.
+    """Runs the trial with free memory that is cheap to touch.
 
     A virtual machine may give its host each free block of 2 MiB, and pay dearly to touch it again.
-    So memory is touched and freed, but for one page in each MiB that keeps its block from being whole.
+    So small pages are touched and freed, but for one in each MiB that keeps its block from being whole.
+    Huge pages can only be freed at the last moment.
     """
-    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
-        for start in range(0, WARM_BYTES, WARM_STEP_BYTES):
-            memory[start : start + WARM_STEP_BYTES] = bytes(WARM_STEP_BYTES)
+    with touched(WARM_BYTES, mmap.MADV_NORMAL) as memory:
         for start in range(0, WARM_BYTES, WARM_STEP_BYTES):
             memory.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, WARM_STEP_BYTES - mmap.PAGESIZE)
+        touched(WARM_HUGE_BYTES, mmap.MADV_HUGEPAGE).close()
         return trial()
 
 
