@@ -205,7 +205,8 @@ class Damage(harness.Case):
     def assert_refused_cheaply(self, hostile):
         for name, (content, cause) in hostile.items():
             done = self.run_tensorfs("ls", self.write(name, content), status=1, preexec_fn=cap)
-            self.assertRegex(done.stderr.decode(), f"^tensorfs: ({name}|.zgroup): .*({cause})")
+            blamed = ".zgroup" if name.endswith(".zarr.zip") else name
+            self.assertRegex(done.stderr.decode(), f"^tensorfs: {blamed}: .*({cause})")
 
     def test_good_a_web_of_links_ends(self):
         for here in range(12):
