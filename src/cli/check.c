@@ -113,18 +113,26 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 	return flush_output(&checking->out, false, ctx);
 }
 
+static const char *status_word(const struct checking *checking, const struct tfs_model *model)
+{
+	if (model->fault_count)
+		return "DAMAGED";
+	if (checking->nonfinite_tensors)
+		return "NOT FINITE";
+	return model->skipped_count && !model->tensors.count ? "unsupported" : "ok";
+}
+
 static void add_verdict(struct checking *checking, const char *path, struct tfs_model *model)
 {
 	struct tfs_buf *out = &checking->out;
 	struct tfs_buf faults = {0};
 
 	tfs_buf_printable(out, tfs_text_of(path[0] ? path : checking->visit.options->operands[0]));
-	tfs_buf_printf(out, ": %s, %zu tensor%s, %s",
-		       model->fault_count	     ? "DAMAGED"
-		       : checking->nonfinite_tensors ? "NOT FINITE"
-						     : "ok",
+	tfs_buf_printf(out, ": %s, %zu tensor%s, %s", status_word(checking, model),
 		       model->tensors.count, model->tensors.count == 1 ? "" : "s",
 		       tfs_size_text(tfs_model_totals(model).bytes).text);
+	if (model->skipped_count)
+		tfs_buf_printf(out, "; %" PRIu64 " left out", model->skipped_count);
 	if (checking->nonfinite_tensors)
 		tfs_buf_printf(out, "; NaN or infinity in %zu", checking->nonfinite_tensors);
 	tfs_buf_putc(out, '\n');

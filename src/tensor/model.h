@@ -80,6 +80,7 @@ struct tfs_model {
 	TFS_ARRAY(struct tfs_watch) watches;
 	struct tfs_table tensor_names;
 	struct tfs_table metadata_keys;
+	uint64_t skipped_count;	 /* tensors that the files hold and that are not shown */
 	struct tfs_store *store; /* where the watched files are */
 	bool live;		 /* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
@@ -134,6 +135,10 @@ const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model
 /* Notes a harmless oddity. Past a thousand, the rest are left out. */
 int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
 	TFS_PRINTF(3, 4);
+
+/* A warning that also counts one tensor as left out. */
+#define tfs_model_skip(model, ctx, ...) \
+	((model)->skipped_count++, tfs_model_warn(model, ctx, __VA_ARGS__))
 
 /* Warns if the model's only file is known to go on after `end`. */
 int tfs_model_warn_of_trailing(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx);

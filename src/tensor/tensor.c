@@ -175,6 +175,7 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 
 	tfs_arena_adopt(&model->arena, &part->arena);
 	tfs_model_adopt_faults(model, part);
+	model->skipped_count += part->skipped_count;
 	for (size_t i = 0; !rc && i < part->files.count; i++)
 		rc = tfs_model_add_file(model, &part->files.items[i], ctx);
 	for (size_t i = 0; !rc && i < part->warnings.count; i++)

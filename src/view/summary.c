@@ -28,6 +28,7 @@ void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model
 		tfs_json_put_string(out, model->files.items[i].name);
 	tfs_json_end_array(out);
 	tfs_json_put_u64(tfs_json_key(out, "tensor_count"), model->tensors.count);
+	tfs_json_put_u64(tfs_json_key(out, "skipped_count"), model->skipped_count);
 	tfs_json_put_u64(tfs_json_key(out, "parameter_count"), totals.parameters);
 	tfs_json_put_u64(tfs_json_key(out, "nbytes"), totals.bytes);
 }
