@@ -15,7 +15,7 @@
 /* A slow read holds a worker, and interrupts need one too. */
 #define MOST_WORKERS 128
 #define IDLE_WORKERS 16
-#define OPEN_MOUNT_PREFIX "/dev/fd/" /* mount.fuse3 has mounted already, and passes this */
+#define DESCRIPTOR_PREFIX "/dev/fd/" /* to libfuse, a mount that exists already */
 
 #define NO_MOUNT_CURE "tensorfs cat and tensorfs extract read tensors without a mount"
 
@@ -46,15 +46,24 @@ static int check_device(struct tfs_ctx *ctx)
 		     "/dev/fuse", NO_MOUNT_CURE);
 }
 
+static bool names_descriptor(const char *path)
+{
+	return tfs_text_starts(tfs_text_of(path), DESCRIPTOR_PREFIX) &&
+	       tfs_text_to_u64(tfs_text_of(path + strlen(DESCRIPTOR_PREFIX)), &(uint64_t){0});
+}
+
 int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct tfs_ctx *ctx)
 {
 	struct statvfs totals;
 	struct stat status;
 	int rc;
 
-	if (tfs_text_starts(tfs_text_of(mount_point), OPEN_MOUNT_PREFIX)) {
-		snprintf(canonical, PATH_MAX, "%s", mount_point);
-		return 0;
+	if (names_descriptor(mount_point)) {
+		rc = tfs_fail(
+			ctx, EPERM,
+			"mounted by another program, as with drop_privileges, so tensorfs cannot make it ro,nosuid,nodev or have modes enforced");
+		return blame(ctx, rc, mount_point,
+			     "unmount it, and use setuid=USER in place of drop_privileges");
 	}
 	rc = check_device(ctx);
 	if (rc)
@@ -126,8 +135,7 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	int result;
 
 	/* This asks the kernel alone; there is nobody to answer a request yet. */
-	if (!tfs_text_starts(tfs_text_of(config->mount_point), OPEN_MOUNT_PREFIX) &&
-	    statx(AT_FDCWD, config->mount_point, AT_STATX_DONT_SYNC, 0, &own) == 0)
+	if (statx(AT_FDCWD, config->mount_point, AT_STATX_DONT_SYNC, 0, &own) == 0)
 		tfs_disk_avoid(tfs_tree_disk(server->tree),
 			       makedev(own.stx_dev_major, own.stx_dev_minor));
 	/* Threads do not survive a fork. */

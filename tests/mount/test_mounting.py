@@ -205,6 +205,18 @@ class Mounting(harness.Case):
         with self.mount(options="max_read=131072") as mnt:
             self.assert_model(mnt / "m.safetensors", layer(0))
 
+    def test_bad_mount_that_another_program_made(self):
+        """With drop_privileges mount.fuse3 mounts first, without the options that keep other users out."""
+        self.require_root()
+        self.write("private.safetensors", encode(layer(1))).chmod(0o600)
+        (self.tmp / "mnt").mkdir()
+        steps = f"mount -t tmpfs none /usr/local/bin && cp {harness.TENSORFS} /usr/local/bin"
+        steps += f"; mount.fuse3 {self.src} mnt -t fuse.tensorfs -o allow_other,drop_privileges; echo status $?"
+        steps += f"; setpriv --reuid {NOBODY} cat mnt/private.safetensors/tensors.tsv; umount -l mnt"
+        done = shell(f"unshare -m sh -c '{steps}'", cwd=self.tmp, env=self.env)
+        self.assertEqual(done.stdout, "status 2\n")
+        self.assertRegex(done.stderr, "drop_privileges, so tensorfs cannot .*; unmount it, and use setuid=USER")
+
     def test_good_fstab(self):
         self.require_root()
         (self.tmp / "mnt").mkdir()
