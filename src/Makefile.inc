@@ -174,7 +174,11 @@ libtensorfs_a_SOURCES += \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \
 	src/format/af3/record.h \
+	src/format/catalog/blobs.c \
+	src/format/catalog/blobs.h \
 	src/format/catalog/catalog.h \
+	src/format/catalog/claims.c \
+	src/format/catalog/claims.h \
 	src/format/catalog/entry.c \
 	src/format/catalog/load.c \
 	src/format/catalog/naming.c \

@@ -10,7 +10,6 @@
 #include "base/math.h"
 
 #define FIRST_BUF_BYTES 256
-#define FIRST_ARRAY_ITEMS 4
 
 static bool grow(struct tfs_buf *buf, size_t len)
 {
@@ -125,7 +124,7 @@ void tfs_buf_free(struct tfs_buf *buf)
 void *tfs_array_grow(void *items, size_t count, size_t *capacity, size_t item_bytes)
 {
 	if (count == *capacity) {
-		size_t wanted = tfs_max(2 * count, FIRST_ARRAY_ITEMS);
+		size_t wanted = tfs_max(2 * count, 1);
 		void *grown = wanted <= SIZE_MAX / item_bytes ? realloc(items, wanted * item_bytes)
 							      : NULL;
 

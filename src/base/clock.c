@@ -11,14 +11,40 @@ uint64_t tfs_now_ns(void)
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * TFS_NS_PER_SECOND + (uint64_t)now.tv_nsec;
+	return tfs_ns_of(now);
+}
+
+static struct timespec timespec_of(uint64_t ns)
+{
+	return (struct timespec){(time_t)(ns / TFS_NS_PER_SECOND), (long)(ns % TFS_NS_PER_SECOND)};
+}
+
+void tfs_sleep_ns(uint64_t ns)
+{
+	struct timespec duration = timespec_of(ns);
+
+	nanosleep(&duration, NULL);
+}
+
+uint64_t tfs_age_ns(struct timespec time)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return tfs_ns_of(now) - tfs_ns_of(time);
+}
+
+uint64_t tfs_timestamp_tick_ns(void)
+{
+	struct timespec tick;
+
+	clock_getres(CLOCK_REALTIME_COARSE, &tick);
+	return tfs_ns_of(tick);
 }
 
 int tfs_wait(pthread_cond_t *changed, pthread_mutex_t *lock, struct tfs_ctx *ctx)
 {
-	uint64_t until_ns = tfs_now_ns() + CANCEL_POLL_NS;
-	struct timespec until = {(time_t)(until_ns / TFS_NS_PER_SECOND),
-				 (long)(until_ns % TFS_NS_PER_SECOND)};
+	struct timespec until = timespec_of(tfs_now_ns() + CANCEL_POLL_NS);
 
 	pthread_cond_clockwait(changed, lock, CLOCK_MONOTONIC, &until);
 	return tfs_check_cancel(ctx);

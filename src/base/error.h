@@ -16,6 +16,9 @@
 #define TFS_EUNSUPPORTED ENOTSUP
 #define TFS_ELIMIT EFBIG
 
+/* For JSON that people may have edited, where a new download is not the obvious cure. */
+#define TFS_CURE_JSON "correct the JSON, or restore the original file"
+
 /* The text may quote a file's bytes; whoever shows it escapes it. */
 struct tfs_error {
 	int code;

@@ -4,6 +4,8 @@
 
 #include <malloc.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,4 +39,15 @@ void tfs_heap_use_huge_pages(void)
 
 	if (heap_start && end > heap_start && atomic_exchange(&advised_end, end) != end)
 		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
+}
+
+void *tfs_heap_shrink(void *bytes, size_t len)
+{
+	void *exact = malloc(len ? len : 1);
+
+	if (!exact)
+		return bytes;
+	memcpy(exact, bytes, len);
+	free(bytes);
+	return exact;
 }

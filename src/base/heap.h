@@ -2,10 +2,18 @@
 #ifndef TFS_BASE_HEAP_H
 #define TFS_BASE_HEAP_H
 
+#include <stddef.h>
+
 /* Call first in a program. */
 void tfs_heap_prepare(void);
 
 /* Call after a large allocation. Thread-safe, and nearly free unless the heap has grown. */
 void tfs_heap_use_huge_pages(void);
+
+/*
+ * Returns an allocation of exactly the first `len` bytes, or else the same one. realloc() would
+ * leave a hole too small for the next buffer, and huge pages make such holes resident.
+ */
+void *tfs_heap_shrink(void *bytes, size_t len);
 
 #endif

@@ -31,6 +31,15 @@ enum tfs_json_type {
  */
 int tfs_json_parse(struct tfs_text document, struct tfs_json *root, struct tfs_ctx *ctx);
 
+/* The same for a file of its own, which someone may have edited. */
+static inline int tfs_json_parse_editable(struct tfs_text document, struct tfs_json *root,
+					  struct tfs_ctx *ctx)
+{
+	int rc = tfs_json_parse(document, root, ctx);
+
+	return rc == -TFS_ECORRUPT || rc == -TFS_ETRUNCATED ? tfs_cure(ctx, rc, TFS_CURE_JSON) : rc;
+}
+
 enum tfs_json_type tfs_json_type(struct tfs_json value);
 
 /* The value as it is written, with any quotes and escapes. */

@@ -189,6 +189,15 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	return rc ? rc : flush_output(&checking->out, true, ctx);
 }
 
+/* A file that is no model gets a line only if it is damaged. */
+static int check_download(struct visit *visit, const char *path, struct tfs_model *model,
+			  struct tfs_ctx *ctx)
+{
+	int rc = model->fault_count ? 0 : tfs_model_verify(model, ctx);
+
+	return rc || !model->fault_count ? rc : check_model(visit, path, model, ctx);
+}
+
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	struct checking *checking = (struct checking *)visit;
@@ -202,8 +211,9 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
-	struct checking checking = {.visit = {.model = check_model, .end = end},
-				    .with_histograms = isatty(STDOUT_FILENO)};
+	struct checking checking = {
+		.visit = {.model = check_model, .download = check_download, .end = end},
+		.with_histograms = isatty(STDOUT_FILENO)};
 	enum exit_status status;
 
 	checking.table.alignment = checking.with_histograms ? "llrrrrrrll" : "llrrrrrrl";

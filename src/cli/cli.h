@@ -91,6 +91,8 @@ struct visit {
 	/* Optional: */
 	void (*begin)(struct visit *visit);
 	bool (*wants)(struct visit *visit, const char *path);
+	int (*download)(struct visit *visit, const char *path, struct tfs_model *model,
+			struct tfs_ctx *ctx);
 	int (*end)(struct visit *visit, struct tfs_ctx *ctx);
 	int (*model)(struct visit *visit, const char *path, struct tfs_model *model,
 		     struct tfs_ctx *ctx);

@@ -59,7 +59,10 @@ static int open_operand(struct options *options, const char *source, struct oper
 	if (rc)
 		return rc;
 	rc = tfs_tree_visit(operand->tree,
-			    &(struct tfs_visitor){take_model, note_unreadable, NULL, operand}, ctx);
+			    &(struct tfs_visitor){.model = take_model,
+						  .unreadable = note_unreadable,
+						  .arg = operand},
+			    ctx);
 	if (!rc && !operand->model)
 		rc = tfs_fail(ctx, EINVAL, "holds no model");
 	if (rc == -EINVAL)

@@ -26,6 +26,13 @@ static int on_model(void *arg, const char *path, struct tfs_model **model, struc
 	return rc;
 }
 
+static int on_download(void *arg, const char *path, struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct visit *visit = arg;
+
+	return visit->download(visit, path, model, ctx);
+}
+
 static void on_unreadable(void *arg, struct tfs_ctx *ctx)
 {
 	struct visit *visit = arg;
@@ -42,7 +49,8 @@ static bool on_wants(void *arg, const char *path)
 
 enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx)
 {
-	struct tfs_visitor visitor = {on_model, on_unreadable, on_wants, visit};
+	struct tfs_visitor visitor = {on_model, visit->download ? on_download : NULL, on_unreadable,
+				      on_wants, visit};
 	struct tfs_tree *tree;
 	int rc = open_tree(options, options->operands[0], &tree, ctx);
 

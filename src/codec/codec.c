@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "codec/decoding.h"
 
 static int decode_none(struct tfs_decoding *job)
@@ -42,9 +43,11 @@ static int finish(struct tfs_decoding *job)
 		return tfs_decoding_too_long(job);
 	if (job->input_left)
 		return tfs_decoding_damaged(job, "other bytes follow its end");
+	if (!job->out.data)
+		return tfs_decoding_reserve(job, 0);
 	/* The cache counts a buffer by its length, so it should take no more than that. */
-	if (!job->out.data || job->capacity - job->out.len > 1)
-		return tfs_decoding_reserve(job, job->out.len);
+	if (job->capacity - job->out.len > 1)
+		job->out.data = tfs_heap_shrink(job->out.data, job->out.len);
 	return 0;
 }
 

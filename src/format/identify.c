@@ -64,15 +64,17 @@ int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const cha
 }
 
 struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_source *file,
-				    const struct tfs_identity *identity, uint64_t mtime_ns)
+				    const struct tfs_identity *identity,
+				    const struct tfs_file_version *version)
 {
-	return identity->compression
-		       ? tfs_stream_new(runtime, identity->compression, file, mtime_ns)
-		       : tfs_source_get(file);
+	return identity->compression ? tfs_stream_new(runtime, identity->compression, file, version)
+				     : tfs_source_get(file);
 }
 
 const struct tfs_format *tfs_format_promised(struct tfs_text name)
 {
+	if (tfs_is_sidecar(name))
+		return NULL;
 	name = tfs_without_compression(name);
 	for (const struct tfs_format *const *format = tfs_formats; *format; format++)
 		for (const char *const *extension = (*format)->extensions; extension && *extension;
@@ -102,6 +104,31 @@ static bool is_zeros(struct tfs_text head)
 	return !head.data[0] && memcmp(head.data, head.data + 1, head.len - 1) == 0;
 }
 
+/* Sound files that we cannot look into. */
+static int fail_if_unsupported(struct tfs_text head, struct tfs_ctx *ctx)
+{
+	static const struct {
+		const char *magic, *kind, *cure;
+	} kinds[] = {
+		{"BZh", "compressed with bzip2", "decompress it"},
+		{"\x04\x22\x4d\x18", "compressed with LZ4", "decompress it"},
+		{"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", "unpack it"},
+		{"Rar!\x1a\x07", "a RAR archive", "unpack it"},
+		{"\x89HDF\r\n\x1a\n", "an HDF5 file", "convert it with the tool that wrote it"},
+	};
+
+	for (size_t i = 0; i < TFS_COUNT(kinds); i++)
+		if (tfs_text_starts(head, kinds[i].magic))
+			return tfs_cure(ctx,
+					tfs_fail(ctx, TFS_EUNSUPPORTED,
+						 "%s, which tensorfs does not read", kinds[i].kind),
+					kinds[i].cure);
+	if (tfs_compression_of((const uint8_t *)head.data, head.len))
+		return tfs_cure(ctx, tfs_fail(ctx, TFS_EUNSUPPORTED, "compressed twice"),
+				"decompress it once");
+	return 0;
+}
+
 int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, struct tfs_ctx *ctx)
 {
 	struct tfs_text head = {(const char *)identity->head, identity->head_len};
@@ -120,6 +147,8 @@ int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, st
 			ctx,
 			tfs_corrupt(ctx, "a symbolic link that was copied as text, not the model"),
 			"copy it again with cp -a");
+	if (fail_if_unsupported(head, ctx))
+		return -TFS_EUNSUPPORTED;
 	if (head.len < SHORTEST_MODEL_BYTES)
 		return tfs_fail_ends_after(ctx, head.len);
 	if (is_zeros(head))

@@ -16,12 +16,19 @@ struct tfs_identity {
 int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const char *name,
 		 struct tfs_identity *identity, struct tfs_ctx *ctx);
 
-/* The file with its compression removed. See tfs_stream_new() for `mtime_ns`. */
+/* The file with its compression removed. See tfs_stream_new() for `version`. */
 struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_source *file,
-				    const struct tfs_identity *identity, uint64_t mtime_ns);
+				    const struct tfs_identity *identity,
+				    const struct tfs_file_version *version);
 
 /* The name less any compression suffix. */
 struct tfs_text tfs_without_compression(struct tfs_text name);
+
+/* The "._NAME" in which macOS keeps the attributes of NAME on foreign filesystems. */
+static inline bool tfs_is_sidecar(struct tfs_text name)
+{
+	return tfs_text_starts(name, "._");
+}
 
 /* The format that a name's extension promises, or NULL. */
 const struct tfs_format *tfs_format_promised(struct tfs_text name);

@@ -71,6 +71,16 @@ static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
+static bool join_is_growing(struct tfs_source *source)
+{
+	struct join *join = (struct join *)source;
+	bool growing = false;
+
+	for (size_t i = 0; !growing && i < join->count; i++)
+		growing = tfs_source_is_growing(join->parts[i].source);
+	return growing;
+}
+
 static void join_destroy(struct tfs_source *source)
 {
 	struct join *join = (struct join *)source;
@@ -87,6 +97,7 @@ struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 		.destroy = join_destroy,
 		.prefetch = join_prefetch,
 		.revalidate = join_revalidate,
+		.is_growing = join_is_growing,
 	};
 	struct join *join = tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, 0);
 	uint64_t size = 0;

@@ -221,3 +221,8 @@ int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	return source->ops->revalidate ? source->ops->revalidate(source, ctx) : 0;
 }
+
+bool tfs_source_is_growing(struct tfs_source *source)
+{
+	return source->ops->is_growing && source->ops->is_growing(source);
+}

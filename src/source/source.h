@@ -48,6 +48,9 @@ struct tfs_source_ops {
 
 	/* Called when a file of the tree is opened: -ESTALE if the model must be read again. */
 	int (*revalidate)(struct tfs_source *source, struct tfs_ctx *ctx);
+
+	/* Whether a program is still writing the file. May wait a moment to see. */
+	bool (*is_growing)(struct tfs_source *source);
 };
 
 /* The first member of each kind of source. */
@@ -123,6 +126,7 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
+bool tfs_source_is_growing(struct tfs_source *source);
 
 /* "truncated, 1.2 GiB missing", or where that is not known, "truncated after 40 bytes". */
 int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes);

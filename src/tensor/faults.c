@@ -20,6 +20,17 @@ static void add_fault_line(struct tfs_model *model, struct tfs_text line)
 		model->log(line);
 }
 
+static bool is_growing(const struct tfs_model *model, const char *name)
+{
+	for (size_t i = 0; i < model->files.count; i++) {
+		const struct tfs_model_file *file = &model->files.items[i];
+
+		if (file->source && strcmp(file->name, name) == 0)
+			return tfs_source_is_growing(file->source);
+	}
+	return false;
+}
+
 void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 {
 	struct tfs_ctx named = {.error = *error};
@@ -27,6 +38,10 @@ void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 
 	if (model->files.count)
 		tfs_error_blame(&named, model->files.items[0].name);
+	if (error->code == TFS_ETRUNCATED && is_growing(model, named.error.file)) {
+		named.error.cure = "it is still being written, so wait for that to end";
+		model->has_passing_fault = true;
+	}
 	tfs_buf_error(&line, &named.error);
 	tfs_buf_putc(&line, '\n');
 	if (line.failed || (!tfs_is_damage(-error->code) && error->code != ENOENT))

@@ -67,6 +67,14 @@ struct tfs_watch {
 	uint64_t stamp;
 };
 
+/* What a file says about the set that it belongs to. */
+struct tfs_shard_claim {
+	bool made;	  /* its format records this */
+	uint64_t number;  /* from 0 */
+	uint64_t count;	  /* 1 for a file that is whole */
+	uint64_t tensors; /* in the whole set, or TFS_UNKNOWN */
+};
+
 struct tfs_model {
 	struct tfs_runtime *runtime;
 	const char *format;
@@ -84,7 +92,8 @@ struct tfs_model {
 	struct tfs_store *store; /* where the watched files are */
 	bool live;		 /* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
-	uint64_t stored_bytes; /* on the disk; 0 if that is not known */
+	struct tfs_shard_claim shard; /* set by the reader of one file */
+	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
 
 	pthread_mutex_t fault_lock;
 	struct tfs_buf faults; /* printable lines */
@@ -106,6 +115,10 @@ int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *fil
  */
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx);
+
+/* Copies the name. A tensor that was added already is found by it only after a merge. */
+int tfs_model_rename(struct tfs_model *part, struct tfs_tensor *tensor, struct tfs_text name,
+		     struct tfs_ctx *ctx);
 
 /* For a reader that finds its table untrustworthy. */
 void tfs_model_clear_tensors(struct tfs_model *model);

@@ -64,24 +64,37 @@ static bool nests_too_deep(struct tfs_text name)
 	return slashes > TFS_MAX_NESTING;
 }
 
+int tfs_model_rename(struct tfs_model *part, struct tfs_tensor *tensor, struct tfs_text name,
+		     struct tfs_ctx *ctx)
+{
+	if (nests_too_deep(name))
+		return tfs_fail(ctx, TFS_ELIMIT,
+				"a tensor's name nests deeper than the limit of %d",
+				TFS_MAX_NESTING);
+	name.data = tfs_arena_text(&part->arena, name.data, name.len);
+	if (!name.data)
+		return tfs_no_memory(ctx);
+	tensor->name = name;
+	return 0;
+}
+
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx)
 {
 	uint64_t hash = hash_name(tensor->name);
 	struct tfs_tensor *earlier = find(model, tensor->name, hash), copy = *tensor;
+	int rc;
 
 	if (!tfs_fits(copy.source ? 0 : copy.offset, copy.nbytes, TFS_MAX_FILE_BYTES))
 		return tfs_corrupt(ctx, "tensor %.*s lies past the end of any file",
 				   TFS_QUOTE(copy.name));
-	if (nests_too_deep(copy.name))
-		return tfs_fail(ctx, TFS_ELIMIT,
-				"a tensor's name nests deeper than the limit of %d",
-				TFS_MAX_NESTING);
-	copy.name.data = tfs_arena_text(&model->arena, copy.name.data, copy.name.len);
+	rc = tfs_model_rename(model, &copy, copy.name, ctx);
+	if (rc)
+		return rc;
 	copy.shape = tfs_arena_copy(&model->arena, copy.shape, copy.rank * sizeof(*copy.shape));
 	if (tensor->attributes)
 		copy.attributes = tfs_arena_string(&model->arena, copy.attributes);
-	if (!copy.name.data || !copy.shape || (tensor->attributes && !copy.attributes))
+	if (!copy.shape || (tensor->attributes && !copy.attributes))
 		return tfs_no_memory(ctx);
 	if (!earlier)
 		return append(model, &copy, hash, ctx);

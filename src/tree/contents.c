@@ -119,6 +119,8 @@ static int load(struct tfs_node *node, const struct tfs_listing *listing,
 	rc = tfs_model_load(node->tree->runtime, node->tree->disk, listing->directory, entry,
 			    &contents->model, ctx);
 	model = contents->model;
+	if (!rc)
+		rc = tfs_export_check_size(model, ctx);
 	if (!rc && !(contents->array_sizes =
 			     calloc(model->metadata.count + 1, sizeof(*contents->array_sizes))))
 		rc = tfs_no_memory(ctx);

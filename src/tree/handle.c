@@ -43,20 +43,34 @@ static const struct tfs_tensor *tensor_at(const struct tfs_place *place)
 	return &place->contents->model->tensors.items[tfs_section_node(place)->item];
 }
 
+static int revalidate_files(const struct tfs_model *model, size_t first, size_t end,
+			    struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = first; !rc && i < end; i++)
+		if (model->files.items[i].source)
+			rc = tfs_source_revalidate(model->files.items[i].source, ctx);
+	return rc;
+}
+
 /* A new open sees the source as it is now, without waiting for the next scan. */
 static int check_current(const struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
 	const struct tfs_model *model = handle->place.contents->model;
 	const struct tfs_tensor *tensor = tensor_at(&handle->place);
 
-	if (model->live && !tensor && tfs_model_is_outdated(model))
-		return tfs_fail_stale(ctx);
 	if (model->live && tensor && tensor->source)
 		return tfs_source_revalidate(tensor->source, ctx);
-	/* For the export that would mean a system call for every tensor. */
-	return handle->place.section == TFS_SECTION_EXPORT
-		       ? 0
-		       : tfs_source_revalidate(handle->source, ctx);
+	if (tensor)
+		return revalidate_files(model, tensor->file, tensor->file + 1, ctx);
+	if (handle->place.section == TFS_SECTION_FILES)
+		return tfs_source_revalidate(handle->source, ctx);
+	/* The rest is made from all files. One that cannot be reached has not changed. */
+	if (tfs_model_is_outdated(model) ||
+	    revalidate_files(model, 0, model->files.count, ctx) == -ESTALE)
+		return tfs_fail_stale(ctx);
+	return 0;
 }
 
 static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)

@@ -107,6 +107,8 @@ void tfs_reply_free(struct tfs_reply *reply);
 struct tfs_visitor {
 	/* The model is freed afterwards, unless the visitor takes it and sets *model to NULL. */
 	int (*model)(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx);
+	/* Optional: the same for each download that is no model. See tfs_download_load(). */
+	int (*download)(void *arg, const char *path, struct tfs_model *model, struct tfs_ctx *ctx);
 	/* Hears of a folder that cannot be listed; the error is in `ctx`. */
 	void (*unreadable)(void *arg, struct tfs_ctx *ctx);
 	bool (*wants)(void *arg, const char *path); /* NULL for every model */

@@ -34,9 +34,68 @@ static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
 	rc = tfs_model_load(tree->runtime, tree->disk, node->listing->directory, node->entry,
 			    &model, ctx);
 	if (!rc)
+		rc = tfs_export_check_size(model, ctx);
+	if (!rc)
 		rc = visitor->model(visitor->arg, path, &model, ctx);
 	tfs_model_free(model);
 	return rc;
+}
+
+static bool is_blobs(const struct tfs_node *folder)
+{
+	return folder->kind == TFS_ENTRY_PLAIN_FOLDER && strcmp(folder->name, "blobs") == 0;
+}
+
+static int visit_download(const struct tfs_node *folder, const struct tfs_node *file,
+			  const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model;
+	int rc = tfs_download_load(file->tree->runtime, file->tree->disk, file->listing,
+				   file->entry, is_blobs(folder), &model, ctx);
+
+	if (!rc && model)
+		rc = visitor->download(visitor->arg, file->path, model, ctx);
+	tfs_model_free(model);
+	return rc;
+}
+
+static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_ctx *ctx);
+
+/* Only in a snapshot can the files of a directory that is a model be links to blobs. */
+static int visit_files_of(struct tfs_node *model, struct tour *tour, struct tfs_ctx *ctx)
+{
+	struct tfs_node *mirror;
+	int rc;
+
+	if (!strstr(model->path, "snapshots/") &&
+	    !strstr(tfs_disk_root(model->tree->disk), "/snapshots"))
+		return 0;
+	mirror = tfs_node_new(model->tree, model, "", TFS_ENTRY_PLAIN_FOLDER);
+	if (!mirror)
+		return tfs_no_memory(ctx);
+	tfs_node_register(mirror, model->listing, model->entry);
+	rc = visit_folder(mirror, tour, ctx);
+	tfs_node_put(mirror);
+	return rc;
+}
+
+static int visit_child(struct tfs_node *folder, struct tfs_node *child, struct tour *tour,
+		       struct tfs_ctx *ctx)
+{
+	const struct tfs_visitor *visitor = tour->visitor;
+	int rc = child->kind == TFS_ENTRY_MODEL ? visit_model(child, visitor, ctx) : 0;
+
+	if (child->kind == TFS_ENTRY_FOLDER)
+		return visit_folder(child, tour, ctx);
+	if (rc || !visitor->download)
+		return rc;
+	if (child->kind == TFS_ENTRY_MODEL)
+		return child->entry->is_directory ? visit_files_of(child, tour, ctx) : 0;
+	if (child->kind == TFS_ENTRY_FILE)
+		return visit_download(folder, child, visitor, ctx);
+	if (is_blobs(child) || (folder->kind == TFS_ENTRY_PLAIN_FOLDER && !is_blobs(folder)))
+		return visit_folder(child, tour, ctx);
+	return 0;
 }
 
 static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_ctx *ctx)
@@ -55,12 +114,8 @@ static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_c
 		visitor->unreadable(visitor->arg, ctx);
 		return 0;
 	}
-	for (size_t i = 0; !rc && i < children->count; i++) {
-		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
-			rc = visit_model(children->nodes[i], visitor, ctx);
-		else if (children->nodes[i]->kind == TFS_ENTRY_FOLDER)
-			rc = visit_folder(children->nodes[i], tour, ctx);
-	}
+	for (size_t i = 0; !rc && i < children->count; i++)
+		rc = visit_child(folder, children->nodes[i], tour, ctx);
 	tfs_children_put(children);
 	return rc;
 }

@@ -10,6 +10,7 @@
 #define LENGTH_BYTES 8
 #define DATA_ALIGNMENT 64
 #define WIDEST_ELEMENT_BYTES 8
+#define LARGEST_LOADABLE_HEADER_BYTES 100000000
 #define OMITTED_KEY "tensorfs.omitted"
 
 struct joining {
@@ -168,4 +169,50 @@ int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct 
 	free(joining.parts.items);
 	tfs_buf_free(&joining.header);
 	return rc;
+}
+
+/* No less than the header takes, and much quicker to find. */
+static uint64_t header_bound(const struct tfs_model *model)
+{
+	enum {
+		ESCAPE_BYTES = 7,
+		NUMBER_BYTES = 21,
+		ENTRY_BYTES = 64 + 2 * NUMBER_BYTES
+	};
+	uint64_t bytes = TFS_KIB;
+
+	for (size_t i = 0; i < model->metadata.count; i++)
+		bytes += ESCAPE_BYTES * (model->metadata.items[i].key.len +
+					 model->metadata.items[i].value.len + 1);
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		bytes += ENTRY_BYTES + NUMBER_BYTES * (uint64_t)tensor->rank;
+		for (size_t at = 0; at < tensor->name.len; at++) {
+			uint8_t byte = (uint8_t)tensor->name.data[at];
+
+			bytes += byte > '"' && byte <= '~' && byte != '\\' ? 1 : ESCAPE_BYTES;
+		}
+	}
+	return bytes;
+}
+
+int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct tfs_source *export = NULL;
+	uint8_t length[LENGTH_BYTES];
+	int rc;
+
+	if (model->opened_with_faults || header_bound(model) <= LARGEST_LOADABLE_HEADER_BYTES)
+		return 0;
+	rc = tfs_open_export(model, &export, ctx);
+	if (!rc)
+		rc = tfs_source_read(export, length, sizeof(length), 0, ctx);
+	tfs_source_put(export);
+	if (rc || tfs_le64(length) <= LARGEST_LOADABLE_HEADER_BYTES)
+		return tfs_ends_request(rc) ? rc : 0;
+	return tfs_model_warn(model, ctx,
+			      "the header of export/" TFS_EXPORT_NAME
+			      " is over %d bytes, which the safetensors library refuses",
+			      LARGEST_LOADABLE_HEADER_BYTES);
 }

@@ -44,6 +44,9 @@ int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct 
 int tfs_open_array(const struct tfs_metadata *array, struct tfs_source **source,
 		   struct tfs_ctx *ctx);
 
+/* Warns if the export's header is larger than the safetensors library accepts. */
+int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
+
 /* .tensorfs/stats.json */
 int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, struct tfs_ctx *ctx);
 

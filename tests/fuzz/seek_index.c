@@ -17,6 +17,7 @@
 #define CONTENT_BYTES (5 * TFS_PIECE_BYTES / 2)
 #define TRAILER_BYTES 16
 
+static const struct tfs_file_version version = {.mtime_ns = 1};
 static struct tfs_runtime *runtime;
 static struct tfs_source *input;
 static struct tfs_index_key key;
@@ -47,7 +48,7 @@ static void set_up(void)
 	len = ZSTD_compress(compressed, sizeof(compressed), content, sizeof(content), 1);
 	len += ZSTD_compress(compressed + len, sizeof(compressed) - len, content, 100, 1);
 	input = source_of(compressed, len);
-	stream = tfs_stream_new(runtime, &tfs_zstd, input, 1);
+	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	if (tfs_source_verify(stream, &ctx) || tfs_index_key_of(input, 1, &key, &ctx))
 		abort();
 	tfs_source_put(stream);
@@ -84,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		set_up();
 	tfs_index_write(runtime, &key, write_mutant, &(struct tfs_text){(const char *)data, size},
 			&ctx);
-	stream = tfs_stream_new(runtime, &tfs_zstd, input, 1);
+	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	for (uint64_t back = 0; back < CONTENT_BYTES; back += TFS_PIECE_BYTES)
 		tfs_source_read(stream, &byte, 1, CONTENT_BYTES - back, &ctx);
 	tfs_source_verify(stream, &ctx);

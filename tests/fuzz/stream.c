@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!runtime)
 		runtime = tfs_runtime_new(&(struct tfs_runtime_config){0});
 	input = source_of(data, size);
-	stream = tfs_stream_new(runtime, compression, input, 0);
+	stream = tfs_stream_new(runtime, compression, input, NULL);
 	if (!tfs_source_read_some(stream, first, sizeof(first), 0, &got, &ctx)) {
 		for (size_t end = got; end; end -= tfs_min(end, TFS_PIECE_BYTES)) {
 			size_t len = tfs_min(end, sizeof(again));

@@ -6,7 +6,7 @@ import os
 import resource
 
 import harness
-from samples import Tensor, compress, floats, gguf, pytorch
+from samples import Tensor, compress, floats, gguf, pytorch, zarr
 from samples.safetensors import encode, index, layer
 
 MEDIA = "application/vnd.ollama.image."
@@ -200,6 +200,77 @@ class Shards(harness.Case):
         with self.mount(self.write("m.bin.index.json", index({"m-1-of-2.bin": layer(0)}))) as mnt:
             self.assert_model(mnt, BOTH)
 
+    def test_good_parts_with_letters(self):
+        data = gguf.encode(gguf.layer(0))
+        spellings = ["-split-{}", ".part_a{}", ".parta{}", ".a{}"]
+        for number, spelling in enumerate(spellings):
+            for letter, part in zip("abc", (data[:99], data[99:300], data[300:]), strict=True):
+                self.write(f"{number}/m.gguf{spelling.format(letter)}", part)
+                if letter != "b":
+                    self.write(f"gap{number}/m.gguf{spelling.format(letter)}", part)
+            self.write(f"{number}/m.gguf.md", b"notes")
+        for name in ("run.aa", "run.ab"):
+            self.write(f"whole/{name}", data)
+        with self.mount() as mnt:
+            for number, spelling in enumerate(spellings):
+                self.assertEqual(os.listdir(mnt / str(number)), ["m.gguf", "m.gguf.md"])
+                self.assert_model(mnt / f"{number}/m.gguf", gguf.layer(0))
+                self.assert_fault(mnt / f"gap{number}/m.gguf", f"m.gguf{spelling.format('b')}: missing")
+            for name in ("run.aa", "run.ab"):
+                self.assert_model(mnt / "whole" / name, gguf.layer(0))
+        with self.mount(self.src / "0/m.gguf-split-b") as mnt:
+            self.assert_model(mnt, gguf.layer(0))
+
+    def test_good_macos_sidecars_are_ordinary_files(self):
+        names = ["m-1-of-2.safetensors", "m-2-of-2.safetensors"]
+        tensors = self.write_set(".", names, "m.safetensors.index.json")
+        sidecars = [f"._{name}" for name in (*names, "m.safetensors.index.json", "x.gguf")]
+        for name in sidecars:
+            self.write(name, b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
+        self.run_tensorfs("check", self.src)
+        with self.mount() as mnt:
+            self.assert_model(mnt / "m.safetensors", tensors)
+            self.assertTrue(all((mnt / name).is_file() for name in sidecars))
+
+    def test_good_second_download_beside_a_whole_set(self):
+        self.write_set(".", ["m-1-of-2.safetensors", "m-2-of-2.safetensors"])
+        self.write("m-2-of-2.safetensors.1", encode(layer(1)))
+        self.assertIn(
+            b"warning: m-2-of-2.safetensors.1: a second download", self.run_tensorfs("check", self.src).stdout
+        )
+        (self.src / "m-2-of-2.safetensors").unlink()
+        self.run_tensorfs("check", self.src, status=1)
+
+    def test_good_whole_gguf_with_the_name_of_a_shard(self):
+        for folder, keys in (("plain", {}), ("merged", {"split.count": gguf.Value("H", 0)})):
+            self.write(f"{folder}/m-00001-of-00013.gguf", gguf.encode(gguf.layer(0), keys))
+            with self.mount(self.src / folder) as mnt:
+                self.assert_model(mnt / "m.gguf", gguf.layer(0))
+                self.assert_warning(mnt / "m.gguf", "a whole model, though it is named like a shard")
+
+    def test_bad_gguf_parts_that_do_not_belong_together(self):
+        a1, a2, a3 = gguf.split("m", [gguf.layer(n) for n in range(3)]).values()
+        b1, _ = gguf.split("m", [gguf.layer(0), gguf.layer(1) | gguf.layer(2)]).values()
+        _, c2 = gguf.split("m", [gguf.layer(0) | gguf.layer(1), gguf.layer(2)]).values()
+        mixtures = {
+            "m.gguf: only part 1 of 3 of a split model": {"": a1},
+            "part 2 of 3 .* in the place of part 3 of 3": {"-1-of-3": a1, "-2-of-3": a2, "-3-of-3": a2},
+            "part 3 of 3 .* in the place of part 2 of 3": {"-1-of-3": a1, "-2-of-3": a3, "-3-of-3": a2},
+            "part 2 of 3 .* in the place of part 2 of 2": {"-1-of-2": b1, "-2-of-2": a2},
+            "split.tensors.count is 9, but the parts hold 6": {"-1-of-2": b1, "-2-of-2": c2},
+            "a whole model, among the parts": {"-1-of-2": gguf.encode(gguf.layer(0)), "-2-of-2": c2},
+            "m-2-of-3.gguf: missing": {"-1-of-3": a1},
+        }
+        for number, (cause, files) in enumerate(mixtures.items()):
+            for numbering, data in files.items():
+                self.write(f"{number}/m{numbering}.gguf", data)
+            self.assertRegex(self.run_tensorfs("check", self.src / str(number), status=1).stdout.decode(), cause)
+
+    def test_bad_edited_index_is_no_bad_download(self):
+        for text in (b'{"weight_map": {"a": "x",}}', b'{"weights": {}}', b'{"weight_map": {"a": 1}}'):
+            done = self.run_tensorfs("check", self.write("m.safetensors.index.json", text), status=1)
+            self.assertRegex(done.stdout, b"m.safetensors.index.json: .*; correct the JSON, or restore")
+
 
 class Stores(harness.Case):
     def write_blob(self, kind, data, suffix=""):
@@ -244,6 +315,68 @@ class Stores(harness.Case):
         blob = next((self.src / "blobs").iterdir())
         blob.write_bytes(blob.read_bytes()[:-1] + b"?")
         self.assertIn(b"SHA-256 checksum", self.run_tensorfs("check", manifest, status=1).stdout)
+
+    def test_good_ollama_layers_name_their_tensors(self):
+        a, b = Tensor("F32", [1], floats(1)), Tensor("F32", [1], floats(2))
+        blobs = {
+            "text/w": {"data": a},
+            "text/same": {"data": a},
+            "text/q": {"data": a, "data.scale": b},
+            "vae/norm": {"norm": a},
+            "unet/norm": {"norm": b, "norm.bias": a},
+            "unet/full": {"unet/full": b},
+        }
+        layers = [self.write_blob("tensor", encode(tensors)) | {"name": name} for name, tensors in blobs.items()]
+        expected = dict.fromkeys(("text/w", "text/same", "text/q", "vae/norm", "unet/norm.bias"), a)
+        with self.mount(self.write_manifest("latest", *layers)) as mnt:
+            self.assert_model(mnt, expected | dict.fromkeys(("text/q.scale", "unet/norm", "unet/full"), b))
+
+    def write_snapshot(self, files, repo="models--acme--m"):
+        """Returns each file's blob, which is itself a link into the shared store."""
+        blobs = {}
+        for name, data in files.items():
+            digest, other = hashlib.sha256(data).hexdigest(), hashlib.sha3_256(data).hexdigest()
+            blobs[name] = self.write(f"blobs/{other[:2]}/{other}", data)
+            link = self.src / repo / "snapshots/c0" / name
+            for path in (link, self.src / repo / "blobs" / digest):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            (self.src / repo / "blobs" / digest).symlink_to(f"../../blobs/{other[:2]}/{other}")
+            link.symlink_to("../" * (2 + name.count("/")) + f"blobs/{digest}")
+        return blobs
+
+    def test_bad_hugging_face_blob_fails_its_digest(self):
+        split = encode(layer(2))
+        files = {"m.safetensors": encode(layer(0)), "sub/m.safetensors.zst": compress(encode(layer(1)), "zstd")}
+        files |= {
+            "tokenizer.model": b"pieces",
+            "p.safetensors.part1of2": split[:-9],
+            "p.safetensors.part2of2": split[-9:],
+        }
+        files |= {f"a.zarr/{key}": data for key, data in zarr.array_v2(Tensor("U8", [2], b"ab"), [2]).items()}
+        blobs = self.write_snapshot(files)
+        self.assertEqual(len(json.loads(self.run_tensorfs("check", "--json", self.src).stdout)), 4)
+        for name in ("m.safetensors", "tokenizer.model", "p.safetensors.part2of2", "a.zarr/0"):
+            blobs[name].write_bytes(files[name][:-1] + b"?")
+            for source in (self.src, self.src / "models--acme--m/snapshots/c0"):
+                self.assertIn(b"SHA-256 checksum", self.run_tensorfs("check", source, status=1).stdout, name)
+            blobs[name].write_bytes(files[name])
+
+    def test_bad_unfinished_blobs(self):
+        self.write_snapshot({"m.safetensors": encode(layer(0))})
+        (done,) = (self.src / "models--acme--m/blobs").iterdir()
+        for suffix in (".incomplete", ".0123abcd.incomplete", "-partial"):
+            self.write(f"{done}{suffix}", b"")
+            self.run_tensorfs("check", self.src)
+            path = self.write(done.with_name("f" * 64 + suffix), b"")
+            reports = json.loads(self.run_tensorfs("check", "--json", self.src, status=1).stdout)
+            self.assertEqual([self.src / report["path"] for report in reports if not report["ok"]], [path])
+            path.unlink()
+
+    def test_good_caches_of_spaces_and_kernels_show_each_model_once(self):
+        for kind in ("spaces", "kernels"):
+            self.src = self.tmp / kind
+            self.write_snapshot({"m.safetensors": encode(layer(0))}, f"{kind}--acme--m")
+            self.assertEqual(len(json.loads(self.run_tensorfs("ls", "--json", self.src).stdout)), 1)
 
     def test_good_hugging_face_cache(self):
         repo = "models--acme--m"

@@ -6,6 +6,7 @@ import os
 import threading
 
 import harness
+import samples
 from samples import Tensor, compress, noise, zarr
 from samples.safetensors import encode, layer
 
@@ -68,6 +69,47 @@ class Changes(harness.Case):
                             self.assertEqual(os.pread(handle.fileno(), 1, 3 * MIB)[0], old)
                         self.assertEqual(tensor.read_bytes(), bytes([old + 1]) * 4 * MIB)
                     self.assertNotEqual(tensor.stat().st_ino, inode)
+
+    def test_good_a_new_open_sees_an_overwrite_in_every_format(self):
+        """Each case has a folder of its own, since the first stale open has its whole folder looked at again."""
+        cases = []
+        for sample in samples.write_all(self.src):
+            name = max(sample.tensors, key=lambda name, sample=sample: len(sample.tensors[name].data))
+            for inside in (f"raw/{name}.bin", "export/model.safetensors", "tensors.tsv"):
+                if (self.src / sample.name).is_file():
+                    path = self.write(f"{len(cases)}/{sample.name}", (self.src / sample.name).read_bytes())
+                    cases.append((path, path.relative_to(self.src) / inside))
+        with self.mount() as mnt:
+            for path, inside in cases:
+                before = (mnt / inside).read_bytes()
+                with path.open("r+b") as file:
+                    file.write(bytes(path.stat().st_size))
+                with contextlib.suppress(OSError):
+                    self.assertNotEqual((mnt / inside).read_bytes(), before, inside)
+
+    def test_good_what_is_read_during_one_long_write_does_not_last(self):
+        size = 256 * MIB
+        old, new = (encode({"big": Tensor("U8", [size], bytes(size)), "w": Tensor("U8", [1], w)}) for w in (b"o", b"n"))
+        path = self.write("m.safetensors", old)
+        os.utime(path, (1, 1))
+        with self.mount() as mnt, path.open("r+b", buffering=0) as file:
+            writer = threading.Thread(target=file.write, args=(new,))
+            writer.start()
+            while path.stat().st_mtime == 1:
+                pass
+            first_byte(mnt / "m.safetensors/raw/w.bin")
+            writer.join()
+            self.assertEqual(first_byte(mnt / "m.safetensors/raw/w.bin"), ord("n"))
+
+    def test_bad_a_growing_file_needs_no_new_download(self):
+        data = encode({"w": Tensor("U8", [MIB], noise(MIB))})
+        for content in (data, compress(data, "zstd")):
+            path = self.write("m.safetensors", content[:-999])
+            with path.open("ab"):
+                self.assertRegex(
+                    self.run_tensorfs("check", path, status=1).stdout, b"truncated.*; it is still being written"
+                )
+            self.assertRegex(self.run_tensorfs("check", path, status=1).stdout, b"truncated.*; download it again")
 
     def test_good_plain_files_and_deletion(self):
         model, notes = self.write("m.safetensors", version(1)), self.write("notes", b"old")

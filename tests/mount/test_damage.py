@@ -1,5 +1,6 @@
 """Files as they are found: cut off, replaced by something else, or hostile."""
 
+import bz2
 import io
 import json
 import os
@@ -32,6 +33,7 @@ class Damage(harness.Case):
             "the file is empty; download it again": b"",
             "only zeros .*; let its download finish": bytes(100_000),
             "symbolic link that was copied as text.*; copy it again": b"../../blobs/" + b"a" * 64,
+            "compressed with bzip2, which tensorfs does not read; decompress it": bz2.compress(noise(99)),
             "not a [a-z]+ file; download it again": noise(5000),
         }
         extensions = ["safetensors", "gguf", "pt", "npy", "npz", "vxz", "zarr.zip", "safetensors.zst"]

@@ -167,7 +167,7 @@ class Seeking(harness.Case):
         (path,) = self.indexes()
         good = path.read_bytes()
         states = bytes(byte ^ 1 for byte in good[12:9000])
-        for bad in (good[:-1], good[:8] + b"\2" + good[9:], good[:12] + states + good[9000:], good[:-99] + bytes(99)):
+        for bad in (good[:-1], good[:8] + b"\xff" + good[9:], good[:12] + states + good[9000:], good[:-99] + bytes(99)):
             path.write_bytes(bad)
             self.decoded_by(source, ["t7", "t9"])
             self.assertEqual((self.log.read_text(), path.read_bytes() == good), ("", True))

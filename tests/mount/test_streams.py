@@ -4,8 +4,8 @@ import gzip
 import os
 
 import harness
-from samples import Tensor, compress, noise
-from samples.safetensors import encode
+from samples import Tensor, compress, noise, weights
+from samples.safetensors import encode, frame
 
 MIB = 1 << 20
 
@@ -66,6 +66,34 @@ class Streams(harness.Case):
                 self.assertEqual(os.pread(file.fileno(), 9, 2 * MIB), content[2 * MIB :][:9])
                 self.assertEqual(self.stats(mnt)["cache"]["hits"], hits)
             self.assert_fault(mnt, "truncated")
+
+    def test_bad_index_of_a_file_whose_middle_frame_was_rewritten(self):
+        """A restart point holds the old bytes that a match copies, so the piece's own checksum agrees with them."""
+        for value, command in ((1, "index"), (2, "ls")):
+            row = bytes([value]) + noise(8191)
+            middle = row + noise(MIB, 1) + row + noise(MIB // 4, 2)
+            data = encode({"a": Tensor("U8", [len(middle) + MIB], noise(MIB // 2, 3) + middle + noise(MIB // 2, 4))})
+            start = data.index(middle)
+            parts = data[:start], middle, data[start + len(middle) :]
+            source = self.write("m.safetensors.zst", b"".join(compress(part, "zstd", "--long=23") for part in parts))
+            os.utime(source, (1, 1))
+            self.run_tensorfs(command, source)
+            where = ("--offset", MIB // 2 + len(row) + MIB, "--length", 1)
+            self.assertEqual(self.run_tensorfs("cat", *where, source, "raw/a.bin").stdout, bytes([value]))
+        self.index()
+
+    def test_good_memory_stays_near_the_cache_with_small_frames_and_shards(self):
+        size, count = 16 << 10, 3000
+        tensor = Tensor("BF16", [size // 2], weights(size // 2))
+        header = frame({"a": {"dtype": "U8", "shape": [size * count], "data_offsets": [0, size * count]}})
+        self.write("frames.safetensors.zst", compress(header, "zstd") + compress(tensor.data, "zstd") * count)
+        for n in range(1, count + 1):
+            self.write(f"shards-{n}-of-{count}.safetensors.gz", gzip.compress(encode({f"t{n}": tensor}), 1))
+        for name in ("frames.safetensors.zst", "shards.safetensors.gz"):
+            with self.mount(options="cache_size=64M,cache_dir=none") as mnt:
+                self.assertEqual(sum(len(path.read_bytes()) for path in (mnt / name / "raw").iterdir()), size * count)
+                if not harness.SANITIZED:
+                    self.assertLess(harness.resident_bytes(self.daemon, "VmHWM"), (64 + 64) * MIB)
 
     def test_good_a_frame_for_each_byte(self):
         content, data = model(10000)

@@ -86,6 +86,11 @@ class Views(harness.Case):
             self.assertEqual(os.listdir(mnt / "m.safetensors"), ["model.json", "tensors.tsv", "raw", "files"])
             self.assert_absent(mnt / "m.safetensors/npy")
 
+    def test_good_export_with_a_header_too_large_for_safetensors_warns(self):
+        for length, warnings in ((99_999_000, 0), (100_000_000, 1)):
+            source = self.write("m.safetensors", encode({}, {"notes": "x" * length}))
+            self.assertEqual(self.run_tensorfs("check", source).stdout.count(b"over 100000000 bytes"), warnings)
+
 
 if __name__ == "__main__":
     harness.main()

@@ -32,7 +32,7 @@ START_TEST(good_note_is_used_only_if_it_fits)
 	struct tfs_runtime *runtime = test_runtime(1 << 20);
 	struct tfs_source *input = test_source(packed, len);
 	struct tfs_source *file =
-		tfs_stream_new(runtime, tfs_compression_of(packed, len), input, 0);
+		tfs_stream_new(runtime, tfs_compression_of(packed, len), input, NULL);
 	struct tfs_model *model = tfs_model_new(runtime);
 	struct tfs_ctx ctx = {0};
 	uint64_t size;

@@ -28,6 +28,7 @@ struct tfs_member {
 	const char **paths; /* relative to the listing's directory */
 	size_t path_count;
 	const char *sha256; /* in hex, if the file is named by its digest */
+	const char *layer;  /* the name that an Ollama manifest gives it, or NULL */
 	struct tfs_member *next;
 };
 
@@ -90,6 +91,15 @@ void tfs_listing_put(struct tfs_listing *listing);
  */
 int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
 		   const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
+
+/*
+ * For a file that is no model. If it can be found damaged all the same, as a link to a blob or as
+ * an unfinished download `among_blobs`, sets *model to one of that file and no tensors; else to
+ * NULL.
+ */
+int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
+		      const struct tfs_listing *listing, const struct tfs_entry *file,
+		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx);
 
 /* Whether a file that the model watches has changed. One that cannot be reached has not. */
 bool tfs_model_is_outdated(const struct tfs_model *model);

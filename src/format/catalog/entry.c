@@ -77,8 +77,10 @@ int tfs_entry_add_member(struct tfs_scan *scan, struct tfs_entry *entry,
 		return tfs_no_memory(ctx);
 	copy->name = tfs_arena_string(arena, member->name);
 	copy->sha256 = member->sha256 ? tfs_arena_string(arena, member->sha256) : NULL;
+	copy->layer = member->layer ? tfs_arena_string(arena, member->layer) : NULL;
 	copy->paths = tfs_arena_alloc(arena, member->path_count * sizeof(char *));
-	if (!copy->name || !copy->paths || (member->sha256 && !copy->sha256))
+	if (!copy->name || !copy->paths || (member->sha256 && !copy->sha256) ||
+	    (member->layer && !copy->layer))
 		return tfs_no_memory(ctx);
 	for (size_t i = 0; i < member->path_count; i++) {
 		copy->paths[i] = tfs_arena_string(arena, member->paths[i]);

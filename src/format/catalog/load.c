@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "format/catalog/blobs.h"
+#include "format/catalog/claims.h"
 #include "format/catalog/scan.h"
 #include "format/catalog/shard_index.h"
 #include "format/identify.h"
@@ -13,7 +15,7 @@
 struct load {
 	struct tfs_disk *disk;
 	const char *directory;
-	struct tfs_access access; /* as it was listed; a file may have been replaced since */
+	const struct tfs_entry *entry; /* as it was listed; a file may have been replaced since */
 	struct tfs_shard_index index;
 	struct slot {
 		const struct tfs_member *member;
@@ -23,17 +25,19 @@ struct load {
 	pthread_mutex_t lock; /* guards the parts and the rest */
 	struct tfs_model *model;
 	size_t merged;
+	struct tfs_claimant *claimants; /* the files that hold weights */
+	size_t claimant_count;
 };
 
 int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
-		    struct tfs_access shown, struct tfs_source **file, uint64_t *mtime_ns,
-		    struct tfs_ctx *ctx)
+		    struct tfs_access shown, struct tfs_source **file,
+		    struct tfs_file_version *version, struct tfs_ctx *ctx)
 {
 	struct tfs_source **parts = calloc(member->path_count, sizeof(struct tfs_source *));
 	uint64_t size = 0;
 	int rc = parts ? 0 : tfs_no_memory(ctx);
 
-	*mtime_ns = 1; /* never 0, which would mean a stream without an index */
+	*version = (struct tfs_file_version){.mtime_ns = 1};
 	for (size_t i = 0; !rc && i < member->path_count; i++) {
 		struct stat status;
 
@@ -44,8 +48,8 @@ int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct t
 		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
 			rc = tfs_corrupt(ctx, "the size of its parts overflows");
 		size += parts[i]->size;
-		*mtime_ns = tfs_max(*mtime_ns, (uint64_t)status.st_mtim.tv_sec * TFS_NS_PER_SECOND +
-						       (uint64_t)status.st_mtim.tv_nsec);
+		version->mtime_ns = tfs_max(version->mtime_ns, tfs_ns_of(status.st_mtim));
+		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
 	}
 	if (!rc)
 		*file = member->path_count == 1 ? tfs_source_get(parts[0])
@@ -54,6 +58,34 @@ int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct t
 		tfs_source_put(parts[i]);
 	free(parts);
 	return rc || *file ? rc : tfs_no_memory(ctx);
+}
+
+static int add_digest(const struct load *load, const struct tfs_member *member,
+		      struct tfs_model *part, struct tfs_source *stored, struct tfs_ctx *ctx)
+{
+	char hex[TFS_SHA256_HEX_BYTES + 1];
+	uint64_t offset = 0;
+	int rc = 0;
+
+	if (member->sha256)
+		return tfs_model_add_check(part, tfs_digested_new(stored, member->sha256), ctx);
+	/* Each part of a file that is split by bytes is a blob of its own. */
+	for (size_t i = 0; !rc && i < member->path_count; i++) {
+		struct stat status = {.st_size = (off_t)stored->size};
+		struct tfs_source *range;
+
+		if (member->path_count > 1)
+			rc = tfs_disk_stat(load->disk, load->directory, member->paths[i], &status,
+					   ctx);
+		if (!rc && tfs_blob_digest(load->disk, load->directory, member->paths[i], hex)) {
+			range = tfs_slice_new(stored, offset, (uint64_t)status.st_size);
+			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
+						 ctx);
+			tfs_source_put(range);
+		}
+		offset += (uint64_t)status.st_size;
+	}
+	return rc;
 }
 
 /* Adds the file to the part even if it cannot be read, so that the model names all of its files. */
@@ -65,14 +97,14 @@ static int add_file(const struct load *load, const struct tfs_member *member,
 	char shown_name[NAME_MAX + 1];
 	struct tfs_model_file file = {.name = member->name, .shown_name = shown_name};
 	struct tfs_source *stored = NULL;
-	uint64_t mtime_ns;
-	int rc = tfs_member_open(load->disk, load->directory, member, load->access, &stored,
-				 &mtime_ns, ctx),
+	struct tfs_file_version version;
+	int rc = tfs_member_open(load->disk, load->directory, member, load->entry->access, &stored,
+				 &version, ctx),
 	    added;
 
 	if (!rc)
 		rc = tfs_identify(part->runtime, stored, member->name, identity, ctx);
-	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, mtime_ns)))
+	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, &version)))
 		rc = tfs_no_memory(ctx);
 	if (!rc && identity->compression) {
 		struct tfs_text plain = tfs_without_compression(shown);
@@ -82,8 +114,8 @@ static int add_file(const struct load *load, const struct tfs_member *member,
 	}
 	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
 	added = tfs_model_add_file(part, &file, ctx);
-	if (!rc && !added && member->sha256)
-		rc = tfs_model_add_check(part, tfs_digested_new(stored, member->sha256), ctx);
+	if (!rc && !added)
+		rc = add_digest(load, member, part, stored, ctx);
 	tfs_source_put(file.source);
 	tfs_source_put(stored);
 	return added ? added : rc;
@@ -114,6 +146,8 @@ static int read_member(const struct load *load, const struct tfs_member *member,
 		return tfs_fail_not_model(&identity, member->name, ctx);
 	part->format = identity.format->name;
 	rc = identity.format->read(part, part->files.items[0].source, ctx);
+	if (!rc && member->layer)
+		rc = tfs_name_layer_tensors(part, member->layer, ctx);
 	return rc ? rc : check_length(part, ctx);
 }
 
@@ -155,6 +189,40 @@ static int read_part(const struct load *load, const struct tfs_member *member,
 	return *part ? tfs_model_absorb(*part, rc, ctx) : rc;
 }
 
+static int add_remarks(struct tfs_model *model, const struct tfs_remark *remark,
+		       struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (; !rc && remark; remark = remark->next) {
+		tfs_error_set(ctx, remark->code, "%s", remark->cause);
+		tfs_error_blame(ctx, remark->file);
+		ctx->error.cure = remark->cure;
+		if (remark->cure)
+			tfs_model_fault(model, &ctx->error);
+		else
+			rc = tfs_model_warn(model, ctx, "%s: %s", remark->file, remark->cause);
+	}
+	return rc;
+}
+
+static bool is_lone_shard(const struct tfs_entry *entry)
+{
+	return entry->member_count == 1 && entry->remarks &&
+	       tfs_parse_numbered(entry->members->name, TFS_SHARD, &(struct tfs_numbered){0});
+}
+
+/* A file that stands alone under a shard's name lacks no siblings if it says that it is whole. */
+static int add_gaps_of_lone_shard(const struct load *load, struct tfs_shard_claim claim,
+				  struct tfs_ctx *ctx)
+{
+	if (!claim.made || claim.count > 1)
+		return add_remarks(load->model, load->entry->remarks, ctx);
+	return tfs_model_warn(load->model, ctx,
+			      "%s: a whole model, though it is named like a shard",
+			      load->entry->members->name);
+}
+
 /* Parts are merged as soon as those before them are, so that few are held at once. */
 static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
 {
@@ -164,10 +232,17 @@ static int load_member(void *arg, size_t index, struct tfs_ctx *ctx)
 
 	if (!rc)
 		rc = tfs_model_sort(part, ctx);
+	if (!rc && is_lone_shard(load->entry))
+		rc = add_gaps_of_lone_shard(load, part->shard, ctx);
 	pthread_mutex_lock(&load->lock);
 	load->slots[index].part = part;
 	while (!rc && load->merged < load->count && (part = load->slots[load->merged].part)) {
-		load->slots[load->merged++].part = NULL;
+		struct slot *slot = &load->slots[load->merged++];
+
+		slot->part = NULL;
+		if (slot->member->role == TFS_MEMBER_WEIGHTS)
+			load->claimants[load->claimant_count++] =
+				(struct tfs_claimant){slot->member->name, part->shard};
 		if (!load->model->format)
 			load->model->format = part->format;
 		rc = tfs_model_absorb(
@@ -201,8 +276,9 @@ static int load_members(struct load *load, const struct tfs_entry *entry, struct
 	int rc = 0;
 
 	load->slots = calloc(entry->member_count + 1, sizeof(*load->slots));
-	if (!load->slots)
-		return tfs_no_memory(ctx);
+	load->claimants = calloc(entry->member_count + 1, sizeof(*load->claimants));
+	if (!load->slots || !load->claimants)
+		rc = tfs_no_memory(ctx);
 	for (const struct tfs_member *member = entry->members; !rc && member;
 	     member = member->next) {
 		load->slots[load->count++].member = member;
@@ -212,6 +288,8 @@ static int load_members(struct load *load, const struct tfs_entry *entry, struct
 	pthread_mutex_init(&load->lock, NULL);
 	if (!rc)
 		rc = tfs_pool_for_each(model->runtime->pool, load->count, load_member, load, ctx);
+	if (!rc)
+		tfs_check_claims(model, load->claimants, load->claimant_count);
 	if (!rc && !model->fault_count)
 		rc = tfs_model_absorb(model, tfs_shard_index_compare(&load->index, model, ctx),
 				      ctx);
@@ -219,6 +297,7 @@ static int load_members(struct load *load, const struct tfs_entry *entry, struct
 	for (size_t i = 0; i < load->count; i++)
 		tfs_model_free(load->slots[i].part);
 	free(load->slots);
+	free(load->claimants);
 	tfs_shard_index_free(&load->index);
 	return rc;
 }
@@ -236,31 +315,15 @@ static int load_directory(struct load *load, const struct tfs_entry *entry, stru
 	return tfs_model_absorb(model, entry->format->read_store(model, model->store, ctx), ctx);
 }
 
-static int add_remarks(struct tfs_model *model, const struct tfs_remark *remark,
-		       struct tfs_ctx *ctx)
-{
-	int rc = 0;
-
-	for (; !rc && remark; remark = remark->next) {
-		tfs_error_set(ctx, remark->code, "%s", remark->cause);
-		tfs_error_blame(ctx, remark->file);
-		ctx->error.cure = remark->cure;
-		if (remark->cure)
-			tfs_model_fault(model, &ctx->error);
-		else
-			rc = tfs_model_warn(model, ctx, "%s: %s", remark->file, remark->cause);
-	}
-	return rc;
-}
-
 int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
 		   const struct tfs_entry *entry, struct tfs_model **out, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = tfs_model_new(runtime);
-	struct load load = {
-		.disk = disk, .directory = directory, .access = entry->access, .model = model};
-	int rc = model ? add_remarks(model, entry->remarks, ctx) : tfs_no_memory(ctx);
+	struct load load = {.disk = disk, .directory = directory, .entry = entry, .model = model};
+	int rc = model ? 0 : tfs_no_memory(ctx);
 
+	if (!rc && !is_lone_shard(entry))
+		rc = add_remarks(model, entry->remarks, ctx);
 	if (!rc)
 		rc = entry->is_directory ? load_directory(&load, entry, ctx)
 					 : load_members(&load, entry, ctx);
@@ -281,6 +344,30 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 	model->opened_with_faults = model->fault_count > 0;
 	*out = model;
 	return 0;
+}
+
+int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
+		      const struct tfs_listing *listing, const struct tfs_entry *file,
+		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx)
+{
+	static const struct tfs_format none = {.name = "file"};
+	char hex[TFS_SHA256_HEX_BYTES + 1];
+	struct tfs_member member = {.name = file->name,
+				    .role = TFS_MEMBER_OTHER,
+				    .paths = &member.name,
+				    .path_count = 1};
+	struct tfs_entry entry = *file;
+	int rc;
+
+	*model = NULL;
+	if (among_blobs ? !tfs_blob_is_unfinished(listing, file->name)
+			: !tfs_blob_digest(disk, listing->directory, file->name, hex))
+		return 0;
+	entry.format = &none;
+	entry.members = &member;
+	entry.member_count = 1;
+	rc = tfs_model_load(runtime, disk, listing->directory, &entry, model, ctx);
+	return rc || !among_blobs ? rc : tfs_model_absorb(*model, tfs_fail_unfinished(ctx), ctx);
 }
 
 bool tfs_model_is_outdated(const struct tfs_model *model)

@@ -9,6 +9,8 @@
 #include "format/identify.h"
 
 #define DIGITS "0123456789"
+#define LETTERS 26
+#define MOST_LETTERS 4
 
 static size_t digits_before(const char *name, size_t end)
 {
@@ -67,11 +69,48 @@ static bool parse_counted(const char *name, struct tfs_numbered *parsed)
 {
 	size_t len = strlen(name), extension = bin_extension_at(tfs_text_of(name));
 
-	parsed->total = 0;
 	if (extension)
 		return take_number(name, ".", extension, extension, parsed);
 	return take_number(name, ".", len, len, parsed) &&
 	       bin_extension_at(tfs_text_of(parsed->whole));
+}
+
+/* What people give split(1) as a prefix. The first that fits counts. */
+static bool parse_lettered(const char *name, struct tfs_numbered *parsed)
+{
+	static const struct {
+		const char *lead;
+		bool ambiguous;
+	} leads[] = {
+		{"-split-", false}, {".split-", false}, {".part_", false},
+		{".part-", false},  {".part.", false},	{"_part_", false},
+		{"-part-", false},  {".part", true},	{".", true},
+	};
+	size_t len = strlen(name);
+
+	for (size_t i = 0; i < TFS_COUNT(leads); i++) {
+		parsed->number = 0;
+		for (size_t width = 1, weight = 1; width <= MOST_LETTERS && width < len;
+		     width++, weight *= LETTERS) {
+			struct tfs_text before = {name, len - width};
+
+			if (name[before.len] < 'a' || name[before.len] > 'z')
+				break;
+			parsed->number += weight * (size_t)(name[before.len] - 'a');
+			if (before.len <= strlen(leads[i].lead) ||
+			    !tfs_text_ends(before, leads[i].lead) ||
+			    (leads[i].ambiguous && width < 2))
+				continue;
+			parsed->number_at = before.len;
+			parsed->number_len = width;
+			parsed->lettered = true;
+			parsed->ambiguous = leads[i].ambiguous;
+			snprintf(parsed->whole, sizeof(parsed->whole), "%.*s",
+				 (int)(before.len - strlen(leads[i].lead)), name);
+			return true;
+		}
+	}
+	return false;
 }
 
 /* model.safetensors-00001-of-00002.safetensors has its extension on both sides of the number. */
@@ -87,6 +126,10 @@ static void drop_repeated_extension(struct tfs_numbered *parsed)
 static bool parse_numbering(const char *name, enum tfs_numbering numbering,
 			    struct tfs_numbered *parsed)
 {
+	parsed->total = 0;
+	parsed->lettered = parsed->ambiguous = false;
+	if (numbering == TFS_LETTERED_PART)
+		return parse_lettered(name, parsed);
 	if (numbering == TFS_COUNTED_PART)
 		return parse_counted(name, parsed);
 	if (numbering == TFS_PART)
@@ -105,7 +148,7 @@ bool tfs_is_only_dots(struct tfs_text name)
 
 bool tfs_parse_numbered(const char *name, enum tfs_numbering numbering, struct tfs_numbered *parsed)
 {
-	return parse_numbering(name, numbering, parsed) &&
+	return !tfs_is_sidecar(tfs_text_of(name)) && parse_numbering(name, numbering, parsed) &&
 	       !tfs_is_only_dots(tfs_text_of(parsed->whole));
 }
 
@@ -114,6 +157,12 @@ void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint6
 {
 	int width = name[parsed->number_at] == '0' ? (int)parsed->number_len : 1;
 
+	if (parsed->lettered) {
+		snprintf(sibling, PATH_MAX, "%s", name);
+		for (size_t i = parsed->number_len; i--; number /= LETTERS)
+			sibling[parsed->number_at + i] = (char)('a' + number % LETTERS);
+		return;
+	}
 	snprintf(sibling, PATH_MAX, "%.*s%0*" PRIu64 "%s", (int)parsed->number_at, name, width,
 		 number, name + parsed->number_at + parsed->number_len);
 }
@@ -124,7 +173,7 @@ bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1])
 	struct tfs_text text = tfs_without_compression(tfs_text_of(name));
 	const char *index = strcasestr(name, ".index.");
 
-	if (!index || !tfs_has_extension(text, ".json"))
+	if (!index || tfs_is_sidecar(text) || !tfs_has_extension(text, ".json"))
 		return false;
 	for (size_t i = 0; i < TFS_COUNT(extensions); i++) {
 		const char *extension = strcasestr(name, extensions[i]), *after,

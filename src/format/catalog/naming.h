@@ -7,9 +7,10 @@
 #include "base/text.h"
 
 enum tfs_numbering {
-	TFS_SHARD,	  /* model-00001-of-00004.safetensors: each is a model file of its own */
-	TFS_PART,	  /* x.gguf.part1of2: byte ranges of one file */
-	TFS_COUNTED_PART, /* af3.0.bin.zst or af3.bin.zst.0: the same, with no total */
+	TFS_SHARD,	   /* model-00001-of-00004.safetensors: each is a model file of its own */
+	TFS_PART,	   /* x.gguf.part1of2: byte ranges of one file */
+	TFS_COUNTED_PART,  /* af3.0.bin.zst or af3.bin.zst.0: the same, with no total */
+	TFS_LETTERED_PART, /* x.gguf-split-a or x.gguf.aa: the same, numbered from 0 in base 26 */
 };
 
 struct tfs_numbered {
@@ -17,7 +18,9 @@ struct tfs_numbered {
 	size_t number_at;	  /* where the digits lie in the name */
 	size_t number_len;
 	uint64_t number;
-	uint64_t total; /* 0 for a counted part */
+	uint64_t total; /* 0 if the name gives none */
+	bool lettered;
+	bool ambiguous; /* the letters could be an extension, as in x.gguf.md */
 };
 
 /* "." or "..", which must never be what is left when part of a name is dropped. */

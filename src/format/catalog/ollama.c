@@ -13,6 +13,8 @@
 #define DIGEST_PREFIX "sha256:"
 #define PULL_CURE "run ollama pull again"
 #define TAG_DEPTH 4
+#define TENSOR_KIND 1
+#define UNNAMED_TENSOR "data"
 #define BLOBS_FROM_TAG "../../../../blobs"
 
 /* The layers that hold weights, and what each adds to the name of its model. */
@@ -21,7 +23,7 @@ static const struct {
 	const char *suffix;
 } kinds[] = {
 	{MEDIA_TYPE "model", ""},
-	{MEDIA_TYPE "tensor", ""},
+	[TENSOR_KIND] = {MEDIA_TYPE "tensor", ""},
 	{MEDIA_TYPE "projector", ".projector"},
 	{MEDIA_TYPE "adapter", ".adapter"},
 	{MEDIA_TYPE "draft", ".draft"},
@@ -44,11 +46,14 @@ static size_t depth_in_store(const struct tfs_scan *scan)
 	return 0;
 }
 
-/* Appends "SUFFIX NUL HEX NUL". The digest becomes a path, so nothing but its one form passes. */
+/* Appends "SUFFIX NUL HEX NUL NAME NUL". The digest becomes a path, so nothing but its one form
+ * passes. */
 static int add_layer(struct tfs_json layer, struct tfs_buf *layers, struct tfs_ctx *ctx)
 {
 	struct tfs_json digest = tfs_json_get(layer, "digest");
 	size_t prefix = strlen("\"" DIGEST_PREFIX), kind = 0;
+	struct tfs_buf name = {0};
+	int rc = 0;
 
 	while (kind < TFS_COUNT(kinds) &&
 	       !tfs_json_is(tfs_json_get(layer, "mediaType"), kinds[kind].media_type))
@@ -63,7 +68,11 @@ static int add_layer(struct tfs_json layer, struct tfs_buf *layers, struct tfs_c
 	tfs_buf_add(layers, kinds[kind].suffix, strlen(kinds[kind].suffix) + 1);
 	tfs_buf_add(layers, digest.text + prefix, TFS_SHA256_HEX_BYTES);
 	tfs_buf_putc(layers, '\0');
-	return tfs_buf_check(layers, ctx);
+	if (kind == TENSOR_KIND && tfs_json_type(tfs_json_get(layer, "name")) == TFS_JSON_STRING)
+		rc = tfs_json_string(tfs_json_get(layer, "name"), &name, ctx);
+	tfs_buf_add(layers, tfs_buf_text(&name), strlen(tfs_buf_text(&name)) + 1);
+	tfs_buf_free(&name);
+	return rc ? rc : tfs_buf_check(layers, ctx);
 }
 
 /* With no content to go by, only its place makes a file a manifest. */
@@ -98,7 +107,7 @@ int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, str
 		return 0;
 	rc = tfs_source_load_all(file, &text, ctx);
 	if (!rc)
-		rc = tfs_json_parse(tfs_text_in(&text), &root, ctx);
+		rc = tfs_json_parse_editable(tfs_text_in(&text), &root, ctx);
 	for (layers = tfs_json_items(tfs_json_get(root, "layers"));
 	     !rc && tfs_json_next_item(&layers, &layer);)
 		rc = add_layer(layer, &verdict->names, ctx);
@@ -120,11 +129,14 @@ static int stat_blob(const struct tfs_scan *scan, char separator, const char *he
 }
 
 static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *hex,
-		    struct tfs_ctx *ctx)
+		    const char *layer, struct tfs_ctx *ctx)
 {
 	char path[PATH_MAX], name[NAME_MAX + 1];
-	struct tfs_member member = {
-		.name = name, .paths = &(const char *){path}, .path_count = 1, .sha256 = hex};
+	struct tfs_member member = {.name = name,
+				    .paths = &(const char *){path},
+				    .path_count = 1,
+				    .sha256 = hex,
+				    .layer = layer[0] ? layer : NULL};
 	struct stat status;
 	int rc = stat_blob(scan, '-', hex, "", path, &status, ctx);
 
@@ -152,15 +164,16 @@ static int add_model(struct tfs_scan *scan, struct tfs_item *manifest, const cha
 	snprintf(name, sizeof(name), "%s%s", manifest->name, suffix);
 	for (size_t at = 0; !rc && at < layers->len;) {
 		const char *layer_suffix = layers->data + at,
-			   *hex = layer_suffix + strlen(layer_suffix) + 1;
+			   *hex = layer_suffix + strlen(layer_suffix) + 1,
+			   *layer = hex + TFS_SHA256_HEX_BYTES + 1;
 
-		at += strlen(layer_suffix) + TFS_SHA256_HEX_BYTES + 2;
+		at = (size_t)(layer - layers->data) + strlen(layer) + 1;
 		if (strcmp(layer_suffix, suffix) != 0)
 			continue;
 		if (!entry)
 			rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
 		if (!rc)
-			rc = add_blob(scan, entry, hex, ctx);
+			rc = add_blob(scan, entry, hex, layer, ctx);
 	}
 	if (rc || !entry)
 		return rc;
@@ -196,5 +209,42 @@ int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		for (size_t kind = TFS_COUNT(kinds) - 1; !rc && kind > 0; kind--)
 			rc = add_model(scan, item, kinds[kind].suffix, ctx);
 	}
+	return rc;
+}
+
+/*
+ * A blob holds one tensor called "data", perhaps with "data.scale" and the like; or tensors under
+ * their own names, which lack the component that starts the layer's, as "vae/" in
+ * "vae/conv.weight".
+ */
+static void name_tensor(struct tfs_buf *name, struct tfs_text stored, const char *layer)
+{
+	const char *slash = strrchr(layer, '/');
+	size_t component = slash ? (size_t)(slash + 1 - layer) : 0, skipped = 0;
+
+	if (tfs_text_is(stored, UNNAMED_TENSOR) ||
+	    (tfs_text_starts(stored, UNNAMED_TENSOR ".") &&
+	     !tfs_text_starts(tfs_text_of(layer + component), UNNAMED_TENSOR "."))) {
+		tfs_buf_puts(name, layer);
+		skipped = strlen(UNNAMED_TENSOR);
+	} else if (stored.len < component || memcmp(stored.data, layer, component) != 0) {
+		tfs_buf_add(name, layer, component);
+	}
+	tfs_buf_add(name, stored.data + skipped, stored.len - skipped);
+}
+
+int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx)
+{
+	struct tfs_buf name = {0};
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < part->tensors.count; i++) {
+		tfs_buf_truncate(&name, 0);
+		name_tensor(&name, part->tensors.items[i].name, layer);
+		rc = name.failed ? tfs_no_memory(ctx)
+				 : tfs_model_rename(part, &part->tensors.items[i],
+						    tfs_text_in(&name), ctx);
+	}
+	tfs_buf_free(&name);
 	return rc;
 }

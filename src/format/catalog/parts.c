@@ -46,15 +46,23 @@ static int add_entry(struct tfs_scan *scan, const struct tfs_series *series,
 		rc = tfs_entry_add_member(scan, entry, member, ctx);
 	if (!rc && first->total)
 		return tfs_series_remark_gaps(scan, entry, series, 1, first->total, ctx);
-	if (!rc && first->number == 1) {
+	if (!rc && first->number == 1 && !first->lettered) {
 		tfs_error_set(ctx, ENOENT, "the numbering starts at 1; a part 0 may be missing");
 		ctx->error.cure = NULL;
 		rc = tfs_entry_remark(scan, entry, series->files[0].item->name, ctx);
 	}
-	/* With no total, the numbers may count from 0 or from 1. */
+	/* With no total, digits may count from 0 or from 1. */
 	return rc ? rc
-		  : tfs_series_remark_gaps(scan, entry, series, first->number == 1,
+		  : tfs_series_remark_gaps(scan, entry, series,
+					   first->number == 1 && !first->lettered,
 					   series->files[series->count - 1].number, ctx);
+}
+
+static uint64_t first_number(const struct tfs_numbered *first)
+{
+	if (first->total)
+		return 1;
+	return first->lettered ? 0 : first->number;
 }
 
 static int group(struct tfs_scan *scan, const struct tfs_series *series, struct tfs_ctx *ctx)
@@ -70,7 +78,7 @@ static int group(struct tfs_scan *scan, const struct tfs_series *series, struct 
 	member.paths = calloc(series->count, sizeof(char *));
 	if (!member.paths)
 		return tfs_no_memory(ctx);
-	key = join_from(series, series->first.total ? 1 : series->first.number, &member);
+	key = join_from(series, first_number(&series->first), &member);
 	if (member.path_count)
 		rc = tfs_judge_joined(scan, &member, key, &verdict, ctx);
 	format = verdict.format;
@@ -78,15 +86,44 @@ static int group(struct tfs_scan *scan, const struct tfs_series *series, struct 
 	if (!format)
 		format = tfs_format_promised(tfs_text_of(member.name));
 	/* run.1.bin and run.2.bin are as likely to be two checkpoints, so the format must agree. */
-	if (!rc && format && (series->first.total || format->numbered_parts))
+	if (!rc && format &&
+	    (series->first.total || series->first.lettered || format->numbered_parts))
 		rc = add_entry(scan, series, &member, format, ctx);
 	free(member.paths);
 	return rc;
+}
+
+/* Letters are parts only if the second file is no model of its own, as in run.aa and run.ab. */
+static int group_lettered(struct tfs_scan *scan, const struct tfs_series *all, struct tfs_ctx *ctx)
+{
+	struct tfs_series series = *all;
+	struct tfs_item *later;
+	bool is_model;
+	int rc;
+
+	/* x.gguf.md is no part: such a series starts at "aa", and ends where two in a row are
+	 * missing. */
+	if (series.first.ambiguous) {
+		series.count = !series.first.number;
+		while (series.count && series.count < all->count &&
+		       series.files[series.count].number - series.files[series.count - 1].number <=
+			       2)
+			series.count++;
+	}
+	if (series.count <= !series.first.number || !concerns_focus(scan, &series))
+		return 0;
+	later = series.files[!series.first.number].item;
+	rc = tfs_judge_item(scan, later, ctx);
+	is_model = later->verdict.format != NULL;
+	tfs_verdict_keep(scan->listing, &later->verdict);
+	return rc || is_model ? rc : group(scan, &series, ctx);
 }
 
 int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	int rc = tfs_for_each_series(scan, TFS_PART, group, ctx);
 
-	return rc ? rc : tfs_for_each_series(scan, TFS_COUNTED_PART, group, ctx);
+	if (!rc)
+		rc = tfs_for_each_series(scan, TFS_COUNTED_PART, group, ctx);
+	return rc ? rc : tfs_for_each_series(scan, TFS_LETTERED_PART, group_lettered, ctx);
 }

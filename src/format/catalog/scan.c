@@ -30,7 +30,7 @@ static bool are_siblings(const char *a, const char *b)
 {
 	struct tfs_numbered first, second;
 
-	for (enum tfs_numbering numbering = TFS_SHARD; numbering <= TFS_COUNTED_PART; numbering++)
+	for (enum tfs_numbering numbering = TFS_SHARD; numbering <= TFS_LETTERED_PART; numbering++)
 		if (tfs_parse_numbered(a, numbering, &first) &&
 		    tfs_parse_numbered(b, numbering, &second))
 			return first.number_at == second.number_at &&
@@ -100,7 +100,8 @@ static bool hides_models(const struct tfs_scan *scan, const char *name)
 	if (strcmp(name, "blobs") == 0)
 		return tfs_scan_find(scan, "manifests") || tfs_scan_find(scan, "snapshots") ||
 		       tfs_scan_find(scan, "refs") || has_item_starting(scan, "models--") ||
-		       has_item_starting(scan, "datasets--");
+		       has_item_starting(scan, "datasets--") ||
+		       has_item_starting(scan, "spaces--") || has_item_starting(scan, "kernels--");
 	return strcmp(name, ".git") == 0 || strcmp(name, ".no_exist") == 0 ||
 	       strcmp(name, ".locks") == 0;
 }

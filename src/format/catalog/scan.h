@@ -4,6 +4,7 @@
 
 #include "format/catalog/catalog.h"
 #include "format/catalog/naming.h"
+#include "source/stream/stream.h"
 
 /* More would not fit in errors.txt. */
 #define TFS_MAX_REMARKS 1000
@@ -120,9 +121,12 @@ int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_judge_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
 		       struct tfs_verdict *verdict, struct tfs_ctx *ctx);
 
+/* ollama.c: gives the tensors of one blob the names that follow from its layer's. */
+int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx);
+
 /* load.c: opens a member's paths and joins them. */
 int tfs_member_open(struct tfs_disk *disk, const char *directory, const struct tfs_member *member,
-		    struct tfs_access shown, struct tfs_source **file, uint64_t *mtime_ns,
-		    struct tfs_ctx *ctx);
+		    struct tfs_access shown, struct tfs_source **file,
+		    struct tfs_file_version *version, struct tfs_ctx *ctx);
 
 #endif

@@ -21,6 +21,8 @@ static int by_stem(const struct candidate *a, const struct candidate *b)
 		order = tfs_compare(a->stem_len, b->stem_len);
 	if (!order)
 		order = tfs_compare(a->name.total, b->name.total);
+	if (!order && a->name.lettered)
+		order = tfs_compare(a->name.number_len, b->name.number_len);
 	return order ? order : tfs_compare(a->name.number_at, b->name.number_at);
 }
 

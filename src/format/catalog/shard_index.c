@@ -12,7 +12,7 @@ int tfs_shard_index_read(struct tfs_shard_index *index, struct tfs_source *file,
 	int rc = tfs_source_load_all(file, &index->text, ctx);
 
 	if (!rc)
-		rc = tfs_json_parse(tfs_text_in(&index->text), &root, ctx);
+		rc = tfs_json_parse_editable(tfs_text_in(&index->text), &root, ctx);
 	for (struct tfs_json_walk walk = tfs_json_members(root);
 	     tfs_json_next_member(&walk, &key, &value);) {
 		if (tfs_json_is(key, "weight_map"))
@@ -22,7 +22,8 @@ int tfs_shard_index_read(struct tfs_shard_index *index, struct tfs_source *file,
 			index->metadata = value;
 	}
 	if (!rc && tfs_json_type(index->weight_map) != TFS_JSON_OBJECT)
-		return tfs_corrupt(ctx, "the index has no weight_map");
+		return tfs_cure(ctx, tfs_corrupt(ctx, "the index has no weight_map"),
+				TFS_CURE_JSON);
 	return rc;
 }
 
@@ -82,6 +83,8 @@ int tfs_shard_index_files(const struct tfs_shard_index *index, struct tfs_buf *n
 		if (!rc)
 			rc = add_file_name(shard, names, &seen, ctx);
 	}
+	if (rc == -TFS_ECORRUPT)
+		ctx->error.cure = TFS_CURE_JSON;
 	tfs_buf_free(&name);
 	tfs_table_free(&seen);
 	return rc;

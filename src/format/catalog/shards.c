@@ -24,6 +24,22 @@ static const struct tfs_format *format_of(const struct tfs_item *item)
 				    : tfs_format_promised(tfs_text_of(item->name));
 }
 
+/* wget saves a second download of X as X.1. */
+static bool is_second_download(const struct tfs_scan *scan, const struct tfs_series *series)
+{
+	for (size_t i = 0; i < series->count; i++) {
+		const char *name = series->files[i].item->name, *dot = strrchr(name, '.');
+		char original[NAME_MAX + 1];
+
+		if (!dot || !tfs_text_to_u64(tfs_text_of(dot + 1), &(uint64_t){0}))
+			return false;
+		snprintf(original, sizeof(original), "%.*s", (int)(dot - name), name);
+		if (!tfs_scan_find(scan, original))
+			return false;
+	}
+	return true;
+}
+
 static int group_series(struct tfs_scan *scan, const struct tfs_series *series, struct tfs_ctx *ctx)
 {
 	const struct tfs_format *format = NULL;
@@ -41,6 +57,11 @@ static int group_series(struct tfs_scan *scan, const struct tfs_series *series, 
 	for (size_t i = 0; !rc && i < series->count; i++)
 		rc = tfs_entry_add_item(scan, entry, series->files[i].item, TFS_MEMBER_WEIGHTS,
 					ctx);
+	if (!rc && series->count < series->first.total && is_second_download(scan, series)) {
+		tfs_error_set(ctx, EEXIST, "a second download of a shard, not a whole model");
+		ctx->error.cure = NULL;
+		return tfs_entry_remark(scan, entry, series->files[0].item->name, ctx);
+	}
 	/* A set that counts from 0 may end at its total or one before. */
 	return rc ? rc
 		  : tfs_series_remark_gaps(scan, entry, series, from,
@@ -157,6 +178,8 @@ static int add_unusable_index(struct tfs_scan *scan, struct tfs_entry *entry,
 	else
 		tfs_error_set(ctx, TFS_ECORRUPT,
 			      "a stale index: none of the shards that it names is here");
+	if (!index->verdict.fault)
+		ctx->error.cure = TFS_CURE_JSON;
 	if (harmless && tfs_is_damage(-ctx->error.code))
 		ctx->error.cure = NULL;
 	return tfs_entry_remark(scan, entry, index->name, ctx);

@@ -51,7 +51,7 @@ static int judge_index(struct tfs_runtime *runtime, struct tfs_source *file,
 		       const struct tfs_identity *identity, struct tfs_verdict *verdict,
 		       struct tfs_ctx *ctx)
 {
-	struct tfs_source *text = tfs_decompressed(runtime, file, identity, 0);
+	struct tfs_source *text = tfs_decompressed(runtime, file, identity, NULL);
 	struct tfs_shard_index index = {0};
 	int rc = text ? tfs_shard_index_read(&index, text, ctx) : tfs_no_memory(ctx);
 
@@ -70,7 +70,7 @@ static int judge_file(struct tfs_scan *scan, const struct tfs_member *member,
 	struct tfs_source *file = NULL;
 	char whole[NAME_MAX + 1];
 	int rc = tfs_member_open(request->disk, request->directory, member, TFS_NOBODY, &file,
-				 &(uint64_t){0}, ctx);
+				 &(struct tfs_file_version){0}, ctx);
 
 	if (!rc)
 		rc = tfs_identify(request->runtime, file, member->name, &identity, ctx);

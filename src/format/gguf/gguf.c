@@ -138,17 +138,35 @@ static int read_header(struct tfs_gguf_parser *parser, struct tfs_model *model,
 	return rc;
 }
 
+static uint64_t number_or(const struct tfs_model *model, const char *key, uint64_t fallback)
+{
+	const struct tfs_metadata *entry = tfs_model_find_metadata(model, tfs_text_of(key));
+	uint64_t number;
+
+	return entry && tfs_json_u64(entry->value, &number) ? number : fallback;
+}
+
+/* A file that llama-gguf-split has merged keeps the keys, with a count of 0. */
+static struct tfs_shard_claim read_split_keys(const struct tfs_model *model)
+{
+	return (struct tfs_shard_claim){
+		.made = true,
+		.number = number_or(model, "split.no", 0),
+		.count = tfs_max(number_or(model, "split.count", 1), 1),
+		.tensors = number_or(model, "split.tensors.count", TFS_UNKNOWN),
+	};
+}
+
 static int find_alignment(const struct tfs_model *model, struct tfs_gguf_table *table,
 			  struct tfs_ctx *ctx)
 {
-	const struct tfs_metadata *given, *part;
+	const struct tfs_metadata *given =
+		tfs_model_find_metadata(model, tfs_text_of("general.alignment"));
 	uint64_t number = 0;
 
-	given = tfs_model_find_metadata(model, tfs_text_of("general.alignment"));
 	if (!given) {
-		part = tfs_model_find_metadata(model, tfs_text_of("split.no"));
 		table->alignment = DEFAULT_ALIGNMENT;
-		table->alignment_assumed = part && tfs_json_u64(part->value, &number) && number;
+		table->alignment_assumed = model->shard.number > 0;
 		return 0;
 	}
 	/* The specification asks for a multiple of 8, and ggml for a power of two. */
@@ -165,8 +183,10 @@ static int read_gguf(struct tfs_model *model, struct tfs_source *file, struct tf
 	struct tfs_gguf_table table = {0};
 	int rc = read_header(&parser, model, &table, ctx);
 
-	if (!rc)
+	if (!rc) {
+		model->shard = read_split_keys(model);
 		rc = find_alignment(model, &table, ctx);
+	}
 	if (!rc)
 		rc = tfs_gguf_add_tensors(model, file, &table, ctx);
 	tfs_input_free(&parser.input);

@@ -133,6 +133,7 @@ static int read_member(struct reader *reader, struct tfs_json key, struct tfs_js
 		tfs_error_prefix(ctx, "tensor %.*s", TFS_QUOTE(tfs_text_in(&reader->name)));
 	if (rc != -TFS_ECORRUPT)
 		return rc;
+	reader->model->skipped_count++;
 	tfs_model_fault(reader->model, &ctx->error);
 	return 0;
 }

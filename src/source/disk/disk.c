@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -96,6 +97,24 @@ int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name
 		return fd;
 	close(fd);
 	return 0;
+}
+
+bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char *name,
+			char target[PATH_MAX])
+{
+	const char *slash = strrchr(name, '/');
+	struct stat status;
+	ssize_t len;
+	int fd;
+
+	snprintf(target, PATH_MAX, "%.*s", slash ? (int)(slash - name) : 0, name);
+	fd = tfs_disk_open(disk, directory, target, O_PATH, &status, &(struct tfs_ctx){0});
+	if (fd < 0)
+		return false;
+	len = readlinkat(fd, slash ? slash + 1 : name, target, PATH_MAX - 1);
+	close(fd);
+	target[len < 0 ? 0 : len] = '\0';
+	return len > 0;
 }
 
 uint64_t tfs_stamp_of(const struct stat *status)

@@ -6,6 +6,8 @@
 #ifndef TFS_SOURCE_DISK_DISK_H
 #define TFS_SOURCE_DISK_DISK_H
 
+#include <limits.h>
+
 #include "cache/runtime.h"
 #include "source/disk/access.h"
 #include "source/store.h"
@@ -35,6 +37,10 @@ void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
 /* Follows links. One to nothing is -ENOLINK, and a path that the rules forbid is -EXDEV. */
 int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
 		  struct stat *status, struct tfs_ctx *ctx);
+
+/* Where a symbolic link points, without following it. False if the name is no link. */
+bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char *name,
+			char target[PATH_MAX]);
 
 /* Changes with the inode, size, mtime or ctime. Never TFS_ABSENT. */
 uint64_t tfs_stamp_of(const struct stat *status);

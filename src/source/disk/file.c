@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -13,6 +14,8 @@
 /* O_NONBLOCK, because opening a FIFO would otherwise wait for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
 #define SLOW_READ_NS TFS_NS_PER_MS
+#define LONGEST_WRITE_NS (3600 * TFS_NS_PER_SECOND)
+#define QUIET_NS (300 * TFS_NS_PER_MS) /* a growing file changes at least this often */
 
 struct file {
 	struct tfs_source source;
@@ -173,6 +176,40 @@ static int file_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* The kernel refuses a read lease while any process has the file open for writing. */
+static bool has_writer(int fd)
+{
+	/* A writer who opens it during the lease signals us; SIGURG is ignored by default. */
+	fcntl(fd, F_SETSIG, SIGURG);
+	if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) {
+		fcntl(fd, F_SETLEASE, F_UNLCK);
+		return false;
+	}
+	return errno == EAGAIN;
+}
+
+static bool file_is_growing(struct tfs_source *source)
+{
+	struct file *file = (struct file *)source;
+	int fd = borrow(file, &(struct tfs_ctx){0});
+	bool growing = false;
+	struct stat status;
+
+	if (fd < 0)
+		return false;
+	while (fstat(fd, &status) == 0) {
+		uint64_t age_ns = tfs_age_ns(status.st_mtim);
+
+		growing = (uint64_t)status.st_size > source->size ||
+			  (age_ns < LONGEST_WRITE_NS && has_writer(fd));
+		if (growing || age_ns > QUIET_NS || tfs_stamp_of(&status) != file->stamp)
+			break;
+		tfs_sleep_ns(tfs_timestamp_tick_ns());
+	}
+	give_back(file, false);
+	return growing;
+}
+
 static void file_destroy(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
@@ -186,7 +223,23 @@ static const struct tfs_source_ops file_ops = {
 	.read = file_read,
 	.destroy = file_destroy,
 	.revalidate = file_revalidate,
+	.is_growing = file_is_growing,
 };
+
+/*
+ * write(2) moves a file's times before its bytes, and not at all within one tick of the last write.
+ * Waits until every write that `status` does not tell from a later state has ended: on local
+ * filesystems SEEK_DATA takes the inode's lock, which a write holds throughout.
+ */
+static void wait_for_writes(int fd, const struct stat *status)
+{
+	uint64_t age_ns = tfs_age_ns(status->st_ctim), tick_ns = tfs_timestamp_tick_ns();
+
+	if (age_ns < tick_ns)
+		tfs_sleep_ns(tick_ns - age_ns);
+	if (age_ns < LONGEST_WRITE_NS)
+		lseek(fd, status->st_size, SEEK_DATA);
+}
 
 static int check_servable(const struct tfs_disk *disk, const struct stat *status,
 			  struct tfs_access shown, struct tfs_ctx *ctx)
@@ -219,6 +272,7 @@ int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name
 		close(fd);
 		return rc ? rc : tfs_no_memory(ctx);
 	}
+	wait_for_writes(fd, status);
 	file->disk = disk;
 	file->stamp = tfs_stamp_of(status);
 	file->fd = -1;

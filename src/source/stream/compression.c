@@ -52,7 +52,7 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 	if (!tfs_is_damage(rc))
 		return rc;
 	/* The first frame is short or damaged. A whole stream can tell which. */
-	stream = tfs_stream_new(runtime, compression, input, 0);
+	stream = tfs_stream_new(runtime, compression, input, NULL);
 	rc = stream ? tfs_source_read_some(stream, buf, len, 0, got, ctx) : tfs_no_memory(ctx);
 	if (!rc && *got < len)
 		rc = tfs_source_size(stream, &(uint64_t){0}, ctx);

@@ -19,7 +19,7 @@ static int try_inflating(struct tfs_stream *stream, uint64_t len, bool *bomb, st
 	struct tfs_source *start = tfs_slice_new(
 		stream->input, 0, tfs_min(stream->input->size, len / TFS_MAX_HEADER_RATIO));
 	struct tfs_source *trial =
-		start ? tfs_stream_new(stream->runtime, stream->compression, start, 0) : NULL;
+		start ? tfs_stream_new(stream->runtime, stream->compression, start, NULL) : NULL;
 	uint8_t last;
 	int rc = trial ? tfs_source_read(trial, &last, 1, len - 1, ctx) : tfs_no_memory(ctx);
 

@@ -15,8 +15,8 @@ struct tfs_stream {
 	struct tfs_runtime *runtime;
 	const struct tfs_compression *compression;
 	struct tfs_source *input;
-	struct tfs_source *supply; /* the same, for first decodes */
-	uint64_t mtime_ns;	   /* 0 if its index is not kept */
+	struct tfs_source *supply;	 /* the same, for first decodes */
+	struct tfs_file_version version; /* all zeros if its index is not kept */
 	struct tfs_cache_owner chunks;
 	_Atomic uint64_t ahead_end;  /* of the latest read-ahead */
 	_Atomic uint64_t grain;	     /* the length of the span that it met */

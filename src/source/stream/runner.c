@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/crc32c.h"
+#include "base/heap.h"
 #include "cache/parking.h"
 #include "source/stream/internal.h"
 #include "source/stream/state.h"
@@ -183,7 +184,7 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 {
 	size_t capacity =
 		runner->recording ? TFS_PIECE_BYTES : out->expected.end - runner->position;
-	uint8_t *bytes = malloc(capacity), *fitted;
+	uint8_t *bytes = malloc(capacity);
 	int rc = bytes ? call_decoder(runner->decoder, bytes, capacity, &out->step, ctx)
 		       : tfs_no_memory(ctx);
 	size_t len = out->step.len;
@@ -199,9 +200,9 @@ static int decode(struct tfs_stream *stream, const struct runner *runner, struct
 		free(bytes);
 		return rc;
 	}
-	fitted = len < capacity ? realloc(bytes, len) : NULL;
-	out->chunk = tfs_cache_insert(
-		out->key, (struct tfs_decoded){fitted ? fitted : bytes, len, out->costly});
+	if (len < capacity)
+		bytes = tfs_heap_shrink(bytes, len);
+	out->chunk = tfs_cache_insert(out->key, (struct tfs_decoded){bytes, len, out->costly});
 	if (out->step.restart.start)
 		tfs_point_make(stream->runtime, &out->step.restart, &out->point);
 	return out->chunk ? 0 : tfs_no_memory(ctx);

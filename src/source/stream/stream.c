@@ -206,6 +206,11 @@ static int stream_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 	return tfs_source_revalidate(((struct tfs_stream *)source)->input, ctx);
 }
 
+static bool stream_is_growing(struct tfs_source *source)
+{
+	return tfs_source_is_growing(((struct tfs_stream *)source)->input);
+}
+
 static void stream_destroy(struct tfs_source *source)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
@@ -233,11 +238,12 @@ static const struct tfs_source_ops stream_ops = {
 	.verify = stream_verify,
 	.is_bomb = tfs_stream_is_bomb,
 	.revalidate = stream_revalidate,
+	.is_growing = stream_is_growing,
 };
 
 struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 				  const struct tfs_compression *compression,
-				  struct tfs_source *input, uint64_t mtime_ns)
+				  struct tfs_source *input, const struct tfs_file_version *version)
 {
 	struct tfs_stream *stream = tfs_source_alloc(sizeof(*stream), &stream_ops, TFS_UNKNOWN);
 
@@ -250,7 +256,8 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 	stream->runtime = runtime;
 	stream->compression = compression;
 	stream->input = tfs_source_get(input);
-	stream->mtime_ns = runtime->config.cache_dir ? mtime_ns : 0;
+	if (version && runtime->config.cache_dir)
+		stream->version = *version;
 	tfs_cache_owner_init(&stream->chunks, runtime->cache);
 	pthread_mutex_init(&stream->lock, NULL);
 	pthread_cond_init(&stream->changed, NULL);
@@ -264,7 +271,7 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
 				       struct tfs_source *input, struct tfs_frame frame)
 {
 	struct tfs_stream *stream =
-		(struct tfs_stream *)tfs_stream_new(runtime, compression, input, 0);
+		(struct tfs_stream *)tfs_stream_new(runtime, compression, input, NULL);
 
 	if (!stream)
 		return NULL;

@@ -23,13 +23,15 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 		    struct tfs_source *input, void *buf, size_t len, size_t *got,
 		    struct tfs_ctx *ctx);
 
-/*
- * Reads nothing yet. With the input's modification time its seek index is kept in the cache
- * directory; with 0 it is not.
- */
+/* What tells one state of a file on the disk from another. `mtime_ns` is never 0. */
+struct tfs_file_version {
+	uint64_t mtime_ns, ctime_ns;
+};
+
+/* Reads nothing yet. Its seek index is kept in the cache directory, unless `version` is NULL. */
 struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 				  const struct tfs_compression *compression,
-				  struct tfs_source *input, uint64_t mtime_ns);
+				  struct tfs_source *input, const struct tfs_file_version *version);
 
 /* A stream of exactly this frame, whose size is known. Its index is not kept. */
 struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,

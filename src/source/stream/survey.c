@@ -9,18 +9,26 @@ static int add_listed_frame(void *map, const struct tfs_frame *frame, struct tfs
 	return tfs_map_add_frame(map, frame, ctx);
 }
 
+static struct tfs_index index_of(const struct tfs_stream *stream)
+{
+	return (struct tfs_index){stream->runtime, stream->input, stream->key,
+				  stream->version.ctime_ns};
+}
+
 /* The index is tried only once: a read-only one is still there after it has proved stale. */
 static int survey_all(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
-	bool try_index = stream->mtime_ns && !stream->has_key, loaded = false;
-	struct tfs_index_key key = stream->key;
+	bool try_index = stream->version.mtime_ns && !stream->has_key, loaded = false;
+	struct tfs_index index = index_of(stream);
 	struct tfs_map map = {0};
 	int rc = 0;
 
 	pthread_mutex_unlock(&stream->lock);
 	if (try_index) {
-		rc = tfs_index_key_of(stream->input, stream->mtime_ns, &key, ctx);
-		loaded = !rc && tfs_index_load(stream->runtime, &key, &map);
+		rc = tfs_index_key_of(stream->input, stream->version.mtime_ns, &index.key, ctx);
+		loaded = !rc && tfs_index_load(&index, &map, ctx);
+		if (!rc && !loaded)
+			rc = tfs_check_cancel(ctx);
 	}
 	if (!rc && !loaded && stream->compression->list_frames) {
 		rc = stream->compression->list_frames(stream->input, add_listed_frame, &map, ctx);
@@ -32,8 +40,8 @@ static int survey_all(struct tfs_stream *stream, struct tfs_ctx *ctx)
 		return rc;
 	}
 	stream->map = map;
-	stream->key = key;
-	stream->has_key = stream->mtime_ns != 0;
+	stream->key = index.key;
+	stream->has_key = stream->version.mtime_ns != 0;
 	stream->from_index = loaded;
 	stream->surveyed = true;
 	return 0;
@@ -76,11 +84,10 @@ int tfs_stream_survey(struct tfs_stream *stream, struct tfs_ctx *ctx)
 }
 
 /* Another process, such as `tensorfs index`, may have got further since we looked. */
-static bool has_fuller_index(struct tfs_runtime *runtime, const struct tfs_index_key *key,
-			     size_t piece_count)
+static bool has_fuller_index(const struct tfs_index *index, size_t piece_count, struct tfs_ctx *ctx)
 {
 	struct tfs_map stored = {0};
-	bool fuller = tfs_index_load(runtime, key, &stored) && stored.piece_count > piece_count;
+	bool fuller = tfs_index_load(index, &stored, ctx) && stored.piece_count > piece_count;
 
 	tfs_map_free(&stored);
 	return fuller;
@@ -89,7 +96,7 @@ static bool has_fuller_index(struct tfs_runtime *runtime, const struct tfs_index
 int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
 	struct tfs_index_draft draft = {0};
-	struct tfs_index_key key = stream->key;
+	struct tfs_index index = index_of(stream);
 	size_t piece_count = stream->map.piece_count;
 	bool whole = tfs_map_is_whole(&stream->map);
 	int rc = 0;
@@ -97,10 +104,10 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	if (!stream->has_key || !stream->unsaved || stream->damaged)
 		return 0;
 	stream->unsaved = false;
-	tfs_index_draft(&draft, &key, &stream->map);
+	tfs_index_draft(&draft, &index.key, &stream->map);
 	pthread_mutex_unlock(&stream->lock);
-	if (whole || !has_fuller_index(stream->runtime, &key, piece_count))
-		rc = tfs_index_save(stream->runtime, &key, &draft, ctx);
+	if (whole || !has_fuller_index(&index, piece_count, ctx))
+		rc = tfs_index_save(&index, &draft, ctx);
 	tfs_index_draft_free(&draft);
 	pthread_mutex_lock(&stream->lock);
 	stream->unsaved |= rc != 0;
