@@ -8,6 +8,8 @@
 
 #define ESCAPED_NUL "\\u0000"
 #define UNICODE_ESCAPE_BYTES (sizeof(ESCAPED_NUL) - 1)
+#define HIGH_SURROGATE 0xd800
+#define LOW_SURROGATE 0xdc00
 
 enum tfs_json_type tfs_json_type(struct tfs_json value)
 {
@@ -215,7 +217,7 @@ int tfs_json_double(struct tfs_json value, double *number, struct tfs_ctx *ctx)
 	return 0;
 }
 
-/* Appends the part of a string between `from` and `to`, which holds no escaped NUL. */
+/* Appends the part of a string between `from` and `to`, which cJSON can decode. */
 static int unescape(const char *from, const char *to, struct tfs_buf *out, struct tfs_ctx *ctx)
 {
 	size_t start = out->len;
@@ -226,16 +228,31 @@ static int unescape(const char *from, const char *to, struct tfs_buf *out, struc
 	tfs_buf_putc(out, '"');
 	if (out->failed)
 		return tfs_no_memory(ctx);
-	errno = 0;
 	parsed = cJSON_ParseWithLength(out->data + start, out->len - start);
 	if (!parsed)
-		return errno == ENOMEM
-			       ? tfs_no_memory(ctx)
-			       : tfs_corrupt(ctx, "a JSON string has half a surrogate pair");
+		return tfs_no_memory(ctx);
 	tfs_buf_truncate(out, start);
 	tfs_buf_puts(out, parsed->valuestring);
 	cJSON_Delete(parsed);
 	return tfs_buf_check(out, ctx);
+}
+
+/* Whether `at` is an escape of one of the 1024 surrogates that start at `first`. */
+static bool is_surrogate(const char *at, unsigned long first)
+{
+	return at[0] == '\\' && at[1] == 'u' && escaped_code(at) >> 10 == first >> 10;
+}
+
+/* Appends NUL, or the three bytes that UTF-8's scheme gives a surrogate. */
+static void put_code(struct tfs_buf *out, unsigned long code)
+{
+	const uint8_t bytes[] = {0xed, (uint8_t)(0x80 | (code >> 6 & 0x3f)),
+				 (uint8_t)(0x80 | (code & 0x3f))};
+
+	if (code)
+		tfs_buf_add(out, bytes, sizeof(bytes));
+	else
+		tfs_buf_putc(out, '\0');
 }
 
 int tfs_json_string(struct tfs_json value, struct tfs_buf *out, struct tfs_ctx *ctx)
@@ -250,14 +267,20 @@ int tfs_json_string(struct tfs_json value, struct tfs_buf *out, struct tfs_ctx *
 		tfs_buf_add(out, rest.at, value.len - 2);
 		return tfs_buf_check(out, ctx);
 	}
-	/* cJSON ends a string at NUL, so it gets the parts between them. */
+	/* cJSON ends a string at NUL and refuses a lone surrogate, so it gets the parts between. */
 	while (rest.at < rest.end) {
-		if (rest.at[0] == '\\' && rest.at[1] == 'u' && escaped_code(rest.at) == 0) {
+		if (is_surrogate(rest.at, HIGH_SURROGATE) &&
+		    is_surrogate(rest.at + UNICODE_ESCAPE_BYTES, LOW_SURROGATE)) {
+			rest.at += 2 * UNICODE_ESCAPE_BYTES;
+		} else if (is_surrogate(rest.at, HIGH_SURROGATE) ||
+			   is_surrogate(rest.at, LOW_SURROGATE) ||
+			   (rest.at[0] == '\\' && rest.at[1] == 'u' &&
+			    escaped_code(rest.at) == 0)) {
 			int rc = unescape(part, rest.at, out, ctx);
 
 			if (rc)
 				return rc;
-			tfs_buf_putc(out, '\0');
+			put_code(out, escaped_code(rest.at));
 			part = rest.at += UNICODE_ESCAPE_BYTES;
 		} else {
 			rest.at += rest.at[0] == '\\' ? 2 : 1;

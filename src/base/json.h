@@ -74,7 +74,10 @@ bool tfs_json_u64_array(struct tfs_json array, uint64_t *numbers, size_t capacit
 
 int tfs_json_double(struct tfs_json value, double *number, struct tfs_ctx *ctx);
 
-/* Replaces the content of `out` with the string's bytes. */
+/*
+ * Replaces the content of `out` with the string's bytes. A lone surrogate, which Python writes for
+ * a file name that is not UTF-8, becomes three bytes that are not UTF-8 either.
+ */
 int tfs_json_string(struct tfs_json value, struct tfs_buf *out, struct tfs_ctx *ctx);
 
 #endif

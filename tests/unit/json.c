@@ -70,7 +70,7 @@ START_TEST(good_reals)
 }
 END_TEST
 
-START_TEST(good_strings_keep_nul)
+START_TEST(good_strings_keep_nul_and_lone_surrogates)
 {
 	struct tfs_buf text = {0};
 
@@ -78,8 +78,9 @@ START_TEST(good_strings_keep_nul)
 		  &ctx);
 	ck_assert_uint_eq(text.len, 13);
 	ck_assert_mem_eq(text.data, "a\0\\u0000\xf0\x9f\x98\x80\0", 13);
-	assert_fails(tfs_json_string(parse("\"\\ud800\""), &text, &ctx), &ctx, TFS_ECORRUPT,
-		     "surrogate");
+	assert_ok(tfs_json_string(parse("\"\\udce9\\ud800\\ud83d\\ude00\\udbff\""), &text, &ctx),
+		  &ctx);
+	ck_assert_str_eq(text.data, "\xed\xb3\xa9\xed\xa0\x80\xf0\x9f\x98\x80\xed\xaf\xbf");
 	tfs_buf_free(&text);
 }
 END_TEST
@@ -125,7 +126,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, bad_nesting_names_the_limit);
 	tcase_add_test(tests, good_integers_keep_every_digit);
 	tcase_add_test(tests, good_reals);
-	tcase_add_test(tests, good_strings_keep_nul);
+	tcase_add_test(tests, good_strings_keep_nul_and_lone_surrogates);
 	tcase_add_test(tests, good_the_last_member_wins);
 	tcase_add_test(tests, good_output_is_valid_whatever_goes_in);
 }
