@@ -237,14 +237,24 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/array.h \
 	src/format/zarr/chain.c \
 	src/format/zarr/chain.h \
+	src/format/zarr/checksum.c \
+	src/format/zarr/checksum.h \
+	src/format/zarr/codecs.c \
+	src/format/zarr/codecs.h \
 	src/format/zarr/element.c \
 	src/format/zarr/element.h \
+	src/format/zarr/extension.c \
+	src/format/zarr/extension.h \
 	src/format/zarr/filter.c \
 	src/format/zarr/filter.h \
 	src/format/zarr/hierarchy.c \
 	src/format/zarr/hierarchy.h \
 	src/format/zarr/layout.c \
 	src/format/zarr/layout.h \
+	src/format/zarr/metadata.c \
+	src/format/zarr/metadata.h \
+	src/format/zarr/number.c \
+	src/format/zarr/number.h \
 	src/format/zarr/zarr.c
 
 libtensorfs_a_SOURCES += \

@@ -15,6 +15,7 @@ from samples.zarr import BIG, CRC32C, LITTLE, array_v2, array_v3, codec, group, 
 
 KIB, MIB = 1 << 10, 1 << 20
 ZLIB = {"id": "zlib"}
+SHUFFLE = codec("numcodecs.shuffle")
 
 
 def v2(type_name="F32", **members):
@@ -106,6 +107,113 @@ class Layouts(Case):
             }
         )
 
+    def test_good_filters_convert_as_numpy_does(self):
+        def case(name, stored_type, stored, decoded, **config):
+            dtype = "<" + zarr.TYPES[name][1]
+            types = {"dtype": dtype, "astype": stored_type}
+            if config["id"] == "astype":
+                types = {"decode_dtype": dtype, "encode_dtype": stored_type}
+            shape = [len(stored)]
+            metadata = zarr.metadata_v2(name, shape, shape, filters=[config | types])
+            tensor = Tensor(name, shape, zarr.pack(decoded, dtype))
+            return tensor, {".zarray": metadata, "0": zarr.pack(stored, stored_type)}
+
+        scale, halves = {"id": "fixedscaleoffset", "scale": 10, "offset": 0.3}, [2**-24, -0.0, 65504, -math.inf]
+        cases = [
+            case("F64", ">i2", [-7, 300], [-7 / 10 + 0.3, 30.3], **scale),
+            case("F64", "<f2", [1, 7], [0.39990234375, 1], **scale),
+            case("I8", "|i1", [-19, 19], [-1, 2], **scale),
+            case("F64", "<f2", halves, halves, id="quantize", digits=2),
+            case("F32", "<i8", [2**60 + 2**36 + 1], [2**60 + 2**37], id="astype"),
+            case("U8", "<i4", [-1, 258], [255, 2], id="astype"),
+            case("I16", "<f4", [-2.9, 32767.5], [-2, 32767], id="astype"),
+            case("BOOL", "<i2", [0, 256], [False, True], id="astype"),
+            case("F16", "<f2", [2048, 1, 1], [2048, 2048, 2048], id="delta"),
+            case("F16", "<f4", [2048, 1, 1], [2048, 2048, 2050], id="delta"),
+        ]
+        self.assert_arrays({str(n): one for n, one in enumerate(cases)})
+
+    def test_good_version_3_filters(self):
+        def case(chunk, *codecs):
+            metadata = zarr.metadata_v3("I32", [4], [4], codecs=codecs)
+            return tensor, {"zarr.json": metadata, "c/0": chunk}
+
+        values, steps = [5, 2, 100, 90], [5, -3, 98, -10]
+        tensor = Tensor("I32", [4], zarr.pack(values, "<i4"))
+        cases = [
+            case(zarr.pack(steps, "<i4"), codec("numcodecs.delta", dtype="i4"), LITTLE),
+            case(zarr.pack(steps, "|i1"), codec("numcodecs.delta", dtype="int32", astype="|i1"), "bytes"),
+            case(zarr.pack(steps, "<i2"), codec("numcodecs.delta", dtype="<i4", astype=">i2"), LITTLE),
+            case(zarr.pack(steps, ">i2"), codec("numcodecs.delta", dtype="<i4", astype="<i2"), BIG),
+            case(zarr.pack(values, ">f8"), codec("numcodecs.astype", encode_dtype="f8"), BIG),
+            case(tensor.data, codec("numcodecs.bitround", keepbits=3), LITTLE),
+        ]
+        wide = random_tensor("U16", 6)
+        shuffled = {"c/0": wide.data[::2] + wide.data[1::2]}
+        cases.append((wide, shuffled | {"zarr.json": zarr.metadata_v3("U16", [6], [6], codecs=[LITTLE, SHUFFLE])}))
+        self.assert_arrays({str(n): one for n, one in enumerate(cases)})
+
+    def test_good_checksums(self):
+        def case(data, checksum, **config):
+            shape, chunk = [len(data)], data + struct.pack("<I", checksum)
+            metadata = zarr.metadata_v2("U8", shape, shape, filters=[config])
+            return Tensor("U8", shape, data), {".zarray": metadata, "0": chunk}
+
+        tensor, speech = random_tensor("U16", 9), b"Four score and seven years ago"
+        cases = [
+            case(b"123456789", 0xCBF43926, id="crc32", location="end"),
+            case(b"Wikipedia", 0x11E60398, id="adler32", location="end"),
+            case(b"\1\2\3", 0x05040402, id="fletcher32"),
+            case(b"\xff" * 2001, 0xFF00FF00, id="fletcher32"),
+            case(speech, 0x17770551, id="jenkins_lookup3", initval=0, prefix=None),
+            case(speech, 0xCD628161, id="jenkins_lookup3", initval=1),
+            (tensor, array_v3(tensor, [4], LITTLE, codec("numcodecs.crc32"), codec("numcodecs.adler32"))),
+        ]
+        self.assert_arrays({str(n): one for n, one in enumerate(cases)})
+
+    def test_good_nested_chunks_without_a_stated_separator(self):
+        tensor = zarr.half_filled()
+        store = array_v2(tensor, [2, 2], floats(1.5), dimension_separator="/")
+        store[".zarray"] = zarr.metadata_v2("F32", [4, 4], [2, 2], fill_value=1.5)
+        self.assert_arrays({"nested": (tensor, store)})
+        with self.mount(self.write("nested.zip", zarr.zipped(store))) as model:
+            self.assert_model(model, {"array": tensor})
+
+    def test_good_times(self):
+        seconds = codec("numpy.datetime64", unit="s", scale_factor=10)
+        store = {
+            "date": v2("I64", dtype=">M8[ns]", fill_value=None) | {"0": zarr.pack([7, -8], ">i8")},
+            "span": v2("I64", dtype="<m8", fill_value=-(2**63)) | {"0": zarr.pack([7, -8], "<i8")},
+            "new": v3("I64", data_type=seconds, fill_value="NaT") | {"c/0": zarr.pack([7, -8], "<i8")},
+        }
+        tensor = Tensor("I64", [4], zarr.pack([7, -8, -(2**63), -(2**63)], "<i8"))
+        with self.mount(self.store(group(2, store))) as model:
+            self.assert_model(model, dict.fromkeys(store, tensor))
+            types = self.json(model / "model.json")["time_types"]
+            self.assertEqual(types, {"date": ">M8[ns]", "span": "<m8", "new": seconds})
+
+    def test_good_implicit_groups(self):
+        tensor = random_tensor("I16", 3)
+        array = array_v3(tensor, [2], LITTLE)
+        store = group(3, {"a/0/c": array, "a/lost": {"c/0/0": b""}, "logs/old": {"x": b""}, ".git/x": array})
+        for source in self.store(store), self.write("s.zip", zarr.zipped(store)):
+            with self.mount(source) as model:
+                self.assert_model(model, {"a/0/c": tensor})
+                warnings = [f"{name} is left out: the folder has no Zarr metadata" for name in ("logs", "a/lost")]
+                self.assertEqual(self.json(model / "model.json")["warnings"], warnings)
+
+    def test_good_search_for_implicit_groups_has_a_limit(self):
+        store = group(3, {"x": v3(), "lost": {f"c/{n}/0": b"" for n in range(16400)}})
+        with self.mount(self.write("s.zip", zarr.zipped(store))) as model:
+            self.assertEqual(os.listdir(model / "raw"), ["x.bin"])
+            self.assert_warning(model, "arrays may be left out: .*limit of 16384")
+
+    def test_good_lone_surrogates(self):
+        store = group(3, {"x": v3(attributes={"\udce9": "\ud800"})}, **{"caf\udce9": "\udcff"})
+        with self.mount(self.store(store)) as model:
+            self.assertEqual(self.json(model / "model.json")["metadata"], {"caf" + "\ufffd" * 3: "\udcff"})
+            self.assertEqual(self.json(model / "meta/x.json")["attributes"], {"\udce9": "\ud800"})
+
     def test_good_keys_and_degenerate_shapes(self):
         tensor, scalar, empty = random_tensor("I8", 12, 3), random_tensor("F64"), Tensor("F32", [0, 3], b"")
         keys = {"dots": codec("default", separator="."), "old": codec("v2"), "slashes": codec("v2", separator="/")}
@@ -132,6 +240,17 @@ class Layouts(Case):
             ("BF16", -2.5, "c020"),
             ("F8_E5M2", 1.5, "3e"),
             ("F8_E4M3", 0, "00"),
+            ("F8_E4M3", -1, "b8"),
+            ("F8_E4M3", 464, "7e"),
+            ("F8_E4M3", 465, "7f"),
+            ("F8_E4M3", "NaN", "7f"),
+            ("F8_E4M3FNUZ", 247, "7f"),
+            ("F8_E4M3FNUZ", -0.0, "00"),
+            ("F8_E5M2FNUZ", 1.5, "42"),
+            ("F8_E5M2FNUZ", "NaN", "80"),
+            ("F8_E8M0", 2**-127, "00"),
+            ("F8_E8M0", 3, "81"),
+            ("F8_E8M0", 0, "ff"),
             ("F32", 0.1, "3dcccccd"),
             ("F32", -0.0, "80000000"),
             ("F32", math.nan, "7fc00000"),
@@ -181,14 +300,24 @@ class Refusals(Case):
         return self.mount(self.store(group(2, members | {"sound": array_v2(self.SOUND, [2])})))
 
     def test_unsupported_arrays_are_warnings(self):
-        delta = codec("numcodecs.delta", dtype="<f4")
+        delta, swap = codec("numcodecs.delta", dtype="<f4"), codec("transpose", order=[1, 0])
         cases = [
             (v2(dtype="|O"), r'data type "\|O"'),
-            (v3(data_type={"name": "numpy.datetime64"}), "datetime64"),
+            (v3(data_type={"name": "fixed_length_utf32"}), "utf32"),
+            (v3(data_type=">f4"), "data type"),
             (v2(filters=[{"id": "pickle"}]), 'codec "pickle"'),
-            (v2(filters=[{"id": "delta", "dtype": "<f2"}]), "delta filter from F16 to F16"),
+            (v2(filters=[{"id": "delta", "dtype": "<c8"}]), "delta filter from C64 to C64"),
+            (v2(filters=[{"id": "astype", "decode_dtype": "<M8[s]", "encode_dtype": "<M8[D]"}]), "M8"),
+            (v2(filters=[{"id": "delta", "dtype": "<f4", "axis": 1}]), 'setting "axis" of "delta"'),
+            (v3(codecs=[codec("bytes", endian="little", pad=1)]), 'setting "pad"'),
+            (v3(chunk_grid=codec("regular", chunk_shape=[2], origin=[1])), 'setting "origin"'),
+            (v3(chunk_key_encoding=codec("default", suffix=".bin")), 'setting "suffix"'),
+            (v3("BOOL", codecs=[codec("packbits")]), 'codec "packbits"'),
+            (v3(codecs=[LITTLE, delta]), "position of the filter"),
+            (v3(codecs=[delta, sharding([1], LITTLE)]), "whole shards"),
+            ({"zarr.json": zarr.metadata_v3("F32", [2, 2], [2, 2], codecs=[swap, delta, LITTLE])}, "transpose"),
             (v2(compressor={"id": "lzma", "format": 3}), "raw lzma"),
-            (v2(compressor={"id": "crc32c", "location": "start"}), "checksum location"),
+            (v2(compressor={"id": "crc32c", "location": "middle"}), "checksum location"),
             (v2(dimension_separator="-"), "key separator"),
             (v2(zarr_format=1), "zarr_format 1"),
             (v3(node_type="table"), "node_type"),
@@ -197,9 +326,8 @@ class Refusals(Case):
             (v3(storage_transformers=[codec("any")]), "storage_transformers"),
             (v3(scale=2), 'extension "scale"'),
             (v3(codecs=[codec("vlen-utf8")]), "vlen-utf8"),
-            (v3(codecs=[delta, BIG]), "big-endian"),
+            (v3(codecs=[codec("numcodecs.delta", dtype=">f4"), BIG]), "big-endian"),
             (v3(codecs=[sharding([1], LITTLE, at="middle")]), "index location"),
-            (v3("F8_E4M3", fill_value=1), "8-bit fill value"),
             ({"0": b"a chunk"}, "no Zarr metadata"),
         ]
         with self.mount_beside_sound(cases) as model:
@@ -215,6 +343,7 @@ class Refusals(Case):
             ({".zarray": b'{"shape": ['}, "JSON"),
             ({"zarr.json": b"[]"}, "not a JSON object"),
             ({".zgroup": b"{}"}, "zarr_format is missing"),
+            (v2(zarr_format="2"), "not a whole number"),
             (v2(shape=[-1]), "not a list of whole numbers"),
             (v2(shape=[1] * 65), "limit of 64"),
             (v2(shape=[2**62]), "overflows"),
@@ -228,6 +357,8 @@ class Refusals(Case):
             *[(v2("I8", fill_value=fill), "fill value") for fill in (128, -129, 0.5, 1e300, "0")],
             *[(v2("C64", fill_value=fill), "fill value") for fill in ([1], "0x12", [1, []])],
             (v2("U8", fill_value=-1), "fill value"),
+            ({"zarr.json": v3()["zarr.json"].replace(b"fill_value", b"attributes")}, "fill value is missing"),
+            (v2(filters=[{"id": "fixedscaleoffset", "dtype": "<f4", "scale": 2}]), "offset is not a number"),
             (v3(codecs=[]), "codec is missing"),
             (v3(codecs=["bytes"]), "byte order"),
             (v3(codecs=[codec("transpose", order=[1]), LITTLE]), "each axis once"),
@@ -241,6 +372,9 @@ class Refusals(Case):
             self.assertEqual((model / "raw/sound.bin").read_bytes(), self.SOUND.data)
             for n, (store, pattern) in enumerate(cases):
                 self.assert_fault(model, f"a{n}/{next(iter(store))}: .*{pattern}")
+            advice = (model / "errors.txt").read_text()
+            self.assertIn("correct the JSON", advice)
+            self.assertNotIn("download", advice)
 
     def test_bad_attributes_leave_the_array(self):
         with self.mount(self.store(array_v2(self.SOUND, [2]) | {".zattrs": b"{"})) as model:
@@ -257,6 +391,7 @@ class Refusals(Case):
         def checked(data):
             return zarr.encode_bytes(data, "crc32c", {})
 
+        cast = {"id": "astype", "decode_dtype": "<i4", "encode_dtype": "<f4"}
         cases = [
             (v2() | {"1": bytes(7)}, "truncated, 1 byte"),
             (v2() | {"1": b""}, "truncated, 8 bytes"),
@@ -267,6 +402,12 @@ class Refusals(Case):
             (v2(filters=[{"id": "delta", "dtype": "<f4"}]) | {"1": bytes(7)}, "whole elements"),
             (v3(codecs=[LITTLE, CRC32C]) | {"c/1": bytes(12)}, "CRC-32C checksum does not match"),
             (v3(codecs=[LITTLE, CRC32C]) | {"c/1": bytes(3)}, "before its CRC-32C"),
+            *[
+                (v2(filters=[{"id": name}]) | {"1": b"twelve bytes"}, "checksum does not match")
+                for name in ("crc32", "adler32", "fletcher32", "jenkins_lookup3")
+            ],
+            (v2(filters=[{"id": "packbits"}]) | {"1": b"\x08\0"}, "packed bits"),
+            (v2("I32", filters=[cast]) | {"1": floats(1, math.nan)}, "I32 cannot hold"),
             (sharded(LITTLE, CRC32C) | {"c/1": bytes(28)}, "index: the CRC-32C"),
             (sharded(LITTLE) | {"c/1": bytes(15)}, "shorter than its index"),
             (sharded(LITTLE) | {"c/1": entry(20, 8)}, "truncated"),

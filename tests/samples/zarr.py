@@ -30,8 +30,13 @@ TYPES = {
     "BF16": ("bfloat16", "V2"),
     "F8_E5M2": ("float8_e5m2", "V1"),
     "F8_E4M3": ("float8_e4m3fn", "V1"),
+    "F8_E8M0": ("float8_e8m0fnu", "V1"),
+    "F8_E4M3FNUZ": ("float8_e4m3fnuz", "V1"),
+    "F8_E5M2FNUZ": ("float8_e5m2fnuz", "V1"),
 }
-STRUCT_LETTERS = {"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "f4": "f", "f8": "d"}
+STRUCT_LETTERS = dict(
+    zip(["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"], "?bhiqBHIQefd", strict=True)
+)
 ABSENT = 2**64 - 1
 
 
@@ -75,11 +80,19 @@ def blosc(data: bytes) -> bytes:
     return struct.pack("<4B5I", 2, 1, 0x30, 1, len(data), len(data), 24 + len(block), 20, len(block)) + block
 
 
+def unpack(data: bytes, dtype: str) -> list[Any]:
+    return [value for (value,) in struct.iter_unpack(dtype[0].replace("|", "<") + STRUCT_LETTERS[dtype[1:]], data)]
+
+
+def pack(values: Sequence[float], dtype: str) -> bytes:
+    return struct.pack(f"{dtype[0].replace('|', '<')}{len(values)}{STRUCT_LETTERS[dtype[1:]]}", *values)
+
+
 def delta(data: bytes, dtype: str, astype: str) -> bytes:
-    values = [value for (value,) in struct.iter_unpack(dtype[0].replace("|", "<") + STRUCT_LETTERS[dtype[1:]], data)]
+    values = unpack(data, dtype)
     steps = values[:1] + [after - before for before, after in itertools.pairwise(values)]
     if astype[1] == "f":
-        return struct.pack(f"{astype[0]}{len(steps)}{STRUCT_LETTERS[astype[1:]]}", *steps)
+        return pack(steps, astype)
     size = int(astype[2:])
     return b"".join((int(step) % 256**size).to_bytes(size, "big" if astype[0] == ">" else "little") for step in steps)
 
@@ -108,6 +121,15 @@ def encode_bytes(data: bytes, name: str, config: Codec) -> bytes:
             return b"".join(data[byte :: config["elementsize"]] for byte in range(config["elementsize"])) or data
         case "crc32c":
             return data + struct.pack("<I", crc32c(data))
+        case "crc32" | "adler32":
+            checksum = struct.pack("<I", zlib.crc32(data) if name.endswith("crc32") else zlib.adler32(data))
+            return data + checksum if config.get("location") == "end" else checksum + data
+        case "packbits":
+            bits = "".join(map(str, data)) + "0" * (-len(data) % 8)
+            return bytes([-len(data) % 8]) + int(bits, 2).to_bytes(len(bits) // 8, "big")
+        case "fixedscaleoffset":
+            values = [round((value - config["offset"]) * config["scale"]) for value in unpack(data, config["dtype"])]
+            return pack(values, config["astype"])
     raise ValueError(name)
 
 
@@ -263,14 +285,19 @@ def sample_v2() -> tuple[Store, dict[str, Tensor]]:
         "fortran": random_tensor("I16", 3, 5),
         "steps": random_tensor("I32", 6),
         "sparse": half_filled(),
+        "implicit/scaled": Tensor("F32", [2, 2], floats(1.5, -2, 0.25, 8)),
+        "mask": Tensor("BOOL", [10], bytes([1, 0, 0, 1, 1, 0, 1, 0, 0, 1])),
     }
     filters = [{"id": "delta", "dtype": "<i4", "astype": "<i4"}, {"id": "shuffle", "elementsize": 4}]
+    scale = {"id": "fixedscaleoffset", "dtype": "<f4", "astype": "<i2", "scale": 4, "offset": 1}
     frames = array_v2(tensors["data/frames"], [1, 4, 5], compressor={"id": "blosc"}) | {".zattrs": document(fps=30)}
     members = {
         "data": group(2, {"frames": frames}, robot="arm"),
         "fortran": array_v2(tensors["fortran"], [3, 3], order="F", dtype=">i2", compressor={"id": "zlib"}),
         "steps": array_v2(tensors["steps"], [6], filters=filters, compressor={"id": "lz4"}),
         "sparse": array_v2(tensors["sparse"], [2, 4], floats(1.5), fill_value=1.5, dimension_separator="/"),
+        "implicit/scaled": array_v2(tensors["implicit/scaled"], [2, 2], filters=[scale, {"id": "crc32"}]),
+        "mask": array_v2(tensors["mask"], [10], filters=[{"id": "packbits"}]),
     }
     return group(2, members, title="sample"), tensors
 

@@ -4,7 +4,7 @@
  * smaller blocks in any order, with an index before or after them. The index has an offset and a
  * length, each a u64, for every block in row-major order; both are 2^64 - 1 for an absent one.
  *
- * Whatever is cached has the file's stamp as its version, so a rewritten file is never mistaken.
+ * A cache key includes the file's stamp, so a rewritten file is decoded again.
  */
 #include "config.h"
 
@@ -18,7 +18,7 @@
 #include "tensor/grid.h"
 
 #define ABSENT_ENTRY UINT64_MAX
-#define MAX_ATTEMPTS 5 /* at a file that keeps changing */
+#define MAX_ATTEMPTS 5 /* to read a file that keeps changing */
 
 /* What the cache holds for one level of the layout. */
 struct level_cache {
@@ -34,14 +34,14 @@ struct array {
 	struct tfs_zarr_layout *layout;
 	const uint64_t *chunk_shape;
 	char *metadata_path;
-	size_t folder_len; /* of the start of that path, with its slash */
+	size_t folder_len; /* of the folder in `metadata_path`, with its slash */
 	uint64_t stamp;
-	_Atomic uint64_t resized_stamp; /* of later metadata under which chunks mean the same */
+	_Atomic uint64_t resized_stamp; /* of later metadata with the same tfs_zarr_encoding() */
 	size_t level_count;
 	struct level_cache caches[];
 };
 
-/* The way down from a file to one chunk. The file is opened only if the cache lacks something. */
+/* The search for one chunk through a file's shards. The file is opened only on a cache miss. */
 struct descent {
 	struct array *array;
 	uint64_t corner[TFS_MAX_RANK]; /* the chunk's first element */
@@ -65,10 +65,13 @@ static void find_corner(const struct array *array, uint64_t index, uint64_t *cor
 	}
 }
 
-static void name_file(const struct array *array, const uint64_t *corner, struct tfs_buf *path)
+static int name_file(struct descent *descent, char separator, struct tfs_ctx *ctx)
 {
+	const struct array *array = descent->array;
 	const struct tfs_zarr_layout *layout = array->layout;
+	struct tfs_buf *path = &descent->path;
 
+	tfs_buf_truncate(path, 0);
 	tfs_buf_add(path, array->metadata_path, array->folder_len);
 	if (layout->keys_start_with_c)
 		tfs_buf_putc(path, 'c');
@@ -76,9 +79,28 @@ static void name_file(const struct array *array, const uint64_t *corner, struct 
 		tfs_buf_putc(path, '0');
 	for (size_t i = 0; i < layout->rank; i++) {
 		if (i || layout->keys_start_with_c)
-			tfs_buf_putc(path, layout->separator);
-		tfs_buf_decimal(path, corner[i] / layout->file->shape[i]);
+			tfs_buf_putc(path, separator);
+		tfs_buf_decimal(path, descent->corner[i] / layout->file->shape[i]);
 	}
+	return tfs_buf_check(path, ctx);
+}
+
+static int stamp_file(struct descent *descent, char separator, uint64_t *stamp, struct tfs_ctx *ctx)
+{
+	int rc = name_file(descent, separator, ctx);
+
+	return rc ? rc : tfs_store_stamp(descent->array->store, descent->path.data, stamp, ctx);
+}
+
+/* Sets `descent->path`. Before 2.8, zarr-python nested chunks without recording that it did. */
+static int find_file(struct descent *descent, uint64_t *stamp, struct tfs_ctx *ctx)
+{
+	const struct tfs_zarr_layout *layout = descent->array->layout;
+	int rc = stamp_file(descent, layout->separator, stamp, ctx);
+
+	if (!rc && *stamp == TFS_ABSENT && layout->may_be_nested)
+		rc = stamp_file(descent, '/', stamp, ctx);
+	return rc;
 }
 
 static struct tfs_chunk_key key_of(const struct descent *descent, struct tfs_cache_owner *owner)
@@ -214,7 +236,7 @@ static int decode_shard(void *arg, const struct tfs_chunk_key *key, struct tfs_d
 	return hand_over(rc, bytes, descent->cache->costly, out);
 }
 
-/* Each opening of an archive's deflated member starts again from its first byte. */
+/* Caches a deflated zip member whole: each read of a part would inflate it from its start. */
 static void notice_deflation(const struct descent *descent)
 {
 	const struct array *array = descent->array;
@@ -285,7 +307,7 @@ static int read_entry(struct descent *descent, uint8_t *entry, struct tfs_ctx *c
 	return rc;
 }
 
-/* Steps from a shard to the block in it that holds the chunk. If that is absent, so is `level`. */
+/* Steps from a shard to the block in it that holds the chunk; `level` is NULL if it is absent. */
 static int enter_shard(struct descent *descent, struct tfs_ctx *ctx)
 {
 	uint8_t entry[TFS_ZARR_ENTRY_BYTES];
@@ -302,7 +324,7 @@ static int enter_shard(struct descent *descent, struct tfs_ctx *ctx)
 		descent->level = NULL;
 		return 0;
 	}
-	/* The end of the file is left to the read, so that the cause is the same, open or not. */
+	/* With a cached index the file's size is unknown, so load() is what checks against it. */
 	if (!tfs_fits(offset, len,
 		      descent->shard || descent->cache != descent->array->caches
 			      ? descent->len
@@ -341,7 +363,7 @@ static int descend(struct descent *descent, struct tfs_chunk **chunk, struct tfs
 	return rc;
 }
 
-/* A failure is the file's own only if no writer has touched the file meanwhile. */
+/* Tries again if the file's stamp changed during a failed attempt: a writer may be the cause. */
 static int descend_until_stable(struct descent *descent, struct tfs_chunk **chunk,
 				struct tfs_ctx *ctx)
 {
@@ -349,8 +371,7 @@ static int descend_until_stable(struct descent *descent, struct tfs_chunk **chun
 
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
 		uint64_t stamp;
-		int failed =
-			tfs_store_stamp(descent->array->store, descent->path.data, &stamp, ctx);
+		int failed = find_file(descent, &stamp, ctx);
 
 		if (failed)
 			return failed;
@@ -370,10 +391,7 @@ static int fetch(struct array *array, uint64_t index, struct tfs_chunk **chunk, 
 	int rc;
 
 	find_corner(array, index, descent.corner);
-	name_file(array, descent.corner, &descent.path);
-	rc = tfs_buf_check(&descent.path, ctx);
-	if (!rc)
-		rc = descend_until_stable(&descent, chunk, ctx);
+	rc = descend_until_stable(&descent, chunk, ctx);
 	if (rc)
 		tfs_error_blame(ctx, tfs_buf_text(&descent.path));
 	tfs_buf_free(&descent.path);
@@ -419,8 +437,9 @@ static int check_only_resized(struct array *array, struct tfs_ctx *ctx)
 }
 
 /*
- * Chunks that are there outlast a writer's append. One that is absent may have been deleted with
- * the array or cut off it, so it means the fill value only under the very same metadata.
+ * After the metadata has changed, a chunk that exists is still valid if the array was only resized.
+ * An absent chunk may have been deleted by that change, so a read that used the fill value passes
+ * `must_be_same`.
  */
 static int check_metadata(void *arg, bool must_be_same, struct tfs_ctx *ctx)
 {

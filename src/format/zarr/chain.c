@@ -5,40 +5,15 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/crc32c.h"
 #include "base/limits.h"
 #include "source/source.h"
 
 #define MAX_STEPS 16
-#define CRC_BYTES 4
+#define CHECKSUM_BYTES 4
 #define FRAMING_BYTES (4 * TFS_KIB) /* room for any compressor's header and trailer */
 #define MAX_STORED_BYTES (2 * TFS_MAX_CHUNK_BYTES - 1)
-#define NUMCODECS_PREFIX "numcodecs."
-#define DEFAULT_SHUFFLE_BYTES 4
 
-/* The numbers of Python's lzma module. */
-#define LZMA_FORMAT_RAW 3
-#define LZMA_FILTER_LZMA2 0x21
-
-enum step_kind {
-	STEP_SWAP,
-	STEP_DELTA,
-	STEP_SHUFFLE,
-	STEP_CRC32C,
-	STEP_COMPRESS,
-};
-
-struct tfs_zarr_step {
-	struct tfs_zarr_step *previous;
-	enum step_kind kind;
-	union {
-		size_t width; /* of a swap or a shuffle */
-		struct tfs_zarr_delta delta;
-		enum tfs_codec codec;
-	};
-};
-
-static int append(struct tfs_zarr_chain *chain, struct tfs_zarr_step step, struct tfs_ctx *ctx)
+int tfs_zarr_chain_add(struct tfs_zarr_chain *chain, struct tfs_zarr_step step, struct tfs_ctx *ctx)
 {
 	struct tfs_zarr_step *added;
 
@@ -63,121 +38,20 @@ void tfs_zarr_chain_free(struct tfs_zarr_chain *chain)
 	*chain = (struct tfs_zarr_chain){0};
 }
 
-int tfs_zarr_chain_add_swap(struct tfs_zarr_chain *chain, struct tfs_zarr_type type,
-			    struct tfs_ctx *ctx)
-{
-	struct tfs_zarr_step step = {.kind = STEP_SWAP, .width = tfs_dtype_word_bytes(type.dtype)};
-
-	return type.big_endian && step.width > 1 ? append(chain, step, ctx) : 0;
-}
-
-static int add_delta(struct tfs_zarr_chain *chain, struct tfs_json config, struct tfs_ctx *ctx)
-{
-	struct tfs_json astype = tfs_json_get(config, "astype");
-	struct tfs_zarr_step step = {.kind = STEP_DELTA};
-	int rc = tfs_zarr_parse_type(tfs_json_get(config, "dtype"), &step.delta.sum, ctx);
-
-	step.delta.difference = step.delta.sum;
-	if (!rc && tfs_json_type(astype) > TFS_JSON_NULL)
-		rc = tfs_zarr_parse_type(astype, &step.delta.difference, ctx);
-	if (rc)
-		return rc;
-	if (!tfs_zarr_can_sum(&step.delta))
-		return tfs_fail(ctx, TFS_EUNSUPPORTED,
-				"the delta filter from %s to %s is not supported",
-				step.delta.sum.dtype->name, step.delta.difference.dtype->name);
-	rc = tfs_zarr_chain_add_swap(chain, step.delta.sum, ctx);
-	if (!rc)
-		rc = append(chain, step, ctx);
-	return rc ? rc : tfs_zarr_chain_add_swap(chain, step.delta.difference, ctx);
-}
-
-static int add_shuffle(struct tfs_zarr_chain *chain, struct tfs_json config, struct tfs_ctx *ctx)
-{
-	struct tfs_json size = tfs_json_get(config, "elementsize");
-	uint64_t width = DEFAULT_SHUFFLE_BYTES;
-
-	if (size.len && (!tfs_json_u64(size, &width) || width > TFS_MAX_CHUNK_BYTES))
-		return tfs_corrupt(ctx, "the shuffle filter's element size is not a size");
-	if (width <= 1)
-		return 0;
-	return append(chain, (struct tfs_zarr_step){.kind = STEP_SHUFFLE, .width = (size_t)width},
-		      ctx);
-}
-
-static int add_crc32c(struct tfs_zarr_chain *chain, struct tfs_json config, struct tfs_ctx *ctx)
-{
-	struct tfs_json location = tfs_json_get(config, "location");
-
-	if (location.len && !tfs_json_is(location, "end"))
-		return tfs_zarr_unsupported(ctx, "checksum location", location);
-	return append(chain, (struct tfs_zarr_step){.kind = STEP_CRC32C}, ctx);
-}
-
-static int add_compressor(struct tfs_zarr_chain *chain, enum tfs_codec codec, struct tfs_ctx *ctx)
-{
-	return append(chain, (struct tfs_zarr_step){.kind = STEP_COMPRESS, .codec = codec}, ctx);
-}
-
-/* A container names its own filters. A raw stream leaves that to the metadata. */
-static int add_lzma(struct tfs_zarr_chain *chain, struct tfs_json config, struct tfs_ctx *ctx)
-{
-	struct tfs_json_walk filters = tfs_json_items(tfs_json_get(config, "filters"));
-	struct tfs_json first;
-	uint64_t format, id;
-
-	if (!tfs_json_u64(tfs_json_get(config, "format"), &format) || format != LZMA_FORMAT_RAW)
-		return add_compressor(chain, TFS_CODEC_XZ, ctx);
-	/* LZMA2 can only come last, so if it comes first it is alone. */
-	if (tfs_json_next_item(&filters, &first) && tfs_json_u64(tfs_json_get(first, "id"), &id) &&
-	    id == LZMA_FILTER_LZMA2)
-		return add_compressor(chain, TFS_CODEC_LZMA2, ctx);
-	return tfs_fail(ctx, TFS_EUNSUPPORTED, "raw lzma other than plain LZMA2 is not supported");
-}
-
-static const struct known_codec {
-	const char *name; /* with the prefix */
-	enum tfs_codec compressor;
-	int (*add)(struct tfs_zarr_chain *chain, struct tfs_json config, struct tfs_ctx *ctx);
-} known_codecs[] = {
-	{NUMCODECS_PREFIX "blosc", .compressor = TFS_CODEC_BLOSC},
-	{NUMCODECS_PREFIX "zstd", .compressor = TFS_CODEC_ZSTD},
-	{NUMCODECS_PREFIX "zlib", .compressor = TFS_CODEC_ZLIB},
-	{NUMCODECS_PREFIX "gzip", .compressor = TFS_CODEC_GZIP},
-	{NUMCODECS_PREFIX "lz4", .compressor = TFS_CODEC_LZ4},
-	{NUMCODECS_PREFIX "bz2", .compressor = TFS_CODEC_BZIP2},
-	{NUMCODECS_PREFIX "lzma", .add = add_lzma},
-	{NUMCODECS_PREFIX "delta", .add = add_delta},
-	{NUMCODECS_PREFIX "shuffle", .add = add_shuffle},
-	{NUMCODECS_PREFIX "crc32c", .add = add_crc32c},
-};
-
-int tfs_zarr_chain_add(struct tfs_zarr_chain *chain, struct tfs_json name, struct tfs_json config,
-		       struct tfs_ctx *ctx)
-{
-	for (size_t i = 0; i < TFS_COUNT(known_codecs); i++) {
-		const struct known_codec *known = &known_codecs[i];
-
-		if (tfs_json_is(name, known->name) ||
-		    tfs_json_is(name, known->name + strlen(NUMCODECS_PREFIX)))
-			return known->add ? known->add(chain, config, ctx)
-					  : add_compressor(chain, known->compressor, ctx);
-	}
-	return tfs_zarr_unsupported(ctx, "codec", name);
-}
-
 /* The most bytes that come out of a step, when `bytes` go into the first. */
 static uint64_t bound_after(const struct tfs_zarr_step *step, uint64_t bytes)
 {
 	if (!step)
 		return tfs_min(bytes, MAX_STORED_BYTES);
 	bytes = bound_after(step->previous, bytes);
-	if (step->kind == STEP_DELTA)
-		bytes = bytes / step->delta.sum.dtype->block_bytes *
-			step->delta.difference.dtype->block_bytes;
-	else if (step->kind == STEP_CRC32C)
-		bytes += CRC_BYTES;
-	else if (step->kind == STEP_COMPRESS)
+	if (step->kind == TFS_ZARR_FILTER)
+		bytes = bytes / step->filter.decoded->block_bytes *
+			step->filter.stored->block_bytes;
+	else if (step->kind == TFS_ZARR_PACK_BITS)
+		bytes = 1 + tfs_div_up(bytes, 8);
+	else if (step->kind == TFS_ZARR_CHECKSUM)
+		bytes += CHECKSUM_BYTES;
+	else if (step->kind == TFS_ZARR_COMPRESS)
 		bytes += bytes / 4 + FRAMING_BYTES;
 	return tfs_min(bytes, MAX_STORED_BYTES);
 }
@@ -191,7 +65,7 @@ bool tfs_zarr_chain_compresses(const struct tfs_zarr_chain *chain)
 {
 	const struct tfs_zarr_step *step = chain->last;
 
-	while (step && step->kind != STEP_COMPRESS)
+	while (step && step->kind != TFS_ZARR_COMPRESS)
 		step = step->previous;
 	return step != NULL;
 }
@@ -221,20 +95,45 @@ static int undo_swap(size_t width, struct tfs_bytes *bytes, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static int undo_delta(const struct tfs_zarr_delta *delta, struct tfs_bytes *bytes,
-		      struct tfs_ctx *ctx)
+static int allocate(struct tfs_bytes *bytes, uint64_t len, uint64_t limit, struct tfs_ctx *ctx)
 {
-	size_t width = delta->sum.dtype->block_bytes, count;
-	int rc = count_elements(bytes, delta->difference.dtype->block_bytes, &count, ctx);
-	uint8_t *sums;
+	if (len > limit)
+		return tfs_corrupt(ctx, "it decodes to more than a chunk");
+	*bytes = (struct tfs_bytes){malloc((size_t)len), (size_t)len};
+	return bytes->data ? 0 : tfs_no_memory(ctx);
+}
 
+static int undo_filter(const struct tfs_zarr_filter *filter, struct tfs_bytes *bytes,
+		       uint64_t limit, struct tfs_ctx *ctx)
+{
+	struct tfs_bytes decoded;
+	size_t count;
+	int rc = count_elements(bytes, filter->stored->block_bytes, &count, ctx);
+
+	if (!rc)
+		rc = allocate(&decoded, (uint64_t)count * filter->decoded->block_bytes, limit, ctx);
 	if (rc)
 		return rc;
-	sums = reallocarray(NULL, count, width);
-	if (!sums)
-		return tfs_no_memory(ctx);
-	tfs_zarr_sum(delta, bytes->data, sums, count);
-	replace(bytes, (struct tfs_bytes){sums, count * width});
+	if (!tfs_zarr_filter_decode(filter, bytes->data, decoded.data, count))
+		rc = tfs_fail(ctx, TFS_EUNSUPPORTED, "a filter gives a value that %s cannot hold",
+			      filter->decoded->name);
+	replace(bytes, decoded);
+	return rc;
+}
+
+/* The first byte says how many bits of the last are padding. */
+static int undo_pack_bits(struct tfs_bytes *bytes, uint64_t limit, struct tfs_ctx *ctx)
+{
+	struct tfs_bytes decoded;
+	int rc;
+
+	if (bytes->len < 2 || bytes->data[0] >= 8)
+		return tfs_corrupt(ctx, "the chunk does not hold packed bits");
+	rc = allocate(&decoded, (uint64_t)(bytes->len - 1) * 8 - bytes->data[0], limit, ctx);
+	if (rc)
+		return rc;
+	tfs_zarr_unpack_bits(bytes->data + 1, decoded.data, decoded.len);
+	replace(bytes, decoded);
 	return 0;
 }
 
@@ -254,13 +153,21 @@ static int undo_shuffle(size_t width, struct tfs_bytes *bytes, struct tfs_ctx *c
 	return 0;
 }
 
-static int undo_crc32c(struct tfs_bytes *bytes, struct tfs_ctx *ctx)
+static int undo_checksum(const struct tfs_zarr_step *step, struct tfs_bytes *bytes,
+			 struct tfs_ctx *ctx)
 {
-	if (bytes->len < CRC_BYTES)
-		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated before its CRC-32C checksum");
-	bytes->len -= CRC_BYTES;
-	if (tfs_crc32c(bytes->data, bytes->len) != tfs_le32(bytes->data + bytes->len))
-		return tfs_corrupt(ctx, "the CRC-32C checksum does not match");
+	const char *name = tfs_zarr_checksum_name(step->checksum.kind);
+	uint32_t stored;
+
+	if (bytes->len < CHECKSUM_BYTES)
+		return tfs_fail(ctx, TFS_ETRUNCATED, "truncated before its %s checksum", name);
+	bytes->len -= CHECKSUM_BYTES;
+	stored = tfs_le32(bytes->data + (step->checksum.at_start ? 0 : bytes->len));
+	if (step->checksum.at_start)
+		memmove(bytes->data, bytes->data + CHECKSUM_BYTES, bytes->len);
+	if (tfs_zarr_checksum(step->checksum.kind, step->checksum.seed, bytes->data, bytes->len) !=
+	    stored)
+		return tfs_corrupt(ctx, "the %s checksum does not match", name);
 	return 0;
 }
 
@@ -279,16 +186,18 @@ static int undo(const struct tfs_zarr_step *step, struct tfs_bytes *bytes, uint6
 		struct tfs_ctx *ctx)
 {
 	switch (step->kind) {
-	case STEP_SWAP:
+	case TFS_ZARR_SWAP:
 		return undo_swap(step->width, bytes, ctx);
-	case STEP_DELTA:
-		return undo_delta(&step->delta, bytes, ctx);
-	case STEP_SHUFFLE:
+	case TFS_ZARR_FILTER:
+		return undo_filter(&step->filter, bytes, limit, ctx);
+	case TFS_ZARR_PACK_BITS:
+		return undo_pack_bits(bytes, limit, ctx);
+	case TFS_ZARR_SHUFFLE:
 		return undo_shuffle(step->width, bytes, ctx);
-	case STEP_CRC32C:
-		return undo_crc32c(bytes, ctx);
+	case TFS_ZARR_CHECKSUM:
+		return undo_checksum(step, bytes, ctx);
 	default:
-		return decompress(step->codec, bytes, bound_after(step->previous, limit), ctx);
+		return decompress(step->codec, bytes, limit, ctx);
 	}
 }
 
@@ -300,7 +209,7 @@ int tfs_zarr_chain_decode(const struct tfs_zarr_chain *chain, struct tfs_bytes *
 	for (const struct tfs_zarr_step *step = chain->last; !rc && step; step = step->previous) {
 		rc = tfs_check_cancel(ctx);
 		if (!rc)
-			rc = undo(step, bytes, limit, ctx);
+			rc = undo(step, bytes, bound_after(step->previous, limit), ctx);
 	}
 	return rc;
 }

@@ -1,6 +1,6 @@
 /*
  * A fill value is a number, true or false, "NaN", "Infinity" or "-Infinity", a float's bits as
- * "0x7fc00123", or a pair of floats for a complex number.
+ * "0x7fc00123", a pair of floats for a complex number, or "NaT" for a time.
  */
 #include "config.h"
 
@@ -10,41 +10,58 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/math.h"
+#include "format/zarr/extension.h"
+#include "format/zarr/number.h"
 
-#define DOUBLE_FRACTION_BITS 52
-#define DOUBLE_BIAS 1023
 #define LARGEST_EXACT_DOUBLE 0x1p53
+#define NOT_A_TIME (UINT64_C(1) << 63)
 
-/* A binary format in the manner of IEEE 754. */
-struct float_format {
-	int exponent_bits, fraction_bits;
-};
-
-int tfs_zarr_unsupported(struct tfs_ctx *ctx, const char *what, struct tfs_json value)
+/* "M8" is a date and "m8" a duration. A unit may follow, as in "M8[ns]". */
+static bool is_time_code(struct tfs_text code)
 {
-	struct tfs_text text = tfs_json_text(value);
+	return (tfs_text_starts(code, "M8") || tfs_text_starts(code, "m8")) &&
+	       (code.len == 2 || (code.data[2] == '[' && tfs_text_ends(code, "]")));
+}
 
-	if (!value.len)
-		return tfs_corrupt(ctx, "the %s is missing", what);
-	return tfs_fail(ctx, TFS_EUNSUPPORTED, "the %s %.*s is not supported", what,
-			TFS_QUOTE(text));
+/* A type code without a byte order is read as NumPy reads it on a little-endian machine. */
+static struct tfs_zarr_type type_named(struct tfs_text name)
+{
+	struct tfs_zarr_type type = {.dtype = tfs_dtype_spelled(name)};
+	bool big_endian = tfs_text_starts(name, ">");
+	struct tfs_text code = name;
+	uint64_t bytes;
+
+	if (code.len && code.data[0] && strchr("<>|=", code.data[0]))
+		code = (struct tfs_text){code.data + 1, code.len - 1};
+	type.is_time = is_time_code(code) || tfs_text_is(name, "numpy.datetime64") ||
+		       tfs_text_is(name, "numpy.timedelta64");
+	if (type.is_time)
+		type.dtype = &tfs_dtypes[TFS_I64];
+	else if (code.len &&
+		 tfs_text_to_u64((struct tfs_text){code.data + 1, code.len - 1}, &bytes))
+		type.dtype = tfs_dtype_of_kind(code.data[0], bytes);
+	type.big_endian = big_endian && type.dtype && type.dtype->block_bytes > 1;
+	return type;
 }
 
 int tfs_zarr_parse_type(struct tfs_json value, struct tfs_zarr_type *type, struct tfs_ctx *ctx)
 {
+	struct tfs_zarr_extension extension = tfs_zarr_extension(value);
 	struct tfs_buf name = {0};
-	int rc = tfs_json_type(value) == TFS_JSON_STRING ? tfs_json_string(value, &name, ctx) : 0;
+	int rc = 0;
 
-	type->dtype = tfs_dtype_described(tfs_text_in(&name), &type->big_endian);
+	if (tfs_json_type(extension.name) == TFS_JSON_STRING)
+		rc = tfs_json_string(extension.name, &name, ctx);
+	*type = type_named(tfs_text_in(&name));
 	tfs_buf_free(&name);
-	return rc || type->dtype ? rc : tfs_zarr_unsupported(ctx, "data type", value);
-}
-
-char tfs_zarr_kind(const struct tfs_dtype *dtype)
-{
-	/* The types that NumPy lacks are all floats. */
-	return (dtype->numpy ? dtype->numpy : "<f")[1];
+	if (rc)
+		return rc;
+	if (!type->dtype)
+		return tfs_zarr_unsupported(ctx, "data type",
+					    extension.name.len ? extension.name : value);
+	return tfs_zarr_check_settings(
+		extension,
+		type->is_time ? TFS_ZARR_KEYS("unit", "scale_factor") : TFS_ZARR_KEYS(NULL), ctx);
 }
 
 static int bad_fill(struct tfs_ctx *ctx)
@@ -93,56 +110,6 @@ static int parse_integer(struct tfs_json value, char kind, size_t width, uint8_t
 	return 0;
 }
 
-static uint64_t shift_to_nearest_even(uint64_t value, int shift)
-{
-	if (shift > 62)
-		return 0;
-	return (value + (UINT64_C(1) << (shift - 1)) - 1 + (value >> shift & 1)) >> shift;
-}
-
-/* Rounds once, which a detour through float would not. NaN becomes the positive quiet one. */
-static uint64_t round_float(double number, struct float_format format)
-{
-	uint64_t one = UINT64_C(1) << DOUBLE_FRACTION_BITS, bits, sign, rounded;
-	uint64_t infinity = ((UINT64_C(1) << format.exponent_bits) - 1) << format.fraction_bits;
-	int shift = DOUBLE_FRACTION_BITS - format.fraction_bits, exponent;
-
-	if (isnan(number))
-		return infinity | UINT64_C(1) << (format.fraction_bits - 1);
-	memcpy(&bits, &number, sizeof(bits));
-	if (!shift)
-		return bits;
-	sign = bits >> 63 << (format.exponent_bits + format.fraction_bits);
-	/* Counted from that of the smallest normal number. The leading one carries into it. */
-	exponent = (int)(bits << 1 >> (DOUBLE_FRACTION_BITS + 1)) - DOUBLE_BIAS +
-		   (1 << (format.exponent_bits - 1)) - 2;
-	rounded = shift_to_nearest_even(bits % one + one, exponent < 0 ? shift - exponent : shift);
-	if (exponent > 0)
-		rounded += (uint64_t)exponent << format.fraction_bits;
-	return sign | tfs_min(rounded, infinity);
-}
-
-/* All zeros for the 8-bit types that have rules of their own. */
-static struct float_format format_of(const struct tfs_dtype *dtype)
-{
-	switch (dtype->id) {
-	case TFS_F8_E5M2:
-		return (struct float_format){5, 2};
-	case TFS_F16:
-		return (struct float_format){5, 10};
-	case TFS_BF16:
-		return (struct float_format){8, 7};
-	case TFS_F32:
-	case TFS_C64:
-		return (struct float_format){8, 23};
-	case TFS_F64:
-	case TFS_C128:
-		return (struct float_format){11, 52};
-	default:
-		return (struct float_format){0};
-	}
-}
-
 static bool parse_hex(struct tfs_json value, size_t width, uint8_t *fill)
 {
 	static const char prefix[] = "\"0x";
@@ -173,51 +140,51 @@ static int parse_double(struct tfs_json value, double *number, struct tfs_ctx *c
 	return 0;
 }
 
-/* A float, or half of a complex number. */
 static int parse_float(struct tfs_json value, const struct tfs_dtype *dtype, uint8_t *fill,
 		       struct tfs_ctx *ctx)
 {
-	struct float_format format = format_of(dtype);
-	size_t width = tfs_dtype_word_bytes(dtype);
 	double number;
 	int rc;
 
-	if (parse_hex(value, width, fill))
+	if (parse_hex(value, dtype->block_bytes, fill))
 		return 0;
 	rc = parse_double(value, &number, ctx);
-	if (rc)
-		return rc;
-	if (format.exponent_bits)
-		tfs_store_le(fill, round_float(number, format), width);
-	else if (number != 0 || signbit(number) || dtype->id == TFS_F8_E8M0)
-		return tfs_zarr_unsupported(ctx, "8-bit fill value", value);
-	return 0;
-}
-
-static int parse_complex(struct tfs_json value, const struct tfs_dtype *dtype, uint8_t *fill,
-			 struct tfs_ctx *ctx)
-{
-	struct tfs_json_walk walk = tfs_json_items(value);
-	struct tfs_json part;
-	int rc = tfs_json_count(value) == 2 ? 0 : bad_fill(ctx);
-
-	for (; !rc && tfs_json_next_item(&walk, &part); fill += tfs_dtype_word_bytes(dtype))
-		rc = parse_float(part, dtype, fill, ctx);
+	if (!rc)
+		tfs_zarr_store_real(fill, number, dtype);
 	return rc;
 }
 
-int tfs_zarr_parse_fill(struct tfs_json value, const struct tfs_dtype *dtype, uint8_t *fill,
+/* A pair, or only the real part. */
+static int parse_complex(struct tfs_json value, const struct tfs_dtype *dtype, uint8_t *fill,
+			 struct tfs_ctx *ctx)
+{
+	const struct tfs_dtype *half = tfs_dtype_of_kind('f', tfs_dtype_word_bytes(dtype));
+	struct tfs_json_walk walk = tfs_json_items(value);
+	struct tfs_json part;
+	int rc = 0;
+
+	if (tfs_json_count(value) != 2)
+		return parse_float(value, half, fill, ctx);
+	for (; !rc && tfs_json_next_item(&walk, &part); fill += half->block_bytes)
+		rc = parse_float(part, half, fill, ctx);
+	return rc;
+}
+
+int tfs_zarr_parse_fill(struct tfs_json value, struct tfs_zarr_type type, uint8_t *fill,
 			struct tfs_ctx *ctx)
 {
-	enum tfs_json_type type = tfs_json_type(value);
-	char kind = tfs_zarr_kind(dtype);
+	char kind = tfs_zarr_kind(type.dtype);
 
-	memset(fill, 0, dtype->block_bytes);
-	if (type == TFS_JSON_ABSENT || type == TFS_JSON_NULL)
+	memset(fill, 0, type.dtype->block_bytes);
+	if (type.is_time && (!tfs_zarr_is_given(value) || tfs_json_is(value, "NaT"))) {
+		tfs_store_le(fill, NOT_A_TIME, type.dtype->block_bytes);
 		return 0;
-	if (kind == 'c' && type == TFS_JSON_ARRAY)
-		return parse_complex(value, dtype, fill, ctx);
-	if (kind == 'c' || kind == 'f')
-		return parse_float(value, dtype, fill, ctx);
-	return parse_integer(value, kind, dtype->block_bytes, fill, ctx);
+	}
+	if (!tfs_zarr_is_given(value))
+		return 0;
+	if (kind == 'c')
+		return parse_complex(value, type.dtype, fill, ctx);
+	if (kind == 'f')
+		return parse_float(value, type.dtype, fill, ctx);
+	return parse_integer(value, kind, type.dtype->block_bytes, fill, ctx);
 }

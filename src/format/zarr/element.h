@@ -10,19 +10,14 @@
 struct tfs_zarr_type {
 	const struct tfs_dtype *dtype;
 	bool big_endian;
+	bool is_time; /* a date or a duration, held as I64 */
 };
 
-/* From NumPy's "<f4", or a name such as "float32". Any other type is TFS_EUNSUPPORTED. */
+/* From NumPy's "<f4" or "f4", or a name such as "float32". Others are TFS_EUNSUPPORTED. */
 int tfs_zarr_parse_type(struct tfs_json value, struct tfs_zarr_type *type, struct tfs_ctx *ctx);
 
-/* NumPy's letter for the type: 'b', 'i', 'u', 'f' or 'c'. */
-char tfs_zarr_kind(const struct tfs_dtype *dtype);
-
-/* Writes one little-endian element. A null or absent value gives zeros. */
-int tfs_zarr_parse_fill(struct tfs_json value, const struct tfs_dtype *dtype, uint8_t *fill,
+/* Writes one little-endian element. A null or absent value gives zeros, or NaT for a time. */
+int tfs_zarr_parse_fill(struct tfs_json value, struct tfs_zarr_type type, uint8_t *fill,
 			struct tfs_ctx *ctx);
-
-/* Fails with "the WHAT VALUE is not supported". */
-int tfs_zarr_unsupported(struct tfs_ctx *ctx, const char *what, struct tfs_json value);
 
 #endif

@@ -1,86 +1,119 @@
+/*
+ * Arithmetic on F16 and F32 is done in double and rounded after each operation. A double has over
+ * twice their precision, so the result is that of the narrow operation.
+ */
 #include "config.h"
 
 #include "format/zarr/filter.h"
 
 #include "base/bytes.h"
+#include "base/math.h"
+#include "format/zarr/number.h"
 
 static bool is_integer(const struct tfs_dtype *dtype)
 {
 	return tfs_zarr_kind(dtype) == 'i' || tfs_zarr_kind(dtype) == 'u';
 }
 
-bool tfs_zarr_can_sum(const struct tfs_zarr_delta *delta)
+static bool is_float(const struct tfs_dtype *dtype)
 {
-	const struct tfs_dtype *sum = delta->sum.dtype, *difference = delta->difference.dtype;
-
-	if (is_integer(sum))
-		return is_integer(difference);
-	if (sum->id != TFS_F32 && sum->id != TFS_F64)
-		return false;
-	/* Only differences that the sum's type holds exactly. */
-	return difference == sum || ((is_integer(difference) || difference->id == TFS_F32) &&
-				     difference->block_bytes < sum->block_bytes);
+	return dtype->numpy && tfs_zarr_kind(dtype) == 'f';
 }
 
-/* Extends the sign of a signed type. */
-static uint64_t load_integer(const uint8_t *bytes, size_t width, bool is_signed)
+static bool accepts(const struct tfs_zarr_filter *filter, const struct tfs_dtype *dtype)
 {
-	uint64_t sign = is_signed && width < 8 ? (UINT64_C(1) << 8 * width) / 2 : 0;
-
-	return (tfs_load_uint(bytes, width, false) ^ sign) - sign;
+	return is_integer(dtype) || is_float(dtype) ||
+	       (dtype->id == TFS_BOOL && filter->kind == TFS_ZARR_CAST);
 }
 
-static double load_real(const uint8_t *bytes, const struct tfs_dtype *dtype)
+bool tfs_zarr_filter_is_supported(const struct tfs_zarr_filter *filter)
 {
-	if (dtype->id == TFS_F64)
-		return tfs_double_of_bits(tfs_le64(bytes));
-	if (dtype->id == TFS_F32)
-		return tfs_float_of_bits(tfs_le32(bytes));
-	return (double)(int64_t)load_integer(bytes, dtype->block_bytes,
-					     tfs_zarr_kind(dtype) == 'i');
+	return accepts(filter, filter->decoded) && accepts(filter, filter->stored);
 }
 
-/* Returns the value as it was stored. */
-static double store_real(uint8_t *bytes, double value, const struct tfs_dtype *dtype)
+/* A cast or a delta that needs no float. Both wrap around. */
+static void decode_integers(const struct tfs_zarr_filter *filter, const uint8_t *in, uint8_t *out,
+			    size_t count)
 {
-	float narrow = (float)value;
-	uint32_t narrow_bits;
-	uint64_t bits;
+	const struct tfs_dtype *from = filter->stored, *to = filter->decoded;
+	uint64_t kept = filter->kind == TFS_ZARR_DELTA ? UINT64_MAX : 0;
 
-	memcpy(&narrow_bits, &narrow, sizeof(narrow));
-	memcpy(&bits, &value, sizeof(value));
-	tfs_store_le(bytes, dtype->id == TFS_F32 ? narrow_bits : bits, dtype->block_bytes);
-	return dtype->id == TFS_F32 ? narrow : value;
-}
-
-/* A double is wide enough that a sum of two floats, rounded again, is their float sum. */
-static void sum_reals(const struct tfs_dtype *from, const struct tfs_dtype *to, const uint8_t *in,
-		      uint8_t *out, size_t count)
-{
-	double sum = -0.0; /* adding +0.0 would lose the sign of a first -0.0 */
-
-	for (; count--; in += from->block_bytes, out += to->block_bytes)
-		sum = store_real(out, sum + load_real(in, from), to);
-}
-
-static void sum_integers(const struct tfs_dtype *from, const struct tfs_dtype *to,
-			 const uint8_t *in, uint8_t *out, size_t count)
-{
-	size_t in_width = from->block_bytes, out_width = to->block_bytes;
-	bool is_signed = tfs_zarr_kind(from) == 'i';
-
-	for (uint64_t sum = 0; count--; in += in_width, out += out_width) {
-		sum += load_integer(in, in_width, is_signed);
-		tfs_store_le(out, sum, out_width);
+	for (uint64_t value = 0; count--; in += from->block_bytes, out += to->block_bytes) {
+		value = (value & kept) + tfs_zarr_load_integer(in, from);
+		tfs_store_le(out, value, to->block_bytes);
 	}
 }
 
-void tfs_zarr_sum(const struct tfs_zarr_delta *delta, const uint8_t *in, uint8_t *out, size_t count)
+/* The size of the float that NumPy promotes the type to. */
+static uint64_t float_bytes(const struct tfs_dtype *dtype)
 {
-	if (is_integer(delta->sum.dtype))
-		sum_integers(delta->difference.dtype, delta->sum.dtype, in, out, count);
-	else
-		sum_reals(delta->difference.dtype, delta->sum.dtype, in, out, count);
+	return is_float(dtype) ? dtype->block_bytes : tfs_min(2 * dtype->block_bytes, 8);
+}
+
+static bool sum_reals(const struct tfs_dtype *from, const struct tfs_dtype *to, const uint8_t *in,
+		      uint8_t *out, size_t count)
+{
+	const struct tfs_dtype *precision =
+		tfs_dtype_of_kind('f', tfs_max(float_bytes(from), float_bytes(to)));
+	double sum = -0.0; /* adding +0.0 would lose the sign of a first -0.0 */
+
+	for (; count--; in += from->block_bytes, out += to->block_bytes) {
+		sum = tfs_zarr_round(sum + tfs_zarr_load_real(in, from), precision);
+		if (!tfs_zarr_store_real(out, sum, to))
+			return false;
+	}
+	return true;
+}
+
+static bool unscale(const struct tfs_zarr_filter *filter, const uint8_t *in, uint8_t *out,
+		    size_t count)
+{
+	const struct tfs_dtype *from = filter->stored, *to = filter->decoded;
+	const struct tfs_dtype *precision = is_float(from) ? from : &tfs_dtypes[TFS_F64];
+	double scale = tfs_zarr_round(filter->scale, precision);
+	double offset = tfs_zarr_round(filter->offset, precision);
+
+	for (; count--; in += from->block_bytes, out += to->block_bytes) {
+		double quotient = tfs_zarr_round(tfs_zarr_load_real(in, from) / scale, precision);
+
+		if (!tfs_zarr_store_real(out, tfs_zarr_round(quotient + offset, precision), to))
+			return false;
+	}
+	return true;
+}
+
+/* A 64-bit integer goes straight to F32, since by way of double it would be rounded twice. */
+static double load_for_cast(const uint8_t *in, const struct tfs_dtype *from,
+			    const struct tfs_dtype *to)
+{
+	if (to->id == TFS_F32 && from->id == TFS_I64)
+		return (float)(int64_t)tfs_le64(in);
+	if (to->id == TFS_F32 && from->id == TFS_U64)
+		return (float)tfs_le64(in);
+	return tfs_zarr_load_real(in, from);
+}
+
+static bool cast_reals(const struct tfs_dtype *from, const struct tfs_dtype *to, const uint8_t *in,
+		       uint8_t *out, size_t count)
+{
+	for (; count--; in += from->block_bytes, out += to->block_bytes)
+		if (!tfs_zarr_store_real(out, load_for_cast(in, from, to), to))
+			return false;
+	return true;
+}
+
+bool tfs_zarr_filter_decode(const struct tfs_zarr_filter *filter, const uint8_t *in, uint8_t *out,
+			    size_t count)
+{
+	if (filter->kind == TFS_ZARR_SCALE)
+		return unscale(filter, in, out, count);
+	if (is_integer(filter->decoded) && !is_float(filter->stored)) {
+		decode_integers(filter, in, out, count);
+		return true;
+	}
+	if (filter->kind == TFS_ZARR_DELTA)
+		return sum_reals(filter->stored, filter->decoded, in, out, count);
+	return cast_reals(filter->stored, filter->decoded, in, out, count);
 }
 
 void tfs_zarr_unshuffle(const uint8_t *in, uint8_t *out, size_t count, size_t width)
@@ -88,4 +121,10 @@ void tfs_zarr_unshuffle(const uint8_t *in, uint8_t *out, size_t count, size_t wi
 	for (size_t byte = 0; count && byte < width; byte++, in += count)
 		for (size_t i = 0; i < count; i++)
 			out[i * width + byte] = in[i];
+}
+
+void tfs_zarr_unpack_bits(const uint8_t *in, uint8_t *out, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		out[i] = in[i / 8] >> (7 - i % 8) & 1;
 }

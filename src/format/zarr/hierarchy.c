@@ -1,6 +1,8 @@
 /*
  * Walks a store breadth first. Workers load the metadata of a batch of folders, and then one thread
- * adds them to the model in order. Only a group's folder is listed, so no chunk is ever touched.
+ * adds them to the model in order. An array's folder is never listed.
+ *
+ * A folder without metadata is an implicit group if there is metadata somewhere below it.
  */
 #include "config.h"
 
@@ -9,41 +11,30 @@
 #include <stdlib.h>
 
 #include "format/zarr/array.h"
+#include "format/zarr/extension.h"
+#include "format/zarr/metadata.h"
 
 #define BATCH_FOLDERS 256
 
 /* Links can show a group twice. The names listed again could double with each level. */
 #define MAX_REPEATED_NAMES 4096
 
-/* The first of these that a folder has says what it is. The last only adds to version 2. */
-enum document_kind {
-	ZARR_JSON,
-	ZARRAY,
-	ZGROUP,
-	ZATTRS,
-	DOCUMENT_KINDS,
-};
-
-static const char *const document_names[] = {"zarr.json", ".zarray", ".zgroup", ".zattrs"};
+/* An array that has lost its metadata can have millions of folders of chunks. */
+#define MAX_IMPLICIT_MEMBERS 16384
 
 struct folder {
 	const char *path;
 	size_t parent;
 	unsigned depth;
-	uint64_t stamp; /* once it is listed; the same by whichever link it is reached */
-};
-
-struct document {
-	struct tfs_buf path; /* empty if it was not looked for */
-	uint64_t stamp;
-	struct tfs_buf text;
-	struct tfs_json root;	 /* absent unless it was read */
-	struct tfs_error *error; /* why it was not, if it is there */
+	uint64_t stamp;		/* once it is listed; the same through any link */
+	bool is_implicit;	/* it has no metadata of its own */
+	bool leads_to_metadata; /* it has some, or a folder below it has */
+	bool has_chunk_names;	/* such as "0.1" or "c" */
 };
 
 struct node {
 	size_t folder;
-	struct document documents[DOCUMENT_KINDS];
+	struct tfs_zarr_metadata metadata;
 };
 
 struct walk {
@@ -54,9 +45,10 @@ struct walk {
 	TFS_ARRAY(struct folder) folders; /* the queue; the first is the root */
 	struct tfs_table listed;	  /* positions in `folders`, by stamp */
 	size_t repeated_names;
+	size_t implicit_members; /* folders found in folders without metadata */
 	_Atomic uint64_t metadata_bytes;
 	struct node *batch;
-	struct tfs_json_writer group_attributes;
+	struct tfs_json_writer group_attributes, time_types; /* sections of model.json */
 };
 
 struct listing {
@@ -64,14 +56,6 @@ struct listing {
 	size_t folder;
 	bool repeated;
 };
-
-static void join_path(struct tfs_buf *out, const char *folder, const char *name)
-{
-	tfs_buf_puts(out, folder);
-	if (*folder)
-		tfs_buf_putc(out, '/');
-	tfs_buf_puts(out, name);
-}
 
 /* The path below the root. */
 static const char *name_of(const struct walk *walk, size_t folder)
@@ -81,86 +65,14 @@ static const char *name_of(const struct walk *walk, size_t folder)
 	return folder ? walk->folders.items[folder].path + root_len + (root_len > 0) : "array";
 }
 
-static int parse_document(struct walk *walk, struct document *document, struct tfs_source *file,
-			  struct tfs_ctx *ctx)
-{
-	struct tfs_json root;
-	uint64_t size;
-	int rc = tfs_source_reach(file, TFS_MAX_HEADER_BYTES + 1, &size, ctx);
-
-	if (rc)
-		return rc;
-	if (size > TFS_MAX_HEADER_BYTES ||
-	    atomic_fetch_add(&walk->metadata_bytes, size) + size > TFS_MAX_HEADER_BYTES)
-		return tfs_fail(ctx, TFS_ELIMIT, "the metadata is over the limit of %s",
-				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	rc = tfs_source_load_header(file, 0, size, &document->text, ctx);
-	if (!rc)
-		rc = tfs_source_verify(file, ctx);
-	if (!rc)
-		rc = tfs_json_parse(tfs_text_in(&document->text), &root, ctx);
-	if (rc)
-		return rc;
-	if (tfs_json_type(root) != TFS_JSON_OBJECT)
-		return tfs_corrupt(ctx, "the metadata is not a JSON object");
-	document->root = root;
-	return 0;
-}
-
-static int load_document(struct walk *walk, struct node *node, enum document_kind kind,
-			 struct tfs_ctx *ctx)
-{
-	struct document *document = &node->documents[kind];
-	struct tfs_source *file = NULL;
-	int rc;
-
-	join_path(&document->path, walk->folders.items[node->folder].path, document_names[kind]);
-	rc = tfs_buf_check(&document->path, ctx);
-	if (!rc)
-		rc = tfs_store_open(walk->store, document->path.data, &file, &document->stamp, ctx);
-	if (rc == -ENOENT)
-		return 0;
-	if (!rc)
-		rc = parse_document(walk, document, file, ctx);
-	tfs_source_put(file);
-	if (!rc || tfs_ends_request(rc))
-		return rc;
-	tfs_error_blame(ctx, document->path.data);
-	document->error = malloc(sizeof(*document->error));
-	if (!document->error)
-		return tfs_no_memory(ctx);
-	*document->error = ctx->error;
-	return 0;
-}
-
-static bool exists(const struct document *document)
-{
-	return document->root.len || document->error;
-}
-
 static int load_node(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct walk *walk = arg;
 	struct node *node = &walk->batch[index];
 
-	for (enum document_kind kind = ZARR_JSON; kind < ZATTRS; kind++) {
-		int rc = load_document(walk, node, kind, ctx);
-
-		if (rc)
-			return rc;
-		if (exists(&node->documents[kind]))
-			return kind == ZARR_JSON ? 0 : load_document(walk, node, ZATTRS, ctx);
-	}
-	return 0;
-}
-
-static void free_node(struct node *node)
-{
-	for (size_t kind = 0; kind < DOCUMENT_KINDS; kind++) {
-		tfs_buf_free(&node->documents[kind].path);
-		tfs_buf_free(&node->documents[kind].text);
-		free(node->documents[kind].error);
-	}
+	return tfs_zarr_metadata_load(&node->metadata, walk->store,
+				      walk->folders.items[node->folder].path, &walk->metadata_bytes,
+				      ctx);
 }
 
 static int enqueue(struct walk *walk, const char *name, size_t parent, struct tfs_ctx *ctx)
@@ -171,7 +83,7 @@ static int enqueue(struct walk *walk, const char *name, size_t parent, struct tf
 
 	if (walk->folders.count > TFS_MAX_TENSORS)
 		return tfs_fail_too_many(ctx, "arrays and groups", TFS_MAX_TENSORS);
-	join_path(&path, is_root ? "" : walk->folders.items[parent].path, name);
+	tfs_zarr_join_path(&path, is_root ? "" : walk->folders.items[parent].path, name);
 	folder.depth = is_root ? 0 : walk->folders.items[parent].depth + 1;
 	folder.path =
 		path.failed ? NULL : tfs_arena_text(&walk->paths, tfs_buf_text(&path), path.len);
@@ -183,14 +95,34 @@ static int enqueue(struct walk *walk, const char *name, size_t parent, struct tf
 	return 0;
 }
 
+static int fail_repeated(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, TFS_ELIMIT, "links repeat more names than the limit of %d",
+			MAX_REPEATED_NAMES);
+}
+
+static bool is_chunk_name(const char *name)
+{
+	const char *numbers = name + (*name == 'c');
+
+	return !numbers[strspn(numbers, "0123456789.")];
+}
+
 static int add_member(void *arg, const char *name, bool is_directory, struct tfs_ctx *ctx)
 {
 	const struct listing *listing = arg;
+	struct walk *walk = listing->walk;
+	struct folder *folder = &walk->folders.items[listing->folder];
 
-	if (listing->repeated && ++listing->walk->repeated_names > MAX_REPEATED_NAMES)
-		return tfs_fail(ctx, TFS_ELIMIT, "links repeat more names than the limit of %d",
-				MAX_REPEATED_NAMES);
-	return is_directory && *name ? enqueue(listing->walk, name, listing->folder, ctx) : 0;
+	if (listing->repeated && ++walk->repeated_names > MAX_REPEATED_NAMES)
+		return fail_repeated(ctx);
+	if (!*name)
+		return 0;
+	folder->has_chunk_names = folder->has_chunk_names || is_chunk_name(name);
+	if (!is_directory ||
+	    (folder->is_implicit && ++walk->implicit_members > MAX_IMPLICIT_MEMBERS))
+		return 0;
+	return enqueue(walk, name, listing->folder, ctx);
 }
 
 static bool is_own_ancestor(const struct walk *walk, size_t folder)
@@ -235,9 +167,8 @@ static int list_group(struct walk *walk, size_t folder, struct tfs_ctx *ctx)
 	if (walk->folders.items[folder].depth == TFS_MAX_NESTING)
 		return tfs_fail(ctx, TFS_ELIMIT, "groups nest deeper than the limit of %d",
 				TFS_MAX_NESTING);
-	/* Past the limit, one more name fails the listing, so spare the store the work. */
 	if (listing.repeated && walk->repeated_names > MAX_REPEATED_NAMES)
-		return add_member(&listing, "", false, ctx);
+		return fail_repeated(ctx);
 	return tfs_store_list(walk->store, walk->folders.items[folder].path, add_member, &listing,
 			      ctx);
 }
@@ -278,7 +209,7 @@ static int add_tensor(struct walk *walk, struct tfs_tensor tensor, struct tfs_js
 	return rc;
 }
 
-static int add_array(struct walk *walk, size_t folder, const struct document *document,
+static int add_array(struct walk *walk, size_t folder, const struct tfs_zarr_document *document,
 		     unsigned version, struct tfs_json attributes, struct tfs_ctx *ctx)
 {
 	struct tfs_zarr_layout *layout;
@@ -287,6 +218,10 @@ static int add_array(struct walk *walk, size_t folder, const struct document *do
 
 	if (rc)
 		return rc;
+	if (layout->is_time)
+		tfs_json_put_value(
+			tfs_json_key(&walk->time_types, name_of(walk, folder)),
+			tfs_json_get(document->root, version == 2 ? "dtype" : "data_type"));
 	tensor = (struct tfs_tensor){
 		.name = tfs_text_of(name_of(walk, folder)),
 		.dtype = layout->dtype,
@@ -302,28 +237,31 @@ static int add_array(struct walk *walk, size_t folder, const struct document *do
 	return rc;
 }
 
-static int add_described(struct walk *walk, const struct node *node, enum document_kind kind,
-			 struct tfs_ctx *ctx)
+static int add_described(struct walk *walk, const struct node *node,
+			 enum tfs_zarr_document_kind kind, struct tfs_ctx *ctx)
 {
-	const struct document *document = &node->documents[kind];
+	const struct tfs_zarr_document *document = &node->metadata.documents[kind];
 	struct tfs_json format = tfs_json_get(document->root, "zarr_format");
 	struct tfs_json type = tfs_json_get(document->root, "node_type");
-	struct tfs_json attributes = node->documents[ZATTRS].root;
-	unsigned version = kind == ZARR_JSON ? 3 : 2;
+	struct tfs_json attributes = node->metadata.documents[TFS_ZATTRS].root;
+	unsigned version = kind == TFS_ZARR_JSON ? 3 : 2;
 	uint64_t stated;
 
-	if (!tfs_json_u64(format, &stated) || stated != version)
+	if (!tfs_json_u64(format, &stated))
+		return tfs_corrupt(ctx, "the zarr_format is missing or not a whole number");
+	if (stated != version)
 		return tfs_zarr_unsupported(ctx, "zarr_format", format);
 	if (version == 3)
 		attributes = tfs_json_get(document->root, "attributes");
-	if (kind == ZGROUP || (version == 3 && tfs_json_is(type, "group")))
+	if (kind == TFS_ZGROUP || (version == 3 && tfs_json_is(type, "group")))
 		return add_group(walk, node->folder, attributes, ctx);
-	if (kind == ZARRAY || tfs_json_is(type, "array"))
+	if (kind == TFS_ZARRAY || tfs_json_is(type, "array"))
 		return add_array(walk, node->folder, document, version, attributes, ctx);
 	return tfs_zarr_unsupported(ctx, "node_type", type);
 }
 
-static int record_document(struct walk *walk, const struct document *document, struct tfs_ctx *ctx)
+static int record_document(struct walk *walk, const struct tfs_zarr_document *document,
+			   struct tfs_ctx *ctx)
 {
 	struct tfs_model_file file = {document->path.data, document->path.data, NULL, NULL};
 	int rc;
@@ -333,48 +271,72 @@ static int record_document(struct walk *walk, const struct document *document, s
 	if (!walk->is_directory || !document->path.len)
 		return 0;
 	rc = tfs_model_watch(walk->model, file.name, document->stamp, ctx);
-	return rc || !exists(document) ? rc : tfs_model_add_file(walk->model, &file, ctx);
+	return rc || !tfs_zarr_document_exists(document)
+		       ? rc
+		       : tfs_model_add_file(walk->model, &file, ctx);
 }
 
-/* Turns one node's failure into a warning or a fault. */
-static int report(struct walk *walk, size_t folder, const char *path, int rc, struct tfs_ctx *ctx)
+/* Turns one folder's failure into a warning or a fault. */
+static int report(struct walk *walk, size_t folder, const char *path, bool is_array, int rc,
+		  struct tfs_ctx *ctx)
 {
+	const char *name = name_of(walk, folder), *cause = ctx->error.cause;
+
 	if (!rc || tfs_ends_request(rc))
 		return rc;
 	if (rc == -TFS_EUNSUPPORTED)
-		return tfs_model_warn(walk->model, ctx, "%s is left out: %s", name_of(walk, folder),
-				      ctx->error.cause);
+		return is_array
+			       ? tfs_model_skip(walk->model, ctx, "%s is left out: %s", name, cause)
+			       : tfs_model_warn(walk->model, ctx, "%s is left out: %s", name,
+						cause);
 	tfs_error_blame(ctx, path);
 	tfs_model_fault(walk->model, &ctx->error);
 	return 0;
 }
 
-static int add_stray(struct walk *walk, size_t folder, struct tfs_ctx *ctx)
+static int add_explicit(struct walk *walk, const struct node *node,
+			enum tfs_zarr_document_kind kind, struct tfs_ctx *ctx)
 {
-	const char *name = name_of(walk, folder);
+	const struct tfs_zarr_document *document = &node->metadata.documents[kind];
+	bool is_array = kind == TFS_ZARRAY ||
+			tfs_json_is(tfs_json_get(document->root, "node_type"), "array");
+	struct folder *folders = walk->folders.items;
+	int rc;
+
+	for (size_t at = node->folder; !folders[at].leads_to_metadata; at = folders[at].parent)
+		folders[at].leads_to_metadata = true;
+	if (document->error)
+		return 0;
+	rc = tfs_zarr_cure_json(add_described(walk, node, kind, ctx), ctx);
+	return report(walk, node->folder, document->path.data, is_array, rc, ctx);
+}
+
+/* A hidden folder, such as .git, is not searched and gets no warning. */
+static int add_implicit(struct walk *walk, size_t folder, struct tfs_ctx *ctx)
+{
+	const char *path = walk->folders.items[folder].path, *slash = strrchr(path, '/');
 
 	if (!folder)
 		return tfs_corrupt(ctx, "it holds no Zarr group or array");
-	if (name[0] == '.' || strstr(name, "/."))
+	if (*(slash ? slash + 1 : path) == '.')
 		return 0;
-	return tfs_model_warn(walk->model, ctx, "%s is left out: the folder has no Zarr metadata",
-			      name);
+	walk->folders.items[folder].is_implicit = true;
+	return report(walk, folder, path, false, list_group(walk, folder, ctx), ctx);
 }
 
 static int add_node(struct walk *walk, const struct node *node, struct tfs_ctx *ctx)
 {
-	for (enum document_kind kind = ZARR_JSON; kind < ZATTRS; kind++) {
-		const struct document *document = &node->documents[kind];
+	for (enum tfs_zarr_document_kind kind = TFS_ZARR_JSON; kind < TFS_ZATTRS; kind++) {
+		const struct tfs_zarr_document *document = &node->metadata.documents[kind];
 		int rc = record_document(walk, document, ctx);
 
-		if (!rc && !exists(document))
+		if (!rc && !tfs_zarr_document_exists(document))
 			continue;
-		if (!rc && !document->error)
-			rc = report(walk, node->folder, document->path.data,
-				    add_described(walk, node, kind, ctx), ctx);
-		return rc ? rc : record_document(walk, &node->documents[ZATTRS], ctx);
+		if (!rc)
+			rc = add_explicit(walk, node, kind, ctx);
+		return rc ? rc : record_document(walk, &node->metadata.documents[TFS_ZATTRS], ctx);
 	}
-	return add_stray(walk, node->folder, ctx);
+	return add_implicit(walk, node->folder, ctx);
 }
 
 static int add_batch(struct walk *walk, size_t first, size_t count, struct tfs_ctx *ctx)
@@ -392,43 +354,71 @@ static int add_batch(struct walk *walk, size_t first, size_t count, struct tfs_c
 			rc = tfs_check_cancel(ctx);
 		if (!rc)
 			rc = add_node(walk, &walk->batch[i], ctx);
-		free_node(&walk->batch[i]);
+		tfs_zarr_metadata_free(&walk->batch[i].metadata);
 	}
 	free(walk->batch);
 	return rc;
 }
 
-static int add_group_attributes(struct walk *walk, struct tfs_ctx *ctx)
+/* Names the topmost of the folders that turned out to be no implicit groups. */
+static int warn_of_strays(struct walk *walk, struct tfs_ctx *ctx)
 {
-	const struct tfs_buf *text = walk->group_attributes.out;
+	const struct folder *folders = walk->folders.items;
+	int rc = 0;
 
-	tfs_json_end_object(&walk->group_attributes);
-	if (text->failed)
+	if (walk->implicit_members > MAX_IMPLICIT_MEMBERS)
+		rc = tfs_model_warn(walk->model, ctx,
+				    "arrays may be left out: folders without Zarr metadata hold "
+				    "more folders than the limit of %d",
+				    MAX_IMPLICIT_MEMBERS);
+	for (size_t i = 1; !rc && i < walk->folders.count; i++) {
+		if (!folders[i].is_implicit || folders[i].leads_to_metadata ||
+		    !folders[folders[i].parent].leads_to_metadata)
+			continue;
+		rc = tfs_fail(ctx, TFS_EUNSUPPORTED, "the folder has no Zarr metadata");
+		rc = report(walk, i, folders[i].path, folders[i].has_chunk_names, rc, ctx);
+	}
+	return rc;
+}
+
+/* Ends the object that `writer` has open, and adds it to model.json unless it is empty. */
+static int add_section(struct walk *walk, const char *key, struct tfs_json_writer *writer,
+		       struct tfs_ctx *ctx)
+{
+	tfs_json_end_object(writer);
+	if (writer->out->failed)
 		return tfs_no_memory(ctx);
-	if (!has_members(tfs_json_in(text)))
+	if (!has_members(tfs_json_in(writer->out)))
 		return 0;
-	return tfs_model_add_section(walk->model, "group_attributes", tfs_json_in(text), ctx);
+	return tfs_model_add_section(walk->model, key, tfs_json_in(writer->out), ctx);
 }
 
 int tfs_zarr_read_hierarchy(struct tfs_model *model, struct tfs_store *store, const char *root,
 			    struct tfs_ctx *ctx)
 {
-	struct tfs_buf attributes = {0};
+	struct tfs_buf attributes = {0}, time_types = {0};
 	struct walk walk = {
 		.model = model,
 		.store = store,
 		.is_directory = !model->files.count,
 		.group_attributes = {.out = &attributes, .compact = true},
+		.time_types = {.out = &time_types, .compact = true},
 	};
 	int rc = enqueue(&walk, root, 0, ctx);
 
 	tfs_json_begin_object(&walk.group_attributes);
+	tfs_json_begin_object(&walk.time_types);
 	for (size_t done = 0, count; !rc && done < walk.folders.count; done += count) {
 		count = (size_t)tfs_min(walk.folders.count - done, BATCH_FOLDERS);
 		rc = add_batch(&walk, done, count, ctx);
 	}
 	if (!rc)
-		rc = add_group_attributes(&walk, ctx);
+		rc = warn_of_strays(&walk, ctx);
+	if (!rc)
+		rc = add_section(&walk, "group_attributes", &walk.group_attributes, ctx);
+	if (!rc)
+		rc = add_section(&walk, "time_types", &walk.time_types, ctx);
+	tfs_buf_free(&time_types);
 	tfs_buf_free(&attributes);
 	tfs_table_free(&walk.listed);
 	tfs_arena_free(&walk.paths);

@@ -5,8 +5,9 @@
 #include "tensor/model.h"
 
 /*
- * Adds every array under `root`, which is "" or a folder's name. If the model has no file yet, the
- * metadata files become its files, and it watches all that was looked at.
+ * Adds every array under `root`, which is "" or a folder's name. For a directory, where the model
+ * has no file yet, the metadata files become its files, and it watches them and the groups'
+ * folders.
  */
 int tfs_zarr_read_hierarchy(struct tfs_model *model, struct tfs_store *store, const char *root,
 			    struct tfs_ctx *ctx);

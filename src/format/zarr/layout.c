@@ -1,7 +1,8 @@
 /*
  * Version 2 gives "chunks", "dtype", the "order" inside a chunk, "filters" and a "compressor".
- * Version 3 gives "chunk_grid", "data_type" and one list of "codecs": transposes, then "bytes" or
- * "sharding_indexed", then compressors and checksums. Sharding has such a list for its own blocks.
+ * Version 3 gives "chunk_grid", "data_type" and one list of "codecs": transposes and filters, then
+ * "bytes" or "sharding_indexed", then compressors and checksums. Sharding has such a list for its
+ * own blocks.
  */
 #include "config.h"
 
@@ -11,33 +12,22 @@
 
 #include "base/math.h"
 #include "base/table.h"
-
-/* {"name": ..., "configuration": {...}}, or only the name. */
-struct extension {
-	struct tfs_json name, config;
-};
-
-static struct extension split_extension(struct tfs_json value)
-{
-	if (tfs_json_type(value) == TFS_JSON_STRING)
-		return (struct extension){.name = value};
-	return (struct extension){tfs_json_get(value, "name"),
-				  tfs_json_get(value, "configuration")};
-}
+#include "format/zarr/codecs.h"
 
 /* At the end of the list the name is absent. */
-static bool next_extension(struct tfs_json_walk *walk, struct extension *extension)
+static bool next_extension(struct tfs_json_walk *walk, struct tfs_zarr_extension *extension)
 {
 	struct tfs_json item = {0};
 	bool found = tfs_json_next_item(walk, &item);
 
-	*extension = split_extension(item);
+	*extension = tfs_zarr_extension(item);
 	return found;
 }
 
-static bool is_given(struct tfs_json value)
+static struct tfs_zarr_codecs start_codecs(struct tfs_zarr_chain *chain, unsigned version,
+					   const struct tfs_dtype *dtype)
 {
-	return tfs_json_type(value) != TFS_JSON_ABSENT && tfs_json_type(value) != TFS_JSON_NULL;
+	return (struct tfs_zarr_codecs){chain, version, dtype, .stored = {.dtype = dtype}};
 }
 
 /* `order` says which axis of the array each of the listed extents belongs to. */
@@ -120,7 +110,7 @@ static int transpose(struct tfs_zarr_level *level, size_t rank, struct tfs_json 
 static int parse_separator(struct tfs_zarr_layout *layout, struct tfs_json value,
 			   struct tfs_ctx *ctx)
 {
-	if (!is_given(value))
+	if (!tfs_zarr_is_given(value))
 		layout->separator = layout->keys_start_with_c ? '/' : '.';
 	else if (tfs_json_is(value, "/"))
 		layout->separator = '/';
@@ -131,61 +121,56 @@ static int parse_separator(struct tfs_zarr_layout *layout, struct tfs_json value
 	return 0;
 }
 
-static int add_v2_codecs(struct tfs_zarr_chain *chain, struct tfs_json metadata,
-			 struct tfs_ctx *ctx)
+static int add_v2_codec(struct tfs_zarr_codecs *list, struct tfs_json codec, struct tfs_ctx *ctx)
 {
+	return tfs_zarr_add_codec(
+		list, (struct tfs_zarr_extension){tfs_json_get(codec, "id"), codec}, ctx);
+}
+
+static int add_v2_codecs(struct tfs_zarr_chain *chain, struct tfs_json metadata,
+			 struct tfs_zarr_type type, struct tfs_ctx *ctx)
+{
+	struct tfs_zarr_codecs list = start_codecs(chain, 2, type.dtype);
 	struct tfs_json filters = tfs_json_get(metadata, "filters"), filter;
 	struct tfs_json compressor = tfs_json_get(metadata, "compressor");
 	struct tfs_json_walk walk = tfs_json_items(filters);
-	int rc = 0;
+	int rc;
 
-	if (is_given(filters) && tfs_json_type(filters) != TFS_JSON_ARRAY)
+	if (tfs_zarr_is_given(filters) && tfs_json_type(filters) != TFS_JSON_ARRAY)
 		return tfs_corrupt(ctx, "the filters are not a list");
+	rc = tfs_zarr_add_swap(chain, type, ctx);
 	while (!rc && tfs_json_next_item(&walk, &filter))
-		rc = tfs_zarr_chain_add(chain, tfs_json_get(filter, "id"), filter, ctx);
-	if (!rc && is_given(compressor))
-		rc = tfs_zarr_chain_add(chain, tfs_json_get(compressor, "id"), compressor, ctx);
-	return rc;
+		rc = add_v2_codec(&list, filter, ctx);
+	return rc || !tfs_zarr_is_given(compressor) ? rc : add_v2_codec(&list, compressor, ctx);
 }
 
 static int parse_v2(struct tfs_zarr_layout *layout, struct tfs_json metadata,
 		    struct tfs_zarr_type type, struct tfs_ctx *ctx)
 {
-	int rc = parse_separator(layout, tfs_json_get(metadata, "dimension_separator"), ctx);
+	struct tfs_json separator = tfs_json_get(metadata, "dimension_separator");
+	int rc = parse_separator(layout, separator, ctx);
 
+	layout->may_be_nested = !tfs_zarr_is_given(separator) && layout->rank > 1;
 	if (!rc)
 		rc = add_level(layout, tfs_json_get(metadata, "chunks"), NULL, &layout->file, ctx);
 	if (!rc)
 		rc = transpose(layout->file, layout->rank, tfs_json_get(metadata, "order"), ctx);
 	if (!rc)
-		rc = tfs_zarr_chain_add_swap(&layout->file->chain, type, ctx);
-	if (!rc)
-		rc = add_v2_codecs(&layout->file->chain, metadata, ctx);
+		rc = add_v2_codecs(&layout->file->chain, metadata, type, ctx);
 	return rc ? rc : finish_chunk(layout, layout->file, ctx);
 }
 
-/* The codec that turns elements into bytes. Drafts of the format called it "endian". */
-static int add_bytes_codec(struct tfs_zarr_chain *chain, struct extension codec,
-			   const struct tfs_dtype *dtype, struct tfs_ctx *ctx)
-{
-	struct tfs_json endian = tfs_json_get(codec.config, "endian");
-	struct tfs_zarr_type type = {dtype, tfs_json_is(endian, "big")};
-
-	if (!tfs_json_is(codec.name, "bytes") && !tfs_json_is(codec.name, "endian"))
-		return tfs_zarr_unsupported(ctx, "array codec", codec.name);
-	if (!type.big_endian && !tfs_json_is(endian, "little") && dtype->block_bytes > 1)
-		return tfs_corrupt(ctx, "the byte order is neither little nor big");
-	return tfs_zarr_chain_add_swap(chain, type, ctx);
-}
-
-static int add_remaining(struct tfs_zarr_chain *chain, struct tfs_json_walk *walk,
+/* The codecs after "bytes" or "sharding_indexed". */
+static int add_remaining(struct tfs_zarr_codecs *list, struct tfs_json_walk *walk,
 			 struct tfs_ctx *ctx)
 {
-	struct extension codec;
+	struct tfs_zarr_extension codec;
 	int rc = 0;
 
 	while (!rc && next_extension(walk, &codec))
-		rc = tfs_zarr_chain_add(chain, codec.name, codec.config, ctx);
+		rc = tfs_zarr_is_filter(codec.name)
+			     ? tfs_zarr_unsupported(ctx, "position of the filter", codec.name)
+			     : tfs_zarr_add_codec(list, codec, ctx);
 	return rc;
 }
 
@@ -193,16 +178,17 @@ static int parse_index(struct tfs_zarr_level *shard, struct tfs_json config, str
 {
 	struct tfs_json_walk walk = tfs_json_items(tfs_json_get(config, "index_codecs"));
 	struct tfs_json location = tfs_json_get(config, "index_location");
-	struct extension first;
+	struct tfs_zarr_codecs list = start_codecs(&shard->index_chain, 3, &tfs_dtypes[TFS_U64]);
+	struct tfs_zarr_extension first;
 	int rc;
 
 	shard->index_at_start = tfs_json_is(location, "start");
 	if (location.len && !shard->index_at_start && !tfs_json_is(location, "end"))
 		return tfs_zarr_unsupported(ctx, "index location", location);
 	next_extension(&walk, &first);
-	rc = add_bytes_codec(&shard->index_chain, first, &tfs_dtypes[TFS_U64], ctx);
+	rc = tfs_zarr_add_bytes_codec(&list, first, ctx);
 	if (!rc)
-		rc = add_remaining(&shard->index_chain, &walk, ctx);
+		rc = add_remaining(&list, &walk, ctx);
 	if (!rc && tfs_zarr_chain_compresses(&shard->index_chain))
 		return tfs_corrupt(ctx, "a shard's index cannot be compressed");
 	return rc;
@@ -237,10 +223,17 @@ static int parse_codecs(const struct tfs_zarr_layout *layout, struct tfs_zarr_le
 			struct tfs_json codecs, unsigned depth, struct tfs_ctx *ctx);
 
 static int parse_shard(const struct tfs_zarr_layout *layout, struct tfs_zarr_level *shard,
-		       struct tfs_json config, unsigned depth, struct tfs_ctx *ctx)
+		       struct tfs_zarr_extension codec, unsigned depth, struct tfs_ctx *ctx)
 {
-	int rc;
+	struct tfs_json config = codec.config;
+	int rc = tfs_zarr_check_settings(
+		codec, TFS_ZARR_KEYS("chunk_shape", "codecs", "index_codecs", "index_location"),
+		ctx);
 
+	if (rc)
+		return rc;
+	if (shard->chain.count)
+		return tfs_fail(ctx, TFS_EUNSUPPORTED, "a filter on whole shards is not supported");
 	if (depth == TFS_ZARR_MAX_SHARD_DEPTH)
 		return tfs_fail(ctx, TFS_ELIMIT, "shards nest deeper than the limit of %d",
 				TFS_ZARR_MAX_SHARD_DEPTH);
@@ -254,78 +247,86 @@ static int parse_shard(const struct tfs_zarr_layout *layout, struct tfs_zarr_lev
 	return rc ? rc : finish_shard(layout, shard, ctx);
 }
 
-/* The delta filter works on elements, which are its bytes if nothing has moved or swapped them. */
 static int parse_chunk(const struct tfs_zarr_layout *layout, struct tfs_zarr_level *chunk,
-		       struct extension codec, struct tfs_json_walk *walk, struct tfs_ctx *ctx)
+		       struct tfs_zarr_codecs *list, struct tfs_zarr_extension codec,
+		       struct tfs_ctx *ctx)
 {
-	struct extension delta = codec;
-	bool has_delta = tfs_json_is(delta.name, "numcodecs.delta");
 	int rc = finish_chunk(layout, chunk, ctx);
 
-	if (has_delta)
-		next_extension(walk, &codec);
-	if (!rc)
-		rc = add_bytes_codec(&chunk->chain, codec, layout->dtype, ctx);
-	if (rc || !has_delta)
-		return rc;
-	if (chunk->transposed || tfs_json_is(tfs_json_get(codec.config, "endian"), "big"))
-		return tfs_zarr_unsupported(ctx, "transposed or big-endian use of", delta.name);
-	return tfs_zarr_chain_add(&chunk->chain, delta.name, delta.config, ctx);
+	/* zarr-python flattens such a chunk in an order that the metadata does not record. */
+	if (!rc && chunk->transposed && list->flattened)
+		return tfs_fail(
+			ctx, TFS_EUNSUPPORTED,
+			"a transpose with delta, fixedscaleoffset or packbits is not supported");
+	return rc ? rc : tfs_zarr_add_bytes_codec(list, codec, ctx);
+}
+
+static int add_transpose(struct tfs_zarr_level *level, size_t rank, struct tfs_zarr_extension codec,
+			 struct tfs_ctx *ctx)
+{
+	int rc = tfs_zarr_check_settings(codec, TFS_ZARR_KEYS("order"), ctx);
+
+	return rc ? rc : transpose(level, rank, tfs_json_get(codec.config, "order"), ctx);
 }
 
 static int parse_codecs(const struct tfs_zarr_layout *layout, struct tfs_zarr_level *level,
 			struct tfs_json codecs, unsigned depth, struct tfs_ctx *ctx)
 {
+	struct tfs_zarr_codecs list = start_codecs(&level->chain, 3, layout->dtype);
 	struct tfs_json_walk walk = tfs_json_items(codecs);
-	struct extension codec;
+	struct tfs_zarr_extension codec;
 	int rc = 0;
 
-	while (!rc && next_extension(&walk, &codec) && tfs_json_is(codec.name, "transpose"))
-		rc = transpose(level, layout->rank, tfs_json_get(codec.config, "order"), ctx);
+	while (!rc && next_extension(&walk, &codec)) {
+		if (tfs_json_is(codec.name, "transpose"))
+			rc = add_transpose(level, layout->rank, codec, ctx);
+		else if (tfs_zarr_is_filter(codec.name))
+			rc = tfs_zarr_add_codec(&list, codec, ctx);
+		else
+			break;
+	}
 	if (rc)
 		return rc;
 	if (tfs_json_is(codec.name, "sharding_indexed"))
-		rc = parse_shard(layout, level, codec.config, depth, ctx);
+		rc = parse_shard(layout, level, codec, depth, ctx);
 	else
-		rc = parse_chunk(layout, level, codec, &walk, ctx);
-	return rc ? rc : add_remaining(&level->chain, &walk, ctx);
+		rc = parse_chunk(layout, level, &list, codec, ctx);
+	return rc ? rc : add_remaining(&list, &walk, ctx);
 }
 
-static bool is_known_v3_key(struct tfs_json key)
+static bool is_empty_list(struct tfs_json value)
 {
-	static const char *const keys[] = {
-		"zarr_format",	      "node_type",  "shape",  "data_type",  "chunk_grid",
-		"chunk_key_encoding", "fill_value", "codecs", "attributes", "dimension_names",
-	};
-
-	for (size_t i = 0; i < TFS_COUNT(keys); i++)
-		if (tfs_json_is(key, keys[i]))
-			return true;
-	return false;
+	return tfs_json_type(value) == TFS_JSON_ARRAY && !tfs_json_count(value);
 }
 
 /* A member that we do not know may change the meaning of the chunks, unless it says otherwise. */
 static int check_v3_members(struct tfs_json metadata, struct tfs_ctx *ctx)
 {
+	const char *const *known = TFS_ZARR_KEYS("zarr_format", "node_type", "shape", "data_type",
+						 "chunk_grid", "chunk_key_encoding", "fill_value",
+						 "codecs", "attributes", "dimension_names");
 	struct tfs_json_walk walk = tfs_json_members(metadata);
 	struct tfs_json key, value;
 
 	while (tfs_json_next_member(&walk, &key, &value)) {
 		struct tfs_json needed = tfs_json_get(value, "must_understand");
 
-		if (is_known_v3_key(key) || !is_given(value) ||
-		    (tfs_json_is(key, "storage_transformers") && !tfs_json_count(value)) ||
+		if (tfs_zarr_is_one_of(key, known) || !tfs_zarr_is_given(value) ||
+		    (tfs_json_is(key, "storage_transformers") && is_empty_list(value)) ||
 		    (tfs_json_type(needed) == TFS_JSON_BOOL && !tfs_json_is_true(needed)))
 			continue;
 		return tfs_zarr_unsupported(ctx, "extension", key);
 	}
-	return 0;
+	return tfs_json_get(metadata, "fill_value").len
+		       ? 0
+		       : tfs_corrupt(ctx, "the fill value is missing");
 }
 
 static int parse_v3(struct tfs_zarr_layout *layout, struct tfs_json metadata, struct tfs_ctx *ctx)
 {
-	struct extension grid = split_extension(tfs_json_get(metadata, "chunk_grid"));
-	struct extension keys = split_extension(tfs_json_get(metadata, "chunk_key_encoding"));
+	struct tfs_zarr_extension grid = tfs_zarr_extension(tfs_json_get(metadata, "chunk_grid"));
+	struct tfs_zarr_extension keys =
+		tfs_zarr_extension(tfs_json_get(metadata, "chunk_key_encoding"));
 	int rc = check_v3_members(metadata, ctx);
 
 	if (rc)
@@ -335,7 +336,11 @@ static int parse_v3(struct tfs_zarr_layout *layout, struct tfs_json metadata, st
 	layout->keys_start_with_c = tfs_json_is(keys.name, "default");
 	if (!layout->keys_start_with_c && !tfs_json_is(keys.name, "v2"))
 		return tfs_zarr_unsupported(ctx, "chunk key encoding", keys.name);
-	rc = parse_separator(layout, tfs_json_get(keys.config, "separator"), ctx);
+	rc = tfs_zarr_check_settings(grid, TFS_ZARR_KEYS("chunk_shape"), ctx);
+	if (!rc)
+		rc = tfs_zarr_check_settings(keys, TFS_ZARR_KEYS("separator"), ctx);
+	if (!rc)
+		rc = parse_separator(layout, tfs_json_get(keys.config, "separator"), ctx);
 	if (!rc)
 		rc = add_level(layout, tfs_json_get(grid.config, "chunk_shape"), NULL,
 			       &layout->file, ctx);
@@ -352,15 +357,19 @@ static int parse_layout(struct tfs_zarr_layout *layout, struct tfs_json metadata
 
 	if (rc)
 		return rc;
+	/* In version 3 the byte order belongs to the "bytes" codec. */
+	if (version == 3 && type.big_endian)
+		return tfs_zarr_unsupported(ctx, "data type", tfs_json_get(metadata, "data_type"));
 	layout->dtype = type.dtype;
+	layout->is_time = type.is_time;
 	layout->encoding = tfs_zarr_encoding(metadata);
 	rc = tfs_shape_bytes(type.dtype, layout->shape, layout->rank, &layout->nbytes, ctx);
 	if (!rc)
 		rc = version == 2 ? parse_v2(layout, metadata, type, ctx)
 				  : parse_v3(layout, metadata, ctx);
 	return rc ? rc
-		  : tfs_zarr_parse_fill(tfs_json_get(metadata, "fill_value"), type.dtype,
-					layout->fill, ctx);
+		  : tfs_zarr_parse_fill(tfs_json_get(metadata, "fill_value"), type, layout->fill,
+					ctx);
 }
 
 int tfs_zarr_layout_parse(struct tfs_json metadata, unsigned version, struct tfs_zarr_layout **out,

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "format/zarr/chain.h"
+#include "format/zarr/element.h"
 
 #define TFS_ZARR_MAX_SHARD_DEPTH 8
 #define TFS_ZARR_ENTRY_BYTES 16 /* of a shard's index */
@@ -23,12 +24,14 @@ struct tfs_zarr_level {
 
 struct tfs_zarr_layout {
 	const struct tfs_dtype *dtype;
+	bool is_time; /* dates or durations, held as I64 */
 	uint64_t nbytes;
 	uint8_t fill[TFS_ZARR_MAX_ELEMENT_BYTES];
 	struct tfs_zarr_level *file; /* what one file holds */
 	uint64_t encoding;	     /* see tfs_zarr_encoding() */
 	bool keys_start_with_c;
 	char separator;
+	bool may_be_nested; /* no separator is stated, so "1/0" stands in for an absent "1.0" */
 	size_t rank;
 	uint64_t shape[];
 };
@@ -38,7 +41,7 @@ int tfs_zarr_layout_parse(struct tfs_json metadata, unsigned version,
 			  struct tfs_zarr_layout **layout, struct tfs_ctx *ctx);
 void tfs_zarr_layout_free(struct tfs_zarr_layout *layout);
 
-/* A hash of the metadata that gives a chunk its meaning, which resizing the array leaves alone. */
+/* A hash of all members but "shape" and "attributes": of those that say how chunks decode. */
 uint64_t tfs_zarr_encoding(struct tfs_json metadata);
 
 #endif

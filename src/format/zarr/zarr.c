@@ -3,8 +3,8 @@
  * says which in JSON: in version 2 by a .zgroup or a .zarray, with its attributes in .zattrs, and
  * in version 3 by one zarr.json. An array is cut into a regular grid of chunks, each encoded alone.
  *
- * hierarchy.c walks the folders, layout.c reads an array's metadata, array.c finds its chunks, and
- * chain.c decodes them.
+ * hierarchy.c walks the folders, and metadata.c loads their JSON. layout.c reads an array's
+ * metadata, with codecs.c for its codecs. array.c finds its chunks, and chain.c decodes them.
  */
 #include "config.h"
 
@@ -63,7 +63,7 @@ static int find_root(struct tfs_store *store, struct tfs_buf *root, struct tfs_c
 	return rc || found ? rc : tfs_corrupt(ctx, "the archive holds no Zarr group or array");
 }
 
-/* For an archive whose directory is out of reach. */
+/* Bids on names alone, for an archive whose central directory cannot be read. */
 static int guess(struct tfs_text name, struct tfs_text first_member)
 {
 	for (const char *const *marker = markers; *marker; marker++)
