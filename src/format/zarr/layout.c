@@ -317,9 +317,7 @@ static int check_v3_members(struct tfs_json metadata, struct tfs_ctx *ctx)
 			continue;
 		return tfs_zarr_unsupported(ctx, "extension", key);
 	}
-	return tfs_json_get(metadata, "fill_value").len
-		       ? 0
-		       : tfs_corrupt(ctx, "the fill value is missing");
+	return 0;
 }
 
 static int parse_v3(struct tfs_zarr_layout *layout, struct tfs_json metadata, struct tfs_ctx *ctx)

@@ -18,7 +18,7 @@ int tfs_zarr_cure_json(int rc, struct tfs_ctx *ctx)
 {
 	if (rc != -TFS_ECORRUPT && rc != -TFS_ETRUNCATED)
 		return rc;
-	return tfs_cure(ctx, rc, "correct the JSON, or restore the original file");
+	return tfs_cure(ctx, rc, TFS_CURE_JSON);
 }
 
 void tfs_zarr_join_path(struct tfs_buf *out, const char *folder, const char *name)
