@@ -203,22 +203,32 @@ libtensorfs_a_SOURCES += \
 	src/format/numpy/header.c \
 	src/format/numpy/header.h \
 	src/format/numpy/numpy.c \
+	src/format/pickle/latin1.c \
+	src/format/pickle/latin1.h \
+	src/format/pickle/ndarray.c \
+	src/format/pickle/ndarray.h \
+	src/format/pickle/omitted.c \
+	src/format/pickle/omitted.h \
+	src/format/pickle/opcodes.c \
+	src/format/pickle/opcodes.h \
+	src/format/pickle/pickle.c \
+	src/format/pickle/pickle.h \
+	src/format/pickle/print.c \
+	src/format/pickle/print.h \
+	src/format/pickle/walk.c \
+	src/format/pickle/walk.h \
 	src/format/pytorch/archive.c \
 	src/format/pytorch/container.h \
 	src/format/pytorch/legacy.c \
-	src/format/pytorch/opcodes.c \
-	src/format/pytorch/opcodes.h \
-	src/format/pytorch/pickle.c \
-	src/format/pytorch/pickle.h \
 	src/format/pytorch/pytorch.c \
+	src/format/pytorch/quantised.c \
+	src/format/pytorch/quantised.h \
 	src/format/pytorch/rebuild.c \
 	src/format/pytorch/rebuild.h \
-	src/format/pytorch/scalar.c \
-	src/format/pytorch/scalar.h \
 	src/format/pytorch/storage.c \
 	src/format/pytorch/storage.h \
-	src/format/pytorch/walk.c \
-	src/format/pytorch/walk.h \
+	src/format/pytorch/view.c \
+	src/format/pytorch/view.h \
 	src/format/safetensors/safetensors.c \
 	src/format/table.c \
 	src/format/vxz/census.c \
@@ -255,6 +265,7 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/metadata.h \
 	src/format/zarr/number.c \
 	src/format/zarr/number.h \
+	src/format/zip_checks.h \
 	src/format/zarr/zarr.c
 
 libtensorfs_a_SOURCES += \

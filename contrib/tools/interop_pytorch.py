@@ -1,6 +1,7 @@
 """Compares a mount with torch.load and numpy.load, on seeded random files and on a real model."""
 
 import argparse
+import itertools
 import json
 import random
 import warnings
@@ -22,6 +23,7 @@ CLASSIC = {
     "bfloat16": "BF16", "float32": "F32", "float64": "F64", "complex64": "C64", "complex128": "C128",
 }  # fmt: skip
 NEWER = {"uint16": "U16", "uint32": "U32", "uint64": "U64", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"}
+NEWER |= {"float8_e4m3fnuz": "F8_E4M3FNUZ", "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0"}
 DTYPES = CLASSIC | NEWER
 
 Expected = dict[str, tuple[str, list[int], bytes]]
@@ -80,11 +82,14 @@ def random_module(rng: random.Random) -> torch.nn.Module:
 
 
 def random_value(rng: random.Random, pool: list[torch.Tensor], depth: int) -> object:
-    kind = rng.choice(["tensor", "tensor", "other", "module"] if depth == 0 else ["dict", "list", "object", "tensor"])
+    leaves = ["tensor", "tensor", "array", "other", "module"]
+    kind = rng.choice(leaves if depth == 0 else ["dict", "list", "object", "tensor"])
     if kind == "tensor":
         return random_view(rng, rng.choice(pool))
     if kind == "module":
         return random_module(rng)
+    if kind == "array":
+        return random_array(rng, records=False)
     if kind == "other":
         return rng.choice([None, 2**80, "text", b"bytes", {1, 2}, np.arange(3), torch.device("cpu"), torch.Size([2])])
     items = [random_value(rng, pool, depth - 1) for _ in range(rng.randint(1, 4))]
@@ -95,8 +100,8 @@ def random_value(rng: random.Random, pool: list[torch.Tensor], depth: int) -> ob
     return rng.choice([dict, OrderedDict])((rng.choice([i, f"key{i}", f"é/{i}"]), v) for i, v in enumerate(items))
 
 
-def named_tensors(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
+def named_tensors(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, torch.Tensor | np.ndarray):
         yield ".".join(map(str, path)) or "tensor", value
     elif isinstance(value, torch.nn.Module):
         yield from named_tensors(value.state_dict(), path)
@@ -110,6 +115,11 @@ def named_tensors(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[s
 def torch_expects(value: object) -> Expected:
     expected = {}
     for name, tensor in named_tensors(value):
+        if isinstance(tensor, np.ndarray):
+            expected[name] = numpy_expects(tensor)
+            continue
+        if tensor.is_quantized:
+            tensor = tensor.int_repr()
         flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
         flat.view(tensor.shape).copy_(tensor.detach())
         dtype = DTYPES[str(tensor.dtype).removeprefix("torch.")]
@@ -141,6 +151,13 @@ def trained(folder: Path) -> dict[str, Expected]:
     if hasattr(jit, "save"):
         jit.save(jit.script(module), folder / "script.pt")
         models["script.pt"] = torch_expects(jit.load(folder / "script.pt"))
+        buffers = torch.nn.Module()
+        for name in DTYPES:
+            buffers.register_buffer(f"of_{name}", random_tensor(random.Random(name), [name]))
+        buffers.register_buffer("whole", quantised_tensors()["torch.qint8.whole"])
+        buffers.register_buffer("rows", quantised_tensors()["torch.qint8.rows"])
+        jit.save(jit.script(buffers), folder / "dtypes.pt")
+        models["dtypes.pt"] = torch_expects(buffers)
     else:
         print("this torch cannot write TorchScript, so that is not compared")
     return models
@@ -153,8 +170,9 @@ def real_model(folder: Path) -> dict[str, Expected]:
     return dict.fromkeys(["zip.bin", "legacy.bin"], torch_expects(tensors))
 
 
-def random_array(rng: random.Random) -> Any:
-    others: list[Any] = ["U3", "S5", "M8[ns]", "g", [("a", "u1"), ("b", "<f4", (2,))]]
+def random_array(rng: random.Random, records: bool = True) -> Any:
+    """Without `records`, only the types that a pickle gives back in their stored byte order, or that are numbers."""
+    others: list[Any] = ["U3", "S5", "M8[ns]", "g", [("a", "u1"), ("b", "<f4", (2,))]] if records else ["S5"]
     dtype = np.dtype(rng.choice([*(name for name in DTYPES if "float8" not in name and name != "bfloat16"), *others]))
     shape = random_shape(rng)
     data = rng.randbytes(int(np.prod(shape)) * dtype.itemsize)
@@ -184,11 +202,72 @@ def arrays(folder: Path) -> dict[str, Expected]:
     return models
 
 
+def pickled_arrays(folder: Path) -> dict[str, Expected]:
+    models = {}
+    for seed in range(ROUNDS):
+        rng = random.Random(seed)
+        value: Any = {f"layer{i}": [random_array(rng, records=False) for _ in range(2)] for i in range(3)}
+        cube = np.arange(24, dtype="<i2").reshape(2, 3, 4)
+        value |= {"turned": cube.transpose(1, 2, 0), "sliced": cube[:, ::2], "matrix": np.matrix(cube[0])}
+        value |= {"text": np.array(["é", "abc"]), "dates": cube.astype("M8[10ms]"), "long": cube.astype("g")}
+        zipped, path = seed // 6 % 2 == 0, folder / f"{seed}.pt"
+        torch.save(value, path, pickle_protocol=seed % 6, _use_new_zipfile_serialization=zipped)
+        models[path.name] = torch_expects(torch.load(path, weights_only=False))
+        np.save(folder / f"{seed}.npy", value)
+        models[f"{seed}.npy"] = torch_expects(np.load(folder / f"{seed}.npy", allow_pickle=True).item())
+        (np.savez if seed % 2 else np.savez_compressed)(folder / f"{seed}.npz", params=value, plain=cube)
+        models[f"{seed}.npz"] = torch_expects({"params": value, "plain": cube})
+    return models
+
+
+def quantised_tensors() -> dict[str, torch.Tensor]:
+    values, scales, zeros = torch.randn(3, 5), torch.rand(3) + 0.1, torch.tensor([0, 1, 2])
+    tensors = {}
+    for dtype in (torch.qint8, torch.quint8, torch.qint32):
+        tensors[f"{dtype}.whole"] = torch.quantize_per_tensor(values, 0.1, 3, dtype)
+        tensors[f"{dtype}.view"] = tensors[f"{dtype}.whole"][1:].t()
+        tensors[f"{dtype}.rows"] = torch.quantize_per_channel(values, scales, zeros, 0, dtype)
+    for dtype in (torch.quint4x2, torch.quint2x4):
+        tensors[f"{dtype}.whole"] = torch.quantize_per_tensor(values, 0.3, 1, dtype)
+    for dtype in (torch.quint8, torch.quint4x2):
+        tensors[f"{dtype}.floats"] = torch.quantize_per_channel(values, scales, zeros.float(), 0, dtype)
+    return tensors
+
+
+def quantised(folder: Path) -> dict[str, Expected]:
+    tensors = quantised_tensors()
+    torch.save(tensors, folder / "zip.pt")
+    torch.save(tensors, folder / "legacy.pt", _use_new_zipfile_serialization=False)
+    with mounted(folder, "ro") as mount:
+        for file, (name, tensor) in itertools.product(("zip.pt", "legacy.pt"), tensors.items()):
+            found = json.loads((mount.path / file / f"meta/{name}.json").read_text())["attributes"]
+            if name.endswith(("whole", "view")):
+                wanted: list[object] = [tensor.q_scale(), tensor.q_zero_point(), None]
+            else:
+                wanted = [tensor.q_per_channel_scales().tolist(), tensor.q_per_channel_zero_points().tolist(), 0]
+            expect([found.get(key) for key in ("scale", "zero_point", "axis")] == wanted, f"{name} has {found}")
+    return dict.fromkeys(["zip.pt", "legacy.pt"], torch_expects(tensors))
+
+
+def scalars(folder: Path) -> dict[str, Expected]:
+    value = {code: np.dtype(code).type(-3.1 if code in "bhiqefd" else 200) for code in "?bhiqBHIQefdU"}
+    for protocol in range(6):
+        torch.save(value, folder / f"{protocol}.pt", pickle_protocol=protocol)
+    with mounted(folder, "ro") as mount:
+        for path in folder.iterdir():
+            found = json.loads((mount.path / path.name / "model.json").read_text())["metadata"]
+            expect(found == {key: item.item() for key, item in value.items()}, f"{path.name} has {found}")
+    return {path.name: {} for path in folder.iterdir()}
+
+
 def run(work: Path) -> None:
     makers = [
         (checkpoints, "random checkpoints against torch.load"),
         (trained, "a trained module against torch"),
         (arrays, "random .npy and .npz files against numpy.load"),
+        (pickled_arrays, "NumPy arrays in pickles against torch.load and numpy.load"),
+        (scalars, "NumPy scalars as metadata"),
+        (quantised, "quantised tensors against int_repr"),
         (real_model, f"{REAL_MODEL} in both PyTorch formats"),
     ]
     for make, what in makers:

@@ -1,6 +1,6 @@
 /*
- * The names of a zip archive as a tree. They are sorted with "/" before every other byte, so each
- * directory is one run, in byte order of its own names, that binary search finds or skips.
+ * The names of a zip archive as a tree. They are sorted with "/" before every other byte, so the
+ * names under a directory are adjacent and in byte order, and binary search finds or skips them.
  */
 #include "config.h"
 
@@ -88,6 +88,18 @@ static const struct tfs_zip_entry *find(const struct tfs_zip *zip, const char *n
 	return at < zip->by_name.count && strcmp(zip->by_name.items[at]->name, name) == 0
 		       ? zip->by_name.items[at]
 		       : NULL;
+}
+
+uint64_t tfs_zip_end(struct tfs_store *store)
+{
+	return ((struct tfs_zip *)store)->end;
+}
+
+size_t tfs_zip_superseded_count(struct tfs_store *store)
+{
+	const struct tfs_zip *zip = (struct tfs_zip *)store;
+
+	return zip->entries.count - zip->by_name.count;
 }
 
 size_t tfs_zip_count(struct tfs_store *store)

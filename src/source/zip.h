@@ -6,7 +6,7 @@
 #include "cache/runtime.h"
 #include "source/store.h"
 
-/* Each opening of a deflated member decodes for itself, so readers share one. */
+/* Each opening of a deflated member has its own decoder, so open a member once and share it. */
 struct tfs_zip_member {
 	struct tfs_source *source;
 	uint64_t offset; /* of its data in the archive */
@@ -21,7 +21,13 @@ int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct
 /* Calls `each` with the full name of every member that is a file, in storage order. */
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx);
 
+/* Where the end record and its comment end. Any later bytes are no part of the archive. */
+uint64_t tfs_zip_end(struct tfs_store *store);
+
+/* The members that exist, and those that a later one of the same name replaces. */
 size_t tfs_zip_count(struct tfs_store *store);
+size_t tfs_zip_superseded_count(struct tfs_store *store);
+
 bool tfs_zip_has(struct tfs_store *store, const char *name);
 
 /* Like tfs_store_open(), for any name that the archive holds. The caller puts the source. */

@@ -19,6 +19,7 @@
 #define END64_BYTES 56
 #define LOCATOR_BYTES 20
 #define TAIL_BYTES (LOCATOR_BYTES + END_BYTES + UINT16_MAX)
+#define MAX_TRAILING_BYTES (4 * TFS_MIB) /* searched if the end record is not in the tail */
 #define ZIP64_FIELD 1
 #define FLAG_ENCRYPTED 1
 
@@ -49,47 +50,60 @@ static int try_zip64_end(struct tfs_source *archive, const uint8_t *locator, uin
 	return rc;
 }
 
-static int search_tail(struct tfs_source *archive, const struct tfs_buf *tail, uint64_t start,
+/* `tail` is the archive from `start` on. If it has no end record, directory->start is TFS_UNKNOWN.
+ */
+static int search_tail(struct tfs_zip *zip, const struct tfs_buf *tail, uint64_t start,
 		       struct extent *directory, struct tfs_ctx *ctx)
 {
 	int rc = 0;
 
 	directory->start = TFS_UNKNOWN;
-	for (size_t end = tail->len; !rc && directory->start == TFS_UNKNOWN; end--) {
-		const uint8_t *record;
-		size_t at;
+	for (size_t end = tail->len; !rc && directory->start == TFS_UNKNOWN && end >= END_BYTES;
+	     end--) {
+		size_t at = end - END_BYTES;
+		const uint8_t *record = (const uint8_t *)tail->data + at;
 
-		if (end < END_BYTES)
-			return tfs_fail(ctx, TFS_ETRUNCATED,
-					"truncated, the zip archive has no central directory");
-		at = end - END_BYTES;
-		record = (const uint8_t *)tail->data + at;
 		if (memcmp(record, "PK\5\6", 4) != 0)
 			continue;
+		zip->end = start + end + tfs_le16(record + 20);
 		accept_extent((struct extent){tfs_le32(record + 16), tfs_le32(record + 12)},
 			      start + at, directory);
 		if (directory->start == TFS_UNKNOWN && at >= LOCATOR_BYTES &&
 		    memcmp(record - LOCATOR_BYTES, "PK\6\7", 4) == 0)
-			rc = try_zip64_end(archive, record - LOCATOR_BYTES,
+			rc = try_zip64_end(zip->archive, record - LOCATOR_BYTES,
 					   start + at - LOCATOR_BYTES, directory, ctx);
 	}
 	return rc;
 }
 
-static int find_directory(struct tfs_source *archive, struct extent *directory, struct tfs_ctx *ctx)
+static int search_last_bytes(struct tfs_zip *zip, uint64_t size, uint64_t len,
+			     struct extent *directory, struct tfs_ctx *ctx)
 {
+	uint64_t start = size - tfs_min(size, len);
 	struct tfs_buf tail = {0};
-	uint64_t size = 0, start;
+	int rc = tfs_source_load(zip->archive, start, size - start, &tail, ctx);
+
+	if (!rc)
+		rc = search_tail(zip, &tail, start, directory, ctx);
+	tfs_buf_free(&tail);
+	return rc;
+}
+
+static int find_directory(struct tfs_zip *zip, struct extent *directory, struct tfs_ctx *ctx)
+{
+	struct tfs_source *archive = zip->archive;
+	uint64_t size = 0;
 	int rc = tfs_stream_afford(archive, TFS_NEED_END, ctx);
 
 	if (!rc)
 		rc = tfs_source_size(archive, &size, ctx);
-	start = size - tfs_min(size, TAIL_BYTES);
 	if (!rc)
-		rc = tfs_source_load(archive, start, size - start, &tail, ctx);
-	if (!rc)
-		rc = search_tail(archive, &tail, start, directory, ctx);
-	tfs_buf_free(&tail);
+		rc = search_last_bytes(zip, size, TAIL_BYTES, directory, ctx);
+	if (!rc && directory->start == TFS_UNKNOWN && size > TAIL_BYTES)
+		rc = search_last_bytes(zip, size, TAIL_BYTES + MAX_TRAILING_BYTES, directory, ctx);
+	if (!rc && directory->start == TFS_UNKNOWN)
+		return tfs_fail(ctx, TFS_ETRUNCATED,
+				"truncated, the zip archive has no central directory");
 	if (!rc && directory->len > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "a zip directory of %s is over the limit of %s",
 				tfs_size_text(directory->len).text,
@@ -184,7 +198,7 @@ int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx)
 {
 	struct tfs_input input = {.source = zip->archive};
 	struct extent directory = {0};
-	int rc = find_directory(zip->archive, &directory, ctx);
+	int rc = find_directory(zip, &directory, ctx);
 
 	for (input.offset = directory.start; !rc && input.offset - directory.start < directory.len;)
 		rc = read_entry(zip, &input, directory.start + directory.len, ctx);

@@ -54,7 +54,8 @@ static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	struct member *member = (struct member *)source;
 	int rc = tfs_source_read(member->content, buf, len, offset, ctx);
 
-	/* Only the archive can fail a stored member, and readers that go around this must agree. */
+	/* A stored member is also read as a range of the archive, and both ways must give one
+	 * error. */
 	return member->entry->method == METHOD_STORED ? rc : blame(member->entry, rc, ctx);
 }
 

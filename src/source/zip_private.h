@@ -22,6 +22,7 @@ struct tfs_zip {
 	struct tfs_store store;
 	struct tfs_runtime *runtime;
 	struct tfs_source *archive;
+	uint64_t end; /* see tfs_zip_end() */
 	struct tfs_arena names;
 	TFS_ARRAY(struct tfs_zip_entry) entries; /* in storage order */
 	TFS_ARRAY(struct tfs_zip_entry *) by_name;
@@ -32,7 +33,7 @@ static inline bool tfs_zip_is_file(const struct tfs_zip_entry *entry)
 	return !entry->superseded && !tfs_text_ends(tfs_text_of(entry->name), "/");
 }
 
-/* Fills `entries`. */
+/* Fills `entries` and `end`. */
 int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx);
 
 int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,

@@ -13,6 +13,20 @@ struct tfs_layout {
 	const uint64_t *strides;
 };
 
+/* The strides of elements that follow one another, in row-major or in Fortran order. */
+static inline void tfs_dense_strides(const uint64_t *shape, size_t rank, bool fortran_order,
+				     uint64_t *strides)
+{
+	uint64_t stride = 1;
+
+	for (size_t i = 0; i < rank; i++) {
+		size_t axis = fortran_order ? i : rank - 1 - i;
+
+		strides[axis] = stride;
+		stride *= shape[axis];
+	}
+}
+
 /* Where the last element ends, or 0 if there is none. False if no file could reach that far. */
 bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end);
 

@@ -8,6 +8,7 @@ import zipfile
 import harness
 from samples import Tensor, compress, noise, weights
 from samples import numpy as npy
+from samples import pytorch as pt
 
 DATA = noise(48)
 ARRAY = npy.encode("<f4", [12], DATA)
@@ -75,6 +76,58 @@ class Numpy(harness.Case):
             for pattern in ("pickled holds pickled objects", "mixed holds pickled", "notes.txt is not an array"):
                 self.assert_warning(point / "m.npz", pattern)
 
+    def test_good_pickled_dicts(self):
+        array = pt.ndarray("<f4", [12], DATA)
+        value = {"conv": [array, array], "grid": pt.ndarray("|O8", [2, 2], [None, None, array, None]), "epoch": 3}
+        names = ["conv.0", "conv.1", "grid.1.0"]
+        for protocol in range(2, 5):
+            self.write(f"{protocol}.npy", pt.pickled_npy(value, protocol))
+        python2 = pt.pickled_npy({"w": array}, 3).replace(b"C\x30" + DATA, b"U\x30" + DATA)
+        self.write("python2.npy", python2 + bytes(2))
+        members = [("p.epoch.npy", ARRAY), ("p.npy", pt.pickled_npy(value)), ("q.npy", pt.pickled_npy([array]))]
+        self.write("stored.npz", npy.archive(members))
+        self.write("deflated.npz", npy.archive(members, npy.DEFLATED))
+        with self.mount() as point:
+            for protocol in range(2, 5):
+                self.assert_model(point / f"{protocol}.npy", dict.fromkeys(names, TENSOR))
+                summary = self.json(point / f"{protocol}.npy/model.json")
+                self.assertEqual((summary["metadata"], summary["warnings"]), ({"epoch": 3}, []))
+            self.assert_model(point / "python2.npy", {"w": TENSOR})
+            self.assert_warning(point / "python2.npy", "2 bytes of trailing data")
+            for name in ("stored.npz", "deflated.npz"):
+                self.assert_model(point / name, dict.fromkeys(["p.epoch", "q.0", *(f"p.{n}" for n in names)], TENSOR))
+                self.assert_warning(point / name, "not tensors are left out: p.epoch")
+
+    def test_good_pickled_array_over_the_limit_on_pickles(self):
+        size = 300 * 2**20
+        head, tail = pt.pickled_npy({"w": pt.ndarray("|u1", [size], b"@@")}, 3).split(b"C\2@@")
+        with self.write("m.npy", head + b"B" + struct.pack("<I", size)).open("r+b") as file:
+            file.seek(size - 3, os.SEEK_END)
+            file.write(b"end" + tail)
+        done = self.run_tensorfs("cat", "--offset", str(size - 4), self.src / "m.npy", "raw/w.bin")
+        self.assertEqual(done.stdout, b"\0end")
+
+    def test_unsupported_arrays_are_counted_by_check(self):
+        left_out = [
+            ("text.npy", pt.pickled_npy({"a": "text"})),
+            ("torch.npy", pt.pickled_npy({"a": pt.view(pt.Call("torch.storage._load_from_bytes"), [1])})),
+            ("future.npy", npy.encode("|O", [], b"\x80\6")),
+            ("records.npy", npy.encode([("y", "|O")], [1], b"")),
+        ]
+        some = self.run_tensorfs("check", self.write("some.npz", npy.archive([*left_out, ("a.npy", ARRAY)])))
+        self.assertIn(b": ok, 1 tensor, 48 bytes; 4 left out", some.stdout)
+        for name, data in left_out:
+            done = self.run_tensorfs("check", self.write(name, data))
+            self.assertIn(b": unsupported, 0 tensors, 0 bytes; 1 left out", done.stdout)
+
+    def test_good_oddities_of_an_archive_are_named(self):
+        packed = npy.archive([("a.npy", b"old"), ("b.npy", ARRAY)]).replace(b"b.npy", b"a.npy")
+        self.write("m.npz", packed + bytes(9))
+        with self.mount() as point:
+            self.assert_model(point / "m.npz", {"a": TENSOR})
+            self.assert_warning(point / "m.npz", "m.npz: 9 bytes of trailing data")
+            self.assert_warning(point / "m.npz", "a later one of the same name replaces are left out: 1")
+
     def test_good_content_decides(self):
         packed = npy.archive([("a.npy", ARRAY)])
         self.write("arrays.zip", packed)
@@ -118,6 +171,7 @@ class Numpy(harness.Case):
                 (npy.frame("{'descr': " + "[('a', " * 200), "nested deeper than the limit of 128"),
                 (b"\x93NUMPY\2\0" + struct.pack("<I", 2**32 - 1), "header of 4.0 GiB is over the limit"),
                 (ARRAY[:40], "truncated"),
+                (pt.pickled_npy([pt.ndarray("|u1", [9000], bytes(9000))])[:-99], "truncated"),
                 (npy.archive([("a.npy", bytes(99))]), "member a.npy: it does not start like an .npy file"),
             ]
         )

@@ -185,6 +185,138 @@ class Pytorch(harness.Case):
             self.assert_model(point / "m.pt", {str(len(cases)): TENSOR})
             for number, what in enumerate(cases):
                 self.assert_warning(point / "m.pt", f"{number} {what} and is left out")
+            self.assertEqual(self.json(point / "m.pt/model.json")["skipped_count"], len(cases))
+
+    def test_unsupported_tensors_are_counted_by_check(self):
+        left_out = [
+            Call(REBUILD + "sparse_tensor"),
+            pt.ndarray("|O8", [1], ["text"]),
+            Call("numpy.ma.core._mareconstruct", state=(1, (1,), pt.dtype("|u1"), False, b"x", b"\0", None)),
+            view(Call("torch.storage._load_from_bytes", (b"",)), [1]),
+            pt.quantised(Storage(b"x", "QInt8", 1), [1], "future", "scale", 0),
+        ]
+        some = self.run_tensorfs("check", self.write("some.pt", pt.encode([*left_out, W])))
+        self.assertIn(b": ok, 1 tensor, 16 bytes; 5 left out", some.stdout)
+        every = self.run_tensorfs("check", self.write("all.pt", pt.encode(left_out)))
+        self.assertIn(b": unsupported, 0 tensors, 0 bytes; 5 left out", every.stdout)
+
+    def summary(self, data, path="model.json"):
+        return json.loads(self.run_tensorfs("cat", self.write("m.pt", data), path).stdout)
+
+    def test_good_values_that_are_left_out_are_named(self):
+        weights = Call("collections.OrderedDict", entries={"w": W}, state={"_metadata": {"": {"version": 1}}})
+        self.assertEqual(self.summary(pt.encode({"model": weights, "epoch": 1, "a": None, "b": {}}))["warnings"], [])
+        value = {"args": pt.instance("argparse.Namespace", {"lr": 0.1}), "adam": {"w": W, "betas": [0.9, 0.99], "t": 3}}
+        summary = self.summary(pt.encode(value))
+        wanted = [
+            "objects that hold no tensor are left out: args (argparse.Namespace)",
+            "values that are not tensors are left out: adam.betas, adam.t",
+        ]
+        self.assertEqual((summary["warnings"], summary["skipped_count"]), (wanted, 0))
+        self.assertRegex(self.summary(pt.encode([*range(20), W]))["warnings"][0], ": 0, 1, .*, 15 and 4 more$")
+
+    def test_good_bytes_after_the_archive(self):
+        for count, text in (3, "3 bytes"), (2**20, "1.0 MiB"):
+            summary = self.summary(pt.encode(W) + bytes(count))
+            self.assertEqual((summary["tensor_count"], summary["warnings"]), (1, [f"m.pt: {text} of trailing data"]))
+        self.assertEqual(self.summary(pt.encode(W)[:-2] + b"\7\0comment")["warnings"], [])
+
+    def test_good_numpy_arrays(self):
+        data, large = noise(48), noise(100_000)
+
+        def buffer(*more):
+            return Call("numpy._core.numeric._frombuffer", (data, pt.dtype("<u2"), (2, 3, 4), *more))
+
+        brain = pt.ndarray("<V2", [24], data)
+        brain.state[2].arguments = (Global("ml_dtypes.bfloat16"), False, True)
+        dates = pt.ndarray("<M8", [6], data)
+        dates.state[2].state += ((None, (b"ms", 10, 1, 1)),)
+        cases = {
+            "old": (pt.ndarray("<f8", [2, 3], data, core="core"), Tensor("F64", [2, 3], data)),
+            "big": (pt.ndarray(">c8", [6], data), Tensor("C64", [6], swapped(data, 4))),
+            "large": (pt.ndarray("|u1", [100_000], large), Tensor("U8", [100_000], large)),
+            "empty": (pt.ndarray("<f2", [0, 3], b""), Tensor("F16", [0, 3], b"")),
+            "text": (pt.ndarray(">U3", [4], data), Tensor(">U3", [4], data)),
+            "dates": (dates, Tensor("<M8[10ms]", [6], data)),
+            "brain": (brain, Tensor("BF16", [24], data)),
+            "c": (buffer("C"), Tensor("U16", [2, 3, 4], data)),
+            "f": (buffer("F"), Tensor("U16", [2, 3, 4], gather(data, 2, [2, 3, 4], [1, 2, 6]))),
+            "k": (buffer("K", (1, 2, 0)), Tensor("U16", [3, 4, 2], gather(data, 2, [3, 4, 2], [4, 1, 12]))),
+        }
+        value = {name: array for name, (array, _) in cases.items()}
+        value |= {"again": value["large"], "objects": pt.ndarray("|O8", [1], [value["old"]])}
+        tensors = {name: tensor for name, (_, tensor) in cases.items()}
+        tensors |= {"again": tensors["large"], "objects.4.0": tensors["old"]}
+        for protocol in range(6):
+            self.write(f"zip{protocol}.pt", pt.encode(value, protocol))
+            self.write(f"legacy{protocol}.pt", pt.encode_legacy(value, protocol))
+        self.write("deflated.pt", pt.pack(pt.members(value), DEFLATED))
+        with self.mount() as point:
+            for path in self.src.iterdir():
+                with self.subTest(path.name):
+                    self.assert_model(point / path.name, tensors)
+            self.assertEqual(harness.read_at(point / "zip2.pt/raw/large.bin", 49_000, 999), large[49_000:49_999])
+            at = self.json(point / "zip3.pt/meta/large.json")["source"]["offset"]
+            self.assertEqual((self.src / "zip3.pt").read_bytes()[at : at + len(large)], large)
+
+    def test_good_numpy_scalars_and_long_strings(self):
+        cases = {
+            "i": ("<i2", b"\xfe\xff", -2),
+            "u": (">u8", b"\xff" * 7 + b"\xfe", 2**64 - 2),
+            "b": ("|b1", b"\1", True),
+            "h": (">f2", b"\x3e\0", 1.5),
+            "f": ("<f4", struct.pack("<f", -0.25), -0.25),
+            "d": ("<f8", struct.pack("<d", 0.1), 0.1),
+            "s": ("<U4", "é€😀\0".encode("utf-32-le"), "é€😀"),
+        }
+        long = {"k" * 5000: "é\\\n😀" * 5000, "real": 1e-3}
+        value = {key: pt.scalar(descr, data) for key, (descr, data, _) in cases.items()} | long
+        wanted = {key: shown for key, (_, _, shown) in cases.items()} | long
+        for protocol in range(6):
+            summary = self.summary(pt.encode(value | {"z": pt.scalar("<c8", bytes(8))}, protocol))
+            self.assertEqual(json.dumps(summary["metadata"]), json.dumps(wanted))
+            self.assertEqual(summary["warnings"], ["values that are not tensors are left out: z"])
+
+    def test_good_quantised(self):
+        data = noise(8)
+        value = {
+            "whole": pt.quantised(Storage(data, "QInt32", 4), [2], "per_tensor_affine", 0.1, -7),
+            "rows": pt.per_channel(data),
+            "lists": pt.quantised(Storage(data, "QUInt8", 1), [8, 1], "per_channel_affine", [0.5], [1], 1),
+            "packed": pt.quantised(Storage(data, "QUInt4x2", 1), [3, 5], "per_tensor_affine", 2.0, 1),
+        }
+        whole, channel = {"qscheme": "per_tensor_affine"}, {"qscheme": "per_channel_affine"}
+        wanted = {
+            "whole": ("I32", [2], whole | {"dtype": "qint32", "scale": 0.1, "zero_point": -7}),
+            "rows": (
+                "I8",
+                [2, 4],
+                channel | {"dtype": "qint8", "scale": [0.5, 0.25], "zero_point": [-3, 4], "axis": 0},
+            ),
+            "lists": ("U8", [8, 1], channel | {"dtype": "quint8", "scale": [0.5], "zero_point": [1], "axis": 1}),
+            "packed": ("U8", [8], whole | {"dtype": "quint4x2", "shape": [3, 5], "scale": 2.0, "zero_point": 1}),
+        }
+        self.write("m.pt", pt.encode(value))
+        files = pt.members(value["rows"])
+        del files["data/1"]
+        self.write("no_scales.pt", pt.pack(files))
+        with self.mount() as point:
+            self.assert_model(point / "m.pt", {name: Tensor(*held[:2], data) for name, held in wanted.items()})
+            for name, (_, _, attributes) in wanted.items():
+                self.assertEqual(self.json(point / f"m.pt/meta/{name}.json")["attributes"], attributes)
+            self.assert_fault(point / "no_scales.pt", "scales or zero points of tensor tensor: .*data/1 is missing")
+            self.assertEqual((point / "no_scales.pt/raw/tensor.bin").read_bytes(), data)
+
+    def test_good_torchscript_storage_classes(self):
+        data = noise(16)
+        kinds = {"UInt16": ("U16", 2), "UInt64": ("U64", 8), "ComplexHalf": ("complex32", 4)}
+        kinds |= {"Float8_e4m3fn": ("F8_E4M3", 1), "Float8_e5m2fnuz": ("F8_E5M2FNUZ", 1), "Bits16": ("bits16", 2)}
+        value = {kind: view(Storage(data, kind, width), [16 // width]) for kind, (_, width) in kinds.items()}
+        self.write("m.pt", pt.encode(value))
+        with self.mount() as point:
+            self.assert_model(
+                point / "m.pt", {k: Tensor(name, [16 // width], data) for k, (name, width) in kinds.items()}
+            )
 
     def test_unsupported_files(self):
         tar = io.BytesIO()
@@ -198,6 +330,8 @@ class Pytorch(harness.Case):
                 (pt.pack(pt.members(W), zipfile.ZIP_LZMA), "data.pkl: unsupported zip method LZMA"),
                 (pt.encode_legacy(view(Storage(bytes(4), "New"), [1])), "unsupported storage class torch.NewStorage"),
                 (pt.encode_legacy(W).replace(b"M\xe9\3", b"M\xea\3"), "unsupported version"),
+                (program(b"\x80\6"), "unsupported pickle protocol 6; convert it"),
+                (program(b"Pkey\n."), "unsupported pickle opcode 0x50; convert it"),
             ]
         )
 
@@ -213,12 +347,14 @@ class Pytorch(harness.Case):
             b"}Nb": "gives a state to what is no object",
             b"Nq\5h\4": "uses a value that it never made",
             b"Nr\xff\xff\xff\xff": "memo index is out of range",
-            b"\x80\6": "protocol is unknown",
+            b"V\\u12\n": "an escape is malformed",
+            b"Npx\n": "a memo index is no number",
             b"\xff": "0xff is no binary opcode",
             b"c" + bytes(5000): "a line has no end",
             b"N": "data.pkl: truncated",
             b"X\xff\xff\xff\0": "data.pkl: truncated",
-            b"\x8d" + struct.pack("<Q", 2**60): "pickle is over the limit of 256",
+            b"\x8d" + struct.pack("<Q", 2**63): "a value is longer than any file",
+            b"\x8b" + struct.pack("<I", 2**30): "pickle is over the limit of 256",
         }
         self.assert_refused([(program(code), pattern) for code, pattern in cases.items()])
 
@@ -256,6 +392,10 @@ class Pytorch(harness.Case):
             (view(storage, [2], [-1], 2), "are malformed"),
             (view(storage, [2], [1, 1]), "are malformed"),
             (view(None, [2]), "refers to no storage"),
+            (pt.ndarray("<f4", [3], bytes(8)), "does not have the size of its shape"),
+            (pt.ndarray("<f4", [-1], b""), "its shape is malformed"),
+            (pt.ndarray("|u1", [1], Call("_codecs.encode", ("€", "latin1"))), "is not Latin-1"),
+            (Call("numpy.core.numeric._frombuffer", (b"x", pt.dtype("|u1"), (1, 1), "K", (0, 0))), "axes is malformed"),
         ]
         self.write("m.pt", pt.encode([*(tensor for tensor, _ in cases), W]))
         with self.mount() as point:
@@ -281,6 +421,7 @@ class Pytorch(harness.Case):
             [
                 (pt.pack(pt.members(W) | {"byteorder": b"middle"}), "byte order is neither"),
                 (pt.encode({"name": W}).replace(b"name", b"nome"), "data.pkl: its checksum does not match"),
+                (program(b"Nq\0.").replace(b"Nq\0.", b"Pq\0."), "data.pkl: its checksum does not match"),
                 (legacy[:-24] + bytes(24), "storage is not where the pickle says"),
                 (legacy.replace(keys, pickle.dumps([], 2)), "list of storages does not match"),
                 (legacy.replace(keys, pickle.dumps(["1"], 2)), "list of storages does not match"),

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import Sample, Tensor, noise
 from .numpy import DEFLATED, STORED, archive, gather, swapped
+from .numpy import encode as encode_npy
 
 MAGIC = 0x1950A86A20F9469CFC6C
 ALIGNMENT_FIELD = b"FB\4\0ZZZZ"
@@ -141,6 +142,37 @@ def instance(name: str, state: object) -> Call:
     return Call(name, state=state, opcode=pickle.NEWOBJ)
 
 
+def dtype(descr: str) -> Call:
+    return Call("numpy.dtype", (descr[1:], False, True), (3, descr[0], None, None, None, -1, -1, 0))
+
+
+def ndarray(descr: str, shape: Sequence[int], data: object, fortran: bool = False, core: str = "_core") -> Call:
+    """With "|O8", `data` is a list."""
+    state = (1, tuple(shape), dtype(descr), fortran, data)
+    return Call(f"numpy.{core}.multiarray._reconstruct", (Global("numpy.ndarray"), (0,), b"b"), state)
+
+
+def scalar(descr: str, data: bytes) -> Call:
+    return Call("numpy.core.multiarray.scalar", (dtype(descr), data))
+
+
+def quantised(storage: Storage, shape: Sequence[int], scheme: str, *parameters: object) -> Call:
+    arguments = (*view(storage, shape).arguments[:4], (Global(f"torch.{scheme}"), *parameters), False, ordered({}))
+    return Call("torch._utils._rebuild_qtensor", arguments)
+
+
+def per_channel(data: bytes) -> Call:
+    """Two rows of qint8, with the scales 0.5 and 0.25 and the zero points -3 and 4."""
+    scales, zeros = Storage(struct.pack("<2d", 0.5, 0.25), "Double", 8), Storage(struct.pack("<2q", -3, 4), "Long", 8)
+    shape = [2, len(data) // 2]
+    return quantised(Storage(data, "QInt8", 1), shape, "per_channel_affine", view(scales, [2]), view(zeros, [2]), 0)
+
+
+def pickled_npy(value: object, protocol: int = 4) -> bytes:
+    """What numpy.save writes for a dict."""
+    return encode_npy("|O", [], dumps(ndarray("|O8", [], [value]), protocol)[0])
+
+
 def checkpoint() -> tuple[object, dict[str, Tensor]]:
     """A nested object with views of each kind, and the tensors that it holds."""
     base, short = Storage(noise(240, "base")), Storage(noise(24, "short"), "storage.Untyped", 1)
@@ -156,6 +188,9 @@ def checkpoint() -> tuple[object, dict[str, Tensor]]:
             0: [bias, view(base, [3, 2], [0, 7], 5)],
             (1, "a"): view(short, [3, 4], None, 0, Global("torch.uint16")),
         },
+        "step": scalar("<i8", struct.pack("<q", 5)),
+        "mean": ndarray(">f4", [2, 3], short.data, True),
+        "int8": per_channel(short.data),
         "sparse": Call("torch._utils._rebuild_sparse_tensor", (None, (bias,))),
     }
     return value, {
@@ -165,6 +200,8 @@ def checkpoint() -> tuple[object, dict[str, Tensor]]:
         "state.0.0": bias_tensor,
         "state.0.1": Tensor("F32", [3, 2], gather(base.data, 4, [3, 2], [0, 7], 5)),
         "state.(1, 'a')": Tensor("U16", [3, 4], short.data),
+        "mean": Tensor("F32", [2, 3], swapped(gather(short.data, 4, [2, 3], [1, 2]), 4)),
+        "int8": Tensor("I8", [2, 12], short.data),
     }
 
 
@@ -186,4 +223,7 @@ def samples(folder: Path) -> list[Sample]:
     }
     for name, (data, _) in made.items():
         (folder / name).write_bytes(data)
-    return [Sample(name, "pytorch", held) for name, (_, held) in made.items()]
+    array = Tensor("F32", [2, 3], noise(24, "conv"))
+    (folder / "dict.npy").write_bytes(pickled_npy({"conv": [ndarray("<f4", [2, 3], array.data)], "rate": 0.5}))
+    pickled = Sample("dict.npy", "numpy", {"conv.0": array})
+    return [*(Sample(name, "pytorch", held) for name, (_, held) in made.items()), pickled]

@@ -9,8 +9,8 @@ struct tfs_npy_header {
 	struct tfs_text descr; /* borrowed: a type's code, or the text of a list of fields */
 	const struct tfs_dtype *dtype; /* NULL for a type that only `descr` describes */
 	uint64_t element_bytes;
-	bool big_endian; /* only with a `dtype` */
-	bool has_objects;
+	bool big_endian;  /* only with a `dtype` */
+	bool has_objects; /* the data is a pickle */
 	bool fortran_order;
 	size_t rank;
 	uint64_t shape[TFS_MAX_RANK];

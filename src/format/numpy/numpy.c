@@ -1,14 +1,17 @@
 /*
  * NumPy. An .npy file is "\x93NUMPY", a major and a minor version byte, the length of the header
  * (little-endian; 2 bytes in version 1, 4 in versions 2 and 3), the header, then the elements. An
- * .npz file is a zip archive of such files.
+ * array of Python objects, which is how numpy.save writes a dict, has a pickle of itself in place
+ * of the elements. An .npz file is a zip archive of such files.
  */
 #include "config.h"
 
 #include "base/bytes.h"
 #include "format/format.h"
 #include "format/numpy/header.h"
-#include "source/zip.h"
+#include "format/pickle/ndarray.h"
+#include "format/pickle/walk.h"
+#include "format/zip_checks.h"
 #include "tensor/strided.h"
 
 #define MAGIC "\x93NUMPY"
@@ -17,11 +20,14 @@
 #define SUFFIX ".npy"
 /* An archive has a header in every member. NumPy itself stops at 10,000 bytes. */
 #define MAX_HEADER_BYTES TFS_MIB
+#define MAX_OPCODES 32000000 /* in the pickles of an archive; later ones are left out */
 
 struct archive {
 	struct tfs_model *model;
-	struct tfs_store *zip;
+	struct tfs_store *zip; /* NULL for a lone .npy file */
 	size_t arrays, others;
+	struct tfs_walker walker;
+	uint64_t opcodes;
 };
 
 static bool is_npy(const uint8_t *head, size_t len)
@@ -95,18 +101,6 @@ static int load_header(struct tfs_source *source, struct tfs_buf *text, uint64_t
 	return tfs_source_load(source, 8 + width, len, text, ctx);
 }
 
-static void set_strides(const struct tfs_npy_header *header, uint64_t *strides)
-{
-	uint64_t stride = 1;
-
-	for (size_t i = 0; i < header->rank; i++) {
-		size_t axis = header->fortran_order ? i : header->rank - 1 - i;
-
-		strides[axis] = stride;
-		stride *= header->shape[axis];
-	}
-}
-
 static int describe(struct tfs_model *model, const struct tfs_npy_header *header,
 		    struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
@@ -145,17 +139,73 @@ static int add_array(struct tfs_model *model, struct tfs_text name,
 
 	if (rc)
 		return rc;
-	set_strides(header, strides);
+	tfs_dense_strides(header->shape, header->rank, header->fortran_order, strides);
 	if (header->big_endian)
 		storage.word_bytes = tfs_dtype_word_bytes(header->dtype);
-	/* Past the end of a member lie another's bytes. */
+	/* A member that is too short must not be read as a range of the archive. */
 	if (storage.offset && data_start + tensor.nbytes > size)
 		storage.verbatim = false;
 	rc = tfs_model_add_strided(model, tensor, &storage, &layout, ctx);
 	return rc ? rc : check_size(model, name, size, data_start + tensor.nbytes, ctx);
 }
 
-static int read_array(struct tfs_model *model, struct tfs_text name, struct tfs_storage storage,
+static struct tfs_py_match match_torch(const struct tfs_py *value)
+{
+	struct tfs_text name = tfs_py_callable(value);
+
+	return (struct tfs_py_match){.is_tensor = tfs_text_starts(name, "torch._utils._rebuild_") ||
+						  tfs_text_starts(name, "torch._tensor._rebuild_")};
+}
+
+static int skip_torch(void *arg, struct tfs_model *model, struct tfs_text name,
+		      const struct tfs_py *value, struct tfs_ctx *ctx)
+{
+	(void)arg;
+	(void)value;
+	return tfs_model_skip(model, ctx, "%.*s is a pickled PyTorch tensor and is left out",
+			      TFS_QUOTE(name));
+}
+
+static const struct tfs_walk_format pickle_format = {.root_name = "array",
+						     .indexes_object_arrays = true,
+						     .match = match_torch,
+						     .add = skip_torch};
+
+static int skip_objects(struct tfs_model *model, struct tfs_text name, const char *reason,
+			struct tfs_ctx *ctx)
+{
+	return tfs_model_skip(model, ctx, "%.*s holds pickled objects and is left out: %s",
+			      TFS_QUOTE(name), reason);
+}
+
+/* Adds the arrays that an array of objects holds. */
+static int add_objects(struct archive *archive, struct tfs_text name, uint64_t offset,
+		       struct tfs_storage storage, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = archive->model;
+	struct tfs_pickle pickle = {0};
+	int rc;
+
+	if (archive->opcodes > MAX_OPCODES)
+		return skip_objects(model, name,
+				    "the archive's pickles are over the limit on opcodes", ctx);
+	rc = tfs_pickle_load(&pickle, storage.source, &offset, ctx);
+	archive->opcodes += pickle.opcodes;
+	if (rc == -TFS_EUNSUPPORTED || rc == -TFS_ELIMIT) {
+		rc = skip_objects(model, name, ctx->error.cause, ctx);
+	} else if (!rc && tfs_ndarray_of(pickle.root).kind == TFS_NDARRAY_NONE) {
+		rc = skip_objects(model, name, "the pickle is not of an array", ctx);
+	} else if (!rc) {
+		rc = tfs_walk_pickle(&archive->walker, &pickle, storage,
+				     archive->zip ? name : (struct tfs_text){0}, ctx);
+		if (!rc)
+			rc = check_size(model, name, storage.source->size, offset, ctx);
+	}
+	tfs_pickle_free(&pickle);
+	return rc;
+}
+
+static int read_array(struct archive *archive, struct tfs_text name, struct tfs_storage storage,
 		      struct tfs_ctx *ctx)
 {
 	struct tfs_npy_header header;
@@ -165,11 +215,12 @@ static int read_array(struct tfs_model *model, struct tfs_text name, struct tfs_
 
 	if (!rc)
 		rc = tfs_npy_parse_header(tfs_text_in(&text), &header, ctx);
-	if (!rc && header.has_objects)
-		rc = tfs_model_warn(model, ctx, "%.*s holds pickled objects and is left out",
-				    TFS_QUOTE(name));
+	if (!rc && !header.has_objects)
+		rc = add_array(archive->model, name, &header, data_start, storage, ctx);
+	else if (!rc && tfs_text_starts(header.descr, "["))
+		rc = skip_objects(archive->model, name, "they are fields of records", ctx);
 	else if (!rc)
-		rc = add_array(model, name, &header, data_start, storage, ctx);
+		rc = add_objects(archive, name, data_start, storage, ctx);
 	tfs_buf_free(&text);
 	return rc;
 }
@@ -190,7 +241,7 @@ static int read_member(void *arg, const char *name, bool is_directory, struct tf
 	rc = tfs_zip_open_member(archive->zip, name, &member, ctx);
 	if (!rc)
 		rc = read_array(
-			archive->model, key,
+			archive, key,
 			(struct tfs_storage){member.source, member.offset, member.stored, 0}, ctx);
 	tfs_source_put(member.source);
 	if (!tfs_is_damage(rc) || archive->model->tensors.count == TFS_MAX_TENSORS)
@@ -202,6 +253,7 @@ static int read_member(void *arg, const char *name, bool is_directory, struct tf
 
 static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 {
+	size_t superseded = tfs_zip_superseded_count(archive->zip);
 	int rc = tfs_zip_for_each(archive->zip, count_member, archive, ctx);
 
 	if (rc)
@@ -209,24 +261,33 @@ static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 	if (archive->others && !archive->arrays)
 		return tfs_fail(ctx, TFS_EUNSUPPORTED,
 				"unsupported zip archive with no .npy member");
-	rc = tfs_model_add_check(archive->model, tfs_zip_checker_new(archive->zip), ctx);
+	rc = tfs_model_check_zip(archive->model, archive->zip, ctx);
+	if (!rc && superseded)
+		rc = tfs_model_warn(
+			archive->model, ctx,
+			"members that a later one of the same name replaces are left out: %zu",
+			superseded);
 	return rc ? rc : tfs_zip_for_each(archive->zip, read_member, archive, ctx);
 }
 
 static int read_numpy(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
 {
-	struct archive archive = {.model = model};
+	struct archive archive = {.model = model,
+				  .walker = {.model = model, .format = &pickle_format}};
 	uint8_t first;
 	int rc = tfs_source_read(file, &first, 1, 0, ctx);
 
 	if (rc)
 		return rc;
-	if (first != 'P')
-		return read_array(model, tfs_text_of("array"),
-				  (struct tfs_storage){.source = file, .verbatim = true}, ctx);
-	rc = tfs_zip_open(model->runtime, file, &archive.zip, ctx);
-	if (!rc)
-		rc = read_archive(&archive, ctx);
+	if (first == 'P') {
+		rc = tfs_zip_open(model->runtime, file, &archive.zip, ctx);
+		if (!rc)
+			rc = read_archive(&archive, ctx);
+	} else {
+		rc = read_array(&archive, tfs_text_of("array"),
+				(struct tfs_storage){.source = file, .verbatim = true}, ctx);
+	}
+	tfs_walker_free(&archive.walker);
 	tfs_store_put(archive.zip);
 	return rc;
 }

@@ -8,16 +8,17 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "format/pytorch/container.h"
-#include "format/pytorch/walk.h"
-#include "source/zip.h"
+#include "format/pytorch/rebuild.h"
+#include "format/zip_checks.h"
 
-/* Real pickles deflate about tenfold. A tiny file must not buy seconds of work. */
+/* Real pickles deflate about tenfold. A far higher ratio would let a tiny file take seconds. */
 #define MAX_PICKLE_RATIO 100
 #define FOUND 1 /* ends tfs_zip_for_each() early */
 
 struct archive {
 	struct tfs_model *model;
 	struct tfs_store *zip;
+	struct tfs_walker walker;
 	struct tfs_buf path; /* starts with the folder and its slash */
 	size_t folder_len;
 	bool big_endian;
@@ -49,6 +50,7 @@ static int open_archive(struct archive *archive, struct tfs_runtime *runtime,
 static void close_archive(struct archive *archive)
 {
 	tfs_store_put(archive->zip);
+	tfs_walker_free(&archive->walker);
 	tfs_buf_free(&archive->path);
 }
 
@@ -142,7 +144,7 @@ static int read_byte_order(struct archive *archive, struct tfs_ctx *ctx)
 	return rc;
 }
 
-/* `path` is the storages' directory. Going by the archive's order spares a stream from seeking. */
+/* `path` is the storages' directory. In the archive's order, a compressed file is read once. */
 static int open_storage(void *arg, const char *name, bool is_directory, struct tfs_ctx *ctx)
 {
 	struct archive *archive = arg;
@@ -158,7 +160,7 @@ static int open_storage(void *arg, const char *name, bool is_directory, struct t
 		return 0;
 	rc = tfs_zip_open_member(archive->zip, name, &member, ctx);
 	storage->place = (struct tfs_storage){member.source, member.offset, member.stored, 0};
-	return tfs_is_damage(rc) ? tfs_torch_storage_lose(archive->model, storage, ctx) : rc;
+	return tfs_is_damage(rc) ? tfs_torch_storage_fail(archive->model, storage, ctx) : rc;
 }
 
 static int open_storages(struct archive *archive, const char *name, struct tfs_ctx *ctx)
@@ -174,7 +176,7 @@ static int open_storages(struct archive *archive, const char *name, struct tfs_c
 			continue;
 		tfs_error_set(ctx, TFS_ECORRUPT, "member %.120s%.*s is missing", archive->path.data,
 			      TFS_QUOTE(storage->first.key));
-		rc = tfs_torch_storage_lose(archive->model, storage, ctx);
+		rc = tfs_torch_storage_fail(archive->model, storage, ctx);
 	}
 	return rc;
 }
@@ -183,9 +185,6 @@ static int check_pickle_size(const struct tfs_zip_member *member, struct tfs_ctx
 {
 	uint64_t size = member->source->size;
 
-	if (size > TFS_MAX_HEADER_BYTES)
-		return tfs_fail(ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
-				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	if (size > TFS_SMALL_PICKLE_BYTES && size / MAX_PICKLE_RATIO > member->packed_size)
 		return tfs_fail(ctx, TFS_ELIMIT,
 				"the pickle inflates more than the limit of %d times",
@@ -202,8 +201,12 @@ static int load_pickle(struct archive *archive, const struct tfs_zip_member *mem
 
 	if (!rc)
 		rc = tfs_pickle_load(pickle, member->source, &offset, ctx);
-	if (!rc)
-		rc = tfs_source_verify(member->source, ctx);
+	/* What looks unsupported may be damage, which the checksum tells. */
+	if (!rc || rc == -TFS_EUNSUPPORTED) {
+		int verified = tfs_source_verify(member->source, ctx);
+
+		rc = verified ? verified : rc;
+	}
 	if (tfs_is_damage(rc))
 		tfs_zip_blame(archive->path.data, ctx);
 	return rc;
@@ -227,7 +230,10 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 	if (!rc)
 		rc = open_storages(archive, name, ctx);
 	if (!rc)
-		rc = tfs_torch_walk(archive->model, &pickle, &storages, prefix, ctx);
+		rc = tfs_torch_walk(
+			&archive->walker, &pickle,
+			(struct tfs_storage){member.source, member.offset, member.stored, 0},
+			&storages, prefix, ctx);
 	archive->storages = NULL;
 	tfs_torch_storages_free(&storages);
 	tfs_pickle_free(&pickle);
@@ -237,13 +243,13 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 
 static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 {
-	int rc = tfs_model_add_check(archive->model, tfs_zip_checker_new(archive->zip), ctx);
+	int rc = tfs_model_check_zip(archive->model, archive->zip, ctx);
 
 	if (!rc)
 		rc = read_byte_order(archive, ctx);
 	if (rc)
 		return rc;
-	rc = read_pickle(archive, "data", "", ctx);
+	rc = read_pickle(archive, "data", NULL, ctx);
 	if (!rc)
 		return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip archive with no data.pkl");
 	if (rc == FOUND)
@@ -253,7 +259,7 @@ static int read_archive(struct archive *archive, struct tfs_ctx *ctx)
 
 int tfs_torch_read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
 {
-	struct archive archive = {.model = model};
+	struct archive archive = {.model = model, .walker = {.model = model}};
 	int rc = open_archive(&archive, model->runtime, file, ctx);
 
 	if (!rc)

@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "format/pytorch/container.h"
-#include "format/pytorch/walk.h"
+#include "format/pytorch/rebuild.h"
 #include "source/stream/stream.h"
 
 #define MAGIC_BINARY "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
@@ -42,7 +42,7 @@ bool tfs_torch_is_legacy(const uint8_t *head, size_t len)
 		memmem(head, tfs_min(len, MAGIC_WITHIN_BYTES), MAGIC_BINARY, strlen(MAGIC_BINARY)));
 }
 
-/* Past a cut the pickle still tells where everything would be. */
+/* In a truncated file the missing counts go unchecked, so that all tensors are still listed. */
 static int check_count(struct legacy *legacy, uint64_t elements, struct tfs_ctx *ctx)
 {
 	uint8_t count[COUNT_BYTES];
@@ -100,7 +100,7 @@ static int check_size(const struct legacy *legacy, struct tfs_ctx *ctx)
 
 	if (size < legacy->offset)
 		return tfs_fail_truncated(ctx, legacy->offset - size);
-	if (legacy->cut_off) /* a stream, which explains its own cut */
+	if (legacy->cut_off) /* a compressed file: the read fails with the cause */
 		return tfs_source_read(legacy->file, &last, 1, legacy->offset - 1, ctx);
 	return tfs_model_warn_of_trailing(legacy->model, legacy->offset, ctx);
 }
@@ -125,6 +125,7 @@ static int read_pickles(struct legacy *legacy, struct tfs_pickle *pickles, struc
 int tfs_torch_read_legacy(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx)
 {
 	struct legacy legacy = {.model = model, .file = file};
+	struct tfs_walker walker = {.model = model};
 	struct tfs_pickle pickles[PICKLES] = {0};
 	int rc = read_pickles(&legacy, pickles, ctx);
 
@@ -133,9 +134,12 @@ int tfs_torch_read_legacy(struct tfs_model *model, struct tfs_source *file, stru
 	if (!rc)
 		rc = place_storages(&legacy, pickles[KEYS].root, ctx);
 	if (!rc)
-		rc = tfs_torch_walk(model, &pickles[OBJECT], &legacy.storages, "", ctx);
+		rc = tfs_torch_walk(&walker, &pickles[OBJECT],
+				    (struct tfs_storage){.source = file, .verbatim = true},
+				    &legacy.storages, NULL, ctx);
 	if (!rc)
 		rc = check_size(&legacy, ctx);
+	tfs_walker_free(&walker);
 	tfs_torch_storages_free(&legacy.storages);
 	tfs_pickle_free(&pickles[OBJECT]);
 	tfs_pickle_free(&pickles[KEYS]);

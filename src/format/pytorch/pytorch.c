@@ -36,7 +36,8 @@ static int probe_pytorch(const struct tfs_probe *probe, struct tfs_ctx *ctx)
 		return TFS_BID_CERTAIN;
 	if (tfs_zip_first_name(probe->head, probe->head_len).data)
 		return tfs_torch_probe_zip(probe, promised, ctx);
-	/* These are bid for only to be refused as what they are, rather than as damaged. */
+	/* With a bid, read_pytorch() calls these unsupported; with none they would be called
+	 * damaged. */
 	if (promised &&
 	    (is_tar(probe->head, probe->head_len) || is_pickle(probe->head, probe->head_len)))
 		return TFS_BID_LIKELY;

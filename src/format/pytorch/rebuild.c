@@ -1,51 +1,53 @@
-/*
- * A tensor is pickled as a call whose arguments start with (storage, offset, shape, strides), the
- * last three in elements of the tensor's type. That is the storage's, unless an argument gives it.
- */
+/* A tensor is pickled as a call of one of the functions in `rebuilders`. */
 #include "config.h"
 
 #include "format/pytorch/rebuild.h"
 
-#include "base/limits.h"
+#include "format/pytorch/quantised.h"
 
 #define REBUILD "torch._utils._rebuild_"
 #define MAX_FLAGS 16
 
-enum {
-	STORAGE,
-	OFFSET,
-	SHAPE,
-	STRIDES
+enum kind {
+	VIEW,	 /* a tensor over a storage */
+	WRAPPER, /* stands for the tensor that is its first argument */
+	OTHER,	 /* a tensor that has no plain bytes */
 };
 
 /* Positions among the arguments are 0 where there is none. */
-struct tfs_rebuilder {
+struct rebuilder {
 	const char *name;
-	enum tfs_rebuild_kind kind;
-	uint8_t dtype_at, flags_at, attributes_at;
+	enum kind kind;
+	uint8_t dtype_at, flags_at, attributes_at, quantiser_at;
 	const char *what;
 };
 
-static const struct tfs_rebuilder rebuilders[] = {
-	{REBUILD "tensor_v2", TFS_REBUILD_VIEW, .flags_at = 6},
-	{REBUILD "tensor_v3", TFS_REBUILD_VIEW, .dtype_at = 6, .flags_at = 7},
-	{REBUILD "tensor", .kind = TFS_REBUILD_VIEW},
-	{REBUILD "parameter", .kind = TFS_REBUILD_WRAPPER},
-	{REBUILD "parameter_with_state", TFS_REBUILD_WRAPPER, .attributes_at = 3},
-	{REBUILD "device_tensor_from_cpu_tensor", .kind = TFS_REBUILD_WRAPPER},
-	{"torch.nn.parameter.Parameter", .kind = TFS_REBUILD_WRAPPER},
-	{REBUILD "sparse_tensor", TFS_REBUILD_OTHER, .what = "is sparse"},
-	{REBUILD "sparse_csr_tensor", TFS_REBUILD_OTHER, .what = "is sparse"},
-	{REBUILD "qtensor", TFS_REBUILD_OTHER, .what = "is quantised"},
-	{REBUILD "nested_tensor", TFS_REBUILD_OTHER, .what = "is ragged"},
-	{REBUILD "meta_tensor_no_storage", TFS_REBUILD_OTHER, .what = "has no data"},
-	{REBUILD "wrapper_subclass", TFS_REBUILD_OTHER, .what = "has no data of its own"},
+struct call {
+	const struct rebuilder *function; /* NULL for any other value */
+	struct tfs_py *arguments;
+	struct tfs_py *attributes;
 };
 
-static const struct tfs_rebuilder unknown = {REBUILD, TFS_REBUILD_OTHER,
-					     .what = "is saved in an unsupported way"};
+static const struct rebuilder rebuilders[] = {
+	{REBUILD "tensor_v2", VIEW, .flags_at = 6},
+	{REBUILD "tensor_v3", VIEW, .dtype_at = 6, .flags_at = 7},
+	{REBUILD "tensor", .kind = VIEW},
+	{REBUILD "qtensor", VIEW, .quantiser_at = 4},
+	{REBUILD "parameter", .kind = WRAPPER},
+	{REBUILD "parameter_with_state", WRAPPER, .attributes_at = 3},
+	{REBUILD "device_tensor_from_cpu_tensor", .kind = WRAPPER},
+	{REBUILD "device_tensor_from_numpy", .kind = WRAPPER},
+	{"torch.nn.parameter.Parameter", .kind = WRAPPER},
+	{REBUILD "sparse_tensor", OTHER, .what = "is sparse"},
+	{REBUILD "sparse_csr_tensor", OTHER, .what = "is sparse"},
+	{REBUILD "nested_tensor", OTHER, .what = "is ragged"},
+	{REBUILD "meta_tensor_no_storage", OTHER, .what = "has no data"},
+	{REBUILD "wrapper_subclass", OTHER, .what = "has no data of its own"},
+};
 
-static const struct tfs_rebuilder *rebuilder_of(const struct tfs_py *callable)
+static const struct rebuilder unknown = {REBUILD, OTHER, .what = "is saved in an unsupported way"};
+
+static const struct rebuilder *rebuilder_of(const struct tfs_py *callable)
 {
 	struct tfs_text name = tfs_py_text(callable, TFS_PY_GLOBAL);
 
@@ -64,10 +66,10 @@ static bool is_typed_call(const struct tfs_py *callable)
 	       tfs_text_is(name, "torch.tensor._rebuild_from_type");
 }
 
-struct tfs_rebuild tfs_rebuild_of(const struct tfs_py *object)
+static struct call call_of(const struct tfs_py *object)
 {
 	const struct tfs_py *callable = object->items[TFS_PY_CALLABLE];
-	struct tfs_rebuild call = {.arguments = object->items[TFS_PY_ARGUMENTS]};
+	struct call call = {.arguments = object->items[TFS_PY_ARGUMENTS]};
 
 	if (is_typed_call(callable)) {
 		callable = tfs_py_item(call.arguments, 0);
@@ -76,8 +78,7 @@ struct tfs_rebuild tfs_rebuild_of(const struct tfs_py *object)
 	}
 	call.function = rebuilder_of(callable);
 	if (!call.function)
-		return (struct tfs_rebuild){0};
-	call.kind = call.function->kind;
+		return (struct call){0};
 	if (call.function->attributes_at)
 		call.attributes = tfs_py_item(call.arguments, call.function->attributes_at);
 	return call;
@@ -86,11 +87,11 @@ struct tfs_rebuild tfs_rebuild_of(const struct tfs_py *object)
 static int leave_out(struct tfs_model *model, struct tfs_text name, const char *what,
 		     struct tfs_ctx *ctx)
 {
-	return tfs_model_warn(model, ctx, "tensor %.*s %s and is left out", TFS_QUOTE(name), what);
+	return tfs_model_skip(model, ctx, "tensor %.*s %s and is left out", TFS_QUOTE(name), what);
 }
 
 /* Torch conjugates and negates lazily, and saves the bytes from before with a flag. */
-static bool has_flags(const struct tfs_rebuild *call)
+static bool has_flags(const struct call *call)
 {
 	const struct tfs_py *flags =
 		call->function->flags_at ? tfs_py_item(call->arguments, call->function->flags_at)
@@ -105,110 +106,73 @@ static bool has_flags(const struct tfs_rebuild *call)
 	return false;
 }
 
-static bool read_numbers(const struct tfs_py *tuple, uint64_t *numbers, size_t count)
+static struct tfs_py_match match(const struct tfs_py *value)
 {
-	bool sound = tfs_py_is_sequence(tuple) && tuple->count == count;
-
-	for (size_t i = 0; sound && i < count; i++)
-		sound = tfs_py_u64(tuple->items[i], &numbers[i]);
-	return sound;
-}
-
-struct view {
 	struct tfs_torch_reference reference;
-	struct tfs_torch_type type;
-	struct tfs_layout layout;
-	uint64_t shape[TFS_MAX_RANK], strides[TFS_MAX_RANK];
-};
+	struct call call;
 
-static int read_layout(const struct tfs_py *arguments, struct view *view, struct tfs_ctx *ctx)
-{
-	const struct tfs_py *shape = tfs_py_item(arguments, SHAPE);
-	size_t rank = tfs_py_is_sequence(shape) ? shape->count : 0;
-	uint64_t offset, view_start;
-
-	if (rank > TFS_MAX_RANK)
-		return tfs_fail_rank(ctx);
-	if (!tfs_py_u64(tfs_py_item(arguments, OFFSET), &offset) ||
-	    !read_numbers(shape, view->shape, rank) ||
-	    !read_numbers(tfs_py_item(arguments, STRIDES), view->strides, rank))
-		return tfs_corrupt(ctx, "its offset, shape or strides are malformed");
-	if (!tfs_mul(view->reference.view_offset, view->reference.type.bytes, &view_start) ||
-	    !tfs_mul(offset, view->type.bytes, &offset) || !tfs_add(view_start, offset, &offset))
-		return tfs_corrupt(ctx, "its offset overflows");
-	view->layout =
-		(struct tfs_layout){offset, view->type.bytes, rank, view->shape, view->strides};
-	return 0;
+	if (value->kind == TFS_PY_PERSISTENT)
+		return (struct tfs_py_match){.is_tensor =
+						     tfs_torch_parse_reference(value, &reference)};
+	call = call_of(value);
+	if (call.function && call.function->kind == WRAPPER)
+		return (struct tfs_py_match){false, tfs_py_item(call.arguments, 0),
+					     call.attributes};
+	return (struct tfs_py_match){call.function != NULL, NULL, call.attributes};
 }
 
-static int measure(const struct tfs_layout *layout, uint64_t storage_bytes, uint64_t *nbytes,
-		   struct tfs_ctx *ctx)
+static int add_view(struct tfs_model *model, struct tfs_text name, const struct call *call,
+		    struct tfs_torch_storages *storages, struct tfs_ctx *ctx)
 {
-	uint64_t elements, end;
-
-	if (!tfs_shape_elements(layout->shape, layout->rank, &elements) ||
-	    !tfs_mul(elements, layout->element_bytes, nbytes) || *nbytes > TFS_MAX_FILE_BYTES / 2)
-		return tfs_corrupt(ctx, "its size overflows");
-	if (!tfs_layout_end(layout, &end) || end > storage_bytes)
-		return tfs_corrupt(ctx, "it reaches past the end of its storage");
-	return 0;
-}
-
-static int add_view(struct tfs_model *model, struct tfs_text name, const struct view *view,
-		    const struct tfs_storage *place, struct tfs_ctx *ctx)
-{
-	uint64_t shape[TFS_MAX_RANK] = {1};
-	struct tfs_tensor tensor = {name, view->type.dtype, shape,
-				    .rank = (uint8_t)view->layout.rank};
-	int rc = measure(&view->layout, place->source->size, &tensor.nbytes, ctx);
-
-	if (rc)
-		return rc;
-	memcpy(shape, view->shape, tensor.rank * sizeof(*shape));
-	if (!tensor.dtype) {
-		rc = tfs_model_serve_raw(model, &tensor, tfs_text_of(view->type.name), ctx);
-	} else if (tensor.dtype->block_elements > 1) {
-		/* Torch counts a byte of packed values as one element. */
-		tensor.rank = (uint8_t)tfs_max(tensor.rank, 1);
-		shape[tensor.rank - 1] *= tensor.dtype->block_elements;
-	}
-	return rc ? rc : tfs_model_add_strided(model, tensor, place, &view->layout, ctx);
-}
-
-static int read_view(struct tfs_model *model, struct tfs_text name, const struct tfs_rebuild *call,
-		     const struct tfs_torch_storages *storages, struct tfs_ctx *ctx)
-{
-	size_t dtype_at = call->function->dtype_at;
-	struct tfs_storage place;
-	struct view view;
+	const struct rebuilder *function = call->function;
+	const struct tfs_py *dtype =
+		function->dtype_at ? tfs_py_item(call->arguments, function->dtype_at) : NULL;
+	struct tfs_torch_view view;
 	int rc;
 
-	if (!tfs_torch_parse_reference(tfs_py_item(call->arguments, STORAGE), &view.reference))
-		return tfs_corrupt(ctx, "it refers to no storage");
-	view.type = dtype_at ? tfs_torch_dtype(tfs_py_item(call->arguments, dtype_at))
-			     : view.reference.type;
-	if (!view.type.bytes)
+	if (function->dtype_at && !tfs_torch_dtype(dtype).bytes)
 		return leave_out(model, name, "has a dtype of unknown size", ctx);
 	if (has_flags(call))
 		return leave_out(model, name, "is conjugated or negated", ctx);
-	place = tfs_torch_storages_find(storages, view.reference.key)->place;
-	place.word_bytes = storages->big_endian ? view.type.word_bytes : 1;
-	rc = read_layout(call->arguments, &view, ctx);
-	return rc ? rc : add_view(model, name, &view, &place, ctx);
+	rc = tfs_torch_view_parse(&view, call->arguments, dtype, storages, ctx);
+	if (rc)
+		return rc;
+	if (!function->quantiser_at)
+		return tfs_torch_view_add(&view, model, name, NULL, ctx);
+	return tfs_torch_add_quantised(model, name, &view,
+				       tfs_py_item(call->arguments, function->quantiser_at),
+				       storages, ctx);
 }
 
-int tfs_rebuild_add(struct tfs_model *model, struct tfs_text name, const struct tfs_rebuild *call,
-		    const struct tfs_torch_storages *storages, struct tfs_ctx *ctx)
+static int add(void *storages, struct tfs_model *model, struct tfs_text name,
+	       const struct tfs_py *value, struct tfs_ctx *ctx)
+{
+	struct call call = value->kind == TFS_PY_OBJECT ? call_of(value) : (struct call){0};
+
+	if (!call.function)
+		return tfs_model_skip(model, ctx,
+				      "%.*s is a storage without a shape and is left out",
+				      TFS_QUOTE(name));
+	if (call.function->kind == OTHER)
+		return leave_out(model, name, call.function->what, ctx);
+	if (call.function->quantiser_at &&
+	    !tfs_py_item(call.arguments, call.function->quantiser_at))
+		return leave_out(model, name, "is quantised", ctx);
+	return add_view(model, name, &call, storages, ctx);
+}
+
+static const struct tfs_walk_format format = {.root_name = "tensor", .match = match, .add = add};
+
+int tfs_torch_walk(struct tfs_walker *walker, struct tfs_pickle *pickle, struct tfs_storage file,
+		   struct tfs_torch_storages *storages, const char *prefix, struct tfs_ctx *ctx)
 {
 	int rc;
 
-	if (call->kind == TFS_REBUILD_OTHER)
-		return leave_out(model, name, call->function->what, ctx);
-	rc = read_view(model, name, call, storages, ctx);
-	if (tfs_is_damage(rc))
-		tfs_error_prefix(ctx, "tensor %.*s", TFS_QUOTE(name));
-	if (rc != -TFS_ECORRUPT)
-		return rc;
-	tfs_model_fault(model, &ctx->error);
-	return 0;
+	walker->format = &format;
+	walker->arg = storages;
+	rc = tfs_walk_pickle(walker, pickle, file,
+			     prefix ? tfs_text_of(prefix) : (struct tfs_text){0}, ctx);
+	if (rc)
+		tfs_model_clear_tensors(walker->model);
+	return rc;
 }

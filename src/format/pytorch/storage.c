@@ -6,42 +6,39 @@
 
 #include "format/pytorch/storage.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/limits.h"
 
 #define MAX_KEY_BYTES 256
+#define MAX_TYPE_BYTES 32
 
-struct lost {
+struct failed {
 	struct tfs_source source;
 	int code;
 	char cause[];
 };
 
+/* Any other class is named after its type, as torch.BFloat16Storage is after bfloat16. */
 static const struct {
 	const char *class_name;
 	const char *type;
 } classes[] = {
-	{"torch.FloatStorage", "float32"},
-	{"torch.BFloat16Storage", "bfloat16"},
-	{"torch.HalfStorage", "float16"},
-	{"torch.DoubleStorage", "float64"},
-	{"torch.LongStorage", "int64"},
-	{"torch.IntStorage", "int32"},
-	{"torch.ShortStorage", "int16"},
-	{"torch.CharStorage", "int8"},
-	{"torch.ByteStorage", "uint8"},
-	{"torch.BoolStorage", "bool"},
-	{"torch.ComplexFloatStorage", "complex64"},
-	{"torch.ComplexDoubleStorage", "complex128"},
-	{"torch.storage.UntypedStorage", "uint8"},
-	{"torch.storage._UntypedStorage", "uint8"},
-	{"torch.UntypedStorage", "uint8"},
-	{"torch.QInt8Storage", "qint8"},
-	{"torch.QUInt8Storage", "quint8"},
-	{"torch.QInt32Storage", "qint32"},
-	{"torch.QUInt4x2Storage", "quint4x2"},
-	{"torch.QUInt2x4Storage", "quint2x4"},
+	{"FloatStorage", "float32"},
+	{"HalfStorage", "float16"},
+	{"DoubleStorage", "float64"},
+	{"LongStorage", "int64"},
+	{"IntStorage", "int32"},
+	{"ShortStorage", "int16"},
+	{"CharStorage", "int8"},
+	{"ByteStorage", "uint8"},
+	{"ComplexHalfStorage", "complex32"},
+	{"ComplexFloatStorage", "complex64"},
+	{"ComplexDoubleStorage", "complex128"},
+	{"storage.UntypedStorage", "uint8"},
+	{"storage._UntypedStorage", "uint8"},
+	{"UntypedStorage", "uint8"},
 };
 
 /* Those that tfs_dtype_spelled() lacks. */
@@ -75,20 +72,32 @@ static struct tfs_torch_type type_spelled(struct tfs_text name)
 	return (struct tfs_torch_type){0};
 }
 
-struct tfs_torch_type tfs_torch_dtype(const struct tfs_py *global)
+struct tfs_text tfs_torch_global_name(const struct tfs_py *global)
 {
 	struct tfs_text name = tfs_py_text(global, TFS_PY_GLOBAL);
 	size_t skip = tfs_text_starts(name, "torch.") ? strlen("torch.") : name.len;
 
-	return type_spelled((struct tfs_text){name.data + skip, name.len - skip});
+	return (struct tfs_text){name.data + skip, name.len - skip};
 }
 
-static struct tfs_torch_type type_of_class(struct tfs_text name)
+struct tfs_torch_type tfs_torch_dtype(const struct tfs_py *global)
 {
+	return type_spelled(tfs_torch_global_name(global));
+}
+
+static struct tfs_torch_type type_of_class(const struct tfs_py *global)
+{
+	struct tfs_text name = tfs_torch_global_name(global);
+	char lower[MAX_TYPE_BYTES];
+
 	for (size_t i = 0; i < TFS_COUNT(classes); i++)
 		if (tfs_text_is(name, classes[i].class_name))
 			return type_spelled(tfs_text_of(classes[i].type));
-	return (struct tfs_torch_type){0};
+	if (!tfs_text_ends(name, "Storage") || name.len > sizeof(lower))
+		return (struct tfs_torch_type){0};
+	for (size_t i = 0; i < name.len; i++)
+		lower[i] = (char)tolower((unsigned char)name.data[i]);
+	return type_spelled((struct tfs_text){lower, name.len - strlen("Storage")});
 }
 
 bool tfs_torch_parse_reference(const struct tfs_py *value, struct tfs_torch_reference *reference)
@@ -102,7 +111,7 @@ bool tfs_torch_parse_reference(const struct tfs_py *value, struct tfs_torch_refe
 		.class_name = tfs_py_text(tfs_py_item(id, 1), TFS_PY_GLOBAL),
 		.key = tfs_py_text(tfs_py_item(id, 2), TFS_PY_STRING),
 	};
-	reference->type = type_of_class(reference->class_name);
+	reference->type = type_of_class(tfs_py_item(id, 1));
 	return reference->key.len && reference->key.len <= MAX_KEY_BYTES &&
 	       tfs_py_u64(tfs_py_item(id, 4), &reference->elements) &&
 	       (!view || view->kind == TFS_PY_NONE ||
@@ -151,40 +160,40 @@ void tfs_torch_storages_free(struct tfs_torch_storages *storages)
 	tfs_table_free(&storages->keys);
 }
 
-static int lost_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+static int failed_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	const struct lost *lost = (struct lost *)source;
+	const struct failed *failed = (struct failed *)source;
 
-	return tfs_fail(ctx, lost->code, "%s", lost->cause);
+	return tfs_fail(ctx, failed->code, "%s", failed->cause);
 }
 
-static int lost_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-		     struct tfs_ctx *ctx)
+static int failed_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
 {
 	(void)buf;
 	(void)len;
 	(void)offset;
-	return lost_revalidate(source, ctx);
+	return failed_revalidate(source, ctx);
 }
 
-static void lost_destroy(struct tfs_source *source)
+static void failed_destroy(struct tfs_source *source)
 {
 	free(source);
 }
 
-int tfs_torch_storage_lose(struct tfs_model *model, struct tfs_torch_storage *storage,
+int tfs_torch_storage_fail(struct tfs_model *model, struct tfs_torch_storage *storage,
 			   struct tfs_ctx *ctx)
 {
 	static const struct tfs_source_ops ops = {
-		.read = lost_read, .destroy = lost_destroy, .revalidate = lost_revalidate};
+		.read = failed_read, .destroy = failed_destroy, .revalidate = failed_revalidate};
 	size_t len = strlen(ctx->error.cause) + 1;
-	struct lost *lost = tfs_source_alloc(sizeof(*lost) + len, &ops, TFS_MAX_FILE_BYTES);
+	struct failed *failed = tfs_source_alloc(sizeof(*failed) + len, &ops, TFS_MAX_FILE_BYTES);
 
-	if (!lost)
+	if (!failed)
 		return tfs_no_memory(ctx);
-	lost->code = ctx->error.code;
-	memcpy(lost->cause, ctx->error.cause, len);
-	storage->place = (struct tfs_storage){.source = &lost->source};
+	failed->code = ctx->error.code;
+	memcpy(failed->cause, ctx->error.cause, len);
+	storage->place = (struct tfs_storage){.source = &failed->source};
 	tfs_model_fault(model, &ctx->error);
 	return 0;
 }

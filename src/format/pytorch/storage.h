@@ -2,7 +2,7 @@
 #ifndef TFS_FORMAT_PYTORCH_STORAGE_H
 #define TFS_FORMAT_PYTORCH_STORAGE_H
 
-#include "format/pytorch/pickle.h"
+#include "format/pickle/pickle.h"
 #include "tensor/strided.h"
 
 struct tfs_torch_type {
@@ -31,7 +31,11 @@ struct tfs_torch_storages {
 	TFS_ARRAY(struct tfs_torch_storage) all;
 	struct tfs_table keys;
 	bool big_endian;
+	uint64_t printed_numbers; /* scales and zero points that went into attributes */
 };
+
+/* "uint16" for the global torch.uint16, and no text for a value that is not from torch. */
+struct tfs_text tfs_torch_global_name(const struct tfs_py *global);
 
 /* From a global such as torch.uint16. */
 struct tfs_torch_type tfs_torch_dtype(const struct tfs_py *global);
@@ -45,8 +49,8 @@ struct tfs_torch_storage *tfs_torch_storages_find(const struct tfs_torch_storage
 						  struct tfs_text key);
 void tfs_torch_storages_free(struct tfs_torch_storages *storages);
 
-/* Reports the recorded damage, and makes it the answer to every use of the storage. */
-int tfs_torch_storage_lose(struct tfs_model *model, struct tfs_torch_storage *storage,
+/* Makes the error in `ctx` a fault of the model, and the result of every read of the storage. */
+int tfs_torch_storage_fail(struct tfs_model *model, struct tfs_torch_storage *storage,
 			   struct tfs_ctx *ctx);
 
 #endif

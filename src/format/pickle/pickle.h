@@ -1,6 +1,6 @@
 /* A Python pickle as data. Nothing is imported or called: a call is only written down. */
-#ifndef TFS_FORMAT_PYTORCH_PICKLE_H
-#define TFS_FORMAT_PYTORCH_PICKLE_H
+#ifndef TFS_FORMAT_PICKLE_PICKLE_H
+#define TFS_FORMAT_PICKLE_PICKLE_H
 
 #include "base/arena.h"
 #include "base/text.h"
@@ -9,12 +9,15 @@
 /* Up to here a pickle may inflate freely. One byte of it can make a hundred in memory. */
 #define TFS_SMALL_PICKLE_BYTES (4 * TFS_MIB)
 
+/* A longer string or bytes value stays in the source, as it may be an array of any size. */
+#define TFS_PY_SHORT_BYTES 4096
+
 enum tfs_py_kind {
 	TFS_PY_NONE,
 	TFS_PY_BOOL,
 	TFS_PY_INT,
 	TFS_PY_FLOAT,
-	/* These have `text`. */
+	/* These have `text`, which is empty for a long value until tfs_pickle_fetch(). */
 	TFS_PY_BIG_INT, /* little-endian two's complement */
 	TFS_PY_STRING,
 	TFS_PY_BYTES,
@@ -52,6 +55,13 @@ struct tfs_py {
 	};
 };
 
+/* Where a value with `text` is stored. */
+struct tfs_py_span {
+	uint64_t offset; /* in the source; TFS_UNKNOWN if the text is not there byte for byte */
+	uint64_t len;
+	char text[];
+};
+
 /* All zeros is an empty one. */
 struct tfs_pickle {
 	uint64_t members; /* of its archive; set before loading, as each raises the limits */
@@ -65,6 +75,16 @@ struct tfs_pickle {
 int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
 		    struct tfs_ctx *ctx);
 void tfs_pickle_free(struct tfs_pickle *pickle);
+
+/* Gives a long value its `text`, from the source of the pickle. The caller limits the length. */
+int tfs_pickle_fetch(struct tfs_pickle *pickle, struct tfs_source *source, struct tfs_py *value,
+		     struct tfs_ctx *ctx);
+
+/* For a value with `text`. */
+static inline const struct tfs_py_span *tfs_py_span(const struct tfs_py *value)
+{
+	return (const void *)(value->text.data - offsetof(struct tfs_py_span, text));
+}
 
 /* These take NULL for a value that is not there. */
 static inline bool tfs_py_is(const struct tfs_py *value, enum tfs_py_kind kind)
@@ -83,10 +103,29 @@ static inline bool tfs_py_is_sequence(const struct tfs_py *value)
 	return tfs_py_is(value, TFS_PY_TUPLE) || tfs_py_is(value, TFS_PY_LIST);
 }
 
+/* The number of items of a tuple or a list, and 0 for any other value. */
+static inline size_t tfs_py_length(const struct tfs_py *value)
+{
+	return tfs_py_is_sequence(value) ? value->count : 0;
+}
+
 /* The text of a value of this kind, and no text for any other. */
 static inline struct tfs_text tfs_py_text(const struct tfs_py *value, enum tfs_py_kind kind)
 {
 	return tfs_py_is(value, kind) ? value->text : tfs_text_of("");
+}
+
+/* The "module.name" that an object calls, and no text for any other value. */
+static inline struct tfs_text tfs_py_callable(const struct tfs_py *value)
+{
+	if (!tfs_py_is(value, TFS_PY_OBJECT))
+		return tfs_text_of("");
+	return tfs_py_text(value->items[TFS_PY_CALLABLE], TFS_PY_GLOBAL);
+}
+
+static inline struct tfs_py *tfs_py_arguments(const struct tfs_py *value)
+{
+	return tfs_py_is(value, TFS_PY_OBJECT) ? value->items[TFS_PY_ARGUMENTS] : NULL;
 }
 
 /* False unless the value is an integer and not negative. */
@@ -96,6 +135,16 @@ static inline bool tfs_py_u64(const struct tfs_py *value, uint64_t *number)
 		return false;
 	*number = (uint64_t)value->integer;
 	return true;
+}
+
+/* False unless the value is a tuple or a list of `count` such integers. */
+static inline bool tfs_py_u64s(const struct tfs_py *value, uint64_t *numbers, size_t count)
+{
+	bool sound = tfs_py_is_sequence(value) && value->count == count;
+
+	for (size_t i = 0; sound && i < count; i++)
+		sound = tfs_py_u64(value->items[i], &numbers[i]);
+	return sound;
 }
 
 #endif

@@ -1,19 +1,21 @@
 /*
  * A pickle is a program for a stack machine: opcodes of one byte, some with an operand, up to a
  * STOP. Marks on the stack delimit the items of containers, and a memo lets values be used again.
- * All of the binary protocols, 1 to 5, are read; protocol 0 cannot refer to a storage.
+ * Protocols 1 to 5 are read, and what Python 3 writes in protocol 0.
  */
 #include "config.h"
 
-#include "format/pytorch/pickle.h"
+#include "format/pickle/pickle.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/limits.h"
-#include "format/pytorch/opcodes.h"
+#include "format/pickle/opcodes.h"
+#include "format/pickle/print.h"
 #include "source/input.h"
+#include "source/stream/stream.h"
 
 /* A tensor takes about 32 opcodes and 700 bytes of values. */
 #define FREE_OPCODES 32000000
@@ -28,7 +30,7 @@ struct machine {
 	struct tfs_pickle *pickle;
 	struct tfs_ctx *ctx;
 	struct tfs_input input;
-	uint64_t start;
+	uint64_t start, skipped_bytes;
 	uint64_t value_bytes, max_value_bytes, max_opcodes;
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
@@ -44,7 +46,7 @@ static int damaged(struct machine *machine, const char *how)
 
 static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 {
-	uint64_t taken = machine->input.offset - machine->start;
+	uint64_t taken = machine->input.offset - machine->start - machine->skipped_bytes;
 	int rc = 0;
 
 	if (!tfs_fits(taken, len, TFS_MAX_HEADER_BYTES))
@@ -56,14 +58,14 @@ static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 }
 
 /* Appends a line, without its end, to `line`. */
-static int take_line(struct machine *machine)
+static int take_line(struct machine *machine, size_t max_bytes)
 {
 	const uint8_t *byte;
 	int rc;
 
 	while (!(rc = take(machine, 1, &byte)) && *byte != '\n') {
 		tfs_buf_putc(&machine->line, (char)*byte);
-		if (machine->line.len > MAX_LINE_BYTES)
+		if (machine->line.len > max_bytes)
 			return damaged(machine, "a line has no end");
 	}
 	return rc ? rc : tfs_buf_check(&machine->line, machine->ctx);
@@ -138,14 +140,23 @@ static int push_new(struct machine *machine, struct tfs_py content)
 	return push(machine, new_value(machine, content));
 }
 
+/* `text` is empty if the value stays in the source. */
+static int push_span(struct machine *machine, enum tfs_py_kind kind, uint64_t offset, uint64_t len,
+		     struct tfs_text text)
+{
+	struct tfs_py_span *span = allocate(machine, sizeof(*span) + text.len + 1);
+
+	if (!span)
+		return failure(machine);
+	span->offset = offset;
+	span->len = len;
+	memcpy(span->text, text.data, text.len);
+	return push_new(machine, (struct tfs_py){kind, .text = {span->text, text.len}});
+}
+
 static int push_text(struct machine *machine, enum tfs_py_kind kind, struct tfs_text text)
 {
-	char *copy = allocate(machine, text.len + 1);
-
-	if (!copy)
-		return failure(machine);
-	memcpy(copy, text.data, text.len);
-	return push_new(machine, (struct tfs_py){kind, .text = {copy, text.len}});
+	return push_span(machine, kind, TFS_UNKNOWN, text.len, text);
 }
 
 static int push_container(struct machine *machine, enum tfs_py_kind kind,
@@ -211,16 +222,37 @@ static int push_float(struct machine *machine, uint64_t little_endian_bits)
 	return push_new(machine, (struct tfs_py){TFS_PY_FLOAT, .real = real});
 }
 
+/* If the source ends within the value, reading the next opcode fails. */
+static int push_long(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
+{
+	struct tfs_input *input = &machine->input;
+	int rc = 0;
+
+	if (!tfs_fits(input->offset, len, TFS_MAX_FILE_BYTES / 2))
+		return damaged(machine, "a value is longer than any file");
+	if (!machine->skipped_bytes)
+		rc = tfs_stream_afford(input->source, TFS_NEED_ALL, machine->ctx);
+	if (!rc)
+		rc = push_span(machine, kind, input->offset, len, tfs_text_of(""));
+	input->offset += len;
+	machine->skipped_bytes += len;
+	return rc;
+}
+
 static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
 {
+	uint64_t offset = machine->input.offset, bits;
 	const uint8_t *bytes;
-	uint64_t bits;
-	int rc = take(machine, len, &bytes);
+	int rc;
 
+	if (kind != TFS_PY_BIG_INT && len > TFS_PY_SHORT_BYTES)
+		return push_long(machine, kind, len);
+	rc = take(machine, len, &bytes);
 	if (rc)
 		return rc;
 	if (kind != TFS_PY_BIG_INT || len > sizeof(bits))
-		return push_text(machine, kind, (struct tfs_text){(const char *)bytes, len});
+		return push_span(machine, kind, offset, len,
+				 (struct tfs_text){(const char *)bytes, len});
 	bits = tfs_load_uint(bytes, len, false);
 	if (len && len < sizeof(bits) && bytes[len - 1] >> 7)
 		bits |= UINT64_MAX << 8 * len;
@@ -232,7 +264,7 @@ static int push_decimal(struct machine *machine)
 {
 	struct tfs_text line;
 	int64_t integer;
-	int rc = take_line(machine);
+	int rc = take_line(machine, MAX_LINE_BYTES);
 
 	if (rc)
 		return rc;
@@ -248,13 +280,36 @@ static int push_decimal(struct machine *machine)
 			    integer);
 }
 
+static int push_decimal_float(struct machine *machine)
+{
+	int rc = take_line(machine, MAX_LINE_BYTES);
+	double real = strtod(tfs_buf_text(&machine->line), NULL);
+
+	return rc ? rc : push_new(machine, (struct tfs_py){TFS_PY_FLOAT, .real = real});
+}
+
+static int push_escaped(struct machine *machine)
+{
+	struct tfs_buf utf8 = {0};
+	int rc = take_line(machine, TFS_MAX_HEADER_BYTES);
+
+	if (!rc && !tfs_py_print_unescaped(tfs_text_in(&machine->line), &utf8))
+		rc = damaged(machine, "an escape is malformed");
+	if (!rc)
+		rc = tfs_buf_check(&utf8, machine->ctx);
+	if (!rc)
+		rc = push_text(machine, TFS_PY_STRING, tfs_text_in(&utf8));
+	tfs_buf_free(&utf8);
+	return rc;
+}
+
 static int push_global(struct machine *machine)
 {
-	int rc = take_line(machine);
+	int rc = take_line(machine, MAX_LINE_BYTES);
 
 	tfs_buf_putc(&machine->line, '.');
 	if (!rc)
-		rc = take_line(machine);
+		rc = take_line(machine, MAX_LINE_BYTES);
 	return rc ? rc : push_text(machine, TFS_PY_GLOBAL, tfs_text_in(&machine->line));
 }
 
@@ -292,7 +347,7 @@ static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py *c
 	return extend(machine, target, items, count);
 }
 
-/* From the first two or three of its parts. */
+/* `given` is the callable, the arguments and perhaps the keyword arguments. */
 static int push_object(struct machine *machine, struct tfs_py *const *given, size_t count)
 {
 	struct tfs_py *parts[TFS_PY_PARTS] = {0};
@@ -337,7 +392,7 @@ static int push_persistent(struct machine *machine, struct tfs_py *id)
 }
 
 /* Writers count their indexes up, so the memo needs no hashing. */
-static int remember(struct machine *machine, uint64_t index)
+static int memo_put(struct machine *machine, uint64_t index)
 {
 	if (index > machine->pickle->opcodes + MEMO_SLACK)
 		return damaged(machine, "a memo index is out of range");
@@ -349,7 +404,7 @@ static int remember(struct machine *machine, uint64_t index)
 	return 0;
 }
 
-static int recall(struct machine *machine, uint64_t index)
+static int memo_get(struct machine *machine, uint64_t index)
 {
 	if (index >= machine->memo.count || !machine->memo.items[index])
 		return damaged(machine, "it uses a value that it never made");
@@ -370,6 +425,10 @@ static int make_value(struct machine *machine, const struct tfs_opcode *opcode, 
 		return push_counted(machine, opcode->kind, operand);
 	case TFS_OP_DECIMAL:
 		return push_decimal(machine);
+	case TFS_OP_DECIMAL_FLOAT:
+		return push_decimal_float(machine);
+	case TFS_OP_ESCAPED:
+		return push_escaped(machine);
 	case TFS_OP_GLOBAL:
 		return push_global(machine);
 	case TFS_OP_EXTENSION:
@@ -386,7 +445,10 @@ static int act(struct machine *machine, const struct tfs_opcode *opcode, uint64_
 	case TFS_OP_NOTHING:
 		return 0;
 	case TFS_OP_PROTOCOL:
-		return operand <= MAX_PROTOCOL ? 0 : damaged(machine, "its protocol is unknown");
+		if (operand <= MAX_PROTOCOL)
+			return 0;
+		return tfs_fail(machine->ctx, TFS_EUNSUPPORTED,
+				"unsupported pickle protocol %" PRIu64, operand);
 	case TFS_OP_STOP:
 		machine->pickle->root = top(machine);
 		return 0;
@@ -397,9 +459,11 @@ static int act(struct machine *machine, const struct tfs_opcode *opcode, uint64_
 	case TFS_OP_DUPLICATE:
 		return push(machine, top(machine));
 	case TFS_OP_PUT:
-		return remember(machine, opcode->operand_bytes ? operand : machine->memo_used);
+		return memo_put(machine, opcode->operand_bytes || opcode->decimal_operand
+						 ? operand
+						 : machine->memo_used);
 	case TFS_OP_GET:
-		return recall(machine, operand);
+		return memo_get(machine, operand);
 	case TFS_OP_CONTAINER:
 		return push_container(machine, opcode->kind, taken, count);
 	case TFS_OP_FILL:
@@ -436,8 +500,27 @@ static int execute(struct machine *machine, const struct tfs_opcode *opcode, uin
 	return act(machine, opcode, operand, pop(machine, count), count);
 }
 
+static int take_operand(struct machine *machine, const struct tfs_opcode *opcode, uint64_t *operand)
+{
+	const uint8_t *bytes;
+	int rc;
+
+	if (opcode->decimal_operand) {
+		tfs_buf_truncate(&machine->line, 0);
+		rc = take_line(machine, MAX_LINE_BYTES);
+		if (!rc && !tfs_text_to_u64(tfs_text_in(&machine->line), operand))
+			return damaged(machine, "a memo index is no number");
+		return rc;
+	}
+	rc = take(machine, opcode->operand_bytes, &bytes);
+	if (!rc)
+		*operand = tfs_load_uint(bytes, opcode->operand_bytes, false);
+	return rc;
+}
+
 static int step(struct machine *machine)
 {
+	uint64_t operand = 0;
 	const struct tfs_opcode *opcode;
 	const uint8_t *bytes;
 	int rc = take(machine, 1, &bytes);
@@ -448,13 +531,15 @@ static int step(struct machine *machine)
 	if (opcode->action == TFS_OP_UNKNOWN)
 		return tfs_corrupt(machine->ctx,
 				   "the pickle is damaged: 0x%02x is no binary opcode", *bytes);
+	if (opcode->action == TFS_OP_UNSUPPORTED)
+		return tfs_fail(machine->ctx, TFS_EUNSUPPORTED, "unsupported pickle opcode 0x%02x",
+				*bytes);
 	if (++machine->pickle->opcodes > machine->max_opcodes)
 		return tfs_fail(machine->ctx, TFS_ELIMIT,
 				"the pickle has more opcodes than the limit of %" PRIu64,
 				machine->max_opcodes);
-	rc = take(machine, opcode->operand_bytes, &bytes);
-	return rc ? rc
-		  : execute(machine, opcode, tfs_load_uint(bytes, opcode->operand_bytes, false));
+	rc = take_operand(machine, opcode, &operand);
+	return rc ? rc : execute(machine, opcode, operand);
 }
 
 int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
@@ -470,7 +555,7 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	};
 	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
 
-	machine.stack.count = 0; /* empty, but it has an address */
+	machine.stack.count = 0; /* the push only made `items` not NULL, for pop() */
 	while (!rc && !pickle->root)
 		rc = step(&machine);
 	*offset = machine.input.offset;
@@ -479,6 +564,25 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	free(machine.stack.items);
 	free(machine.marks.items);
 	free(machine.memo.items);
+	return rc;
+}
+
+int tfs_pickle_fetch(struct tfs_pickle *pickle, struct tfs_source *source, struct tfs_py *value,
+		     struct tfs_ctx *ctx)
+{
+	const struct tfs_py_span *stored = tfs_py_span(value);
+	struct tfs_py_span *span;
+	int rc = tfs_source_check_header(source, stored->len, ctx);
+
+	if (rc)
+		return rc;
+	span = tfs_arena_alloc(&pickle->arena, sizeof(*span) + stored->len + 1);
+	if (!span)
+		return tfs_no_memory(ctx);
+	*span = *stored;
+	rc = tfs_source_read(source, span->text, span->len, span->offset, ctx);
+	if (!rc)
+		value->text = (struct tfs_text){span->text, span->len};
 	return rc;
 }
 

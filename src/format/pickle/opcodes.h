@@ -1,11 +1,12 @@
 /* What each opcode of a pickle reads, takes from the stack and does. */
-#ifndef TFS_FORMAT_PYTORCH_OPCODES_H
-#define TFS_FORMAT_PYTORCH_OPCODES_H
+#ifndef TFS_FORMAT_PICKLE_OPCODES_H
+#define TFS_FORMAT_PICKLE_OPCODES_H
 
-#include "format/pytorch/pickle.h"
+#include "format/pickle/pickle.h"
 
 enum tfs_action {
 	TFS_OP_UNKNOWN,
+	TFS_OP_UNSUPPORTED,
 	TFS_OP_NOTHING,
 	TFS_OP_PROTOCOL,
 	TFS_OP_STOP,
@@ -28,6 +29,8 @@ enum tfs_action {
 	TFS_OP_FLOAT,
 	TFS_OP_COUNTED, /* the operand is the number of bytes that follow */
 	TFS_OP_DECIMAL,
+	TFS_OP_DECIMAL_FLOAT,
+	TFS_OP_ESCAPED, /* a line of Latin-1, with \uXXXX and \UXXXXXXXX for other characters */
 	TFS_OP_GLOBAL,
 	TFS_OP_EXTENSION,
 };
@@ -36,6 +39,7 @@ struct tfs_opcode {
 	enum tfs_action action;
 	enum tfs_py_kind kind; /* of what it makes or fills, where the action leaves that open */
 	uint8_t operand_bytes; /* a little-endian integer after the opcode */
+	bool decimal_operand;  /* or a line of digits */
 	uint8_t takes;	       /* values from the stack */
 	bool to_mark;	       /* it takes the last mark and all values above */
 	bool uses_top;	       /* it needs one more value, which stays */

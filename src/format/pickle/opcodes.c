@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "format/pytorch/opcodes.h"
+#include "format/pickle/opcodes.h"
 
 const struct tfs_opcode tfs_opcodes[256] = {
 	[0x80] = {TFS_OP_PROTOCOL, .operand_bytes = 1}, /* PROTO */
@@ -69,4 +69,16 @@ const struct tfs_opcode tfs_opcodes[256] = {
 	['o'] = {TFS_OP_INSTANCE, .to_mark = true},	      /* OBJ */
 	['b'] = {TFS_OP_BUILD, .takes = 1, .uses_top = true}, /* BUILD */
 	['Q'] = {TFS_OP_PERSISTENT, .takes = 1},	      /* BINPERSID */
+
+	/* Only in protocol 0. */
+	['p'] = {TFS_OP_PUT, .decimal_operand = true, .uses_top = true}, /* PUT */
+	['g'] = {TFS_OP_GET, .decimal_operand = true},			 /* GET */
+	['F'] = {.action = TFS_OP_DECIMAL_FLOAT},			 /* FLOAT */
+	['V'] = {.action = TFS_OP_ESCAPED},				 /* UNICODE */
+
+	['S'] = {.action = TFS_OP_UNSUPPORTED},	 /* STRING: Python 2 in protocol 0 */
+	['i'] = {.action = TFS_OP_UNSUPPORTED},	 /* INST: likewise */
+	['P'] = {.action = TFS_OP_UNSUPPORTED},	 /* PERSID: torch cannot load it either */
+	[0x97] = {.action = TFS_OP_UNSUPPORTED}, /* NEXT_BUFFER: data outside the pickle */
+	[0x98] = {.action = TFS_OP_UNSUPPORTED}, /* READONLY_BUFFER: likewise */
 };

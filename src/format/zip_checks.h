@@ -1,0 +1,17 @@
+/* What holds for every model that is a zip archive. */
+#ifndef TFS_FORMAT_ZIP_CHECKS_H
+#define TFS_FORMAT_ZIP_CHECKS_H
+
+#include "source/zip.h"
+#include "tensor/model.h"
+
+/* Warns of bytes after the archive, and has the model verify the CRC-32 of each member. */
+static inline int tfs_model_check_zip(struct tfs_model *model, struct tfs_store *zip,
+				      struct tfs_ctx *ctx)
+{
+	int rc = tfs_model_warn_of_trailing(model, tfs_zip_end(zip), ctx);
+
+	return rc ? rc : tfs_model_add_check(model, tfs_zip_checker_new(zip), ctx);
+}
+
+#endif
