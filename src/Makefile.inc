@@ -12,6 +12,8 @@ libtensorfs_a_SOURCES += \
 	src/base/directories.h \
 	src/base/error.c \
 	src/base/error.h \
+	src/base/hash.c \
+	src/base/hash.h \
 	src/base/heap.c \
 	src/base/heap.h \
 	src/base/json.c \
@@ -26,26 +28,38 @@ libtensorfs_a_SOURCES += \
 	src/base/pool.h \
 	src/base/sha256.c \
 	src/base/sha256.h \
-	src/base/table.c \
-	src/base/table.h \
 	src/base/text.c \
-	src/base/text.h
-
-libtensorfs_a_SOURCES += \
+	src/base/text.h \
 	src/cache/cache.c \
 	src/cache/cache.h \
+	src/cache/decoder_pool.c \
+	src/cache/decoder_pool.h \
 	src/cache/directory.c \
 	src/cache/directory.h \
 	src/cache/index_store.c \
 	src/cache/index_store.h \
-	src/cache/parking.c \
-	src/cache/parking.h \
 	src/cache/runtime.c \
 	src/cache/runtime.h \
 	src/cache/spill.c \
-	src/cache/spill.h
-
-libtensorfs_a_SOURCES += \
+	src/cache/spill.h \
+	src/catalog/blobs.c \
+	src/catalog/blobs.h \
+	src/catalog/catalog.h \
+	src/catalog/claims.c \
+	src/catalog/claims.h \
+	src/catalog/entry.c \
+	src/catalog/load.c \
+	src/catalog/naming.c \
+	src/catalog/naming.h \
+	src/catalog/ollama.c \
+	src/catalog/parts.c \
+	src/catalog/probe.c \
+	src/catalog/scan.c \
+	src/catalog/scan.h \
+	src/catalog/series.c \
+	src/catalog/shard_index.c \
+	src/catalog/shard_index.h \
+	src/catalog/shards.c \
 	src/codec/blosc.c \
 	src/codec/bzip2.c \
 	src/codec/codec.c \
@@ -57,142 +71,19 @@ libtensorfs_a_SOURCES += \
 	src/codec/lz4.c \
 	src/codec/lzma.c \
 	src/codec/xz.c \
-	src/codec/zstd.c
-
-libtensorfs_a_SOURCES += \
-	src/source/digest.c \
-	src/source/digest.h \
-	src/source/disk/access.h \
-	src/source/disk/directory.c \
-	src/source/disk/disk.c \
-	src/source/disk/disk.h \
-	src/source/disk/file.c \
-	src/source/disk/internal.h \
-	src/source/disk/path.c \
-	src/source/input.c \
-	src/source/input.h \
-	src/source/join.c \
-	src/source/mapped.c \
-	src/source/memory.c \
-	src/source/slice.c \
-	src/source/source.c \
-	src/source/source.h \
-	src/source/store.c \
-	src/source/store.h \
-	src/source/stream/ahead.c \
-	src/source/stream/compression.c \
-	src/source/stream/compression.h \
-	src/source/stream/feed.c \
-	src/source/stream/feed.h \
-	src/source/stream/gzip.c \
-	src/source/stream/index.c \
-	src/source/stream/index.h \
-	src/source/stream/inflation.c \
-	src/source/stream/internal.h \
-	src/source/stream/map.c \
-	src/source/stream/map.h \
-	src/source/stream/points.c \
-	src/source/stream/points.h \
-	src/source/stream/pump.c \
-	src/source/stream/pump.h \
-	src/source/stream/runner.c \
-	src/source/stream/state.c \
-	src/source/stream/state.h \
-	src/source/stream/stream.c \
-	src/source/stream/stream.h \
-	src/source/stream/supply.c \
-	src/source/stream/supply.h \
-	src/source/stream/survey.c \
-	src/source/stream/xz.c \
-	src/source/stream/xz_frames.c \
-	src/source/stream/xz_frames.h \
-	src/source/stream/zstd.c \
-	src/source/stream/zstd_bits.h \
-	src/source/stream/zstd_decoder.h \
-	src/source/stream/zstd_frames.c \
-	src/source/stream/zstd_frames.h \
-	src/source/stream/zstd_huffman.c \
-	src/source/stream/zstd_huffman.h \
-	src/source/stream/zstd_recorder.c \
-	src/source/stream/zstd_recorder.h \
-	src/source/stream/zstd_restart.c \
-	src/source/stream/zstd_scan.c \
-	src/source/stream/zstd_scan.h \
-	src/source/stream/zstd_seekable.c \
-	src/source/stream/zstd_span.c \
-	src/source/stream/zstd_span.h \
-	src/source/stream/zstd_tables.c \
-	src/source/stream/zstd_tables.h \
-	src/source/stream/zstd_weights.c \
-	src/source/stream/zstd_weights.h \
-	src/source/swap.c \
-	src/source/zip.c \
-	src/source/zip.h \
-	src/source/zip_directory.c \
-	src/source/zip_member.c \
-	src/source/zip_private.h
-
-libtensorfs_a_SOURCES += \
-	src/tensor/convert.c \
-	src/tensor/convert.h \
-	src/tensor/convert/all_kernels.h \
-	src/tensor/convert/avx2.c \
-	src/tensor/convert/block_kernels.h \
-	src/tensor/convert/codebook_kernels.h \
-	src/tensor/convert/codebooks.c \
-	src/tensor/convert/kernel.h \
-	src/tensor/convert/lanes.h \
-	src/tensor/convert/plain_kernels.h \
-	src/tensor/convert/portable.c \
-	src/tensor/convert/tables.c \
-	src/tensor/convert/tables.h \
-	src/tensor/dtype.c \
-	src/tensor/dtype.h \
-	src/tensor/faults.c \
-	src/tensor/gather.c \
-	src/tensor/gather.h \
-	src/tensor/grid.c \
-	src/tensor/grid.h \
-	src/tensor/grid_ahead.c \
-	src/tensor/grid_private.h \
-	src/tensor/metadata.c \
-	src/tensor/model.c \
-	src/tensor/model.h \
-	src/tensor/reader.c \
-	src/tensor/reader.h \
-	src/tensor/statistics.c \
-	src/tensor/statistics.h \
-	src/tensor/strided.c \
-	src/tensor/strided.h \
-	src/tensor/tensor.c \
-	src/tensor/tiling.c \
-	src/tensor/tiling.h \
-	src/tensor/values.c \
-	src/tensor/values.h
-
-libtensorfs_a_SOURCES += \
+	src/codec/zstd.c \
+	src/disk/access.h \
+	src/disk/disk.c \
+	src/disk/disk.h \
+	src/disk/disk_store.c \
+	src/disk/file.c \
+	src/disk/internal.h \
+	src/disk/path.c \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \
 	src/format/af3/record.h \
-	src/format/catalog/blobs.c \
-	src/format/catalog/blobs.h \
-	src/format/catalog/catalog.h \
-	src/format/catalog/claims.c \
-	src/format/catalog/claims.h \
-	src/format/catalog/entry.c \
-	src/format/catalog/load.c \
-	src/format/catalog/naming.c \
-	src/format/catalog/naming.h \
-	src/format/catalog/ollama.c \
-	src/format/catalog/parts.c \
-	src/format/catalog/scan.c \
-	src/format/catalog/scan.h \
-	src/format/catalog/series.c \
-	src/format/catalog/shard_index.c \
-	src/format/catalog/shard_index.h \
-	src/format/catalog/shards.c \
-	src/format/catalog/verdict.c \
 	src/format/format.h \
+	src/format/formats.c \
 	src/format/gguf/gguf.c \
 	src/format/gguf/layout.c \
 	src/format/gguf/layout.h \
@@ -230,7 +121,6 @@ libtensorfs_a_SOURCES += \
 	src/format/pytorch/view.c \
 	src/format/pytorch/view.h \
 	src/format/safetensors/safetensors.c \
-	src/format/table.c \
 	src/format/vxz/census.c \
 	src/format/vxz/chunk.c \
 	src/format/vxz/file.h \
@@ -265,10 +155,116 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/metadata.h \
 	src/format/zarr/number.c \
 	src/format/zarr/number.h \
+	src/format/zarr/zarr.c \
 	src/format/zip_checks.h \
-	src/format/zarr/zarr.c
-
-libtensorfs_a_SOURCES += \
+	src/model/faults.c \
+	src/model/metadata.c \
+	src/model/model.c \
+	src/model/model.h \
+	src/model/statistics.c \
+	src/model/statistics.h \
+	src/model/tensors.c \
+	src/model/values.c \
+	src/model/values.h \
+	src/source/digest.c \
+	src/source/digest.h \
+	src/source/input.c \
+	src/source/input.h \
+	src/source/join.c \
+	src/source/memory.c \
+	src/source/readahead.c \
+	src/source/readahead.h \
+	src/source/slice.c \
+	src/source/source.c \
+	src/source/source.h \
+	src/source/store.c \
+	src/source/store.h \
+	src/source/swap.c \
+	src/source/transform.c \
+	src/stream/ahead.c \
+	src/stream/compression.c \
+	src/stream/compression.h \
+	src/stream/decoder.c \
+	src/stream/decoder.h \
+	src/stream/discover.c \
+	src/stream/feed.c \
+	src/stream/feed.h \
+	src/stream/forward.c \
+	src/stream/gzip/gzip.c \
+	src/stream/index.c \
+	src/stream/index.h \
+	src/stream/inflation.c \
+	src/stream/internal.h \
+	src/stream/map.c \
+	src/stream/map.h \
+	src/stream/point.c \
+	src/stream/point.h \
+	src/stream/state.c \
+	src/stream/state.h \
+	src/stream/stream.c \
+	src/stream/stream.h \
+	src/stream/supply.c \
+	src/stream/supply.h \
+	src/stream/xz/frames.c \
+	src/stream/xz/frames.h \
+	src/stream/xz/xz.c \
+	src/stream/zstd/bits.h \
+	src/stream/zstd/blocks.c \
+	src/stream/zstd/blocks.h \
+	src/stream/zstd/decoder.h \
+	src/stream/zstd/frames.c \
+	src/stream/zstd/frames.h \
+	src/stream/zstd/huffman.c \
+	src/stream/zstd/huffman.h \
+	src/stream/zstd/recorder.c \
+	src/stream/zstd/recorder.h \
+	src/stream/zstd/restart.c \
+	src/stream/zstd/scan.c \
+	src/stream/zstd/scan.h \
+	src/stream/zstd/seekable.c \
+	src/stream/zstd/span.c \
+	src/stream/zstd/span.h \
+	src/stream/zstd/tables.c \
+	src/stream/zstd/tables.h \
+	src/stream/zstd/zstd.c \
+	src/tensor/convert.c \
+	src/tensor/convert.h \
+	src/tensor/convert/all_kernels.h \
+	src/tensor/convert/avx2.c \
+	src/tensor/convert/block_kernels.h \
+	src/tensor/convert/codebook_kernels.h \
+	src/tensor/convert/codebooks.c \
+	src/tensor/convert/kernel.h \
+	src/tensor/convert/lanes.h \
+	src/tensor/convert/plain_kernels.h \
+	src/tensor/convert/portable.c \
+	src/tensor/convert/tables.c \
+	src/tensor/convert/tables.h \
+	src/tensor/dtype.c \
+	src/tensor/dtype.h \
+	src/tensor/gather.c \
+	src/tensor/gather.h \
+	src/tensor/grid.c \
+	src/tensor/grid.h \
+	src/tensor/grid_ahead.c \
+	src/tensor/grid_private.h \
+	src/tensor/strided.c \
+	src/tensor/strided.h \
+	src/tensor/tiling.c \
+	src/tensor/tiling.h \
+	src/tree/directory.c \
+	src/tree/folder.c \
+	src/tree/handle.c \
+	src/tree/inode.c \
+	src/tree/internal.h \
+	src/tree/loaded.c \
+	src/tree/name_tree.c \
+	src/tree/name_tree.h \
+	src/tree/node.c \
+	src/tree/tree.c \
+	src/tree/tree.h \
+	src/tree/views.c \
+	src/tree/visit.c \
 	src/view/export.c \
 	src/view/meta.c \
 	src/view/name.c \
@@ -277,34 +273,19 @@ libtensorfs_a_SOURCES += \
 	src/view/stats.c \
 	src/view/summary.c \
 	src/view/view.c \
-	src/view/view.h
-
-libtensorfs_a_SOURCES += \
-	src/tree/contents.c \
-	src/tree/directory.c \
-	src/tree/folder.c \
-	src/tree/handle.c \
-	src/tree/internal.h \
-	src/tree/name_tree.c \
-	src/tree/name_tree.h \
-	src/tree/node.c \
-	src/tree/place.c \
-	src/tree/section.c \
-	src/tree/tree.c \
-	src/tree/tree.h \
-	src/tree/visit.c
-
-tensorfs_SOURCES += \
-	src/mount/internal.h \
-	src/mount/interrupt.c \
-	src/mount/mount.h \
-	src/mount/operations.c \
-	src/mount/session.c
+	src/view/view.h \
+	src/zip/central_directory.c \
+	src/zip/internal.h \
+	src/zip/member.c \
+	src/zip/zip.c \
+	src/zip/zip.h
 
 tensorfs_SOURCES += \
 	src/cli/cat.c \
 	src/cli/check.c \
 	src/cli/cli.h \
+	src/cli/columns.c \
+	src/cli/columns.h \
 	src/cli/copy.c \
 	src/cli/diff.c \
 	src/cli/extract.c \
@@ -318,6 +299,9 @@ tensorfs_SOURCES += \
 	src/cli/progress.c \
 	src/cli/report.c \
 	src/cli/signals.c \
-	src/cli/table.c \
-	src/cli/table.h \
-	src/cli/visit.c
+	src/cli/visit.c \
+	src/mount/internal.h \
+	src/mount/interrupt.c \
+	src/mount/mount.h \
+	src/mount/operations.c \
+	src/mount/session.c

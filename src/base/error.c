@@ -78,7 +78,7 @@ void tfs_error_prefix(struct tfs_ctx *ctx, const char *format, ...)
 		 inner);
 }
 
-void tfs_error_blame(struct tfs_ctx *ctx, const char *file)
+void tfs_error_set_file(struct tfs_ctx *ctx, const char *file)
 {
 	if (!ctx->error.file[0])
 		snprintf(ctx->error.file, sizeof(ctx->error.file), "%s", file);

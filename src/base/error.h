@@ -63,7 +63,7 @@ static inline int tfs_cure(struct tfs_ctx *ctx, int rc, const char *cure)
 void tfs_error_prefix(struct tfs_ctx *ctx, const char *format, ...) TFS_PRINTF(2, 3);
 
 /* Names the file at fault, unless a deeper layer did. */
-void tfs_error_blame(struct tfs_ctx *ctx, const char *file);
+void tfs_error_set_file(struct tfs_ctx *ctx, const char *file);
 
 /* Whether a result says that the data is at fault, so that trying again cannot help. */
 bool tfs_is_damage(int result);

@@ -171,7 +171,7 @@ struct loop {
 	void *arg;
 	struct tfs_ctx outcome; /* the caller's cancellation, and the first failure */
 	pthread_mutex_t lock;
-	pthread_cond_t settled;
+	pthread_cond_t finished;
 	size_t next, count;
 	size_t running;
 	size_t users;
@@ -202,7 +202,7 @@ static void run_items(struct loop *loop)
 			loop->outcome.error = ctx.error;
 	}
 	if (!loop->running)
-		pthread_cond_signal(&loop->settled);
+		pthread_cond_signal(&loop->finished);
 }
 
 static void leave_loop(struct loop *loop)
@@ -212,7 +212,7 @@ static void leave_loop(struct loop *loop)
 	pthread_mutex_unlock(&loop->lock);
 	if (!last)
 		return;
-	pthread_cond_destroy(&loop->settled);
+	pthread_cond_destroy(&loop->finished);
 	pthread_mutex_destroy(&loop->lock);
 	free(loop);
 }
@@ -246,7 +246,7 @@ int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, vo
 	loop->count = count;
 	loop->users = 1;
 	pthread_mutex_init(&loop->lock, NULL);
-	pthread_cond_init(&loop->settled, NULL);
+	pthread_cond_init(&loop->finished, NULL);
 
 	pthread_mutex_lock(&loop->lock);
 	for (size_t i = 0; i < helpers; i++) {
@@ -255,7 +255,7 @@ int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, vo
 	}
 	run_items(loop);
 	while (loop->running)
-		pthread_cond_wait(&loop->settled, &loop->lock);
+		pthread_cond_wait(&loop->finished, &loop->lock);
 	rc = loop->outcome.error.code ? tfs_fail_with(ctx, &loop->outcome.error) : 0;
 	leave_loop(loop);
 	return rc;

@@ -6,12 +6,12 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/heap.h"
 #include "base/math.h"
-#include "base/table.h"
 
 #define FIRST_BUCKETS 256
-#define USED_UP_NS TFS_NS_PER_SECOND
+#define REMEMBER_DROPPED_NS TFS_NS_PER_SECOND
 #define SMALLEST_CHARGE_BYTES 256 /* a tiny chunk still costs its record */
 
 /*
@@ -28,8 +28,8 @@ struct tfs_chunk {
 	void *data;
 	struct tfs_spilled *spilled;
 	size_t size;
-	size_t spent;
-	uint64_t used_up_ns; /* when its content was freed; or 0 */
+	size_t consumed;
+	uint64_t dropped_ns; /* when its content was freed; or 0 */
 	unsigned pins;
 	bool decoding;
 	bool costly;
@@ -41,7 +41,7 @@ struct tfs_cache {
 	pthread_cond_t decoded;
 	struct tfs_chunk **buckets;
 	size_t bucket_count, chunk_count;
-	struct tfs_list in_memory, in_spill, used_up; /* oldest first */
+	struct tfs_list in_memory, in_spill, dropped; /* oldest first */
 	uint64_t spilling_bytes; /* counted in `stats.bytes`, but on their way out */
 	struct tfs_cache_stats stats;
 };
@@ -158,11 +158,12 @@ static void unpin(struct tfs_chunk *chunk)
 		return;
 	if (!chunk->key.owner) {
 		drop(chunk);
-	} else if (chunk->data && chunk->spent == chunk->size && chunk->spent && !chunk->costly) {
+	} else if (chunk->data && chunk->consumed == chunk->size && chunk->consumed &&
+		   !chunk->costly) {
 		free_memory(chunk);
-		chunk->used_up_ns = tfs_now_ns();
+		chunk->dropped_ns = tfs_now_ns();
 		cache->stats.evictions++;
-		tfs_list_append(&cache->used_up, &chunk->by_age);
+		tfs_list_append(&cache->dropped, &chunk->by_age);
 	} else {
 		tfs_list_append(chunk->data ? &cache->in_memory : &cache->in_spill, &chunk->by_age);
 	}
@@ -173,7 +174,7 @@ static struct tfs_chunk *look_up_content(struct tfs_chunk_key key)
 {
 	struct tfs_chunk *chunk = look_up(key);
 
-	if (!chunk || !chunk->used_up_ns)
+	if (!chunk || !chunk->dropped_ns)
 		return chunk;
 	drop(chunk);
 	return NULL;
@@ -212,9 +213,9 @@ static void move_to_spill(struct tfs_cache *cache, struct tfs_chunk *chunk)
 
 static void evict_and_unlock(struct tfs_cache *cache)
 {
-	while (!tfs_list_empty(&cache->used_up) &&
-	       tfs_now_ns() - oldest(&cache->used_up)->used_up_ns > USED_UP_NS)
-		drop(oldest(&cache->used_up));
+	while (!tfs_list_empty(&cache->dropped) &&
+	       tfs_now_ns() - oldest(&cache->dropped)->dropped_ns > REMEMBER_DROPPED_NS)
+		drop(oldest(&cache->dropped));
 	while (cache->stats.bytes - cache->spilling_bytes > cache->stats.limit_bytes &&
 	       !tfs_list_empty(&cache->in_memory)) {
 		struct tfs_chunk *chunk = oldest(&cache->in_memory);
@@ -375,10 +376,10 @@ void tfs_chunk_put(struct tfs_chunk *chunk)
 	evict_and_unlock(cache);
 }
 
-void tfs_chunk_spend(struct tfs_chunk *chunk, size_t len)
+void tfs_chunk_consume(struct tfs_chunk *chunk, size_t len)
 {
 	pthread_mutex_lock(&chunk->cache->lock);
-	chunk->spent += len;
+	chunk->consumed += len;
 
 	pthread_mutex_unlock(&chunk->cache->lock);
 }
@@ -449,7 +450,7 @@ struct tfs_cache *tfs_cache_new(uint64_t limit_bytes, struct tfs_spill *spill)
 	pthread_cond_init(&cache->decoded, NULL);
 	tfs_list_init(&cache->in_memory);
 	tfs_list_init(&cache->in_spill);
-	tfs_list_init(&cache->used_up);
+	tfs_list_init(&cache->dropped);
 	return cache;
 }
 

@@ -74,7 +74,7 @@ void *tfs_chunk_data(const struct tfs_chunk *chunk);
  * Says that a long scan has used `len` more bytes of the chunk. Once it has used them all the chunk
  * leaves the cache, unless it is costly, so that the next one reuses its memory while that is warm.
  */
-void tfs_chunk_spend(struct tfs_chunk *chunk, size_t len);
+void tfs_chunk_consume(struct tfs_chunk *chunk, size_t len);
 
 /* Copies a range out of memory or the spill. */
 int tfs_chunk_read(struct tfs_chunk *chunk, void *buf, size_t len, uint64_t offset,

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "cache/parking.h"
+#include "cache/decoder_pool.h"
 
 /*
  * Listing a thousand compressed shards leaves a thousand decoders just past their headers. Kept
@@ -26,8 +26,8 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);
-	runtime->young_decoders = tfs_parking_new(YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
-	runtime->old_decoders = tfs_parking_new(OLD_DECODER_BYTES, OLD_DECODERS_KEPT);
+	runtime->young_decoders = tfs_decoder_pool_new(YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
+	runtime->old_decoders = tfs_decoder_pool_new(OLD_DECODER_BYTES, OLD_DECODERS_KEPT);
 	if (runtime->pool && runtime->spill && runtime->cache && runtime->young_decoders &&
 	    runtime->old_decoders)
 		return runtime;
@@ -41,8 +41,8 @@ void tfs_runtime_free(struct tfs_runtime *runtime)
 		return;
 	/* Jobs hold sources, so the pool goes first. */
 	tfs_pool_free(runtime->pool);
-	tfs_parking_free(runtime->old_decoders);
-	tfs_parking_free(runtime->young_decoders);
+	tfs_decoder_pool_free(runtime->old_decoders);
+	tfs_decoder_pool_free(runtime->young_decoders);
 	tfs_cache_free(runtime->cache);
 	tfs_spill_free(runtime->spill);
 	free(runtime);

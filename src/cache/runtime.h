@@ -20,8 +20,8 @@ struct tfs_runtime {
 	struct tfs_pool *pool;
 	struct tfs_spill *spill;
 	struct tfs_cache *cache;
-	struct tfs_parking *young_decoders; /* idle ones that are cheap to make again */
-	struct tfs_parking *old_decoders;   /* idle ones that are far into a frame */
+	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
+	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
 	atomic_uint sequential_readers;
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */

@@ -14,15 +14,15 @@ static int print_range(const struct options *options, struct tfs_runtime *runtim
 	uint64_t offset = tfs_min(options->offset, file->size);
 	struct tfs_source *range =
 		tfs_slice_new(file, offset, tfs_min(options->length, file->size - offset));
-	struct tfs_reader reader;
+	struct tfs_readahead readahead;
 	int rc;
 
 	if (!range)
 		return tfs_no_memory(ctx);
 	fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
-	tfs_reader_init(&reader, runtime, range);
-	rc = copy_source(&reader, STDOUT_FILENO, &(bool){false}, ctx);
-	tfs_reader_end(&reader);
+	tfs_readahead_init(&readahead, runtime, range);
+	rc = copy_source(&readahead, STDOUT_FILENO, &(bool){false}, ctx);
+	tfs_readahead_end(&readahead);
 	tfs_source_put(range);
 	return rc;
 }
@@ -57,7 +57,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	if (!rc)
 		rc = print_range(options, tfs_tree_runtime(tree), tfs_handle_source(handle), ctx);
 	if (rc)
-		tfs_error_blame(ctx, path);
+		tfs_error_set_file(ctx, path);
 	/* A damaged file that did not open has just been logged. */
 	status = !handle && heard_of_damage && tfs_is_damage(rc) ? EXIT_DAMAGED : report(rc, ctx);
 	if (rc == -ENOENT && heard_of_damage)

@@ -2,7 +2,7 @@
 #ifndef TFS_CLI_CLI_H
 #define TFS_CLI_CLI_H
 
-#include "tensor/reader.h"
+#include "source/readahead.h"
 #include "tree/tree.h"
 
 #define MAX_OPERANDS 3
@@ -119,6 +119,6 @@ bool was_signalled(void);
 void die_if_signalled(void);
 
 /* copy.c: writes all of a source to a descriptor. *unwritable tells whose fault a failure is. */
-int copy_source(struct tfs_reader *reader, int fd, bool *unwritable, struct tfs_ctx *ctx);
+int copy_source(struct tfs_readahead *readahead, int fd, bool *unwritable, struct tfs_ctx *ctx);
 
 #endif

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "cli/table.h"
-#include "tensor/statistics.h"
+#include "cli/columns.h"
+#include "model/statistics.h"
 #include "view/view.h"
 
 enum change {
@@ -68,7 +68,7 @@ static int open_operand(struct options *options, const char *source, struct oper
 	if (rc == -EINVAL)
 		ctx->error.cure = "name one that tensorfs ls shows";
 	if (rc)
-		tfs_error_blame(ctx, source);
+		tfs_error_set_file(ctx, source);
 	return rc;
 }
 

@@ -17,7 +17,7 @@ struct extraction {
 	struct tfs_buf path;
 	size_t folder_len;			      /* the part of `path` that is the model's */
 	TFS_ARRAY(const struct tfs_tensor *) written; /* of this model */
-	struct tfs_trail trail;
+	struct tfs_chain chain;
 	size_t matched;
 };
 
@@ -31,7 +31,7 @@ static int open_root(struct extraction *extraction, struct tfs_ctx *ctx)
 	if (extraction->root_fd >= 0)
 		return tfs_buf_check(&extraction->path, ctx);
 	rc = tfs_fail_errno(ctx, "make the directory");
-	tfs_error_blame(ctx, root);
+	tfs_error_set_file(ctx, root);
 	return rc;
 }
 
@@ -40,19 +40,19 @@ static int write_source(struct extraction *extraction, struct tfs_model *model,
 			const struct tfs_tensor *tensor, struct tfs_source *source,
 			struct tfs_ctx *ctx)
 {
-	struct tfs_reader reader;
+	struct tfs_readahead readahead;
 	bool unwritable;
 	int rc = source ? open_root(extraction, ctx) : tfs_no_memory(ctx);
 
 	if (rc)
 		return rc;
-	tfs_reader_init(&reader, model->runtime, source);
+	tfs_readahead_init(&readahead, model->runtime, source);
 	if (tensor && extraction->view->holds_values)
-		tfs_reader_follow(&reader, model, tensor, &extraction->trail);
+		tfs_readahead_follow(&readahead, model, tensor, &extraction->chain);
 	rc = write_output_file(extraction->root_fd, extraction->path.data,
-			       extraction->visit.options->flags & FLAG_FORCE, &reader, &unwritable,
-			       ctx);
-	tfs_reader_end(&reader);
+			       extraction->visit.options->flags & FLAG_FORCE, &readahead,
+			       &unwritable, ctx);
+	tfs_readahead_end(&readahead);
 	if (!rc && tensor) {
 		const struct tfs_tensor **written = TFS_PUSH(&extraction->written);
 
@@ -73,9 +73,9 @@ static void set_path(struct extraction *extraction, const struct tfs_tensor *ten
 	tfs_buf_puts(&extraction->path, extraction->view->suffix);
 }
 
-/* A checksum at the end of a stream can condemn tensors that were written before it was met. */
-static int take_back_condemned(struct extraction *extraction, struct tfs_model *model,
-			       struct tfs_ctx *ctx)
+/* A checksum at the end of a stream can fail for tensors that were written before it was met. */
+static int remove_corrupt(struct extraction *extraction, struct tfs_model *model,
+			  struct tfs_ctx *ctx)
 {
 	for (size_t i = 0; i < extraction->written.count; i++) {
 		const struct tfs_tensor *tensor = extraction->written.items[i];
@@ -123,9 +123,8 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		rc = write_source(extraction, model, tensor, source, ctx);
 		tfs_source_put(source);
 	}
-	return rc || model->fault_count == faults_before
-		       ? rc
-		       : take_back_condemned(extraction, model, ctx);
+	return rc || model->fault_count == faults_before ? rc
+							 : remove_corrupt(extraction, model, ctx);
 }
 
 static int extract_export(struct extraction *extraction, struct tfs_model *model,

@@ -1,7 +1,7 @@
 #include "config.h"
 
 #include "cli/cli.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 
 /* An index that cannot be written ends the command. Damage spoils only its own file. */
 static int index_file(void *arg, size_t index, struct tfs_ctx *ctx)
@@ -11,12 +11,12 @@ static int index_file(void *arg, size_t index, struct tfs_ctx *ctx)
 	int rc = file->compression ? tfs_source_verify(file->source, ctx) : 0;
 
 	if (rc) {
-		tfs_error_blame(ctx, file->name);
+		tfs_error_set_file(ctx, file->name);
 		return tfs_model_absorb(model, rc, ctx);
 	}
 	rc = file->compression ? tfs_stream_save_index(file->source, ctx) : 0;
 	if (rc)
-		tfs_error_blame(ctx, file->name);
+		tfs_error_set_file(ctx, file->name);
 	return rc;
 }
 

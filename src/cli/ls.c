@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include "cli/cli.h"
-#include "cli/table.h"
+#include "cli/columns.h"
 #include "view/view.h"
 
 struct listing {

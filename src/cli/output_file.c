@@ -46,7 +46,7 @@ static bool publish(int parent, const char *temporary, const char *name, bool re
 	return errno == EINVAL && linkat(parent, temporary, parent, name, 0) == 0;
 }
 
-static int write_in(int parent, const char *name, bool replace, struct tfs_reader *reader,
+static int write_in(int parent, const char *name, bool replace, struct tfs_readahead *readahead,
 		    bool *unwritable, struct tfs_ctx *ctx)
 {
 	char temporary[NAME_MAX + 1];
@@ -63,7 +63,7 @@ static int write_in(int parent, const char *name, bool replace, struct tfs_reade
 	fd = openat(parent, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
 	if (fd < 0)
 		return fail_writing(ctx);
-	rc = copy_source(reader, fd, unwritable, ctx);
+	rc = copy_source(readahead, fd, unwritable, ctx);
 	if ((close(fd) != 0 && !rc) || (!rc && !publish(parent, temporary, name, replace))) {
 		*unwritable = true;
 		rc = fail_writing(ctx);
@@ -72,7 +72,7 @@ static int write_in(int parent, const char *name, bool replace, struct tfs_reade
 	return rc;
 }
 
-int write_output_file(int root_fd, const char *path, bool replace, struct tfs_reader *reader,
+int write_output_file(int root_fd, const char *path, bool replace, struct tfs_readahead *readahead,
 		      bool *unwritable, struct tfs_ctx *ctx)
 {
 	const char *name = path;
@@ -80,9 +80,9 @@ int write_output_file(int root_fd, const char *path, bool replace, struct tfs_re
 
 	*unwritable = true;
 	rc = parent < 0 ? fail_writing(ctx)
-			: write_in(parent, name, replace, reader, unwritable, ctx);
+			: write_in(parent, name, replace, readahead, unwritable, ctx);
 	if (rc && *unwritable)
-		tfs_error_blame(ctx, path);
+		tfs_error_set_file(ctx, path);
 	if (parent >= 0)
 		close(parent);
 	return rc;

@@ -2,13 +2,13 @@
 #ifndef TFS_CLI_OUTPUT_FILE_H
 #define TFS_CLI_OUTPUT_FILE_H
 
-#include "tensor/reader.h"
+#include "source/readahead.h"
 
 /*
- * Copies the reader's source to `path`, which has no "..", under `root_fd`. It follows no link, and
- * unless `replace` fails with -EEXIST. *unwritable tells whether the destination is at fault.
+ * Copies the readahead's source to `path`, which has no "..", under `root_fd`. It follows no link,
+ * and unless `replace` fails with -EEXIST. *unwritable tells whether the destination is at fault.
  */
-int write_output_file(int root_fd, const char *path, bool replace, struct tfs_reader *reader,
+int write_output_file(int root_fd, const char *path, bool replace, struct tfs_readahead *readahead,
 		      bool *unwritable, struct tfs_ctx *ctx);
 
 /* Removes a file that write_output_file() wrote. */

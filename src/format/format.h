@@ -2,7 +2,7 @@
 #ifndef TFS_FORMAT_FORMAT_H
 #define TFS_FORMAT_FORMAT_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 #define TFS_PROBE_BYTES 4096
 

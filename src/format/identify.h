@@ -3,7 +3,7 @@
 #define TFS_FORMAT_IDENTIFY_H
 
 #include "format/format.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 
 struct tfs_identity {
 	const struct tfs_compression *compression; /* or NULL */

@@ -2,8 +2,8 @@
 #ifndef TFS_FORMAT_ZIP_CHECKS_H
 #define TFS_FORMAT_ZIP_CHECKS_H
 
-#include "source/zip.h"
-#include "tensor/model.h"
+#include "model/model.h"
+#include "zip/zip.h"
 
 /* Warns of bytes after the archive, and has the model verify the CRC-32 of each member. */
 static inline int tfs_model_check_zip(struct tfs_model *model, struct tfs_store *zip,

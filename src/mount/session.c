@@ -33,7 +33,7 @@ void tfs_mount_log(struct tfs_text lines)
 
 static int blame(struct tfs_ctx *ctx, int rc, const char *file, const char *cure)
 {
-	tfs_error_blame(ctx, file);
+	tfs_error_set_file(ctx, file);
 	return tfs_cure(ctx, rc, cure);
 }
 

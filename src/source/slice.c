@@ -15,7 +15,7 @@ struct slice {
 static int blame(const struct slice *slice, int rc, struct tfs_ctx *ctx)
 {
 	if (rc && slice->file)
-		tfs_error_blame(ctx, slice->file);
+		tfs_error_set_file(ctx, slice->file);
 	return rc;
 }
 

@@ -146,15 +146,15 @@ struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset
 struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count);
 
 /* Turns each block of `in_bytes` into one of `out_bytes`. Neither buffer is aligned. */
-struct tfs_block_map {
+struct tfs_transform {
 	size_t in_bytes;
 	size_t out_bytes;
-	void (*apply)(const struct tfs_block_map *map, const void *in, void *out, size_t blocks);
+	void (*apply)(const struct tfs_transform *map, const void *in, void *out, size_t blocks);
 	const void *arg; /* static */
 };
 
 /* Blocks are at most 4 KiB. The size of `inner` is known, and the mapped size does not overflow. */
-struct tfs_source *tfs_mapped_new(struct tfs_source *inner, struct tfs_block_map map);
+struct tfs_source *tfs_transformed_new(struct tfs_source *inner, struct tfs_transform map);
 
 /* Reverses each `width` bytes: 2, 4 or 8. */
 struct tfs_source *tfs_swapped_new(struct tfs_source *inner, size_t width);

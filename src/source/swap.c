@@ -27,12 +27,12 @@ void tfs_swap_bytes(const void *in, void *out, size_t count, size_t width)
 		swap_each(in, out, count, 8);
 }
 
-static void apply_swap(const struct tfs_block_map *map, const void *in, void *out, size_t blocks)
+static void apply_swap(const struct tfs_transform *map, const void *in, void *out, size_t blocks)
 {
 	tfs_swap_bytes(in, out, blocks, map->in_bytes);
 }
 
 struct tfs_source *tfs_swapped_new(struct tfs_source *inner, size_t width)
 {
-	return tfs_mapped_new(inner, (struct tfs_block_map){width, width, apply_swap, NULL});
+	return tfs_transformed_new(inner, (struct tfs_transform){width, width, apply_swap, NULL});
 }

@@ -19,7 +19,7 @@ bool tfs_converts_to_f32(const struct tfs_dtype *dtype)
 	       (dtype->id != TFS_FOREIGN && tfs_portable_kernels()[dtype->id].run);
 }
 
-static void apply_kernel(const struct tfs_block_map *map, const void *in, void *out, size_t blocks)
+static void apply_kernel(const struct tfs_transform *map, const void *in, void *out, size_t blocks)
 {
 	const struct tfs_kernel *kernel = map->arg;
 
@@ -30,7 +30,7 @@ static void apply_kernel(const struct tfs_block_map *map, const void *in, void *
 
 struct tfs_source *tfs_f32_new(struct tfs_source *raw, const struct tfs_dtype *dtype)
 {
-	struct tfs_block_map map = {
+	struct tfs_transform map = {
 		.in_bytes = dtype->block_bytes,
 		.out_bytes = dtype->block_elements * sizeof(float),
 		.apply = apply_kernel,
@@ -40,5 +40,5 @@ struct tfs_source *tfs_f32_new(struct tfs_source *raw, const struct tfs_dtype *d
 		return tfs_source_get(raw);
 	tfs_prepare_tables();
 	map.arg = &tfs_fastest_kernels()[dtype->id];
-	return tfs_mapped_new(raw, map);
+	return tfs_transformed_new(raw, map);
 }

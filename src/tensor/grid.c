@@ -151,7 +151,7 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 
 		if (tfs_is_long_scan(grid->runtime, grid->source.size, reading->offset,
 				     grid->run_end))
-			tfs_chunk_spend(chunk, used);
+			tfs_chunk_consume(chunk, used);
 	} else {
 		rc = place_spilled(reading, index, chunk, ctx);
 	}
@@ -234,7 +234,7 @@ static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, str
 	}
 	*loan = (struct tfs_loan){chunk, (char *)tfs_chunk_data(chunk) + skip,
 				  tfs_min(len, chunk_bytes - skip)};
-	tfs_chunk_spend(chunk, loan->len);
+	tfs_chunk_consume(chunk, loan->len);
 	grid->read_end = offset + loan->len;
 	return 0;
 }

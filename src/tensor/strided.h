@@ -2,7 +2,7 @@
 #ifndef TFS_TENSOR_STRIDED_H
 #define TFS_TENSOR_STRIDED_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 /* Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements after `offset`. */
 struct tfs_layout {

@@ -20,7 +20,7 @@ enum {
 struct tfs_directory {
 	struct tfs_tree *tree;
 	uint64_t inode;
-	struct tfs_place place;
+	struct tfs_inode place;
 	struct tfs_children *children;	   /* of a folder */
 	const struct tfs_name_tree *names; /* of a section */
 };
@@ -28,44 +28,44 @@ struct tfs_directory {
 static void leave(struct tfs_directory *directory)
 {
 	tfs_children_put(directory->children);
-	tfs_place_put(&directory->place);
+	tfs_inode_put(&directory->place);
 }
 
 static int enter(struct tfs_tree *tree, uint64_t inode, struct tfs_directory *directory,
 		 struct tfs_ctx *ctx)
 {
-	struct tfs_place *place = &directory->place;
+	struct tfs_inode *place = &directory->place;
 	int rc;
 
 	*directory = (struct tfs_directory){.tree = tree, .inode = inode};
-	rc = tfs_place_find(tree, inode, true, place, ctx);
+	rc = tfs_inode_find(tree, inode, true, place, ctx);
 	if (rc)
 		return rc;
-	if (!tfs_place_is_directory(place))
+	if (!tfs_inode_is_directory(place))
 		return tfs_fail(ctx, ENOTDIR, "not a directory");
 	if (!place->node)
 		return 0;
 	if (place->section != TFS_SECTION_SELF)
 		return tfs_section_names(place, &directory->names, ctx);
 	if (place->node->kind == TFS_ENTRY_MODEL)
-		return tfs_contents_current(place->node, &place->contents, ctx);
+		return tfs_loaded_current(place->node, &place->loaded, ctx);
 	return tfs_folder_children(place->node, &directory->children, ctx);
 }
 
 /* A child's place borrows the directory's references. */
-static struct tfs_place section_place(const struct tfs_directory *directory,
+static struct tfs_inode section_place(const struct tfs_directory *directory,
 				      enum tfs_section_id section)
 {
-	struct tfs_place place = directory->place;
+	struct tfs_inode place = directory->place;
 
-	if (section == TFS_SECTION_FILES && place.contents->entry.is_directory)
-		return (struct tfs_place){.node = place.node->mirror};
+	if (section == TFS_SECTION_FILES && place.loaded->entry.is_directory)
+		return (struct tfs_inode){.node = place.node->mirror};
 	place.section = section;
 	return place;
 }
 
 static bool find_in_section(const struct tfs_directory *directory, struct tfs_text name,
-			    struct tfs_place *child)
+			    struct tfs_inode *child)
 {
 	const char *suffix = tfs_section_suffix(directory->place.section);
 	bool is_file = tfs_text_ends(name, suffix);
@@ -77,23 +77,23 @@ static bool find_in_section(const struct tfs_directory *directory, struct tfs_te
 }
 
 static bool find_child(const struct tfs_directory *directory, const char *name,
-		       struct tfs_place *child)
+		       struct tfs_inode *child)
 {
 	if (!directory->place.node) {
-		*child = (struct tfs_place){.index = TFS_STATS_FILE};
+		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
 		return strcmp(name, TFS_STATS_FILE_NAME) == 0;
 	}
 	if (directory->names)
 		return find_in_section(directory, tfs_text_of(name), child);
 	if (directory->children) {
-		*child = (struct tfs_place){.node = tfs_children_find(directory->children, name)};
+		*child = (struct tfs_inode){.node = tfs_children_find(directory->children, name)};
 		return child->node != NULL;
 	}
 	for (enum tfs_section_id section = TFS_SECTION_SUMMARY; section < TFS_SECTION_COUNT;
 	     section++) {
 		if (strcmp(name, tfs_section_name(section)) == 0) {
 			*child = section_place(directory, section);
-			return tfs_section_exists(directory->place.contents, section);
+			return tfs_section_exists(directory->place.loaded, section);
 		}
 	}
 	return false;
@@ -103,7 +103,7 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		    struct tfs_status *status, struct tfs_ctx *ctx)
 {
 	struct tfs_directory directory;
-	struct tfs_place child;
+	struct tfs_inode child;
 	int rc;
 
 	if (parent == TFS_ROOT_INODE && strcmp(name, TFS_STATS_DIRECTORY_NAME) == 0)
@@ -111,7 +111,7 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 	rc = enter(tree, parent, &directory, ctx);
 	if (!rc)
 		rc = find_child(&directory, name, &child)
-			     ? tfs_place_stat(tree, &child, status, ctx)
+			     ? tfs_inode_stat(tree, &child, status, ctx)
 			     : tfs_fail(ctx, ENOENT, "no such file");
 	leave(&directory);
 	return rc;
@@ -138,7 +138,7 @@ void tfs_directory_close(struct tfs_directory *directory)
 
 static uint64_t parent_inode(const struct tfs_directory *directory)
 {
-	struct tfs_place parent = directory->place;
+	struct tfs_inode parent = directory->place;
 	uint64_t inode;
 
 	if (!parent.node || directory->inode == TFS_ROOT_INODE)
@@ -148,12 +148,12 @@ static uint64_t parent_inode(const struct tfs_directory *directory)
 			parent.index = tfs_section_node(&parent)->parent;
 		else
 			parent.section = TFS_SECTION_SELF;
-		return tfs_place_inode(&parent);
+		return tfs_inode_number(&parent);
 	}
-	parent = (struct tfs_place){
+	parent = (struct tfs_inode){
 		.node = tfs_node_find(directory->tree, parent.node->parent_serial)};
-	inode = parent.node ? tfs_place_inode(&parent) : TFS_ROOT_INODE;
-	tfs_place_put(&parent);
+	inode = parent.node ? tfs_inode_number(&parent) : TFS_ROOT_INODE;
+	tfs_inode_put(&parent);
 	return inode;
 }
 
@@ -165,7 +165,7 @@ static void set_name(struct tfs_dirent *entry, struct tfs_text name, const char 
 }
 
 static bool next_in_section(const struct tfs_directory *directory, uint64_t *position,
-			    struct tfs_place *child, struct tfs_dirent *entry)
+			    struct tfs_inode *child, struct tfs_dirent *entry)
 {
 	const struct tfs_name_node *nodes = directory->names->nodes.items;
 	struct tfs_component room;
@@ -187,10 +187,10 @@ static bool next_in_section(const struct tfs_directory *directory, uint64_t *pos
 }
 
 static bool next_child(const struct tfs_directory *directory, uint64_t *position,
-		       struct tfs_place *child, struct tfs_dirent *entry)
+		       struct tfs_inode *child, struct tfs_dirent *entry)
 {
 	if (!directory->place.node) {
-		*child = (struct tfs_place){.index = TFS_STATS_FILE};
+		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
 		set_name(entry, tfs_text_of(TFS_STATS_FILE_NAME), "");
 		return (*position)++ == 0;
 	}
@@ -199,14 +199,14 @@ static bool next_child(const struct tfs_directory *directory, uint64_t *position
 	if (directory->children) {
 		if (*position >= directory->children->count)
 			return false;
-		*child = (struct tfs_place){.node = directory->children->nodes[(*position)++]};
+		*child = (struct tfs_inode){.node = directory->children->nodes[(*position)++]};
 		set_name(entry, tfs_text_of(child->node->name), "");
 		return true;
 	}
 	while (++*position < TFS_SECTION_COUNT) {
 		enum tfs_section_id section = (enum tfs_section_id)(*position);
 
-		if (tfs_section_exists(directory->place.contents, section)) {
+		if (tfs_section_exists(directory->place.loaded, section)) {
 			*child = section_place(directory, section);
 			set_name(entry, tfs_text_of(tfs_section_name(section)), "");
 			return true;
@@ -227,7 +227,7 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 			struct tfs_dirent *entry)
 {
 	static const char *const fixed_names[] = {".", "..", TFS_STATS_DIRECTORY_NAME};
-	struct tfs_place child;
+	struct tfs_inode child;
 	uint64_t position;
 	bool cheap;
 
@@ -249,7 +249,7 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	cheap = child.section == TFS_SECTION_SELF || tfs_section_view(child.section);
 	entry->complete =
 		with_status && cheap &&
-		!tfs_place_stat(directory->tree, &child, &entry->status, &(struct tfs_ctx){0});
+		!tfs_inode_stat(directory->tree, &child, &entry->status, &(struct tfs_ctx){0});
 	return entry->complete ||
-	       name_only(entry, tfs_place_inode(&child), tfs_place_is_directory(&child));
+	       name_only(entry, tfs_inode_number(&child), tfs_inode_is_directory(&child));
 }

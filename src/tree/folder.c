@@ -154,7 +154,7 @@ static int scan(struct tfs_node *folder, struct tfs_ctx *ctx)
 	tfs_children_put(old);
 	for (size_t i = 0; i < children->count; i++)
 		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
-			tfs_contents_drop_replaced(children->nodes[i]);
+			tfs_loaded_drop_replaced(children->nodes[i]);
 	return 0;
 }
 
@@ -174,7 +174,7 @@ int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 		/* While its storage is away a folder keeps its names, and reads give EIO. */
 		if (folder->children && !tfs_ends_request(rc) && rc != -ENOENT && rc != -EACCES)
 			rc = 0;
-		tfs_node_settle(folder, !rc);
+		tfs_node_finish(folder, !rc);
 	}
 	*children = rc ? NULL : folder->children;
 	if (*children)

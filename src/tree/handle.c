@@ -9,9 +9,9 @@
 #define STALE_TRIES 3
 
 struct tfs_handle {
-	struct tfs_place place;
+	struct tfs_inode place;
 	struct tfs_source *source;
-	struct tfs_reader reader;
+	struct tfs_readahead reader;
 	enum tfs_caching caching;
 };
 
@@ -36,11 +36,11 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	return rc == -ENOENT || (!rc && tfs_stamp_of(&status) != stamp) ? tfs_fail_stale(ctx) : rc;
 }
 
-static const struct tfs_tensor *tensor_at(const struct tfs_place *place)
+static const struct tfs_tensor *tensor_at(const struct tfs_inode *place)
 {
 	if (!tfs_section_view(place->section))
 		return NULL;
-	return &place->contents->model->tensors.items[tfs_section_node(place)->item];
+	return &place->loaded->model->tensors.items[tfs_section_node(place)->item];
 }
 
 static int revalidate_files(const struct tfs_model *model, size_t first, size_t end,
@@ -57,7 +57,7 @@ static int revalidate_files(const struct tfs_model *model, size_t first, size_t 
 /* A new open sees the source as it is now, without waiting for the next scan. */
 static int check_current(const struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	const struct tfs_model *model = handle->place.contents->model;
+	const struct tfs_model *model = handle->place.loaded->model;
 	const struct tfs_tensor *tensor = tensor_at(&handle->place);
 
 	if (model->live && tensor && tensor->source)
@@ -75,8 +75,8 @@ static int check_current(const struct tfs_handle *handle, struct tfs_ctx *ctx)
 
 static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	const struct tfs_place *place = &handle->place;
-	const struct tfs_model *model = place->contents->model;
+	const struct tfs_inode *place = &handle->place;
+	const struct tfs_model *model = place->loaded->model;
 	const struct tfs_tensor *tensor = tensor_at(place);
 	int rc = tfs_section_open(place, &handle->source, ctx);
 
@@ -86,32 +86,32 @@ static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	    !tfs_tensor_is_present(model, tensor)) {
 		rc = tfs_fail(ctx, TFS_ETRUNCATED, "truncated before the end of tensor %.*s",
 			      TFS_QUOTE(tensor->name));
-		tfs_error_blame(ctx, model->files.items[tensor->file].name);
+		tfs_error_set_file(ctx, model->files.items[tensor->file].name);
 		/* The fault that the model opened with says it already. */
 		if (model->opened_with_faults)
 			return rc;
 	}
 	if (place->section == TFS_SECTION_ERRORS)
 		handle->caching = TFS_CACHE_NEVER;
-	else if (model->live || model->fault_count != place->contents->faults_at_load)
+	else if (model->live || model->fault_count != place->loaded->faults_at_load)
 		handle->caching = TFS_CACHE_WHILE_OPEN;
 	else
 		handle->caching = TFS_CACHE_ALWAYS;
-	return tfs_contents_fault(place->contents, rc, ctx);
+	return tfs_loaded_fault(place->loaded, rc, ctx);
 }
 
 static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	const struct tfs_place *place = &handle->place;
+	const struct tfs_inode *place = &handle->place;
 	int rc;
 
-	if (tfs_place_is_directory(place))
+	if (tfs_inode_is_directory(place))
 		return tfs_fail(ctx, EISDIR, "a directory");
 	if (!place->node)
 		return tfs_open_stats(tree->runtime, &handle->source, ctx);
-	rc = place->contents ? open_in_model(handle, ctx) : open_plain(handle, ctx);
+	rc = place->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
 	if (rc == -ESTALE)
-		tfs_node_doubt(place->node);
+		tfs_node_invalidate(place->node);
 	if (tree->numbers_reused && handle->caching == TFS_CACHE_ALWAYS)
 		handle->caching = TFS_CACHE_WHILE_OPEN;
 	return rc;
@@ -120,7 +120,7 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 static void free_handle(struct tfs_handle *handle)
 {
 	tfs_source_put(handle->source);
-	tfs_place_put(&handle->place);
+	tfs_inode_put(&handle->place);
 	free(handle);
 }
 
@@ -133,18 +133,18 @@ int tfs_handle_open(struct tfs_tree *tree, uint64_t inode, struct tfs_handle **o
 
 	if (!handle)
 		return tfs_no_memory(ctx);
-	rc = tfs_place_find(tree, inode, true, &handle->place, ctx);
+	rc = tfs_inode_find(tree, inode, true, &handle->place, ctx);
 	if (!rc)
 		rc = open_source(tree, handle, ctx);
 	if (rc) {
 		free_handle(handle);
 		return rc;
 	}
-	tfs_reader_init(&handle->reader, tree->runtime, handle->source);
+	tfs_readahead_init(&handle->reader, tree->runtime, handle->source);
 	tensor = tensor_at(&handle->place);
 	if (tensor && tfs_section_view(handle->place.section)->holds_values)
-		tfs_reader_follow(&handle->reader, handle->place.contents->model, tensor,
-				  &handle->place.contents->trail);
+		tfs_readahead_follow(&handle->reader, handle->place.loaded->model, tensor,
+				     &handle->place.loaded->chain);
 	*out = handle;
 	return 0;
 }
@@ -190,7 +190,7 @@ void tfs_handle_close(struct tfs_handle *handle)
 {
 	if (!handle)
 		return;
-	tfs_reader_end(&handle->reader);
+	tfs_readahead_end(&handle->reader);
 	free_handle(handle);
 }
 
@@ -233,11 +233,11 @@ int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, stru
 	int rc;
 
 	*reply = (struct tfs_reply){0};
-	tfs_reader_note(&handle->reader, offset, len);
+	tfs_readahead_note(&handle->reader, offset, len);
 	rc = fill_reply(handle->source, offset, len, reply, ctx);
 	if (!rc && handle->place.node)
 		handle->reader.runtime->bytes_served += len;
-	return handle->place.contents ? tfs_contents_fault(handle->place.contents, rc, ctx) : rc;
+	return handle->place.loaded ? tfs_loaded_fault(handle->place.loaded, rc, ctx) : rc;
 }
 
 void tfs_reply_free(struct tfs_reply *reply)

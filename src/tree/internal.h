@@ -1,13 +1,13 @@
 /*
- * The mirrored folders, files and models are *nodes*. What a model shows is its *contents*, which
+ * The mirrored folders, files and models are *nodes*. What a model shows is its *loaded*, which
  * has no nodes: a model of a million tensors is addressed through the bits of the inode number.
  */
 #ifndef TFS_TREE_INTERNAL_H
 #define TFS_TREE_INTERNAL_H
 
 #include "base/clock.h"
-#include "format/catalog/catalog.h"
-#include "tensor/reader.h"
+#include "catalog/catalog.h"
+#include "source/readahead.h"
 #include "tree/name_tree.h"
 #include "tree/tree.h"
 #include "view/view.h"
@@ -56,8 +56,8 @@ struct tfs_node {
 	struct tfs_listing *listing; /* holds `entry` */
 	const struct tfs_entry *entry;
 	struct tfs_children *children; /* of a folder */
-	struct tfs_contents *current;  /* of a model */
-	struct tfs_list generations; /* the current contents, and older ones that are still open */
+	struct tfs_loaded *current;    /* of a model */
+	struct tfs_list generations;   /* the current loaded, and older ones that are still open */
 	unsigned generations_made, layout_generation;
 	uint64_t layout_hash;
 	uint64_t logged_hash;	 /* of the faults that were last logged */
@@ -67,7 +67,7 @@ struct tfs_node {
 };
 
 /* One reading of a model. */
-struct tfs_contents {
+struct tfs_loaded {
 	struct tfs_node *node;
 	struct tfs_list link;
 	unsigned refs; /* under the tree's lock */
@@ -79,7 +79,7 @@ struct tfs_contents {
 	unsigned faults_at_load;
 	uint64_t retry_ns; /* when to read it again after a passing fault; 0 for never */
 	bool has_arrays;
-	struct tfs_trail trail;
+	struct tfs_chain chain;
 
 	pthread_mutex_t lock; /* guards the building of the name trees */
 	struct tfs_lazy_names {
@@ -100,15 +100,15 @@ struct tfs_tree {
 	atomic_bool numbers_reused;
 
 	pthread_mutex_t lock;
-	pthread_cond_t settled; /* a node is no longer busy */
+	pthread_cond_t finished; /* a node is no longer busy */
 	uint32_t last_serial;
 	struct tfs_node *buckets[TFS_NODE_BUCKETS];
 };
 
 /* What an inode number stands for. It holds references; all zeros holds none. */
-struct tfs_place {
-	struct tfs_node *node; /* NULL for .tensorfs and its file, which `index` tells apart */
-	struct tfs_contents *contents; /* NULL for the node itself, until a model is entered */
+struct tfs_inode {
+	struct tfs_node *node;	   /* NULL for .tensorfs and its file, which `index` tells apart */
+	struct tfs_loaded *loaded; /* NULL for the node itself, until a model is entered */
 	enum tfs_section_id section;
 	uint32_t index; /* a node of the section's name tree */
 };
@@ -124,10 +124,10 @@ void tfs_node_register(struct tfs_node *node, struct tfs_listing *listing,
 		       const struct tfs_entry *entry);
 struct tfs_node *tfs_node_find_locked(struct tfs_tree *tree, uint32_t serial);
 int tfs_node_await(struct tfs_node *node, struct tfs_ctx *ctx); /* until it is not busy */
-void tfs_node_settle(struct tfs_node *node, bool fresh);	/* it is no longer busy */
+void tfs_node_finish(struct tfs_node *node, bool fresh);	/* it is no longer busy */
 
 /* Makes the next use of the node, and of its folder, look at the disk again. */
-void tfs_node_doubt(struct tfs_node *node);
+void tfs_node_invalidate(struct tfs_node *node);
 
 /* folder.c */
 int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
@@ -138,33 +138,32 @@ void tfs_children_put(struct tfs_children *children);
 /* Scans the node's folder if that is due. -ESTALE if the node is then gone. */
 int tfs_node_refresh(struct tfs_node *node, struct tfs_ctx *ctx);
 
-/* contents.c: the model as it is now, read if need be. */
-int tfs_contents_current(struct tfs_node *node, struct tfs_contents **contents,
-			 struct tfs_ctx *ctx);
-struct tfs_contents *tfs_contents_find(struct tfs_node *node, unsigned generation);
-void tfs_contents_put(struct tfs_contents *contents);
+/* loaded.c: the model as it is now, read if need be. */
+int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct tfs_ctx *ctx);
+struct tfs_loaded *tfs_loaded_find(struct tfs_node *node, unsigned generation);
+void tfs_loaded_put(struct tfs_loaded *loaded);
 
 /* Frees a reading of files that have changed, without waiting for the next visit. */
-void tfs_contents_drop_replaced(struct tfs_node *node);
+void tfs_loaded_drop_replaced(struct tfs_node *node);
 
 /* Adds a failure to errors.txt, unless it was a cancellation. Returns `rc`. */
-int tfs_contents_fault(struct tfs_contents *contents, int rc, struct tfs_ctx *ctx);
+int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx);
 
-/* section.c: what lies in a model's directory. These take places that have contents. */
+/* section.c: what lies in a model's directory. These take places that have loaded. */
 const char *tfs_section_name(enum tfs_section_id section);
 const char *tfs_section_suffix(enum tfs_section_id section);
-bool tfs_section_exists(const struct tfs_contents *contents, enum tfs_section_id section);
+bool tfs_section_exists(const struct tfs_loaded *loaded, enum tfs_section_id section);
 bool tfs_section_is_directory(enum tfs_section_id section);
-int tfs_section_names(const struct tfs_place *place, const struct tfs_name_tree **names,
+int tfs_section_names(const struct tfs_inode *place, const struct tfs_name_tree **names,
 		      struct tfs_ctx *ctx);
 bool tfs_section_shows(enum tfs_section_id section, const struct tfs_name_node *node);
 
 /* NULL for the section itself. Otherwise its names have been built. */
-const struct tfs_name_node *tfs_section_node(const struct tfs_place *place);
+const struct tfs_name_node *tfs_section_node(const struct tfs_inode *place);
 const struct tfs_view *tfs_section_view(enum tfs_section_id section);
-int tfs_section_open(const struct tfs_place *place, struct tfs_source **source,
+int tfs_section_open(const struct tfs_inode *place, struct tfs_source **source,
 		     struct tfs_ctx *ctx);
-int tfs_section_size(const struct tfs_place *place, uint64_t *size, struct tfs_ctx *ctx);
+int tfs_section_size(const struct tfs_inode *place, uint64_t *size, struct tfs_ctx *ctx);
 
 /* place.c */
 #define TFS_STATS_DIRECTORY 2
@@ -173,12 +172,12 @@ int tfs_section_size(const struct tfs_place *place, uint64_t *size, struct tfs_c
 #define TFS_STATS_FILE_NAME "stats.json"
 
 /* With `fresh`, the place must still be what the disk holds; otherwise it need only be in use. */
-int tfs_place_find(struct tfs_tree *tree, uint64_t inode, bool fresh, struct tfs_place *place,
+int tfs_inode_find(struct tfs_tree *tree, uint64_t inode, bool fresh, struct tfs_inode *place,
 		   struct tfs_ctx *ctx);
-void tfs_place_put(struct tfs_place *place);
-bool tfs_place_is_directory(const struct tfs_place *place);
-uint64_t tfs_place_inode(const struct tfs_place *place);
-int tfs_place_stat(struct tfs_tree *tree, const struct tfs_place *place, struct tfs_status *status,
+void tfs_inode_put(struct tfs_inode *place);
+bool tfs_inode_is_directory(const struct tfs_inode *place);
+uint64_t tfs_inode_number(const struct tfs_inode *place);
+int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *place, struct tfs_status *status,
 		   struct tfs_ctx *ctx);
 
 #endif

@@ -23,11 +23,11 @@ struct tfs_text tfs_name_tree_name(const struct tfs_name_tree *tree,
 uint32_t tfs_name_tree_find(const struct tfs_name_tree *tree, uint32_t parent, struct tfs_text name,
 			    bool is_directory)
 {
-	struct tfs_table_search search = {.hash = hash_child(parent, name, is_directory)};
+	struct tfs_hash_search search = {.hash = hash_child(parent, name, is_directory)};
 	struct tfs_component room;
 	size_t at;
 
-	while (tfs_table_next(&tree->table, &search, &at)) {
+	while (tfs_hash_next(&tree->table, &search, &at)) {
 		const struct tfs_name_node *node = &tree->nodes.items[at];
 
 		if (node->parent == parent && node->is_directory == is_directory &&
@@ -64,8 +64,8 @@ static int enter(struct tfs_name_tree *tree, const struct tfs_name_node *wanted,
 				TFS_MAX_NAME_NODES);
 	*at = (uint32_t)tree->nodes.count;
 	added = TFS_PUSH(&tree->nodes);
-	if (!added || !tfs_table_add(&tree->table,
-				     hash_child(wanted->parent, name, wanted->is_directory), *at))
+	if (!added || !tfs_hash_add(&tree->table,
+				    hash_child(wanted->parent, name, wanted->is_directory), *at))
 		return tfs_no_memory(ctx);
 	*added = *wanted;
 	return 0;
@@ -108,6 +108,6 @@ int tfs_name_tree_finish(struct tfs_name_tree *tree, struct tfs_ctx *ctx)
 void tfs_name_tree_free(struct tfs_name_tree *tree)
 {
 	free(tree->nodes.items);
-	tfs_table_free(&tree->table);
+	tfs_hash_free(&tree->table);
 	*tree = (struct tfs_name_tree){0};
 }

@@ -2,7 +2,7 @@
 #ifndef TFS_TREE_NAME_TREE_H
 #define TFS_TREE_NAME_TREE_H
 
-#include "base/table.h"
+#include "base/hash.h"
 #include "view/name.h"
 
 #define TFS_MAX_NAME_NODES (1U << 24)
@@ -21,7 +21,7 @@ struct tfs_name_node {
 struct tfs_name_tree {
 	bool verbatim; /* the names are file names already, and are not escaped */
 	TFS_ARRAY(struct tfs_name_node) nodes;
-	struct tfs_table table;
+	struct tfs_hash_table table;
 };
 
 /* A name that is there already is left out. */

@@ -88,7 +88,7 @@ void tfs_node_put(struct tfs_node *node)
 	if (!last)
 		return;
 	tfs_children_put(node->children);
-	tfs_contents_put(node->current);
+	tfs_loaded_put(node->current);
 	tfs_node_put(node->mirror);
 	tfs_listing_put(node->listing);
 	free(node);
@@ -99,18 +99,18 @@ int tfs_node_await(struct tfs_node *node, struct tfs_ctx *ctx)
 	int rc = 0;
 
 	while (!rc && node->busy)
-		rc = tfs_wait(&node->tree->settled, &node->tree->lock, ctx);
+		rc = tfs_wait(&node->tree->finished, &node->tree->lock, ctx);
 	return rc;
 }
 
-void tfs_node_settle(struct tfs_node *node, bool fresh)
+void tfs_node_finish(struct tfs_node *node, bool fresh)
 {
 	node->busy = false;
 	node->fresh_until_ns = fresh ? tfs_now_ns() + TFS_FRESH_NS : 0;
-	pthread_cond_broadcast(&node->tree->settled);
+	pthread_cond_broadcast(&node->tree->finished);
 }
 
-void tfs_node_doubt(struct tfs_node *node)
+void tfs_node_invalidate(struct tfs_node *node)
 {
 	struct tfs_node *folder;
 

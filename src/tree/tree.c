@@ -58,7 +58,7 @@ static int open_top(struct tfs_tree *tree, struct tfs_ctx *ctx)
 				"give the directory that holds it");
 	free(tree->focus);
 	tree->focus = NULL;
-	tfs_node_doubt(tree->top);
+	tfs_node_invalidate(tree->top);
 	return 0;
 }
 
@@ -71,13 +71,13 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 		return tfs_no_memory(ctx);
 	tree->config = *config;
 	pthread_mutex_init(&tree->lock, NULL);
-	pthread_cond_init(&tree->settled, NULL);
+	pthread_cond_init(&tree->finished, NULL);
 	tree->runtime = tfs_runtime_new(&config->runtime);
 	rc = tree->runtime ? open_disk(tree, ctx) : tfs_no_memory(ctx);
 	if (!rc)
 		rc = open_top(tree, ctx);
 	if (rc) {
-		tfs_error_blame(ctx, config->source);
+		tfs_error_set_file(ctx, config->source);
 		if (rc == -ENOENT)
 			ctx->error.cure = "check the path";
 		tfs_tree_free(tree);
@@ -95,7 +95,7 @@ void tfs_tree_free(struct tfs_tree *tree)
 	tfs_node_put(tree->top);
 	tfs_disk_free(tree->disk);
 	tfs_runtime_free(tree->runtime);
-	pthread_cond_destroy(&tree->settled);
+	pthread_cond_destroy(&tree->finished);
 	pthread_mutex_destroy(&tree->lock);
 	free(tree->focus);
 	free(tree);
@@ -126,14 +126,13 @@ static bool has_bytes(const struct tfs_model *model)
 
 int tfs_tree_preload(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx)
 {
-	struct tfs_place root;
-	int rc = tfs_place_find(tree, TFS_ROOT_INODE, false, &root, ctx);
+	struct tfs_inode root;
+	int rc = tfs_inode_find(tree, TFS_ROOT_INODE, false, &root, ctx);
 
 	if (!rc && root.node->kind == TFS_ENTRY_MODEL)
-		rc = tfs_contents_current(root.node, &root.contents, ctx);
-	*readable =
-		!root.contents || !root.contents->faults_at_load || has_bytes(root.contents->model);
-	tfs_place_put(&root);
+		rc = tfs_loaded_current(root.node, &root.loaded, ctx);
+	*readable = !root.loaded || !root.loaded->faults_at_load || has_bytes(root.loaded->model);
+	tfs_inode_put(&root);
 	return rc;
 }
 

@@ -7,8 +7,8 @@
 
 #include <limits.h>
 
-#include "source/disk/disk.h"
-#include "tensor/model.h"
+#include "disk/disk.h"
+#include "model/model.h"
 
 #define TFS_ROOT_INODE 1
 

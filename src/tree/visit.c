@@ -6,17 +6,17 @@
 /* Folders that all link to one another can be reached by more paths than anyone could wait for. */
 #define MOST_PATHS_TO_A_FOLDER 8
 
-struct tour {
+struct walk {
 	const struct tfs_visitor *visitor;
-	struct tfs_table folders; /* an entry for each visit */
+	struct tfs_hash_table folders; /* an entry for each visit */
 };
 
-static bool is_well_known(const struct tour *tour, uint64_t inode)
+static bool is_well_known(const struct walk *walk, uint64_t inode)
 {
-	struct tfs_table_search search = {.hash = inode};
+	struct tfs_hash_search search = {.hash = inode};
 	size_t visits = 0, unused;
 
-	while (tfs_table_next(&tour->folders, &search, &unused))
+	while (tfs_hash_next(&walk->folders, &search, &unused))
 		visits++;
 	return visits >= MOST_PATHS_TO_A_FOLDER;
 }
@@ -59,10 +59,10 @@ static int visit_download(const struct tfs_node *folder, const struct tfs_node *
 	return rc;
 }
 
-static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_ctx *ctx);
+static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_ctx *ctx);
 
 /* Only in a snapshot can the files of a directory that is a model be links to blobs. */
-static int visit_files_of(struct tfs_node *model, struct tour *tour, struct tfs_ctx *ctx)
+static int visit_files_of(struct tfs_node *model, struct walk *walk, struct tfs_ctx *ctx)
 {
 	struct tfs_node *mirror;
 	int rc;
@@ -74,57 +74,58 @@ static int visit_files_of(struct tfs_node *model, struct tour *tour, struct tfs_
 	if (!mirror)
 		return tfs_no_memory(ctx);
 	tfs_node_register(mirror, model->listing, model->entry);
-	rc = visit_folder(mirror, tour, ctx);
+	rc = visit_folder(mirror, walk, ctx);
 	tfs_node_put(mirror);
 	return rc;
 }
 
-static int visit_child(struct tfs_node *folder, struct tfs_node *child, struct tour *tour,
+static int visit_child(struct tfs_node *folder, struct tfs_node *child, struct walk *walk,
 		       struct tfs_ctx *ctx)
 {
-	const struct tfs_visitor *visitor = tour->visitor;
+	const struct tfs_visitor *visitor = walk->visitor;
 	int rc = child->kind == TFS_ENTRY_MODEL ? visit_model(child, visitor, ctx) : 0;
 
 	if (child->kind == TFS_ENTRY_FOLDER)
-		return visit_folder(child, tour, ctx);
+		return visit_folder(child, walk, ctx);
 	if (rc || !visitor->download)
 		return rc;
 	if (child->kind == TFS_ENTRY_MODEL)
-		return child->entry->is_directory ? visit_files_of(child, tour, ctx) : 0;
+		return child->entry->is_directory ? visit_files_of(child, walk, ctx) : 0;
 	if (child->kind == TFS_ENTRY_FILE)
 		return visit_download(folder, child, visitor, ctx);
 	if (is_blobs(child) || (folder->kind == TFS_ENTRY_PLAIN_FOLDER && !is_blobs(folder)))
-		return visit_folder(child, tour, ctx);
+		return visit_folder(child, walk, ctx);
 	return 0;
 }
 
-static int visit_folder(struct tfs_node *folder, struct tour *tour, struct tfs_ctx *ctx)
+static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_ctx *ctx)
 {
-	const struct tfs_visitor *visitor = tour->visitor;
+	const struct tfs_visitor *visitor = walk->visitor;
 	struct tfs_children *children;
 	int rc;
 
-	if (is_well_known(tour, folder->entry->inode))
+	if (is_well_known(walk, folder->entry->inode))
 		return 0;
-	if (!tfs_table_add(&tour->folders, folder->entry->inode, 0))
+	if (!tfs_hash_add(&walk->folders, folder->entry->inode, 0))
 		return tfs_no_memory(ctx);
 	rc = tfs_folder_children(folder, &children, ctx);
 	if (rc && !tfs_ends_request(rc)) {
-		tfs_error_blame(ctx, folder->path[0] ? folder->path : folder->tree->config.source);
+		tfs_error_set_file(ctx,
+				   folder->path[0] ? folder->path : folder->tree->config.source);
 		visitor->unreadable(visitor->arg, ctx);
 		return 0;
 	}
 	for (size_t i = 0; !rc && i < children->count; i++)
-		rc = visit_child(folder, children->nodes[i], tour, ctx);
+		rc = visit_child(folder, children->nodes[i], walk, ctx);
 	tfs_children_put(children);
 	return rc;
 }
 
 int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
 {
-	struct tour tour = {.visitor = visitor};
-	int rc = visit_folder(tree->top, &tour, ctx);
+	struct walk walk = {.visitor = visitor};
+	int rc = visit_folder(tree->top, &walk, ctx);
 
-	tfs_table_free(&tour.folders);
+	tfs_hash_free(&walk.folders);
 	return rc;
 }

@@ -74,9 +74,9 @@ int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct
 			tfs_json_put_value(&out, entry->value);
 	}
 	tfs_json_end_object(&out);
-	for (size_t i = 0; i < model->sections.count; i++)
-		tfs_json_put_value(tfs_json_key(&out, model->sections.items[i].key),
-				   model->sections.items[i].value);
+	for (size_t i = 0; i < model->summary_fields.count; i++)
+		tfs_json_put_value(tfs_json_key(&out, model->summary_fields.items[i].key),
+				   model->summary_fields.items[i].value);
 	tfs_write_warnings(&out, model);
 	tfs_json_end_object(&out);
 	return tfs_open_text(&text, source, ctx);

@@ -5,7 +5,7 @@
 #ifndef TFS_VIEW_VIEW_H
 #define TFS_VIEW_VIEW_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 /* A directory with a file for each tensor that it can show. */
 struct tfs_view {

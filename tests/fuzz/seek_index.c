@@ -10,8 +10,8 @@
 #include <zstd.h>
 
 #include "base/bytes.h"
-#include "source/stream/index.h"
-#include "source/stream/stream.h"
+#include "stream/index.h"
+#include "stream/stream.h"
 #include "target.h"
 
 #define CONTENT_BYTES (5 * TFS_PIECE_BYTES / 2)

@@ -2,7 +2,7 @@
  */
 #include "config.h"
 
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 #include "target.h"
 
 #define MOST_BYTES (3 * TFS_PIECE_BYTES)

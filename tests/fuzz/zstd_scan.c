@@ -7,8 +7,8 @@
 
 #include <stdlib.h>
 
-#include "source/stream/zstd_frames.h"
-#include "source/stream/zstd_scan.h"
+#include "stream/zstd/frames.h"
+#include "stream/zstd/scan.h"
 #include "target.h"
 
 #define MAX_PIECES 12

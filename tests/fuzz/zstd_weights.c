@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <zstd.h>
 
-#include "source/stream/zstd_frames.h"
-#include "source/stream/zstd_weights.h"
+#include "stream/zstd/blocks.h"
+#include "stream/zstd/frames.h"
 #include "target.h"
 
 static void compare(struct tfs_cursor frame, const struct tfs_zstd_header *header)
@@ -20,7 +20,7 @@ static void compare(struct tfs_cursor frame, const struct tfs_zstd_header *heade
 	uint8_t *ours = malloc(span.size);
 
 	memcpy(span.entropy.tables, tfs_zstd_predefined, sizeof(span.entropy.tables));
-	if (ours && tfs_zstd_decode_weights(&span, &dictionary, blocks, ours) &&
+	if (ours && tfs_zstd_decode_blocks(&span, &dictionary, blocks, ours) &&
 	    ZSTD_decompress(theirs, sizeof(theirs), frame.at, frame.left) == span.size &&
 	    memcmp(ours, theirs, span.size) != 0)
 		abort();

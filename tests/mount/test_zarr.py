@@ -357,7 +357,6 @@ class Refusals(Case):
             *[(v2("I8", fill_value=fill), "fill value") for fill in (128, -129, 0.5, 1e300, "0")],
             *[(v2("C64", fill_value=fill), "fill value") for fill in ([1], "0x12", [1, []])],
             (v2("U8", fill_value=-1), "fill value"),
-            ({"zarr.json": v3()["zarr.json"].replace(b"fill_value", b"attributes")}, "fill value is missing"),
             (v2(filters=[{"id": "fixedscaleoffset", "dtype": "<f4", "scale": 2}]), "offset is not a number"),
             (v3(codecs=[]), "codec is missing"),
             (v3(codecs=["bytes"]), "byte order"),

@@ -4,7 +4,7 @@
 #include <zstd.h>
 
 #include "format/format.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 #include "support.h"
 
 #define TEXT(literal) literal, sizeof(literal) - 1

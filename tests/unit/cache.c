@@ -185,7 +185,7 @@ START_TEST(good_a_used_up_chunk_is_freed_and_not_read_ahead_again)
 
 	start(4, 0);
 	chunk = pin(1, recipe);
-	tfs_chunk_spend(chunk, CHUNK_BYTES);
+	tfs_chunk_consume(chunk, CHUNK_BYTES);
 	tfs_chunk_put(chunk);
 	ck_assert_uint_eq(tfs_cache_stats(runtime->cache).bytes, 0);
 	tfs_cache_warm((struct tfs_chunk_key){&owner, 1, 0}, decode, &recipe, &ctx);

@@ -2,7 +2,7 @@
 #ifndef TFS_UNIT_RECORDING_H
 #define TFS_UNIT_RECORDING_H
 
-#include "source/stream/compression.h"
+#include "stream/compression.h"
 #include "support.h"
 
 enum data_kind {

@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "source/zip.h"
+#include "zip/zip.h"
 
 #include <stdio.h>
 #include <stdlib.h>

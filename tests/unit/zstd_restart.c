@@ -5,8 +5,8 @@
 #include <zstd.h>
 
 #include "recording.h"
-#include "source/stream/zstd_frames.h"
-#include "source/stream/zstd_weights.h"
+#include "stream/zstd/blocks.h"
+#include "stream/zstd/frames.h"
 
 struct settings {
 	int level;
@@ -155,8 +155,8 @@ static bool decodes_as_weights(const struct recording *recording, const struct t
 	for (int i = 0; i < changes; i++)
 		blocks[test_random(seed) % tfs_min(len, test_random(seed) % 2 ? 100 : len)] =
 			(uint8_t)test_random(seed);
-	taken = tfs_zstd_decode_weights(&span, &dictionary,
-					(struct tfs_cursor){.at = blocks, .left = len}, out);
+	taken = tfs_zstd_decode_blocks(&span, &dictionary,
+				       (struct tfs_cursor){.at = blocks, .left = len}, out);
 	ck_assert(!taken || changes ||
 		  memcmp(out, recording->content.data + point->start, span.size) == 0);
 	free(dictionary.bytes);

@@ -6,8 +6,8 @@
 
 #include "base/bytes.h"
 #include "recording.h"
-#include "source/stream/map.h"
-#include "source/stream/zstd_frames.h"
+#include "stream/map.h"
+#include "stream/zstd/frames.h"
 
 #define EMPTY_LAST_BLOCK 1
 
@@ -333,7 +333,7 @@ START_TEST(bad_frame_stays_condemned_when_the_map_is_rewound)
 		map.frames.items[i].fault->code = codes[i];
 	}
 	tfs_map_rewind(&map);
-	ck_assert(tfs_map_is_condemned(&map.frames.items[0]));
+	ck_assert(tfs_map_is_corrupt(&map.frames.items[0]));
 	ck_assert_ptr_null(map.frames.items[1].fault);
 	tfs_map_free(&map);
 }

@@ -9,7 +9,7 @@
 #include "format/af3/record.h"
 #include "format/format.h"
 #include "source/input.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 #include "tensor/strided.h"
 
 static bool is_plain_text(struct tfs_text text)

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 #include "tensor/strided.h"
 
 #define TYPE(name) (&tfs_dtypes[TFS_##name])

@@ -2,7 +2,7 @@
 #ifndef TFS_FORMAT_GGUF_LAYOUT_H
 #define TFS_FORMAT_GGUF_LAYOUT_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 struct tfs_gguf_entry {
 	struct tfs_text name;

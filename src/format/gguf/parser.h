@@ -2,8 +2,8 @@
 #ifndef TFS_FORMAT_GGUF_PARSER_H
 #define TFS_FORMAT_GGUF_PARSER_H
 
+#include "model/model.h"
 #include "source/input.h"
-#include "tensor/model.h"
 
 /* End one with tfs_input_free(&parser.input). */
 struct tfs_gguf_parser {

@@ -246,7 +246,7 @@ static int read_member(void *arg, const char *name, bool is_directory, struct tf
 	tfs_source_put(member.source);
 	if (!tfs_is_damage(rc) || archive->model->tensors.count == TFS_MAX_TENSORS)
 		return rc;
-	tfs_zip_blame(name, ctx);
+	tfs_zip_name_member(name, ctx);
 	tfs_model_fault(archive->model, &ctx->error);
 	return 0;
 }

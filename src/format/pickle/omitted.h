@@ -2,7 +2,7 @@
 #ifndef TFS_FORMAT_PICKLE_OMITTED_H
 #define TFS_FORMAT_PICKLE_OMITTED_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 #define TFS_OMITTED_NAMES 16 /* further values are only counted */
 

@@ -15,7 +15,7 @@
 #include "format/pickle/opcodes.h"
 #include "format/pickle/print.h"
 #include "source/input.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 
 /* A tensor takes about 32 opcodes and 700 bytes of values. */
 #define FREE_OPCODES 32000000

@@ -208,7 +208,7 @@ static int load_pickle(struct archive *archive, const struct tfs_zip_member *mem
 		rc = verified ? verified : rc;
 	}
 	if (tfs_is_damage(rc))
-		tfs_zip_blame(archive->path.data, ctx);
+		tfs_zip_name_member(archive->path.data, ctx);
 	return rc;
 }
 

@@ -10,7 +10,7 @@
 #include "base/limits.h"
 #include "format/pytorch/container.h"
 #include "format/pytorch/rebuild.h"
-#include "source/stream/stream.h"
+#include "stream/stream.h"
 
 #define MAGIC_BINARY "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 #define MAGIC_DECIMAL "L119547037146038801333356L\n"

@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "format/pytorch/container.h"
-#include "source/zip.h"
+#include "zip/zip.h"
 
 #define TAR_MAGIC_AT 257
 #define HEAD_BYTES 512

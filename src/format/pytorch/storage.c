@@ -121,10 +121,10 @@ bool tfs_torch_parse_reference(const struct tfs_py *value, struct tfs_torch_refe
 struct tfs_torch_storage *tfs_torch_storages_find(const struct tfs_torch_storages *storages,
 						  struct tfs_text key)
 {
-	struct tfs_table_search search = {.hash = tfs_hash(key.data, key.len, 0)};
+	struct tfs_hash_search search = {.hash = tfs_hash(key.data, key.len, 0)};
 	size_t at;
 
-	while (tfs_table_next(&storages->keys, &search, &at))
+	while (tfs_hash_next(&storages->keys, &search, &at))
 		if (tfs_text_equal(storages->all.items[at].first.key, key))
 			return &storages->all.items[at];
 	return NULL;
@@ -144,9 +144,9 @@ int tfs_torch_storages_collect(struct tfs_torch_storages *storages, const struct
 		if (!storage)
 			return tfs_no_memory(ctx);
 		storage->first = reference;
-		if (!tfs_table_add(&storages->keys,
-				   tfs_hash(reference.key.data, reference.key.len, 0),
-				   storages->all.count - 1))
+		if (!tfs_hash_add(&storages->keys,
+				  tfs_hash(reference.key.data, reference.key.len, 0),
+				  storages->all.count - 1))
 			return tfs_no_memory(ctx);
 	}
 	return 0;
@@ -157,7 +157,7 @@ void tfs_torch_storages_free(struct tfs_torch_storages *storages)
 	for (size_t i = 0; i < storages->all.count; i++)
 		tfs_source_put(storages->all.items[i].place.source);
 	free(storages->all.items);
-	tfs_table_free(&storages->keys);
+	tfs_hash_free(&storages->keys);
 }
 
 static int failed_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)

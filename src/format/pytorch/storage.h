@@ -29,7 +29,7 @@ struct tfs_torch_storage {
 /* All zeros is none. They borrow from their pickle. */
 struct tfs_torch_storages {
 	TFS_ARRAY(struct tfs_torch_storage) all;
-	struct tfs_table keys;
+	struct tfs_hash_table keys;
 	bool big_endian;
 	uint64_t printed_numbers; /* scales and zero points that went into attributes */
 };

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/limits.h"
 #include "base/math.h"
-#include "base/table.h"
 #include "format/vxz/octree.h"
 
 #define NOT_FOUND SIZE_MAX
@@ -15,7 +15,7 @@ struct parser {
 	struct tfs_vxz_layout *layout;
 	uint64_t data_start;
 	uint64_t chunk_bytes; /* of the chunks so far */
-	struct tfs_table attribute_names;
+	struct tfs_hash_table attribute_names;
 	struct tfs_buf text;
 	struct tfs_ctx *ctx;
 };
@@ -105,10 +105,10 @@ static int parse_sizes(struct tfs_vxz_layout *layout, const struct fields *field
 
 static size_t find_attribute(const struct parser *parser, struct tfs_text name)
 {
-	struct tfs_table_search search = {.hash = tfs_hash(name.data, name.len, 0)};
+	struct tfs_hash_search search = {.hash = tfs_hash(name.data, name.len, 0)};
 	size_t at;
 
-	while (tfs_table_next(&parser->attribute_names, &search, &at))
+	while (tfs_hash_next(&parser->attribute_names, &search, &at))
 		if (tfs_text_equal(parser->layout->attributes.items[at].name, name))
 			return at;
 	return NOT_FOUND;
@@ -140,7 +140,7 @@ static int add_attribute(struct parser *parser, struct tfs_text name, uint64_t c
 	name.data = tfs_arena_text(&layout->names, name.data, name.len);
 	added = name.data ? TFS_PUSH(&layout->attributes) : NULL;
 	if (!added ||
-	    !tfs_table_add(&parser->attribute_names, tfs_hash(name.data, name.len, 0), position))
+	    !tfs_hash_add(&parser->attribute_names, tfs_hash(name.data, name.len, 0), position))
 		return tfs_no_memory(parser->ctx);
 	*added = (struct tfs_vxz_attribute){name, (size_t)channels, layout->channels};
 	layout->channels += added->channels;
@@ -355,7 +355,7 @@ int tfs_vxz_layout_parse(struct tfs_vxz_layout *layout, struct tfs_json header, 
 		rc = parse_attributes(&parser, fields.attributes);
 	if (!rc)
 		rc = parse_chunks(&parser, fields.chunks);
-	tfs_table_free(&parser.attribute_names);
+	tfs_hash_free(&parser.attribute_names);
 	tfs_buf_free(&parser.text);
 	return rc;
 }

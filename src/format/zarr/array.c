@@ -13,9 +13,9 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "source/zip.h"
 #include "tensor/gather.h"
 #include "tensor/grid.h"
+#include "zip/zip.h"
 
 #define ABSENT_ENTRY UINT64_MAX
 #define MAX_ATTEMPTS 5 /* to read a file that keeps changing */
@@ -393,7 +393,7 @@ static int fetch(struct array *array, uint64_t index, struct tfs_chunk **chunk, 
 	find_corner(array, index, descent.corner);
 	rc = descend_until_stable(&descent, chunk, ctx);
 	if (rc)
-		tfs_error_blame(ctx, tfs_buf_text(&descent.path));
+		tfs_error_set_file(ctx, tfs_buf_text(&descent.path));
 	tfs_buf_free(&descent.path);
 	return rc;
 }
@@ -457,7 +457,7 @@ static int check_metadata(void *arg, bool must_be_same, struct tfs_ctx *ctx)
 			rc = check_only_resized(array, ctx);
 	}
 	if (rc)
-		tfs_error_blame(ctx, array->metadata_path);
+		tfs_error_set_file(ctx, array->metadata_path);
 	return rc;
 }
 

@@ -43,7 +43,7 @@ struct walk {
 	bool is_directory;
 	struct tfs_arena paths;
 	TFS_ARRAY(struct folder) folders; /* the queue; the first is the root */
-	struct tfs_table listed;	  /* positions in `folders`, by stamp */
+	struct tfs_hash_table listed;	  /* positions in `folders`, by stamp */
 	size_t repeated_names;
 	size_t implicit_members; /* folders found in folders without metadata */
 	_Atomic uint64_t metadata_bytes;
@@ -140,16 +140,16 @@ static bool is_own_ancestor(const struct walk *walk, size_t folder)
 static int note_listing(struct walk *walk, struct listing *listing, struct tfs_ctx *ctx)
 {
 	struct folder *folder = &walk->folders.items[listing->folder];
-	struct tfs_table_search search = {0};
+	struct tfs_hash_search search = {0};
 	size_t earlier;
 	int rc = tfs_store_stamp(walk->store, folder->path, &folder->stamp, ctx);
 
 	if (rc)
 		return rc;
 	search.hash = tfs_hash(&folder->stamp, sizeof(folder->stamp), 0);
-	while (!listing->repeated && tfs_table_next(&walk->listed, &search, &earlier))
+	while (!listing->repeated && tfs_hash_next(&walk->listed, &search, &earlier))
 		listing->repeated = walk->folders.items[earlier].stamp == folder->stamp;
-	if (!listing->repeated && !tfs_table_add(&walk->listed, search.hash, listing->folder))
+	if (!listing->repeated && !tfs_hash_add(&walk->listed, search.hash, listing->folder))
 		return tfs_no_memory(ctx);
 	return tfs_model_watch(walk->model, folder->path, folder->stamp, ctx);
 }
@@ -289,7 +289,7 @@ static int report(struct walk *walk, size_t folder, const char *path, bool is_ar
 			       ? tfs_model_skip(walk->model, ctx, "%s is left out: %s", name, cause)
 			       : tfs_model_warn(walk->model, ctx, "%s is left out: %s", name,
 						cause);
-	tfs_error_blame(ctx, path);
+	tfs_error_set_file(ctx, path);
 	tfs_model_fault(walk->model, &ctx->error);
 	return 0;
 }
@@ -390,7 +390,7 @@ static int add_section(struct walk *walk, const char *key, struct tfs_json_write
 		return tfs_no_memory(ctx);
 	if (!has_members(tfs_json_in(writer->out)))
 		return 0;
-	return tfs_model_add_section(walk->model, key, tfs_json_in(writer->out), ctx);
+	return tfs_model_add_summary_field(walk->model, key, tfs_json_in(writer->out), ctx);
 }
 
 int tfs_zarr_read_hierarchy(struct tfs_model *model, struct tfs_store *store, const char *root,
@@ -420,7 +420,7 @@ int tfs_zarr_read_hierarchy(struct tfs_model *model, struct tfs_store *store, co
 		rc = add_section(&walk, "time_types", &walk.time_types, ctx);
 	tfs_buf_free(&time_types);
 	tfs_buf_free(&attributes);
-	tfs_table_free(&walk.listed);
+	tfs_hash_free(&walk.listed);
 	tfs_arena_free(&walk.paths);
 	free(walk.folders.items);
 	return rc;

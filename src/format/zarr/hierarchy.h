@@ -2,7 +2,7 @@
 #ifndef TFS_FORMAT_ZARR_HIERARCHY_H
 #define TFS_FORMAT_ZARR_HIERARCHY_H
 
-#include "tensor/model.h"
+#include "model/model.h"
 
 /*
  * Adds every array under `root`, which is "" or a folder's name. For a directory, where the model

@@ -10,8 +10,8 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/math.h"
-#include "base/table.h"
 #include "format/zarr/codecs.h"
 
 /* At the end of the list the name is absent. */

@@ -78,7 +78,7 @@ static int load_document(const struct loader *loader, struct tfs_zarr_metadata *
 	tfs_source_put(file);
 	if (!rc || tfs_ends_request(rc))
 		return rc;
-	tfs_error_blame(ctx, document->path.data);
+	tfs_error_set_file(ctx, document->path.data);
 	document->error = malloc(sizeof(*document->error));
 	if (!document->error)
 		return tfs_no_memory(ctx);

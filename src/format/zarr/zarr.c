@@ -10,7 +10,7 @@
 
 #include "format/format.h"
 #include "format/zarr/hierarchy.h"
-#include "source/zip.h"
+#include "zip/zip.h"
 
 #define EXTENSION ".zarr.zip"
 

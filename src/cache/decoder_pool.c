@@ -1,0 +1,87 @@
+#include "config.h"
+
+#include "cache/decoder_pool.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SLOTS 256
+
+struct slot {
+	uint64_t id;
+	uint64_t bytes;
+	void *object;
+	void (*destroy)(void *);
+};
+
+struct tfs_decoder_pool {
+	uint64_t limit_bytes;
+	size_t always_kept;
+	pthread_mutex_t lock; /* guards the rest */
+	uint64_t bytes;
+	uint64_t last_id;
+	size_t count;
+	struct slot slots[SLOTS]; /* oldest first */
+};
+
+struct tfs_decoder_pool *tfs_decoder_pool_new(uint64_t limit_bytes, size_t always_kept)
+{
+	struct tfs_decoder_pool *pool = calloc(1, sizeof(*pool));
+
+	if (!pool)
+		return NULL;
+	pool->limit_bytes = limit_bytes;
+	pool->always_kept = always_kept;
+	pthread_mutex_init(&pool->lock, NULL);
+	return pool;
+}
+
+void tfs_decoder_pool_free(struct tfs_decoder_pool *pool)
+{
+	if (!pool)
+		return;
+	pthread_mutex_destroy(&pool->lock);
+	free(pool);
+}
+
+static struct slot remove_slot(struct tfs_decoder_pool *pool, size_t index)
+{
+	struct slot *slots = pool->slots, left = slots[index];
+
+	pool->bytes -= left.bytes;
+	pool->count--;
+	memmove(&slots[index], &slots[index + 1], (pool->count - index) * sizeof(*slots));
+	return left;
+}
+
+uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint64_t bytes,
+			      void (*destroy)(void *))
+{
+	uint64_t id;
+
+	pthread_mutex_lock(&pool->lock);
+	id = ++pool->last_id;
+	pool->slots[pool->count++] = (struct slot){id, bytes, object, destroy};
+	pool->bytes += bytes;
+	while (pool->count == SLOTS ||
+	       (pool->bytes > pool->limit_bytes && pool->count > pool->always_kept)) {
+		struct slot oldest = remove_slot(pool, 0);
+
+		oldest.destroy(oldest.object);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return id;
+}
+
+void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id)
+{
+	void *object = NULL;
+
+	pthread_mutex_lock(&pool->lock);
+	for (size_t i = pool->count; !object && i-- > 0;)
+		if (pool->slots[i].id == id)
+			object = remove_slot(pool, i).object;
+	pthread_mutex_unlock(&pool->lock);
+	return object;
+}

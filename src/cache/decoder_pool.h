@@ -1,0 +1,24 @@
+/*
+ * Holds idle objects, such as live decoders, within a budget for the whole mount. The oldest are
+ * destroyed to make room, and their owners find out when they come back. Thread-safe.
+ */
+#ifndef TFS_CACHE_DECODER_POOL_H
+#define TFS_CACHE_DECODER_POOL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct tfs_decoder_pool;
+
+/* The latest `always_kept` objects stay whatever their size. */
+struct tfs_decoder_pool *tfs_decoder_pool_new(uint64_t limit_bytes, size_t always_kept);
+void tfs_decoder_pool_free(struct tfs_decoder_pool *pool);
+
+/* Returns a id. `destroy` may run on any thread, and must touch nothing but the object. */
+uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint64_t bytes,
+			      void (*destroy)(void *));
+
+/* The object, or NULL if it was destroyed. */
+void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id);
+
+#endif

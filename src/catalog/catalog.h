@@ -1,0 +1,107 @@
+/*
+ * What a source directory holds: plain files, folders, and models with the files that make them
+ * up. A listing is a snapshot that never changes; a model is read only when it is loaded.
+ */
+#ifndef TFS_CATALOG_CATALOG_H
+#define TFS_CATALOG_CATALOG_H
+
+#include "disk/disk.h"
+#include "format/format.h"
+
+enum tfs_entry_kind {
+	TFS_ENTRY_FILE,
+	TFS_ENTRY_FOLDER,
+	TFS_ENTRY_PLAIN_FOLDER, /* nothing under it is a model */
+	TFS_ENTRY_MODEL,
+};
+
+enum tfs_file_role {
+	TFS_ROLE_TENSORS,
+	TFS_ROLE_INDEX,
+	TFS_ROLE_OTHER, /* only shown under files/ */
+};
+
+/* One file of a model, which may be split into several on the disk. */
+struct tfs_entry_file {
+	const char *name;
+	enum tfs_file_role role;
+	const char **paths; /* relative to the listing's directory */
+	size_t path_count;
+	const char *sha256; /* in hex, if the file is named by its digest */
+	const char *layer;  /* the name that an Ollama manifest gives it, or NULL */
+	struct tfs_entry_file *next;
+};
+
+/* Something that grouping found wrong with a model. With no cure it is only a warning. */
+struct tfs_diagnostic {
+	int code;
+	const char *file, *cause, *cure;
+	struct tfs_diagnostic *next;
+};
+
+struct tfs_entry {
+	const char *name;
+	enum tfs_entry_kind kind;
+	struct tfs_access access;
+	struct timespec atime, mtime, ctime;
+	uint64_t size;	    /* on the disk */
+	uint64_t inode;	    /* a hash of a folder's device and inode */
+	uint64_t stamp;	    /* of its last file */
+	bool unreachable;   /* its storage fails, so the rest may be wrong */
+	uint64_t signature; /* changes with any file behind the entry */
+
+	/* For a model: */
+	const struct tfs_format *format; /* as far as the listing can tell */
+	bool is_directory;
+	struct tfs_entry_file *files, *last_file;
+	struct tfs_diagnostic *diagnostics, *last_diagnostic;
+	size_t file_count, diagnostic_count;
+};
+
+struct tfs_listing {
+	atomic_uint refs;
+	const char *directory;
+	TFS_ARRAY(struct tfs_entry) entries; /* by name */
+	/* The rest is private. */
+	struct tfs_arena arena;
+	TFS_ARRAY(struct tfs_probe_result) probe_results;
+	struct tfs_hash_table probe_keys;
+};
+
+/* The entry of a folder, but for its name. */
+struct tfs_entry tfs_folder_entry(const struct stat *status);
+
+struct tfs_scan_request {
+	struct tfs_runtime *runtime;
+	struct tfs_disk *disk;
+	const char *directory;
+	const char *focus; /* if set, only the model with this file; "." is the directory */
+	bool plain;	   /* look for no models */
+	const struct tfs_listing *previous; /* if set, files that have not changed are not read */
+};
+
+int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
+		     struct tfs_ctx *ctx);
+struct tfs_listing *tfs_listing_get(struct tfs_listing *listing);
+void tfs_listing_put(struct tfs_listing *listing);
+
+/*
+ * Reads a model's headers. Whatever is wrong with its files becomes one of its faults, so this
+ * fails only if it is cancelled or out of memory.
+ */
+int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
+		   const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
+
+/*
+ * For a file that is no model. If it can be found damaged all the same, as a link to a blob or as
+ * an unfinished download `among_blobs`, sets *model to one of that file and no tensors; else to
+ * NULL.
+ */
+int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
+		      const struct tfs_listing *listing, const struct tfs_entry *file,
+		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx);
+
+/* Whether a file that the model watches has changed. One that cannot be reached has not. */
+bool tfs_model_is_outdated(const struct tfs_model *model);
+
+#endif

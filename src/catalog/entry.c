@@ -1,0 +1,142 @@
+/* Builds the entries of a listing. */
+#include "config.h"
+
+#include "catalog/scan.h"
+
+int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
+		  struct tfs_entry **entry, struct tfs_ctx *ctx)
+{
+	name = tfs_arena_string(&scan->listing->arena, name);
+	*entry = name ? TFS_PUSH(&scan->listing->entries) : NULL;
+	if (!*entry)
+		return tfs_no_memory(ctx);
+	(*entry)->name = name;
+	(*entry)->kind = kind;
+	/* What a link to nothing shows. */
+	(*entry)->access = (struct tfs_access){TFS_ALL_READ, (uid_t)-1, (gid_t)-1};
+	return 0;
+}
+
+static struct timespec later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec > b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec > b.tv_nsec) ? a : b;
+}
+
+static void sign(struct tfs_entry *entry, const char *text)
+{
+	entry->signature = tfs_hash(text, strlen(text), entry->signature);
+}
+
+void tfs_entry_count(struct tfs_entry *entry, const struct stat *status)
+{
+	bool first = entry->access.uid == (uid_t)-1;
+	uint64_t stamp = tfs_stamp_of(status);
+
+	if (!status->st_mode)
+		return;
+	if (first)
+		entry->access = tfs_access_of(status);
+	entry->access.mode = tfs_access_common(entry->access, tfs_access_of(status));
+	entry->atime = first ? status->st_atim : later(entry->atime, status->st_atim);
+	entry->mtime = first ? status->st_mtim : later(entry->mtime, status->st_mtim);
+	entry->ctime = first ? status->st_ctim : later(entry->ctime, status->st_ctim);
+	entry->size += (uint64_t)status->st_size;
+	entry->stamp = stamp;
+	/* A directory on the way to a file can change its access, and not its stamp. */
+	entry->signature = tfs_hash(&entry->access, sizeof(entry->access),
+				    tfs_hash(&stamp, sizeof(stamp), entry->signature));
+}
+
+struct tfs_entry tfs_folder_entry(const struct stat *status)
+{
+	const uint64_t inode[] = {status->st_dev, status->st_ino};
+	struct tfs_entry entry = {.kind = TFS_ENTRY_FOLDER,
+				  .access.uid = (uid_t)-1,
+				  .inode = tfs_hash(inode, sizeof(inode), 0)};
+
+	tfs_entry_count(&entry, status);
+	return entry;
+}
+
+void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item)
+{
+	item->entry_plus_one = (size_t)(entry - scan->listing->entries.items) + 1;
+	tfs_entry_count(entry, &item->status);
+	entry->unreachable |= tfs_item_is_unreachable(item);
+	if (!entry->format)
+		entry->format = item->probed.format;
+}
+
+int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
+		       const struct tfs_entry_file *listed, struct tfs_ctx *ctx)
+{
+	struct tfs_arena *arena = &scan->listing->arena;
+	struct tfs_entry_file *copy = tfs_arena_copy(arena, listed, sizeof(*listed));
+
+	if (!copy)
+		return tfs_no_memory(ctx);
+	copy->name = tfs_arena_string(arena, listed->name);
+	copy->sha256 = listed->sha256 ? tfs_arena_string(arena, listed->sha256) : NULL;
+	copy->layer = listed->layer ? tfs_arena_string(arena, listed->layer) : NULL;
+	copy->paths = tfs_arena_alloc(arena, listed->path_count * sizeof(char *));
+	if (!copy->name || !copy->paths || (listed->sha256 && !copy->sha256) ||
+	    (listed->layer && !copy->layer))
+		return tfs_no_memory(ctx);
+	for (size_t i = 0; i < listed->path_count; i++) {
+		copy->paths[i] = tfs_arena_string(arena, listed->paths[i]);
+		if (!copy->paths[i])
+			return tfs_no_memory(ctx);
+	}
+	*(entry->files ? &entry->last_file->next : &entry->files) = copy;
+	entry->last_file = copy;
+	entry->file_count++;
+	sign(entry, listed->name);
+	return 0;
+}
+
+int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
+		       enum tfs_file_role role, struct tfs_ctx *ctx)
+{
+	struct tfs_entry_file listed = {
+		.name = item->name, .role = role, .paths = &item->name, .path_count = 1};
+
+	tfs_entry_claim(scan, entry, item);
+	return tfs_entry_add_file(scan, entry, &listed, ctx);
+}
+
+int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+		     struct tfs_ctx *ctx)
+{
+	struct tfs_diagnostic diagnostic = {.code = ctx->error.code, .cure = ctx->error.cure},
+			      *copy;
+
+	if (!tfs_entry_takes_diagnostics(entry))
+		return 0;
+	diagnostic.file = tfs_arena_string(&scan->listing->arena, file);
+	diagnostic.cause = tfs_arena_string(&scan->listing->arena, ctx->error.cause);
+	copy = diagnostic.file && diagnostic.cause
+		       ? tfs_arena_copy(&scan->listing->arena, &diagnostic, sizeof(diagnostic))
+		       : NULL;
+	if (!copy)
+		return tfs_no_memory(ctx);
+	*(entry->diagnostics ? &entry->last_diagnostic->next : &entry->diagnostics) = copy;
+	entry->last_diagnostic = copy;
+	entry->diagnostic_count++;
+	sign(entry, diagnostic.cause);
+	return 0;
+}
+
+int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+			     struct tfs_ctx *ctx)
+{
+	tfs_error_set(ctx, ENOENT, "missing");
+	return tfs_entry_report(scan, entry, file, ctx);
+}
+
+int tfs_fail_unfinished(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx,
+			tfs_fail(ctx, TFS_ETRUNCATED,
+				 "an incomplete download, whose bytes cannot be trusted yet"),
+			"let the download finish, or start it again");
+}

@@ -1,0 +1,386 @@
+/* Reads the files of an entry, side by side, and merges them into one model. */
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "catalog/blobs.h"
+#include "catalog/claims.h"
+#include "catalog/scan.h"
+#include "catalog/shard_index.h"
+#include "format/identify.h"
+#include "source/digest.h"
+
+struct load {
+	struct tfs_disk *disk;
+	const char *directory;
+	const struct tfs_entry *entry; /* as it was listed; a file may have been replaced since */
+	struct tfs_shard_index index;
+	struct slot {
+		const struct tfs_entry_file *listed;
+		struct tfs_model *part;
+	} * slots;
+	size_t count;
+	pthread_mutex_t lock; /* guards the parts and the rest */
+	struct tfs_model *model;
+	size_t merged;
+	struct tfs_claimant *claimants; /* the files that hold weights */
+	size_t claimant_count;
+};
+
+int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
+			const struct tfs_entry_file *listed, struct tfs_access shown,
+			struct tfs_source **file, struct tfs_file_version *version,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_source **parts = calloc(listed->path_count, sizeof(struct tfs_source *));
+	uint64_t size = 0;
+	int rc = parts ? 0 : tfs_no_memory(ctx);
+
+	*version = (struct tfs_file_version){.mtime_ns = 1};
+	for (size_t i = 0; !rc && i < listed->path_count; i++) {
+		struct stat status;
+
+		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &status,
+				   ctx);
+		if (rc)
+			break;
+		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
+			rc = tfs_corrupt(ctx, "the size of its parts overflows");
+		size += parts[i]->size;
+		version->mtime_ns = tfs_max(version->mtime_ns, tfs_ns_of(status.st_mtim));
+		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
+	}
+	if (!rc)
+		*file = listed->path_count == 1 ? tfs_source_get(parts[0])
+						: tfs_join_new(parts, listed->path_count);
+	for (size_t i = 0; parts && i < listed->path_count; i++)
+		tfs_source_put(parts[i]);
+	free(parts);
+	return rc || *file ? rc : tfs_no_memory(ctx);
+}
+
+static int add_digest(const struct load *load, const struct tfs_entry_file *listed,
+		      struct tfs_model *part, struct tfs_source *stored, struct tfs_ctx *ctx)
+{
+	char hex[TFS_SHA256_HEX_BYTES + 1];
+	uint64_t offset = 0;
+	int rc = 0;
+
+	if (listed->sha256)
+		return tfs_model_add_check(part, tfs_digested_new(stored, listed->sha256), ctx);
+	/* Each part of a file that is split by bytes is a blob of its own. */
+	for (size_t i = 0; !rc && i < listed->path_count; i++) {
+		struct stat status = {.st_size = (off_t)stored->size};
+		struct tfs_source *range;
+
+		if (listed->path_count > 1)
+			rc = tfs_disk_stat(load->disk, load->directory, listed->paths[i], &status,
+					   ctx);
+		if (!rc && tfs_blob_digest(load->disk, load->directory, listed->paths[i], hex)) {
+			range = tfs_slice_new(stored, offset, (uint64_t)status.st_size);
+			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
+						 ctx);
+			tfs_source_put(range);
+		}
+		offset += (uint64_t)status.st_size;
+	}
+	return rc;
+}
+
+/* Adds the file to the part even if it cannot be read, so that the model names all of its files. */
+static int add_file(const struct load *load, const struct tfs_entry_file *listed,
+		    struct tfs_model *part, struct tfs_identity *identity, struct tfs_ctx *ctx)
+{
+	const char *slash = strrchr(listed->name, '/');
+	struct tfs_text shown = tfs_text_of(slash ? slash + 1 : listed->name);
+	char shown_name[NAME_MAX + 1];
+	struct tfs_model_file file = {.name = listed->name, .shown_name = shown_name};
+	struct tfs_source *stored = NULL;
+	struct tfs_file_version version;
+	int rc = tfs_entry_file_open(load->disk, load->directory, listed, load->entry->access,
+				     &stored, &version, ctx),
+	    added;
+
+	if (!rc)
+		rc = tfs_identify(part->runtime, stored, listed->name, identity, ctx);
+	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, &version)))
+		rc = tfs_no_memory(ctx);
+	if (!rc && identity->compression) {
+		struct tfs_text plain = tfs_without_compression(shown);
+
+		file.compression = identity->compression->name;
+		shown = tfs_is_only_dots(plain) ? shown : plain;
+	}
+	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
+	added = tfs_model_add_file(part, &file, ctx);
+	if (!rc && !added)
+		rc = add_digest(load, listed, part, stored, ctx);
+	tfs_source_put(file.source);
+	tfs_source_put(stored);
+	return added ? added : rc;
+}
+
+static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	uint64_t size = part->files.items[0].source->size, needed = 0;
+
+	for (size_t i = 0; i < part->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &part->tensors.items[i];
+
+		if (!tfs_tensor_is_present(part, tensor))
+			needed = tfs_max(needed, tensor->offset + tensor->nbytes);
+	}
+	return needed ? tfs_fail_truncated(ctx, needed - size) : 0;
+}
+
+static int read_entry_file(const struct load *load, const struct tfs_entry_file *listed,
+			   struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	struct tfs_identity identity;
+	int rc = add_file(load, listed, part, &identity, ctx);
+
+	if (rc || listed->role != TFS_ROLE_TENSORS)
+		return rc;
+	if (!identity.format)
+		return tfs_fail_not_model(&identity, listed->name, ctx);
+	part->format = identity.format->name;
+	rc = identity.format->read(part, part->files.items[0].source, ctx);
+	if (!rc && listed->layer)
+		rc = tfs_name_layer_tensors(part, listed->layer, ctx);
+	return rc ? rc : check_length(part, ctx);
+}
+
+static int index_places(void *index, struct tfs_text name, const struct tfs_model_file *file,
+			bool *later_wins, struct tfs_ctx *ctx)
+{
+	return tfs_shard_index_places(index, name, file, later_wins, ctx);
+}
+
+/* Any piece of a split file may be the short one, which would shift all the bytes after it. */
+static int read_first_path_only(const struct load *load, struct tfs_entry_file listed,
+				struct tfs_model **part, struct tfs_ctx *ctx)
+{
+	struct tfs_error damage = ctx->error;
+	int rc;
+
+	listed.path_count = 1;
+	tfs_model_free(*part);
+	*part = tfs_model_new(load->model->runtime);
+	rc = *part ? read_entry_file(load, &listed, *part, ctx) : tfs_no_memory(ctx);
+	if (rc && !tfs_is_damage(rc))
+		return rc;
+	tfs_error_set(ctx, damage.code, "%s, so only its first part can be placed", damage.cause);
+	return tfs_cure(ctx, -damage.code, damage.cure);
+}
+
+static int read_part(const struct load *load, const struct tfs_entry_file *listed,
+		     struct tfs_model **part, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*part = tfs_model_new(load->model->runtime);
+	if (!*part)
+		return tfs_no_memory(ctx);
+	rc = read_entry_file(load, listed, *part, ctx);
+	if (tfs_is_damage(rc) && listed->path_count > 1 && (*part)->tensors.count &&
+	    !(*part)->files.items[0].compression)
+		rc = read_first_path_only(load, *listed, part, ctx);
+	return *part ? tfs_model_absorb(*part, rc, ctx) : rc;
+}
+
+static int add_diagnostics(struct tfs_model *model, const struct tfs_diagnostic *diagnostic,
+			   struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (; !rc && diagnostic; diagnostic = diagnostic->next) {
+		tfs_error_set(ctx, diagnostic->code, "%s", diagnostic->cause);
+		tfs_error_set_file(ctx, diagnostic->file);
+		ctx->error.cure = diagnostic->cure;
+		if (diagnostic->cure)
+			tfs_model_fault(model, &ctx->error);
+		else
+			rc = tfs_model_warn(model, ctx, "%s: %s", diagnostic->file,
+					    diagnostic->cause);
+	}
+	return rc;
+}
+
+static bool is_lone_shard(const struct tfs_entry *entry)
+{
+	return entry->file_count == 1 && entry->diagnostics &&
+	       tfs_parse_numbered(entry->files->name, TFS_SHARD, &(struct tfs_numbered){0});
+}
+
+/* A file that stands alone under a shard's name lacks no siblings if it says that it is whole. */
+static int add_gaps_of_lone_shard(const struct load *load, struct tfs_shard_claim claim,
+				  struct tfs_ctx *ctx)
+{
+	if (!claim.made || claim.count > 1)
+		return add_diagnostics(load->model, load->entry->diagnostics, ctx);
+	return tfs_model_warn(load->model, ctx,
+			      "%s: a whole model, though it is named like a shard",
+			      load->entry->files->name);
+}
+
+/* Parts are merged as soon as those before them are, so that few are held at once. */
+static int load_entry_file(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct load *load = arg;
+	struct tfs_model *part;
+	int rc = read_part(load, load->slots[index].listed, &part, ctx);
+
+	if (!rc)
+		rc = tfs_model_sort(part, ctx);
+	if (!rc && is_lone_shard(load->entry))
+		rc = add_gaps_of_lone_shard(load, part->shard, ctx);
+	pthread_mutex_lock(&load->lock);
+	load->slots[index].part = part;
+	while (!rc && load->merged < load->count && (part = load->slots[load->merged].part)) {
+		struct slot *slot = &load->slots[load->merged++];
+
+		slot->part = NULL;
+		if (slot->listed->role == TFS_ROLE_TENSORS)
+			load->claimants[load->claimant_count++] =
+				(struct tfs_claimant){slot->listed->name, part->shard};
+		if (!load->model->format)
+			load->model->format = part->format;
+		rc = tfs_model_absorb(
+			load->model,
+			tfs_model_merge(load->model, part, index_places, &load->index, ctx), ctx);
+	}
+	pthread_mutex_unlock(&load->lock);
+	return rc;
+}
+
+static int read_index(struct load *load, const struct tfs_entry_file *listed, struct tfs_ctx *ctx)
+{
+	struct tfs_model *scratch = tfs_model_new(load->model->runtime);
+	int rc = scratch ? read_entry_file(load, listed, scratch, ctx) : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = tfs_shard_index_read(&load->index, scratch->files.items[0].source, ctx);
+	if (rc)
+		tfs_error_set_file(ctx, listed->name);
+	else if (tfs_json_type(load->index.metadata) == TFS_JSON_OBJECT &&
+		 load->index.metadata.len > 2)
+		rc = tfs_model_add_summary_field(load->model, "index_metadata",
+						 load->index.metadata, ctx);
+	tfs_model_free(scratch);
+	return tfs_model_absorb(load->model, rc, ctx);
+}
+
+static int load_files(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = load->model;
+	int rc = 0;
+
+	load->slots = calloc(entry->file_count + 1, sizeof(*load->slots));
+	load->claimants = calloc(entry->file_count + 1, sizeof(*load->claimants));
+	if (!load->slots || !load->claimants)
+		rc = tfs_no_memory(ctx);
+	for (const struct tfs_entry_file *listed = entry->files; !rc && listed;
+	     listed = listed->next) {
+		load->slots[load->count++].listed = listed;
+		if (listed->role == TFS_ROLE_INDEX)
+			rc = read_index(load, listed, ctx);
+	}
+	pthread_mutex_init(&load->lock, NULL);
+	if (!rc)
+		rc = tfs_pool_for_each(model->runtime->pool, load->count, load_entry_file, load,
+				       ctx);
+	if (!rc)
+		tfs_check_claims(model, load->claimants, load->claimant_count);
+	if (!rc && !model->fault_count)
+		rc = tfs_model_absorb(model, tfs_shard_index_compare(&load->index, model, ctx),
+				      ctx);
+	pthread_mutex_destroy(&load->lock);
+	for (size_t i = 0; i < load->count; i++)
+		tfs_model_free(load->slots[i].part);
+	free(load->slots);
+	free(load->claimants);
+	tfs_shard_index_free(&load->index);
+	return rc;
+}
+
+static int load_directory(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = load->model;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s%s%s", load->directory, load->directory[0] ? "/" : "",
+		 entry->name);
+	model->store = tfs_directory_store_new(load->disk, path, entry->access);
+	if (!model->store)
+		return tfs_no_memory(ctx);
+	return tfs_model_absorb(model, entry->format->read_store(model, model->store, ctx), ctx);
+}
+
+int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
+		   const struct tfs_entry *entry, struct tfs_model **out, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = tfs_model_new(runtime);
+	struct load load = {.disk = disk, .directory = directory, .entry = entry, .model = model};
+	int rc = model ? 0 : tfs_no_memory(ctx);
+
+	if (!rc && !is_lone_shard(entry))
+		rc = add_diagnostics(model, entry->diagnostics, ctx);
+	if (!rc)
+		rc = entry->is_directory ? load_directory(&load, entry, ctx)
+					 : load_files(&load, entry, ctx);
+	if (!rc)
+		rc = tfs_model_sort(model, ctx);
+	if (rc) {
+		tfs_model_free(model);
+		return rc;
+	}
+	/* An index none of whose shards is here has only its name to go by. */
+	if (!model->format)
+		model->format = entry->format
+					? entry->format->name
+					: (strstr(entry->name, ".safetensors") ? tfs_safetensors
+									       : tfs_pytorch)
+						  .name;
+	model->stored_bytes = entry->is_directory ? 0 : entry->size;
+	model->opened_with_faults = model->fault_count > 0;
+	*out = model;
+	return 0;
+}
+
+int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
+		      const struct tfs_listing *listing, const struct tfs_entry *file,
+		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx)
+{
+	static const struct tfs_format none = {.name = "file"};
+	char hex[TFS_SHA256_HEX_BYTES + 1];
+	struct tfs_entry_file listed = {
+		.name = file->name, .role = TFS_ROLE_OTHER, .paths = &listed.name, .path_count = 1};
+	struct tfs_entry entry = *file;
+	int rc;
+
+	*model = NULL;
+	if (among_blobs ? !tfs_blob_is_unfinished(listing, file->name)
+			: !tfs_blob_digest(disk, listing->directory, file->name, hex))
+		return 0;
+	entry.format = &none;
+	entry.files = &listed;
+	entry.file_count = 1;
+	rc = tfs_model_load(runtime, disk, listing->directory, &entry, model, ctx);
+	return rc || !among_blobs ? rc : tfs_model_absorb(*model, tfs_fail_unfinished(ctx), ctx);
+}
+
+bool tfs_model_is_outdated(const struct tfs_model *model)
+{
+	for (size_t i = 0; model->store && i < model->watches.count; i++) {
+		const struct tfs_watch *watch = &model->watches.items[i];
+		struct tfs_ctx ctx = {0};
+		uint64_t stamp;
+
+		if (!tfs_store_stamp(model->store, watch->name, &stamp, &ctx) &&
+		    stamp != watch->stamp)
+			return true;
+	}
+	return false;
+}

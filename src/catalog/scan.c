@@ -1,0 +1,323 @@
+/* Turns a directory into a listing: stat each name, read what has changed, group, and sort. */
+#include "config.h"
+
+#include "catalog/scan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "format/identify.h"
+
+static int item_by_name(const void *name, const void *item)
+{
+	return strcmp(name, ((const struct tfs_item *)item)->name);
+}
+
+struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name)
+{
+	return bsearch(name, scan->items, scan->item_count, sizeof(*scan->items), item_by_name);
+}
+
+static bool is_index_name(const char *name)
+{
+	char whole[NAME_MAX + 1];
+
+	return tfs_parse_index_name(name, whole);
+}
+
+/* Whether two names may be in one series. */
+static bool are_siblings(const char *a, const char *b)
+{
+	struct tfs_numbered first, second;
+
+	for (enum tfs_numbering numbering = TFS_SHARD; numbering <= TFS_LETTERED_PART; numbering++)
+		if (tfs_parse_numbered(a, numbering, &first) &&
+		    tfs_parse_numbered(b, numbering, &second))
+			return first.number_at == second.number_at &&
+			       strncmp(a, b, first.number_at) == 0;
+	return strcmp(a, b) == 0;
+}
+
+/* Asking for one model costs next to nothing for its unrelated neighbours. */
+static int choose_items(struct tfs_scan *scan, const struct tfs_names *names, struct tfs_ctx *ctx)
+{
+	const char *focus = scan->request->focus;
+	bool all = !focus;
+
+	scan->items = calloc(names->list.count + 1, sizeof(*scan->items));
+	if (!scan->items)
+		return tfs_no_memory(ctx);
+	if (focus && strcmp(focus, ".") == 0)
+		scan->items[scan->item_count++].name = focus;
+	for (size_t i = 0; !all && i < names->list.count; i++)
+		all = is_index_name(names->list.items[i]);
+	for (size_t i = 0; i < names->list.count; i++)
+		if (all || are_siblings(focus, names->list.items[i]))
+			scan->items[scan->item_count++].name = names->list.items[i];
+	return 0;
+}
+
+static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct tfs_scan *scan = arg;
+	struct tfs_item *item = &scan->items[index];
+
+	item->failure = tfs_disk_stat(scan->request->disk, scan->request->directory, item->name,
+				      &item->status, ctx);
+	if (item->failure)
+		item->status = (struct stat){0};
+	return item->failure == -ENOMEM ? -ENOMEM : 0;
+}
+
+/* A link to nothing under a model's name stays, as a model whose file is missing. */
+static void drop_unusable_items(struct tfs_scan *scan)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < scan->item_count; i++) {
+		const struct tfs_item *item = &scan->items[i];
+
+		if (S_ISREG(item->status.st_mode) || S_ISDIR(item->status.st_mode) ||
+		    tfs_item_is_unreachable(item) ||
+		    (item->failure == -ENOLINK && !scan->request->plain &&
+		     tfs_format_promised(tfs_text_of(item->name))))
+			scan->items[kept++] = *item;
+	}
+	scan->item_count = kept;
+}
+
+static bool has_item_starting(const struct tfs_scan *scan, const char *prefix)
+{
+	for (size_t i = 0; i < scan->item_count; i++)
+		if (tfs_text_starts(tfs_text_of(scan->items[i].name), prefix))
+			return true;
+	return false;
+}
+
+/* These hold second copies of models, or empty files under models' names. */
+static bool hides_models(const struct tfs_scan *scan, const char *name)
+{
+	if (strcmp(name, "blobs") == 0)
+		return tfs_scan_find(scan, "manifests") || tfs_scan_find(scan, "snapshots") ||
+		       tfs_scan_find(scan, "refs") || has_item_starting(scan, "models--") ||
+		       has_item_starting(scan, "datasets--") ||
+		       has_item_starting(scan, "spaces--") || has_item_starting(scan, "kernels--");
+	return strcmp(name, ".git") == 0 || strcmp(name, ".no_exist") == 0 ||
+	       strcmp(name, ".locks") == 0;
+}
+
+/* An index and a numbered shard may belong together whatever their names. */
+static bool may_join_focus(const char *focus, const char *name)
+{
+	struct tfs_numbered shard;
+
+	return are_siblings(focus, name) || is_index_name(name) ||
+	       (is_index_name(focus) && tfs_parse_numbered(name, TFS_SHARD, &shard));
+}
+
+static int probe_item(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct tfs_scan *scan = arg;
+	struct tfs_item *item = &scan->items[index];
+	const char *focus = scan->request->focus;
+
+	if (item->entry_plus_one || item->failure || (focus && !may_join_focus(focus, item->name)))
+		return 0;
+	return tfs_probe_item(scan, item, ctx);
+}
+
+static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
+{
+	bool plain = scan->request->plain || hides_models(scan, item->name);
+	struct tfs_entry *entry;
+	char marker[PATH_MAX];
+	struct stat status;
+	int rc = tfs_entry_add(scan, item->name, plain ? TFS_ENTRY_PLAIN_FOLDER : TFS_ENTRY_FOLDER,
+			       &entry, ctx);
+
+	if (rc)
+		return rc;
+	tfs_entry_claim(scan, entry, item);
+	entry->inode = tfs_folder_entry(&item->status).inode;
+	if (plain || !entry->format)
+		return 0;
+	entry->kind = TFS_ENTRY_MODEL;
+	entry->is_directory = true;
+	/* Its files are as open as its marker, to those who can both list it and pass it. */
+	entry->access.mode &= (entry->access.mode & TFS_ALL_SEARCH) << 2;
+	snprintf(marker, sizeof(marker), "%s/%s", item->name, item->probed.marker);
+	if (!tfs_disk_stat(scan->request->disk, scan->request->directory, marker, &status, ctx))
+		tfs_entry_count(entry, &status);
+	/* A new chunk changes the directory but not the model, which watches its own files. */
+	entry->signature = tfs_hash(&entry->access, sizeof(entry->access), entry->inode);
+	return 0;
+}
+
+static int add_file(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
+{
+	struct tfs_text name = tfs_text_of(item->name);
+	size_t unfinished = tfs_unfinished_suffix(name);
+	const struct tfs_format *format = item->probed.format;
+	struct tfs_entry *entry;
+	int rc;
+
+	if (!format && !scan->request->plain)
+		format = tfs_format_promised((struct tfs_text){name.data, name.len - unfinished});
+	rc = tfs_entry_add(scan, item->name, format ? TFS_ENTRY_MODEL : TFS_ENTRY_FILE, &entry,
+			   ctx);
+	if (rc)
+		return rc;
+	entry->format = format;
+	if (format && !unfinished)
+		return tfs_entry_add_item(scan, entry, item, TFS_ROLE_TENSORS, ctx);
+	tfs_entry_claim(scan, entry, item);
+	if (!format)
+		return 0;
+	/* A downloader may have made it full size already, with zeros for what has not arrived. */
+	tfs_fail_unfinished(ctx);
+	return tfs_entry_report(scan, entry, item->name, ctx);
+}
+
+static int group_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	int rc = tfs_group_parts(scan, ctx);
+
+	if (!rc)
+		rc = tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, probe_item,
+				       scan, ctx);
+	if (!rc)
+		rc = tfs_group_shards(scan, ctx);
+	return rc ? rc : tfs_group_manifests(scan, ctx);
+}
+
+static int entry_by_name(const void *left, const void *right)
+{
+	const struct tfs_entry *a = left, *b = right;
+	int order = strcmp(a->name, b->name);
+
+	return order ? order : tfs_compare(a->signature, b->signature);
+}
+
+/* A set whose name is taken, by a file or by a set before it, takes that of its first file. */
+static int rename_sets(struct tfs_scan *scan, size_t set_count, struct tfs_ctx *ctx)
+{
+	struct tfs_entry *entries = scan->listing->entries.items;
+	struct tfs_hash_table taken = {0};
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		const struct tfs_item *item = &scan->items[i], *namesake;
+		size_t set = item->entry_plus_one - 1, other;
+		struct tfs_hash_search search = {0};
+		bool clashes;
+
+		if (set >= set_count)
+			continue;
+		namesake = tfs_scan_find(scan, entries[set].name);
+		clashes = namesake && namesake->entry_plus_one != item->entry_plus_one;
+		search.hash = tfs_hash(entries[set].name, strlen(entries[set].name), 0);
+		other = SIZE_MAX;
+		while (other != set && tfs_hash_next(&taken, &search, &other))
+			clashes |=
+				other != set && strcmp(entries[other].name, entries[set].name) == 0;
+		if (clashes)
+			entries[set].name = tfs_arena_string(&scan->listing->arena, item->name);
+		if (!entries[set].name ||
+		    (!clashes && other != set && !tfs_hash_add(&taken, search.hash, set)))
+			rc = tfs_no_memory(ctx);
+	}
+	tfs_hash_free(&taken);
+	return rc;
+}
+
+static void sort_entries(struct tfs_scan *scan)
+{
+	struct tfs_listing *listing = scan->listing;
+	const struct tfs_item *focus =
+		scan->request->focus ? tfs_scan_find(scan, scan->request->focus) : NULL;
+	struct tfs_entry *entries = listing->entries.items;
+	size_t kept = 0;
+
+	if (focus && entries[focus->entry_plus_one - 1].kind == TFS_ENTRY_MODEL)
+		entries[kept++] = entries[focus->entry_plus_one - 1];
+	if (!scan->request->focus && entries) {
+		qsort(entries, listing->entries.count, sizeof(*entries), entry_by_name);
+		/* A manifest's TAG.projector has no other name to take. */
+		for (size_t i = 0; i < listing->entries.count; i++)
+			if (!kept || strcmp(entries[kept - 1].name, entries[i].name) != 0)
+				entries[kept++] = entries[i];
+	}
+	listing->entries.count = kept;
+}
+
+static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	int rc = tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, stat_item, scan,
+				   ctx);
+	size_t set_count;
+
+	drop_unusable_items(scan);
+	if (!rc && !scan->request->plain)
+		rc = group_models(scan, ctx);
+	set_count = scan->listing->entries.count;
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		struct tfs_item *item = &scan->items[i];
+
+		if (!item->entry_plus_one)
+			rc = S_ISDIR(item->status.st_mode) ? add_directory(scan, item, ctx)
+							   : add_file(scan, item, ctx);
+	}
+	if (!rc)
+		rc = rename_sets(scan, set_count, ctx);
+	if (!rc)
+		sort_entries(scan);
+	return rc;
+}
+
+int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
+		     struct tfs_ctx *ctx)
+{
+	struct tfs_scan scan = {.request = request, .listing = calloc(1, sizeof(*scan.listing))};
+	struct tfs_names names = {0};
+	int rc = 0;
+
+	if (!scan.listing)
+		return tfs_no_memory(ctx);
+	scan.listing->refs = 1;
+	scan.listing->directory = tfs_arena_string(&scan.listing->arena, request->directory);
+	if (!scan.listing->directory)
+		rc = tfs_no_memory(ctx);
+	if (!rc && !(request->focus && strcmp(request->focus, ".") == 0))
+		rc = tfs_disk_list(request->disk, request->directory, "", &names, ctx);
+	if (!rc)
+		rc = choose_items(&scan, &names, ctx);
+	if (!rc)
+		rc = scan_items(&scan, ctx);
+	for (size_t i = 0; i < scan.item_count; i++)
+		tfs_probe_result_keep(scan.listing, &scan.items[i].probed);
+	free(scan.items);
+	tfs_names_free(&names);
+	if (rc)
+		tfs_listing_put(scan.listing);
+	*listing = rc ? NULL : scan.listing;
+	return rc;
+}
+
+struct tfs_listing *tfs_listing_get(struct tfs_listing *listing)
+{
+	listing->refs++;
+	return listing;
+}
+
+void tfs_listing_put(struct tfs_listing *listing)
+{
+	if (!listing || --listing->refs)
+		return;
+	for (size_t i = 0; i < listing->probe_results.count; i++)
+		tfs_probe_result_free(&listing->probe_results.items[i]);
+	free(listing->probe_results.items);
+	free(listing->entries.items);
+	tfs_hash_free(&listing->probe_keys);
+	tfs_arena_free(&listing->arena);
+	free(listing);
+}

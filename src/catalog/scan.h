@@ -1,0 +1,133 @@
+/* What the files of the catalog share while they turn a directory's names into entries. */
+#ifndef TFS_CATALOG_SCAN_H
+#define TFS_CATALOG_SCAN_H
+
+#include "catalog/catalog.h"
+#include "catalog/naming.h"
+#include "stream/stream.h"
+
+/* More would not fit in errors.txt. */
+#define TFS_MAX_DIAGNOSTICS 1000
+
+/* What reading the start of a file showed. It is kept for the next scan. */
+struct tfs_probe_result {
+	uint64_t key; /* from the names and stamps of the files; 0 if it is not worth keeping */
+	const struct tfs_format *format;
+	const char *marker; /* for a directory that is a model */
+	bool is_manifest;
+	struct tfs_buf names;	 /* of an index's shards or a manifest's layers, a NUL after each */
+	struct tfs_error *fault; /* why an index or a manifest cannot be read */
+};
+
+/* One name in the directory. */
+struct tfs_item {
+	const char *name;
+	struct stat status; /* all zeros for a link to nothing */
+	int failure;	    /* of stat */
+	struct tfs_probe_result probed;
+	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
+};
+
+struct tfs_scan {
+	const struct tfs_scan_request *request;
+	struct tfs_listing *listing;
+	struct tfs_item *items; /* by name */
+	size_t item_count;
+};
+
+/* Numbered files that belong together, in the order of their numbers. */
+struct tfs_series {
+	struct tfs_sibling {
+		struct tfs_item *item;
+		uint64_t number;
+	} * files;
+	size_t count;
+	struct tfs_numbered first; /* the parsed name of the first */
+};
+
+static inline bool tfs_item_is_free_file(const struct tfs_item *item)
+{
+	return !item->entry_plus_one && !S_ISDIR(item->status.st_mode);
+}
+
+/* Whether its storage failed, as opposed to its name leading nowhere that we may go. */
+static inline bool tfs_item_is_unreachable(const struct tfs_item *item)
+{
+	int rc = item->failure;
+
+	return rc && rc != -ENOENT && rc != -ENOLINK && rc != -ELOOP && rc != -EXDEV &&
+	       rc != -EACCES && rc != -ENAMETOOLONG;
+}
+
+static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
+{
+	return entry->diagnostic_count < TFS_MAX_DIAGNOSTICS;
+}
+
+/* scan.c */
+struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
+
+/* entry.c. An entry's address is valid until the next one is added. */
+int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
+		  struct tfs_entry **entry, struct tfs_ctx *ctx);
+
+/* Folds a file's access, times, size and stamp into the entry's. */
+void tfs_entry_count(struct tfs_entry *entry, const struct stat *status);
+
+/* Counts the item, and marks it as the entry's. */
+void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item);
+
+/* Copies the listed, its name and its paths. */
+int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
+		       const struct tfs_entry_file *listed, struct tfs_ctx *ctx);
+
+/* Claims the item, as a listed of its own. */
+int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
+		       enum tfs_file_role role, struct tfs_ctx *ctx);
+
+/* Keeps the error in `ctx` as a fault of this file, or with its cure unset as a warning. */
+int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+		     struct tfs_ctx *ctx);
+int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
+			     struct tfs_ctx *ctx);
+int tfs_fail_unfinished(struct tfs_ctx *ctx);
+
+/* probe.c. Each fails only if it is cancelled or out of memory. */
+int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx);
+int tfs_probe_joined(struct tfs_scan *scan, const struct tfs_entry_file *listed, uint64_t key,
+		     struct tfs_probe_result *result, struct tfs_ctx *ctx);
+
+/* Moves the result into the listing. */
+void tfs_probe_result_keep(struct tfs_listing *listing, struct tfs_probe_result *result);
+void tfs_probe_result_free(struct tfs_probe_result *result);
+
+/* series.c: calls `each` for every series among the free files. */
+typedef int tfs_series_fn(struct tfs_scan *scan, const struct tfs_series *series,
+			  struct tfs_ctx *ctx);
+int tfs_for_each_series(struct tfs_scan *scan, enum tfs_numbering numbering, tfs_series_fn *each,
+			struct tfs_ctx *ctx);
+
+/* Reports each number from `from` to `to` that the series lacks. */
+int tfs_series_report_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
+			   const struct tfs_series *series, uint64_t from, uint64_t to,
+			   struct tfs_ctx *ctx);
+
+/* parts.c, shards.c and ollama.c: each makes entries of the free files that are its kind. */
+int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
+
+/* ollama.c: fills in the result on a file that starts with `head`, if it is a manifest. */
+int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
+		       struct tfs_probe_result *result, struct tfs_ctx *ctx);
+
+/* ollama.c: gives the tensors of one blob the names that follow from its layer's. */
+int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx);
+
+/* load.c: opens a listed's paths and joins them. */
+int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
+			const struct tfs_entry_file *listed, struct tfs_access shown,
+			struct tfs_source **file, struct tfs_file_version *version,
+			struct tfs_ctx *ctx);
+
+#endif

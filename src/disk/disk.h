@@ -1,0 +1,75 @@
+/*
+ * The source directory. Every path is resolved here, under the rules of access: symbolic links
+ * obey `symlinks=`, and no path ever enters our own mount. A file is given as a `directory`,
+ * relative to the root and "" for the root itself, and a `name` relative to that. Thread-safe.
+ */
+#ifndef TFS_DISK_DISK_H
+#define TFS_DISK_DISK_H
+
+#include <limits.h>
+
+#include "cache/runtime.h"
+#include "disk/access.h"
+#include "source/store.h"
+
+struct tfs_disk;
+
+/* The strings are copied. */
+struct tfs_disk_config {
+	const char *root;	 /* canonical */
+	const char *mount_point; /* canonical, or NULL */
+	const char *chosen_name; /* a name in the root that the user gave, and may lead anywhere */
+	bool links_inside_only;
+	bool shared; /* other users read through us, so directories on the way narrow a mode */
+};
+
+int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *config,
+		 struct tfs_disk **disk, struct tfs_ctx *ctx);
+
+/* After all its files, stores and jobs have ended. */
+void tfs_disk_free(struct tfs_disk *disk);
+
+const char *tfs_disk_root(const struct tfs_disk *disk);
+
+/* Keeps paths off this device too, wherever else the mount may appear. */
+void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
+
+/* Follows links. One to nothing is -ENOLINK, and a path that the rules forbid is -EXDEV. */
+int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
+		  struct stat *status, struct tfs_ctx *ctx);
+
+/* Where a symbolic link points, without following it. False if the name is no link. */
+bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char *name,
+			char target[PATH_MAX]);
+
+/* Changes with the inode, size, mtime or ctime. Never TFS_ABSENT. */
+uint64_t tfs_stamp_of(const struct stat *status);
+
+static inline int tfs_fail_stale(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, ESTALE, "changed while it was open");
+}
+
+struct tfs_names {
+	TFS_ARRAY(char *) list;
+};
+
+/* The names in a directory, in byte order. The caller frees them, after a failure too. */
+int tfs_disk_list(struct tfs_disk *disk, const char *directory, const char *name,
+		  struct tfs_names *names, struct tfs_ctx *ctx);
+void tfs_names_free(struct tfs_names *names);
+
+/*
+ * A regular file as it is now: once it changes, reads fail with -ESTALE. It borrows a descriptor
+ * from a pool while it is read, so any number can be open. Its bytes will be `shown` to those
+ * users, so a shared disk refuses a file that is more private.
+ */
+int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
+		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		  struct tfs_ctx *ctx);
+
+/* A directory as a store. See tfs_file_open() for `shown`. */
+struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *directory,
+					  struct tfs_access shown);
+
+#endif

@@ -1,0 +1,97 @@
+/* A directory of the disk as a store. */
+#include "config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "disk/internal.h"
+
+struct directory {
+	struct tfs_store store;
+	struct tfs_disk *disk;
+	struct tfs_access shown;
+	char path[];
+};
+
+static int directory_stamp(struct tfs_store *store, const char *name, uint64_t *stamp,
+			   struct tfs_ctx *ctx)
+{
+	struct directory *directory = (struct directory *)store;
+	struct stat status;
+	int rc = tfs_disk_stat(directory->disk, directory->path, name, &status, ctx);
+
+	*stamp = rc ? TFS_ABSENT : tfs_stamp_of(&status);
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static int directory_open(struct tfs_store *store, const char *name, struct tfs_source **source,
+			  uint64_t *stamp, struct tfs_ctx *ctx)
+{
+	struct directory *directory = (struct directory *)store;
+	struct stat status;
+	int rc = tfs_file_open(directory->disk, directory->path, name, directory->shown, source,
+			       &status, ctx);
+
+	if (!rc)
+		*stamp = tfs_stamp_of(&status);
+	return rc;
+}
+
+static int visit(struct directory *directory, const char *path, const char *name, tfs_name_fn *each,
+		 void *arg, struct tfs_ctx *ctx)
+{
+	struct stat status;
+	int rc = tfs_disk_stat(directory->disk, directory->path, path, &status, ctx);
+
+	if (rc)
+		return rc == -ENOENT || rc == -ENOLINK || rc == -ELOOP || rc == -EXDEV ? 0 : rc;
+	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+		return 0;
+	return each(arg, name, S_ISDIR(status.st_mode), ctx);
+}
+
+static int directory_list(struct tfs_store *store, const char *inner, tfs_name_fn *each, void *arg,
+			  struct tfs_ctx *ctx)
+{
+	struct directory *directory = (struct directory *)store;
+	struct tfs_names names = {0};
+	struct tfs_buf path = {0};
+	int rc = tfs_disk_list(directory->disk, directory->path, inner, &names, ctx);
+
+	for (size_t i = 0; !rc && i < names.list.count; i++) {
+		tfs_buf_truncate(&path, 0);
+		tfs_buf_printf(&path, "%s%s%s", inner, inner[0] ? "/" : "", names.list.items[i]);
+		rc = path.failed ? tfs_no_memory(ctx)
+				 : visit(directory, path.data, names.list.items[i], each, arg, ctx);
+	}
+	tfs_buf_free(&path);
+	tfs_names_free(&names);
+	return rc;
+}
+
+static void directory_destroy(struct tfs_store *store)
+{
+	free(store);
+}
+
+struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *path,
+					  struct tfs_access shown)
+{
+	static const struct tfs_store_ops ops = {
+		.stamp = directory_stamp,
+		.open = directory_open,
+		.list = directory_list,
+		.destroy = directory_destroy,
+	};
+	struct directory *directory = calloc(1, sizeof(*directory) + strlen(path) + 1);
+
+	if (!directory)
+		return NULL;
+	directory->store.ops = &ops;
+	directory->store.refs = 1;
+	directory->store.live = true;
+	directory->disk = disk;
+	directory->shown = shown;
+	memcpy(directory->path, path, strlen(path) + 1);
+	return &directory->store;
+}

@@ -1,0 +1,286 @@
+/* A file on the disk as a source, and the pool of descriptors behind all of them. */
+#include "config.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "disk/internal.h"
+
+/* O_NONBLOCK, because opening a FIFO would otherwise wait for a writer. */
+#define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
+#define SLOW_READ_NS TFS_NS_PER_MS
+#define LONGEST_WRITE_NS (3600 * TFS_NS_PER_SECOND)
+#define QUIET_NS (300 * TFS_NS_PER_MS) /* a growing file changes at least this often */
+
+struct file {
+	struct tfs_source source;
+	struct tfs_disk *disk;
+	uint64_t stamp;
+	/* Under the disk's lock: */
+	int fd;
+	unsigned users;
+	bool failed; /* close it when it is free: storage that comes back may want a new open */
+	struct tfs_list idle;
+
+	const char *name;
+	char directory[];
+};
+
+/* Called with the lock held, which it releases, since closing can wait for storage. */
+static void close_and_unlock(struct file *file)
+{
+	struct tfs_disk *disk = file->disk;
+	int fd = file->fd;
+
+	tfs_list_remove(&file->idle);
+	disk->open_files -= fd >= 0;
+	file->fd = -1;
+	file->failed = false;
+	pthread_mutex_unlock(&disk->lock);
+	if (fd >= 0)
+		close(fd);
+}
+
+void tfs_disk_close_idle(struct tfs_disk *disk, size_t count)
+{
+	pthread_mutex_lock(&disk->lock);
+	while (disk->open_files > count && !tfs_list_empty(&disk->idle_files)) {
+		close_and_unlock(TFS_CONTAINER(disk->idle_files.next, struct file, idle));
+		pthread_mutex_lock(&disk->lock);
+	}
+	pthread_mutex_unlock(&disk->lock);
+}
+
+/* Becomes a user of the file's descriptor, which is `offered` if it has none. */
+static int use_descriptor(struct file *file, int offered)
+{
+	int fd;
+
+	pthread_mutex_lock(&file->disk->lock);
+	if (file->fd < 0 && offered >= 0) {
+		file->fd = offered;
+		file->disk->open_files++;
+	}
+	fd = file->fd;
+	if (fd >= 0) {
+		file->users++;
+		tfs_list_remove(&file->idle);
+	}
+	pthread_mutex_unlock(&file->disk->lock);
+	if (offered >= 0 && offered != fd)
+		close(offered);
+	return fd;
+}
+
+static void give_back(struct file *file, bool failed)
+{
+	struct tfs_disk *disk = file->disk;
+
+	pthread_mutex_lock(&disk->lock);
+	file->failed |= failed;
+	if (--file->users == 0 && file->failed) {
+		close_and_unlock(file);
+		return;
+	}
+	if (!file->users)
+		tfs_list_append(&disk->idle_files, &file->idle);
+	pthread_mutex_unlock(&disk->lock);
+	tfs_disk_close_idle(disk, disk->most_open_files);
+}
+
+/* Returns the descriptor or a negative error. */
+static int borrow(struct file *file, struct tfs_ctx *ctx)
+{
+	int fd = use_descriptor(file, -1);
+	struct stat status;
+
+	if (fd >= 0)
+		return fd;
+	fd = tfs_disk_open(file->disk, file->directory, file->name, OPEN_FLAGS, &status, ctx);
+	if (fd < 0)
+		return fd == -ENOENT ? tfs_fail_stale(ctx) : fd;
+	if (tfs_stamp_of(&status) == file->stamp)
+		return use_descriptor(file, fd);
+	close(fd);
+	return tfs_fail_stale(ctx);
+}
+
+/* A writer moves the times before the bytes, so a check after a read vouches for that read. */
+static int check_unchanged(const struct file *file, int fd, struct tfs_ctx *ctx)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) != 0)
+		return tfs_fail_errno(ctx, "read");
+	return tfs_stamp_of(&status) == file->stamp ? 0 : tfs_fail_stale(ctx);
+}
+
+static long times_slept(void)
+{
+	struct rusage usage = {0};
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw;
+}
+
+static int read_whole(const struct file *file, int fd, char *buf, size_t len, uint64_t offset,
+		      struct tfs_ctx *ctx)
+{
+	uint64_t start_ns = tfs_now_ns();
+	long slept = times_slept();
+
+	for (size_t done = 0; done < len;) {
+		ssize_t got = pread(fd, buf + done, len - done, (off_t)(offset + done));
+
+		if (got == 0)
+			return tfs_fail_stale(ctx);
+		if (got < 0 && errno != EINTR)
+			return tfs_fail_errno(ctx, "read");
+		done += got < 0 ? 0 : (size_t)got;
+	}
+	if (tfs_now_ns() - start_ns > SLOW_READ_NS && times_slept() != slept)
+		tfs_pool_widen(file->disk->runtime->pool);
+	file->disk->runtime->source_bytes_read += len;
+	return 0;
+}
+
+static int file_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		     struct tfs_ctx *ctx)
+{
+	struct file *file = (struct file *)source;
+	int fd = borrow(file, ctx), rc;
+
+	if (fd < 0)
+		return fd;
+	rc = read_whole(file, fd, buf, len, offset, ctx);
+	if (!rc)
+		rc = check_unchanged(file, fd, ctx);
+	give_back(file, rc != 0);
+	return rc;
+}
+
+static int file_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	struct file *file = (struct file *)source;
+	int fd = borrow(file, ctx), rc;
+
+	if (fd < 0)
+		return fd;
+	rc = check_unchanged(file, fd, ctx);
+	give_back(file, rc != 0);
+	return rc;
+}
+
+/* The kernel refuses a read lease while any process has the file open for writing. */
+static bool has_writer(int fd)
+{
+	/* A writer who opens it during the lease signals us; SIGURG is ignored by default. */
+	fcntl(fd, F_SETSIG, SIGURG);
+	if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) {
+		fcntl(fd, F_SETLEASE, F_UNLCK);
+		return false;
+	}
+	return errno == EAGAIN;
+}
+
+static bool file_is_growing(struct tfs_source *source)
+{
+	struct file *file = (struct file *)source;
+	int fd = borrow(file, &(struct tfs_ctx){0});
+	bool growing = false;
+	struct stat status;
+
+	if (fd < 0)
+		return false;
+	while (fstat(fd, &status) == 0) {
+		uint64_t age_ns = tfs_age_ns(status.st_mtim);
+
+		growing = (uint64_t)status.st_size > source->size ||
+			  (age_ns < LONGEST_WRITE_NS && has_writer(fd));
+		if (growing || age_ns > QUIET_NS || tfs_stamp_of(&status) != file->stamp)
+			break;
+		tfs_sleep_ns(tfs_timestamp_tick_ns());
+	}
+	give_back(file, false);
+	return growing;
+}
+
+static void file_destroy(struct tfs_source *source)
+{
+	struct file *file = (struct file *)source;
+
+	pthread_mutex_lock(&file->disk->lock);
+	close_and_unlock(file);
+	free(file);
+}
+
+static const struct tfs_source_ops file_ops = {
+	.read = file_read,
+	.destroy = file_destroy,
+	.revalidate = file_revalidate,
+	.is_growing = file_is_growing,
+};
+
+/*
+ * write(2) moves a file's times before its bytes, and not at all within one tick of the last write.
+ * Waits until every write that `status` does not tell from a later state has ended: on local
+ * filesystems SEEK_DATA takes the inode's lock, which a write holds throughout.
+ */
+static void wait_for_writes(int fd, const struct stat *status)
+{
+	uint64_t age_ns = tfs_age_ns(status->st_ctim), tick_ns = tfs_timestamp_tick_ns();
+
+	if (age_ns < tick_ns)
+		tfs_sleep_ns(tick_ns - age_ns);
+	if (age_ns < LONGEST_WRITE_NS)
+		lseek(fd, status->st_size, SEEK_DATA);
+}
+
+static int check_servable(const struct tfs_disk *disk, const struct stat *status,
+			  struct tfs_access shown, struct tfs_ctx *ctx)
+{
+	shown.mode &= TFS_ALL_READ;
+	if (!S_ISREG(status->st_mode))
+		return tfs_corrupt(ctx, "not a regular file");
+	if (disk->shared && tfs_access_common(shown, tfs_access_of(status)) != shown.mode)
+		return tfs_fail(ctx, EACCES,
+				"more private than the rest of the model, so allow_other hides it");
+	return 0;
+}
+
+int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
+		  struct tfs_access shown, struct tfs_source **out, struct stat *status,
+		  struct tfs_ctx *ctx)
+{
+	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
+	int fd = tfs_disk_open(disk, directory, name, OPEN_FLAGS, status, ctx);
+	struct file *file = NULL;
+	int rc;
+
+	if (fd < 0)
+		return fd;
+	rc = check_servable(disk, status, shown, ctx);
+	if (!rc)
+		file = tfs_source_alloc(sizeof(*file) + directory_bytes + name_bytes, &file_ops,
+					(uint64_t)status->st_size);
+	if (!file) {
+		close(fd);
+		return rc ? rc : tfs_no_memory(ctx);
+	}
+	wait_for_writes(fd, status);
+	file->disk = disk;
+	file->stamp = tfs_stamp_of(status);
+	file->fd = -1;
+	tfs_list_init(&file->idle);
+	memcpy(file->directory, directory, directory_bytes);
+	file->name = memcpy(file->directory + directory_bytes, name, name_bytes);
+	use_descriptor(file, fd);
+	give_back(file, false);
+	*out = &file->source;
+	return 0;
+}

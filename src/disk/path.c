@@ -1,0 +1,239 @@
+/*
+ * Resolves paths one name at a time. The kernel would follow a link into our own mount, where the
+ * lookup waits for a lock that the request we are serving holds.
+ */
+#include "config.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#ifdef HAVE_LINUX_OPENAT2_H
+#include <linux/openat2.h>
+#endif
+
+#include "disk/internal.h"
+
+#define MAX_LINKS 40
+
+struct walk {
+	const struct tfs_disk *disk;
+	char at[PATH_MAX];   /* canonical; empty for "/" */
+	char base[PATH_MAX]; /* the reader has already passed the directories down to here */
+	unsigned links;
+	bool narrowed;
+	struct tfs_access passage; /* who can pass the directories on the way */
+};
+
+/* What follows `ancestor` in a canonical path, or NULL if the path is not at or under it. */
+static const char *under(const char *path, const char *ancestor)
+{
+	size_t len = strcmp(ancestor, "/") == 0 ? 0 : strlen(ancestor);
+
+	if (strncmp(path, ancestor, len) != 0 || (path[len] && path[len] != '/'))
+		return NULL;
+	return path + len + (path[len] == '/');
+}
+
+/* A path to use with root_fd, which still shows the source when the mount lies over it. */
+static const char *from_root(const struct walk *walk)
+{
+	const char *rest = under(walk->at, walk->disk->root);
+
+	if (rest)
+		return *rest ? rest : ".";
+	return walk->at[0] ? walk->at : "/";
+}
+
+static bool in_own_mount(const struct tfs_disk *disk, const char *path)
+{
+	if (!disk->mount_point || !under(path, disk->mount_point))
+		return false;
+	return !under(path, disk->root) || !under(disk->root, disk->mount_point);
+}
+
+static int refuse_own_mount(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx, tfs_fail(ctx, EXDEV, "it leads into this mount"),
+			"mount somewhere else");
+}
+
+static int fail_open(int code, struct tfs_ctx *ctx)
+{
+	errno = code;
+	return code == ENOENT || code == ENOTDIR ? tfs_fail(ctx, ENOENT, "missing")
+						 : tfs_fail_errno(ctx, "open");
+}
+
+static void pass_directory(struct walk *walk, const struct stat *status)
+{
+	struct tfs_access access = tfs_access_of(status);
+
+	if (!walk->disk->shared || (access.mode & TFS_ALL_SEARCH) == TFS_ALL_SEARCH ||
+	    under(walk->base, walk->at))
+		return;
+	access.mode = (access.mode & TFS_ALL_SEARCH) * 7;
+	if (walk->narrowed)
+		walk->passage.mode = tfs_access_common(walk->passage, access);
+	else
+		walk->passage = access;
+	walk->narrowed = true;
+}
+
+static void step_up(struct walk *walk)
+{
+	char *slash = strrchr(walk->at, '/');
+
+	if (slash)
+		*slash = '\0';
+}
+
+static int walk_path(struct walk *walk, const char *path, bool more_follows, struct tfs_ctx *ctx);
+
+static int follow_link(struct walk *walk, bool more_follows, struct tfs_ctx *ctx)
+{
+	char target[PATH_MAX];
+	ssize_t len = readlinkat(walk->disk->root_fd, from_root(walk), target, sizeof(target) - 1);
+	int rc;
+
+	if (len < 0 || ++walk->links > MAX_LINKS)
+		return fail_open(len < 0 ? errno : ELOOP, ctx);
+	target[len] = '\0';
+	step_up(walk);
+	if (target[0] == '/')
+		walk->at[0] = '\0';
+	rc = walk_path(walk, target, more_follows, ctx);
+	if (rc != -ENOENT)
+		return rc;
+	/* A Zarr chunk that is not fetched yet must not pass for an absent one. */
+	return tfs_cure(ctx, tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing"),
+			"download it");
+}
+
+static int step_down(struct walk *walk, const char *name, size_t len, bool more_follows,
+		     struct tfs_ctx *ctx)
+{
+	size_t used = strlen(walk->at);
+	struct stat status;
+
+	if (used + len + 2 > sizeof(walk->at))
+		return fail_open(ENAMETOOLONG, ctx);
+	snprintf(walk->at + used, sizeof(walk->at) - used, "/%.*s", (int)len, name);
+	if (under(walk->disk->root, walk->at))
+		return 0;
+	if (in_own_mount(walk->disk, walk->at))
+		return refuse_own_mount(ctx);
+	if (fstatat(walk->disk->root_fd, from_root(walk), &status, AT_SYMLINK_NOFOLLOW) != 0)
+		return fail_open(errno, ctx);
+	if (status.st_dev == walk->disk->own_device)
+		return refuse_own_mount(ctx);
+	if (S_ISLNK(status.st_mode))
+		return follow_link(walk, more_follows, ctx);
+	if (more_follows && !S_ISDIR(status.st_mode))
+		return fail_open(ENOTDIR, ctx);
+	if (more_follows)
+		pass_directory(walk, &status);
+	return 0;
+}
+
+static int walk_path(struct walk *walk, const char *path, bool more_follows, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t len; !rc && *path; path += len + (path[len] == '/')) {
+		len = strcspn(path, "/");
+		if (len == 2 && strncmp(path, "..", len) == 0)
+			step_up(walk);
+		else if (len > 1 || (len == 1 && path[0] != '.'))
+			rc = step_down(walk, path, len, more_follows || path[len], ctx);
+	}
+	return rc;
+}
+
+static int resolve(struct walk *walk, const char *directory, const char *name, struct tfs_ctx *ctx)
+{
+	const struct tfs_disk *disk = walk->disk;
+	bool chosen = disk->chosen_name && !directory[0] && strcmp(name, disk->chosen_name) == 0;
+	int rc;
+
+	snprintf(walk->at, sizeof(walk->at), "%s", strcmp(disk->root, "/") == 0 ? "" : disk->root);
+	rc = walk_path(walk, directory, true, ctx);
+	memcpy(walk->base, walk->at, sizeof(walk->base));
+	walk->narrowed = false;
+	if (!rc)
+		rc = walk_path(walk, name, false, ctx);
+	if (rc)
+		return rc;
+	if (in_own_mount(disk, walk->at))
+		return refuse_own_mount(ctx);
+	if (disk->links_inside_only && !chosen && !under(walk->at, disk->root))
+		return tfs_cure(
+			ctx, tfs_fail(ctx, EXDEV, "it leads out of the source directory"),
+			"mount a directory that holds the target too, or use -o symlinks=all");
+	return 0;
+}
+
+/* Opens a path that has no link in it, and with `same_mount` crosses no mount either. */
+static int open_direct(int root_fd, const char *path, int flags, bool same_mount)
+{
+#ifdef HAVE_LINUX_OPENAT2_H
+	struct open_how how = {
+		.flags = (unsigned)flags,
+		.resolve =
+			RESOLVE_NO_SYMLINKS | (same_mount ? RESOLVE_NO_XDEV | RESOLVE_BENEATH : 0),
+	};
+	int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+
+	/* Kernels before 5.6 lack the call, and some containers forbid it. */
+	if (fd >= 0 || (errno != ENOSYS && errno != EPERM))
+		return fd;
+#endif
+	errno = EXDEV;
+	return same_mount ? -1 : openat(root_fd, path, flags | O_NOFOLLOW);
+}
+
+static int finish_open(int fd, struct stat *status, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	if (fd >= 0 && fstat(fd, status) == 0)
+		return fd;
+	rc = fail_open(errno, ctx);
+	if (fd >= 0)
+		close(fd);
+	return rc;
+}
+
+static int open_by_walking(const struct tfs_disk *disk, const char *directory, const char *name,
+			   int flags, struct stat *status, struct tfs_ctx *ctx)
+{
+	struct walk walk = {.disk = disk};
+	int fd = resolve(&walk, directory, name, ctx);
+
+	if (!fd)
+		fd = finish_open(open_direct(disk->root_fd, from_root(&walk), flags, false), status,
+				 ctx);
+	if (fd >= 0 && walk.narrowed)
+		status->st_mode = (status->st_mode & S_IFMT) |
+				  tfs_access_common(tfs_access_of(status), walk.passage);
+	return fd;
+}
+
+int tfs_disk_open_path(struct tfs_disk *disk, const char *directory, const char *name, int flags,
+		       struct stat *status, struct tfs_ctx *ctx)
+{
+	char path[PATH_MAX];
+	int fd;
+
+	flags |= O_CLOEXEC;
+	if (disk->shared && strchr(name, '/'))
+		return open_by_walking(disk, directory, name, flags, status, ctx);
+	if (snprintf(path, sizeof(path), "./%s/%s", directory, name) >= (int)sizeof(path))
+		return fail_open(ENAMETOOLONG, ctx);
+	fd = open_direct(disk->root_fd, path, flags, true);
+	if (fd < 0 && (errno == ELOOP || errno == EXDEV || errno == EAGAIN))
+		return open_by_walking(disk, directory, name, flags, status, ctx);
+	return finish_open(fd, status, ctx);
+}

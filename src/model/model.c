@@ -1,0 +1,114 @@
+/* A model's life, its files and its warnings. */
+#include "config.h"
+
+#include "model/model.h"
+
+#include <stdlib.h>
+
+#define MAX_WARNINGS 1000
+
+struct tfs_model *tfs_model_new(struct tfs_runtime *runtime)
+{
+	struct tfs_model *model = calloc(1, sizeof(*model));
+
+	if (!model)
+		return NULL;
+	model->runtime = runtime;
+	pthread_mutex_init(&model->fault_lock, NULL);
+	return model;
+}
+
+void tfs_model_free(struct tfs_model *model)
+{
+	if (!model)
+		return;
+	tfs_model_clear_tensors(model);
+	for (size_t i = 0; i < model->checks.count; i++)
+		tfs_source_put(model->checks.items[i].source);
+	for (size_t i = 0; i < model->files.count; i++)
+		tfs_source_put(model->files.items[i].source);
+	tfs_store_put(model->store);
+	free(model->files.items);
+	free(model->tensors.items);
+	free(model->metadata.items);
+	free(model->summary_fields.items);
+	free(model->warnings.items);
+	free(model->checks.items);
+	free(model->watches.items);
+	tfs_hash_free(&model->metadata_keys);
+	tfs_arena_free(&model->arena);
+	tfs_buf_free(&model->faults);
+	pthread_mutex_destroy(&model->fault_lock);
+	free(model);
+}
+
+int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *file,
+		       struct tfs_ctx *ctx)
+{
+	const char *name = tfs_arena_string(&model->arena, file->name),
+		   *shown_name = tfs_arena_string(&model->arena, file->shown_name);
+	struct tfs_model_file *added = name && shown_name ? TFS_PUSH(&model->files) : NULL;
+
+	if (!added)
+		return tfs_no_memory(ctx);
+	*added = (struct tfs_model_file){name, shown_name, file->compression,
+					 file->source ? tfs_source_get(file->source) : NULL};
+	return 0;
+}
+
+int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	struct tfs_check *added = source ? TFS_PUSH(&model->checks) : NULL;
+
+	if (!added) {
+		tfs_source_put(source);
+		return tfs_no_memory(ctx);
+	}
+	*added = (struct tfs_check){source, (uint32_t)model->files.count - 1};
+	return 0;
+}
+
+int tfs_model_watch(struct tfs_model *model, const char *name, uint64_t stamp, struct tfs_ctx *ctx)
+{
+	const char *copy = tfs_arena_string(&model->arena, name);
+	struct tfs_watch *added = copy ? TFS_PUSH(&model->watches) : NULL;
+
+	if (!added)
+		return tfs_no_memory(ctx);
+	*added = (struct tfs_watch){copy, stamp};
+	return 0;
+}
+
+int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
+{
+	struct tfs_buf text = {0};
+	const char *copy, **added;
+	va_list args;
+
+	if (model->warnings.count > MAX_WARNINGS)
+		return 0;
+	va_start(args, format);
+	if (model->warnings.count == MAX_WARNINGS)
+		tfs_buf_puts(&text, "further warnings are left out");
+	else
+		tfs_buf_vprintf(&text, format, args);
+	va_end(args);
+	copy = text.failed ? NULL : tfs_arena_string(&model->arena, tfs_buf_text(&text));
+	tfs_buf_free(&text);
+	added = copy ? TFS_PUSH(&model->warnings) : NULL;
+	if (!added)
+		return tfs_no_memory(ctx);
+	*added = copy;
+	return 0;
+}
+
+int tfs_model_warn_of_trailing(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx)
+{
+	const struct tfs_model_file *file = &model->files.items[0];
+	uint64_t size = file->source->size;
+
+	if (size == TFS_UNKNOWN || size <= end)
+		return 0;
+	return tfs_model_warn(model, ctx, "%s: %s of trailing data", file->name,
+			      tfs_size_text(size - end).text);
+}

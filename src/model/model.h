@@ -1,0 +1,200 @@
+/*
+ * A model: its files, tensors and metadata. One thread builds it with the functions here. After
+ * that it does not change, except for its faults, and any thread may read it.
+ */
+#ifndef TFS_MODEL_MODEL_H
+#define TFS_MODEL_MODEL_H
+
+#include <pthread.h>
+
+#include "base/arena.h"
+#include "base/hash.h"
+#include "base/json_writer.h"
+#include "cache/runtime.h"
+#include "source/store.h"
+#include "tensor/dtype.h"
+
+/* A metadata array with more items than this is shown as a file of its own. */
+#define TFS_LONG_ARRAY_ITEMS 1024
+
+struct tfs_tensor {
+	struct tfs_text name; /* the true name */
+	const struct tfs_dtype *dtype;
+	const uint64_t *shape; /* in elements, outermost first */
+	uint64_t nbytes;
+	/*
+	 * With no `source`, the bytes lie at `offset` in the file. Otherwise `source` is the whole
+	 * tensor, little-endian and row-major, and `offset` only gives its place in storage order.
+	 */
+	uint64_t offset;
+	struct tfs_source *source;
+	const char *attributes; /* a JSON object, or NULL */
+	uint32_t file;		/* its position in the model's files */
+	uint8_t rank;
+	bool layout_in_doubt; /* served as stored, and never converted */
+};
+
+struct tfs_model_file {
+	const char *name;	   /* as in the source directory */
+	const char *shown_name;	   /* under files/ */
+	const char *compression;   /* or NULL */
+	struct tfs_source *source; /* decompressed; NULL if the file is only named */
+};
+
+struct tfs_metadata {
+	struct tfs_text key;
+	struct tfs_json value;
+	uint64_t long_count; /* the number of items of a long array; otherwise 0 */
+	/* Optional for a long array: writes it from the file, so that `value` need not be kept. */
+	int (*write)(const void *arg, struct tfs_json_writer *out, struct tfs_ctx *ctx);
+	const void *arg; /* in the model's arena */
+};
+
+/* A further member of model.json. */
+struct tfs_summary_field {
+	const char *key; /* static */
+	struct tfs_json value;
+};
+
+struct tfs_check {
+	struct tfs_source *source;
+	uint32_t file;
+};
+
+/* A file that the model was read from, or looked for. */
+struct tfs_watch {
+	const char *name;
+	uint64_t stamp;
+};
+
+/* What a file says about the set that it belongs to. */
+struct tfs_shard_claim {
+	bool made;	  /* its format records this */
+	uint64_t number;  /* from 0 */
+	uint64_t count;	  /* 1 for a file that is whole */
+	uint64_t tensors; /* in the whole set, or TFS_UNKNOWN */
+};
+
+struct tfs_model {
+	struct tfs_runtime *runtime;
+	const char *format;
+	struct tfs_arena arena;
+	TFS_ARRAY(struct tfs_model_file) files;
+	TFS_ARRAY(struct tfs_tensor) tensors;
+	TFS_ARRAY(struct tfs_metadata) metadata;
+	TFS_ARRAY(struct tfs_summary_field) summary_fields;
+	TFS_ARRAY(const char *) warnings;
+	TFS_ARRAY(struct tfs_check) checks;
+	TFS_ARRAY(struct tfs_watch) watches;
+	struct tfs_hash_table tensor_names;
+	struct tfs_hash_table metadata_keys;
+	uint64_t skipped_count;	 /* tensors that the files hold and that are not shown */
+	struct tfs_store *store; /* where the watched files are */
+	bool live;		 /* a tensor's bytes can change while the model stays the same */
+	bool opened_with_faults;
+	struct tfs_shard_claim shard; /* set by the reader of one file */
+	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
+
+	pthread_mutex_t fault_lock;
+	struct tfs_buf faults; /* printable lines */
+	atomic_uint fault_count;
+	atomic_bool has_passing_fault; /* one that is not the data's, so reading again may help */
+	void (*log)(struct tfs_text line); /* hears each fault once; may be NULL */
+};
+
+struct tfs_model *tfs_model_new(struct tfs_runtime *runtime);
+void tfs_model_free(struct tfs_model *model);
+
+/* Copies the names, and takes its own reference to the source. */
+int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *file,
+		       struct tfs_ctx *ctx);
+
+/*
+ * Copies the name, shape and attributes, and takes its own reference to the source. A name that is
+ * there already is replaced, with a warning. Readers add tensors in any order.
+ */
+int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
+			 struct tfs_ctx *ctx);
+
+/* Copies the name. A tensor that was added already is found by it only after a merge. */
+int tfs_model_rename(struct tfs_model *part, struct tfs_tensor *tensor, struct tfs_text name,
+		     struct tfs_ctx *ctx);
+
+/* For a reader that finds its table untrustworthy. */
+void tfs_model_clear_tensors(struct tfs_model *model);
+
+/* The address is valid until the next tensor is added. */
+const struct tfs_tensor *tfs_model_find(const struct tfs_model *model, struct tfs_text name);
+
+/* A type that is served raw under this name. */
+const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct tfs_text name);
+
+/* Gives such a type to a tensor that is yet to be added, with a warning. */
+int tfs_model_serve_raw(struct tfs_model *model, struct tfs_tensor *tensor, struct tfs_text dtype,
+			struct tfs_ctx *ctx);
+
+/* These copy what they are given. The first value of a key wins. `except` may be NULL. */
+int tfs_model_add_metadata(struct tfs_model *model, struct tfs_text key, struct tfs_json value,
+			   struct tfs_ctx *ctx);
+int tfs_model_add_members(struct tfs_model *model, struct tfs_json object, const char *except,
+			  struct tfs_ctx *ctx);
+int tfs_model_add_long_array(struct tfs_model *model, const struct tfs_metadata *array,
+			     struct tfs_ctx *ctx);
+int tfs_model_add_summary_field(struct tfs_model *model, const char *key, struct tfs_json value,
+				struct tfs_ctx *ctx);
+const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model,
+						   struct tfs_text key);
+
+/* Notes a harmless oddity. Past a thousand, the rest are left out. */
+int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
+	TFS_PRINTF(3, 4);
+
+/* A warning that also counts one tensor as left out. */
+#define tfs_model_skip(model, ctx, ...) \
+	((model)->skipped_count++, tfs_model_warn(model, ctx, __VA_ARGS__))
+
+/* Warns if the model's only file is known to go on after `end`. */
+int tfs_model_warn_of_trailing(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx);
+
+/* Takes over a source whose `verify` vouches for the last file. NULL is a lack of memory. */
+int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* The model is read again once this name of its store no longer has this stamp. */
+int tfs_model_watch(struct tfs_model *model, const char *name, uint64_t stamp, struct tfs_ctx *ctx);
+
+/*
+ * Adds a line to errors.txt, unless it is there. An error that names no file is put down to the
+ * model's first. Thread-safe.
+ */
+void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error);
+void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out);
+
+/* Turns a failure into a fault and returns 0, unless it is cancellation or a lack of memory. */
+int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
+
+/* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
+int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
+
+/* For tfs_model_merge(). */
+void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);
+
+/* Sorts the tensors by file, offset and name. */
+int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx);
+
+/* Chooses between two copies of a name: the one shown so far, and a later one in `file`. */
+typedef int tfs_prefer_fn(void *arg, struct tfs_text name, const struct tfs_model_file *file,
+			  bool *later_wins, struct tfs_ctx *ctx);
+
+/* Moves what `part` holds to the end of `model`, and frees `part`, even on failure. */
+int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_fn *prefer,
+		    void *arg, struct tfs_ctx *ctx);
+
+/* The tensor's raw bytes. The source must not outlive the model. */
+struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct tfs_tensor *tensor);
+
+/* False if the tensor is known to lie past the end of its file. */
+bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor);
+uint64_t tfs_tensor_elements(const struct tfs_tensor *tensor);
+bool tfs_tensor_has_f32(const struct tfs_tensor *tensor);
+
+#endif

@@ -1,0 +1,49 @@
+/* What a tensor's values are like, and how two tensors differ. */
+#ifndef TFS_MODEL_STATISTICS_H
+#define TFS_MODEL_STATISTICS_H
+
+#include "model/model.h"
+#include "source/readahead.h"
+
+#define TFS_SAMPLES 2048
+
+/* The figures cover the finite values, and are NaN if there are none. */
+struct tfs_statistics {
+	uint64_t finite, nans, infinities;
+	double min, max, mean;
+	double squares; /* the sum of squared distances from the mean */
+	/* An even sample of the finite values: one in every `sample_stride` that were offered. */
+	double samples[TFS_SAMPLES];
+	size_t sample_count;
+	uint64_t sample_stride, samples_offered;
+};
+
+/* Reads all of the tensor. With no `statistics`, or no values to speak of, it only reads. */
+int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
+		struct tfs_chain *chain, struct tfs_statistics *statistics, struct tfs_ctx *ctx);
+double tfs_standard_deviation(const struct tfs_statistics *statistics);
+bool tfs_is_all_zero(const struct tfs_statistics *statistics);
+
+struct tfs_side {
+	const struct tfs_model *model;
+	const struct tfs_tensor *tensor;
+	struct tfs_chain chain;
+};
+
+/* The figures cover the places where both values are finite. Two NaNs are equal. */
+struct tfs_difference {
+	bool measured;
+	uint64_t finite, changed;
+	uint64_t changed_nonfinite; /* those of `changed` with a NaN or an infinity on one side */
+	double largest;
+	double squares, dot, norms[2]; /* sums */
+};
+
+/* Both take two tensors of one shape. The first needs one dtype and one size too. */
+int tfs_same_bytes(struct tfs_side sides[2], bool *same, struct tfs_ctx *ctx);
+int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *difference,
+			   struct tfs_ctx *ctx);
+double tfs_rms_difference(const struct tfs_difference *difference);
+double tfs_cosine(const struct tfs_difference *difference);
+
+#endif

@@ -1,0 +1,153 @@
+#include "config.h"
+
+#include "model/values.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "tensor/convert.h"
+
+#define SEGMENT_BYTES (256 * 1024) /* of doubles, or of raw bytes */
+#define SEGMENTS_PER_THREAD 8
+#define MAX_INPUTS 2
+
+struct batch {
+	const struct tfs_sweep *sweep;
+	uint64_t first; /* value */
+	size_t segment_values;
+	char *results;
+};
+
+/* The type to read a tensor's raw bytes as, where float32 would lose digits; or NULL. */
+static const struct tfs_dtype *wide_type(const struct tfs_tensor *tensor)
+{
+	if (tensor->layout_in_doubt || !tensor->dtype->numpy || tensor->dtype->block_bytes < 4)
+		return NULL;
+	if (tensor->dtype->numpy[1] == 'c')
+		return tfs_dtype_of_kind('f', tfs_dtype_word_bytes(tensor->dtype));
+	return tensor->dtype;
+}
+
+bool tfs_tensor_has_values(const struct tfs_tensor *tensor)
+{
+	return wide_type(tensor) || tfs_tensor_has_f32(tensor);
+}
+
+int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
+		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_chain *chain,
+		    struct tfs_ctx *ctx)
+{
+	struct tfs_source *source = tfs_tensor_open(model, tensor);
+
+	*values = (struct tfs_values){.dtype = as_bytes ? &tfs_dtypes[TFS_U8] : wide_type(tensor)};
+	if (source && !values->dtype) {
+		struct tfs_source *raw = source;
+
+		source = tfs_f32_new(raw, tensor->dtype);
+		values->dtype = &tfs_dtypes[TFS_F32];
+		tfs_source_put(raw);
+	}
+	if (!source)
+		return tfs_no_memory(ctx);
+	values->count = source->size / values->dtype->block_bytes;
+	tfs_readahead_init(&values->readahead, model->runtime, source);
+	tfs_readahead_follow(&values->readahead, model, tensor, chain);
+	tfs_readahead_read_all(&values->readahead);
+	return 0;
+}
+
+void tfs_values_close(struct tfs_values *values)
+{
+	if (!values->readahead.source)
+		return;
+	tfs_readahead_end(&values->readahead);
+	tfs_source_put(values->readahead.source);
+}
+
+static inline double load_value(enum tfs_dtype_id id, const char *bytes)
+{
+	switch (id) {
+	case TFS_F32:
+		return tfs_float_of_bits(tfs_le32(bytes));
+	case TFS_F64:
+		return tfs_double_of_bits(tfs_le64(bytes));
+	case TFS_I32:
+		return (int32_t)tfs_le32(bytes);
+	case TFS_U32:
+		return tfs_le32(bytes);
+	case TFS_I64:
+		return (double)(int64_t)tfs_le64(bytes);
+	default:
+		return (double)tfs_le64(bytes);
+	}
+}
+
+/* In place, from the end, since no double is narrower than what it replaces. */
+static void widen(const struct tfs_dtype *dtype, char *segment, size_t count)
+{
+	enum tfs_dtype_id id = dtype->id;
+	size_t width = dtype->block_bytes;
+
+	while (count--) {
+		double value = load_value(id, segment + count * width);
+
+		memcpy(segment + count * sizeof(value), &value, sizeof(value));
+	}
+}
+
+static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	const struct batch *batch = arg;
+	const struct tfs_sweep *sweep = batch->sweep;
+	uint64_t first = batch->first + index * batch->segment_values;
+	size_t count = tfs_min(batch->segment_values, sweep->inputs[0].count - first);
+	const void *segments[MAX_INPUTS] = {0};
+	char *room = malloc(sweep->input_count * SEGMENT_BYTES);
+	int rc = room ? 0 : tfs_no_memory(ctx);
+
+	for (size_t i = 0; !rc && i < sweep->input_count; i++) {
+		const struct tfs_values *input = &sweep->inputs[i];
+		size_t width = input->dtype->block_bytes;
+		char *segment = room + i * SEGMENT_BYTES;
+
+		rc = tfs_source_read(input->readahead.source, segment, count * width, first * width,
+				     ctx);
+		if (!rc && !sweep->as_bytes)
+			widen(input->dtype, segment, count);
+		segments[i] = segment;
+	}
+	if (!rc && sweep->measure)
+		sweep->measure(segments, count, batch->results + index * sweep->result_bytes);
+	free(room);
+	return rc;
+}
+
+int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
+{
+	struct tfs_runtime *runtime = sweep->inputs[0].readahead.runtime;
+	struct batch batch = {sweep, 0, SEGMENT_BYTES / (sweep->as_bytes ? 1 : sizeof(double)),
+			      NULL};
+	size_t most_segments = (size_t)SEGMENTS_PER_THREAD * runtime->config.threads;
+	uint64_t total = sweep->inputs[0].count;
+	int rc;
+
+	batch.results = malloc(most_segments * sweep->result_bytes + 1);
+	rc = batch.results ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
+	for (uint64_t count; !rc && batch.first < total; batch.first += count) {
+		size_t segments;
+
+		count = tfs_min(total - batch.first, most_segments * batch.segment_values);
+		segments = tfs_div_up(count, batch.segment_values);
+		for (struct tfs_values *input = sweep->inputs;
+		     input < sweep->inputs + sweep->input_count; input++)
+			tfs_readahead_note(&input->readahead,
+					   batch.first * input->dtype->block_bytes,
+					   count * input->dtype->block_bytes);
+		memset(batch.results, 0, segments * sweep->result_bytes);
+		rc = tfs_pool_for_each(runtime->pool, segments, run_segment, &batch, ctx);
+		for (size_t i = 0; !rc && sweep->merge && i < segments; i++)
+			sweep->merge(sweep->total, batch.results + i * sweep->result_bytes);
+	}
+	free(batch.results);
+	return rc;
+}

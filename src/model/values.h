@@ -1,0 +1,38 @@
+/* A tensor as a row of doubles, read in segments on all cores, for statistics and comparison. */
+#ifndef TFS_MODEL_VALUES_H
+#define TFS_MODEL_VALUES_H
+
+#include "source/readahead.h"
+
+struct tfs_values {
+	struct tfs_readahead readahead;
+	const struct tfs_dtype *dtype; /* of the readahead's source: one element a block */
+	uint64_t count;
+};
+
+/* Whether the tensor's values are known. A complex number counts as two values. */
+bool tfs_tensor_has_values(const struct tfs_tensor *tensor);
+
+/* With `as_bytes`, which any tensor allows, the values are its raw bytes. */
+int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
+		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_chain *chain,
+		    struct tfs_ctx *ctx);
+
+/* All zeros may be closed too. */
+void tfs_values_close(struct tfs_values *values);
+
+struct tfs_sweep {
+	struct tfs_values *inputs; /* one or two, with the same count */
+	size_t input_count;
+	bool as_bytes; /* `measure` gets the sources' bytes, not doubles */
+	size_t result_bytes;
+	/* Runs on any thread, and fills a zeroed result from `count` values of each input. */
+	void (*measure)(const void *const segments[], size_t count, void *result);
+	/* Runs on the caller's thread, in order, so the total is the same on every run. */
+	void (*merge)(void *total, const void *result);
+	void *total;
+};
+
+int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,61 @@
+/* The table of compressions. */
+#include "config.h"
+
+#include "stream/stream.h"
+
+const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip, NULL};
+
+const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len)
+{
+	for (size_t i = 0; tfs_compressions[i]; i++)
+		if (tfs_compressions[i]->recognise(head, len))
+			return tfs_compressions[i];
+	return NULL;
+}
+
+size_t tfs_compression_suffix(struct tfs_text name)
+{
+	for (size_t i = 0; tfs_compressions[i]; i++)
+		if (tfs_has_extension(name, tfs_compressions[i]->suffix) &&
+		    name.len > strlen(tfs_compressions[i]->suffix))
+			return strlen(tfs_compressions[i]->suffix);
+	return 0;
+}
+
+static int decode_head(const struct tfs_compression *compression, struct tfs_source *input,
+		       void *buf, size_t len, struct tfs_ctx *ctx)
+{
+	struct tfs_decoder_start start = {.input = input};
+	struct tfs_decoder *decoder = NULL;
+	struct tfs_step step = {0};
+	int rc = compression->next_frame(input, NULL, &start.frame, ctx);
+
+	if (!rc && (start.frame.in_start == TFS_UNKNOWN || start.frame.size < len))
+		return tfs_fail_truncated(ctx, len);
+	if (!rc)
+		rc = compression->start(&start, &decoder, ctx);
+	if (rc)
+		return rc;
+	rc = decoder->decode(decoder, buf, len, &step, ctx);
+	decoder->destroy(decoder);
+	return rc || step.len == len ? rc : tfs_fail_truncated(ctx, len - step.len);
+}
+
+int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *compression,
+		    struct tfs_source *input, void *buf, size_t len, size_t *got,
+		    struct tfs_ctx *ctx)
+{
+	struct tfs_source *stream;
+	int rc = decode_head(compression, input, buf, len, ctx);
+
+	*got = rc ? 0 : len;
+	if (!tfs_is_damage(rc))
+		return rc;
+	/* The first frame is short or damaged. A whole stream can tell which. */
+	stream = tfs_stream_new(runtime, compression, input, NULL);
+	rc = stream ? tfs_source_read_some(stream, buf, len, 0, got, ctx) : tfs_no_memory(ctx);
+	if (!rc && *got < len)
+		rc = tfs_source_size(stream, &(uint64_t){0}, ctx);
+	tfs_source_put(stream);
+	return rc;
+}

@@ -1,0 +1,286 @@
+/*
+ * gzip (RFC 1952) and raw deflate (RFC 1951).
+ *
+ * A gzip file is a row of members, each a header that starts 1f 8b 08, deflate data, and the CRC-32
+ * and length of its content. Nothing says where a member ends but decoding it.
+ *
+ * Deflate data is a row of blocks that start at any bit and reach back at most 32 KiB. So the state
+ * of a restart point is the block's offset in the input (8 bytes), how many bits of the byte before
+ * that belong to the block (1 byte), and the window.
+ */
+#include "config.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "stream/decoder.h"
+#include "stream/point.h"
+
+#define WINDOW_BYTES (32 * TFS_KIB)
+#define STATE_HEAD_BYTES 9
+#define READ_BYTES (32 * TFS_KIB)
+#define MEMORY_BYTES (WINDOW_BYTES + READ_BYTES + 16 * TFS_KIB)
+
+/* A little under two pieces, so that the second one usually has a block boundary to end at. */
+#define SPAN_BYTES (2 * TFS_PIECE_BYTES - 128 * TFS_KIB)
+
+/* For inflateInit2(). */
+#define RAW_DEFLATE (-MAX_WBITS)
+#define GZIP_MEMBER (MAX_WBITS + 16)
+
+/* In z_stream.data_type. */
+#define UNUSED_BITS 7
+#define IN_LAST_BLOCK 64
+#define BETWEEN_BLOCKS 128
+
+#define RESERVED_FLAGS 0xe0
+
+static const uint8_t magic[] = {0x1f, 0x8b, Z_DEFLATED};
+
+struct inflater {
+	struct tfs_library_decoder common;
+	z_stream zlib;
+	bool raw; /* zlib checks a gzip member's CRC; a zip member's is left to us */
+	uLong crc;
+	uint64_t index_bytes;
+	uint64_t last_try;	  /* the position at which a point was last considered */
+	struct tfs_restart point; /* at the start of the next piece, and given with it */
+};
+
+static int fail_zlib(struct inflater *inflater, int status, struct tfs_ctx *ctx)
+{
+	const char *reason = inflater->zlib.msg ? inflater->zlib.msg : zError(status);
+
+	if (status == Z_MEM_ERROR)
+		return tfs_no_memory(ctx);
+	if (strcmp(reason, "incorrect data check") == 0)
+		reason = "checksum mismatch";
+	return tfs_feed_corrupt(&inflater->common.feed, reason, ctx);
+}
+
+static int save_state(struct inflater *inflater, struct tfs_buf *state, struct tfs_ctx *ctx)
+{
+	struct tfs_buf plain = {0};
+	uInt window_len = 0;
+	Bytef *window;
+	int rc;
+
+	tfs_buf_le(&plain, inflater->common.feed.offset, 8);
+	tfs_buf_le(&plain, (unsigned)inflater->zlib.data_type & UNUSED_BITS, 1);
+	window = (Bytef *)tfs_buf_extend(&plain, WINDOW_BYTES);
+	if (window)
+		inflateGetDictionary(&inflater->zlib, window, &window_len);
+	tfs_buf_truncate(&plain, STATE_HEAD_BYTES + window_len);
+	rc = tfs_state_pack(&plain, state, ctx);
+	tfs_buf_free(&plain);
+	return rc;
+}
+
+/* Ends the piece at this block boundary, if the index can afford a point. */
+static int try_point(struct inflater *inflater, struct tfs_output *output, struct tfs_ctx *ctx)
+{
+	const struct tfs_library_decoder *common = &inflater->common;
+	struct tfs_restart point = {.start = common->position, .end = TFS_UNKNOWN};
+	int rc = save_state(inflater, &point.state, ctx);
+	uint64_t cost = TFS_INDEX_POINT_BYTES + point.state.len;
+
+	inflater->last_try = common->position;
+	if (rc || inflater->index_bytes + cost >
+			  tfs_index_allowance(common->feed.offset - common->frame.in_start,
+					      common->position)) {
+		tfs_buf_free(&point.state);
+		return rc;
+	}
+	inflater->index_bytes += cost;
+	inflater->point = point;
+	output->closed = true;
+	return 0;
+}
+
+static int end_frame(struct inflater *inflater, struct tfs_ctx *ctx)
+{
+	struct tfs_library_decoder *common = &inflater->common;
+
+	common->ended = true;
+	if (!inflater->raw || !common->recording)
+		return 0;
+	if (common->frame.detail != TFS_UNKNOWN && common->frame.detail != inflater->crc)
+		return tfs_feed_corrupt(&common->feed, "checksum mismatch", ctx);
+	/* Like other readers of zip files, allow slack after a member's data. */
+	if (common->frame.in_end != TFS_UNKNOWN)
+		tfs_feed_skip(&common->feed, common->frame.in_end - common->feed.offset);
+	return 0;
+}
+
+static int run_zlib(struct inflater *inflater, struct tfs_output *output)
+{
+	struct tfs_library_decoder *common = &inflater->common;
+	z_stream *zlib = &inflater->zlib;
+	size_t given;
+	int status;
+
+	zlib->next_in = common->feed.at;
+	zlib->avail_in = (uInt)common->feed.left;
+	zlib->next_out = output->at;
+	zlib->avail_out = (uInt)output->left;
+	status = inflate(zlib, output->may_close ? Z_BLOCK : Z_NO_FLUSH);
+	given = output->left - zlib->avail_out;
+	if (inflater->raw && common->recording)
+		inflater->crc = crc32(inflater->crc, output->at, (uInt)given);
+	tfs_decoder_advance(common, common->feed.left - zlib->avail_in, output, given);
+	return status;
+}
+
+static int call_library(struct tfs_library_decoder *common, struct tfs_output *output,
+			struct tfs_ctx *ctx)
+{
+	struct inflater *inflater = TFS_CONTAINER(common, struct inflater, common);
+	int rc = common->feed.left ? 0 : tfs_feed_want(&common->feed, READ_BYTES, ctx);
+	int status, place;
+
+	if (rc)
+		return rc;
+	status = run_zlib(inflater, output);
+	place = inflater->zlib.data_type & (BETWEEN_BLOCKS | IN_LAST_BLOCK);
+	if (status == Z_STREAM_END)
+		return end_frame(inflater, ctx);
+	if (status != Z_OK && status != Z_BUF_ERROR)
+		return fail_zlib(inflater, status, ctx);
+	/* Stopping at a boundary may take and give no whole byte, and is progress all the same. */
+	if (status == Z_BUF_ERROR && !(place & BETWEEN_BLOCKS))
+		return tfs_feed_starved(&common->feed, ctx);
+	if (output->may_close && place == BETWEEN_BLOCKS &&
+	    common->position - inflater->last_try >= SPAN_BYTES)
+		return try_point(inflater, output, ctx);
+	return 0;
+}
+
+static int decode(struct tfs_decoder *decoder, void *buf, size_t capacity, struct tfs_step *step,
+		  struct tfs_ctx *ctx)
+{
+	struct inflater *inflater = TFS_CONTAINER(decoder, struct inflater, common.decoder);
+	struct tfs_restart point = inflater->point;
+	int rc;
+
+	inflater->point = (struct tfs_restart){0};
+	inflater->index_bytes += TFS_INDEX_PIECE_BYTES;
+	rc = tfs_decoder_decode(decoder, buf, capacity, step, ctx);
+	if (rc)
+		tfs_buf_free(&point.state);
+	else
+		step->restart = point;
+	return rc;
+}
+
+static void destroy(struct tfs_decoder *decoder)
+{
+	struct inflater *inflater = TFS_CONTAINER(decoder, struct inflater, common.decoder);
+
+	inflateEnd(&inflater->zlib);
+	tfs_buf_free(&inflater->point.state);
+	tfs_decoder_free(&inflater->common);
+}
+
+static int restore_state(struct inflater *inflater, struct tfs_cursor state, struct tfs_ctx *ctx)
+{
+	struct tfs_feed *feed = &inflater->common.feed;
+	uint64_t offset = tfs_take_le(&state, 8);
+	int bits = (int)tfs_take_le(&state, 1);
+	int rc, status;
+
+	if (state.overrun || offset <= feed->offset || offset > TFS_MAX_FILE_BYTES ||
+	    bits > UNUSED_BITS || state.left > WINDOW_BYTES)
+		return tfs_fail_state(ctx);
+	tfs_feed_skip(feed, offset - 1 - feed->offset);
+	rc = tfs_feed_need(feed, 1, ctx);
+	if (rc)
+		return rc;
+	status = inflatePrime(&inflater->zlib, bits, feed->at[0] >> (8 - bits));
+	tfs_feed_skip(feed, 1);
+	if (status == Z_OK)
+		status = inflateSetDictionary(&inflater->zlib, state.at, (uInt)state.left);
+	return status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
+}
+
+static int resume(struct inflater *inflater, const struct tfs_restart *point, struct tfs_ctx *ctx)
+{
+	struct tfs_buf storage = {0};
+	struct tfs_cursor state;
+	int rc = tfs_state_unpack(&point->state, STATE_HEAD_BYTES + WINDOW_BYTES, &storage, &state,
+				  ctx);
+
+	if (!rc)
+		rc = restore_state(inflater, state, ctx);
+	tfs_buf_free(&storage);
+	return rc;
+}
+
+static int start_inflater(const char *format, bool raw, const struct tfs_decoder_start *start,
+			  struct tfs_decoder **decoder, struct tfs_ctx *ctx)
+{
+	struct inflater *inflater = tfs_decoder_alloc(sizeof(*inflater), format, start);
+	int rc, status;
+
+	if (!inflater)
+		return tfs_no_memory(ctx);
+	inflater->common.call_library = call_library;
+	inflater->common.decoder = (struct tfs_decoder){decode, destroy, MEMORY_BYTES};
+	inflater->raw = raw;
+	status = inflateInit2(&inflater->zlib, raw || start->restart ? RAW_DEFLATE : GZIP_MEMBER);
+	rc = status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
+	if (!rc && start->restart)
+		rc = resume(inflater, start->restart, ctx);
+	if (rc)
+		destroy(&inflater->common.decoder);
+	else
+		*decoder = &inflater->common.decoder;
+	return rc;
+}
+
+static int start_gzip(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+		      struct tfs_ctx *ctx)
+{
+	return start_inflater("gzip", false, start, decoder, ctx);
+}
+
+static int start_deflate(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+			 struct tfs_ctx *ctx)
+{
+	return start_inflater("deflate", true, start, decoder, ctx);
+}
+
+static bool recognise(const uint8_t *head, size_t len)
+{
+	if (len < sizeof(magic) || memcmp(head, magic, sizeof(magic)) != 0)
+		return false;
+	if (len <= 8)
+		return true;
+	/* A safetensors header's length can spell the magic. Then JSON is where XFL would be. */
+	return !(head[3] & RESERVED_FLAGS) && (tfs_le32(head + 4) != 0 || head[8] < '\t');
+}
+
+static int next_frame(struct tfs_source *input, const struct tfs_frame *previous,
+		      struct tfs_frame *next, struct tfs_ctx *ctx)
+{
+	/* A member's size is learnt only by decoding it, so its end is known too. */
+	struct tfs_feed feed =
+		tfs_feed_at("gzip", input, previous ? previous->in_end : 0, TFS_UNKNOWN);
+	bool found;
+	int rc = tfs_feed_magic(&feed, magic, sizeof(magic), &found, ctx);
+
+	if (!rc && !found && !previous)
+		rc = tfs_feed_corrupt(&feed, "it has no header", ctx);
+	*next = (struct tfs_frame){found ? feed.offset : TFS_UNKNOWN, TFS_UNKNOWN, TFS_UNKNOWN, 0};
+	tfs_feed_free(&feed);
+	return rc;
+}
+
+const struct tfs_compression tfs_gzip = {
+	.name = "gzip",
+	.suffix = ".gz",
+	.recognise = recognise,
+	.next_frame = next_frame,
+	.start = start_gzip,
+};
+
+const struct tfs_compression tfs_deflate = {.name = "deflate", .start = start_deflate};

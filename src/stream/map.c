@@ -1,0 +1,158 @@
+#include "config.h"
+
+#include "stream/map.h"
+
+#include <stdlib.h>
+
+static void free_frame(struct tfs_map_frame *frame)
+{
+	for (size_t i = 0; i < frame->points.count; i++)
+		tfs_source_put(frame->points.items[i].holder);
+	free(frame->points.items);
+	free(frame->pieces.items);
+	free(frame->fault);
+}
+
+void tfs_map_rewind(struct tfs_map *map)
+{
+	for (size_t i = 0; i < map->frames.count; i++) {
+		struct tfs_map_frame *frame = &map->frames.items[i];
+		struct tfs_map_frame kept = {.frame = frame->frame, .start = frame->start};
+
+		if (tfs_map_is_corrupt(frame)) {
+			kept.fault = frame->fault;
+			frame->fault = NULL;
+		}
+		free_frame(frame);
+		*frame = kept;
+	}
+	map->complete_frames = map->piece_count = 0;
+}
+
+void tfs_map_free(struct tfs_map *map)
+{
+	for (size_t i = 0; i < map->frames.count; i++)
+		free_frame(&map->frames.items[i]);
+	free(map->frames.items);
+	tfs_buf_free(&map->note);
+	*map = (struct tfs_map){0};
+}
+
+uint64_t tfs_map_known_end(const struct tfs_map *map)
+{
+	const struct tfs_map_frame *last;
+
+	if (!map->frames.count)
+		return 0;
+	last = &map->frames.items[map->frames.count - 1];
+	return last->frame.size == TFS_UNKNOWN ? TFS_UNKNOWN : last->start + last->frame.size;
+}
+
+uint64_t tfs_map_size(const struct tfs_map *map)
+{
+	return map->ended ? tfs_map_known_end(map) : TFS_UNKNOWN;
+}
+
+int tfs_map_add_frame(struct tfs_map *map, const struct tfs_frame *frame, struct tfs_ctx *ctx)
+{
+	uint64_t start = tfs_map_known_end(map);
+	struct tfs_map_frame *added;
+
+	if (!tfs_fits(start, frame->size == TFS_UNKNOWN ? 0 : frame->size, TFS_MAX_FILE_BYTES))
+		return tfs_corrupt(ctx, "its decompressed size overflows");
+	added = TFS_PUSH(&map->frames);
+	if (!added)
+		return tfs_no_memory(ctx);
+	added->frame = *frame;
+	added->start = start;
+	return 0;
+}
+
+int tfs_map_add_piece(struct tfs_map *map, struct tfs_map_frame *frame, size_t len,
+		      uint64_t fingerprint, bool last, struct tfs_ctx *ctx)
+{
+	uint64_t end = tfs_map_frontier(frame) + len, size = frame->frame.size;
+
+	if (end > size || (last && size != TFS_UNKNOWN && end != size) || (!len && !last))
+		return tfs_corrupt(ctx, "the compressed data does not have its stated size");
+	if (len) {
+		struct tfs_piece *added = TFS_PUSH(&frame->pieces);
+
+		if (!added)
+			return tfs_no_memory(ctx);
+		*added = (struct tfs_piece){.end = end, .fingerprint = fingerprint};
+		map->piece_count++;
+	}
+	if (last) {
+		frame->frame.size = end;
+		frame->complete = true;
+		map->complete_frames++;
+	}
+	return 0;
+}
+
+bool tfs_map_add_point(struct tfs_map_frame *frame, const struct tfs_point *point)
+{
+	uint64_t previous =
+		frame->points.count ? frame->points.items[frame->points.count - 1].start : 0;
+	struct tfs_point *added;
+
+	if (point->start <= previous || point->end <= point->start ||
+	    tfs_map_piece_start(frame, tfs_map_piece_at(frame, point->start)) != point->start)
+		return false;
+	added = TFS_PUSH(&frame->points);
+	if (!added)
+		return false;
+	*added = *point;
+	tfs_source_get(point->holder);
+	return true;
+}
+
+/* How many items of a sorted array have a u64 field, `field` bytes in, that is at most `value`. */
+static size_t count_up_to(const void *items, size_t count, size_t item_bytes, size_t field,
+			  uint64_t value)
+{
+	size_t low = 0;
+
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+
+		if (*(const uint64_t *)((const char *)items + middle * item_bytes + field) <= value)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+#define COUNT_UP_TO(array, type, field, value) \
+	count_up_to((array).items, (array).count, sizeof(type), offsetof(type, field), value)
+
+struct tfs_map_frame *tfs_map_frame_at(const struct tfs_map *map, uint64_t offset)
+{
+	if (offset >= tfs_map_known_end(map))
+		return NULL;
+	return &map->frames
+			.items[COUNT_UP_TO(map->frames, struct tfs_map_frame, start, offset) - 1];
+}
+
+size_t tfs_map_piece_at(const struct tfs_map_frame *frame, uint64_t offset)
+{
+	return COUNT_UP_TO(frame->pieces, struct tfs_piece, end, offset);
+}
+
+struct tfs_span tfs_map_span_at(const struct tfs_map_frame *frame, uint64_t offset)
+{
+	size_t before = COUNT_UP_TO(frame->points, struct tfs_point, start, offset);
+	const struct tfs_point *point = before ? &frame->points.items[before - 1] : NULL;
+	uint64_t next = before < frame->points.count ? frame->points.items[before].start
+						     : frame->frame.size;
+
+	/* Only a decoder that has seen the whole frame can record new pieces and verify its end. */
+	if (offset >= tfs_map_frontier(frame))
+		return (struct tfs_span){0, frame->frame.size, NULL};
+	if (!point || offset >= point->end)
+		return (struct tfs_span){0, next, NULL};
+	next = tfs_min(tfs_min(next, point->end), tfs_map_frontier(frame));
+	return (struct tfs_span){point->start, next, point};
+}

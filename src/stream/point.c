@@ -1,0 +1,71 @@
+#include "config.h"
+
+#include "stream/point.h"
+
+#include <zstd.h>
+#include <zstd_errors.h>
+
+/* A packed state is one of these bytes, and then the plain state or a zstd frame of it. */
+enum packing {
+	STORED,
+	COMPRESSED,
+};
+
+#define SMALLEST_COMPRESSED_BYTES 512
+#define COMPRESSION_LEVEL 1
+
+/* Appends nothing unless the result is smaller. */
+static int add_compressed(const struct tfs_buf *plain, struct tfs_buf *state, struct tfs_ctx *ctx)
+{
+	size_t start = state->len, len;
+	char *room = tfs_buf_extend(state, plain->len);
+
+	if (!room)
+		return tfs_no_memory(ctx);
+	room[0] = COMPRESSED;
+	len = ZSTD_compress(room + 1, plain->len - 1, plain->data, plain->len, COMPRESSION_LEVEL);
+	tfs_buf_truncate(state, ZSTD_isError(len) ? start : start + 1 + len);
+	return ZSTD_getErrorCode(len) == ZSTD_error_memory_allocation ? tfs_no_memory(ctx) : 0;
+}
+
+int tfs_state_pack(const struct tfs_buf *plain, struct tfs_buf *state, struct tfs_ctx *ctx)
+{
+	size_t start = state->len;
+	int rc = tfs_buf_check(plain, ctx);
+
+	if (!rc && plain->len >= SMALLEST_COMPRESSED_BYTES)
+		rc = add_compressed(plain, state, ctx);
+	if (rc || state->len > start)
+		return rc;
+	tfs_buf_putc(state, STORED);
+	tfs_buf_add(state, plain->data, plain->len);
+	return tfs_buf_check(state, ctx);
+}
+
+int tfs_state_unpack(const struct tfs_buf *state, uint64_t max_bytes, struct tfs_buf *storage,
+		     struct tfs_cursor *plain, struct tfs_ctx *ctx)
+{
+	uint64_t size;
+	size_t len;
+	char *room;
+
+	if (!state->len)
+		return tfs_fail_state(ctx);
+	*plain =
+		(struct tfs_cursor){.at = (const uint8_t *)state->data + 1, .left = state->len - 1};
+	if (state->data[0] == STORED)
+		return 0;
+	size = ZSTD_getFrameContentSize(plain->at, plain->left); /* its error values are huge */
+	if (state->data[0] != COMPRESSED || size > max_bytes)
+		return tfs_fail_state(ctx);
+	room = tfs_buf_extend(storage, (size_t)size);
+	if (!room)
+		return tfs_no_memory(ctx);
+	len = ZSTD_decompress(room, (size_t)size, plain->at, plain->left);
+	if (ZSTD_getErrorCode(len) == ZSTD_error_memory_allocation)
+		return tfs_no_memory(ctx);
+	if (len != size)
+		return tfs_fail_state(ctx);
+	*plain = (struct tfs_cursor){.at = (const uint8_t *)room, .left = len};
+	return 0;
+}

@@ -1,0 +1,62 @@
+/* A compressed file as a source that reads at any offset, through the cache. */
+#ifndef TFS_STREAM_STREAM_H
+#define TFS_STREAM_STREAM_H
+
+#include "base/text.h"
+#include "cache/runtime.h"
+#include "stream/compression.h"
+
+/* NULL ends it. */
+extern const struct tfs_compression *const tfs_compressions[];
+
+/* The compression that a file's first bytes show, or NULL. */
+const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len);
+
+/* The length of the compression suffix that ends a name, or 0. */
+size_t tfs_compression_suffix(struct tfs_text name);
+
+/*
+ * Decodes a file's first bytes, unverified, and little more. *got counts those that it gave, which
+ * a file that is cut off may do before it fails.
+ */
+int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *compression,
+		    struct tfs_source *input, void *buf, size_t len, size_t *got,
+		    struct tfs_ctx *ctx);
+
+/* What tells one state of a file on the disk from another. `mtime_ns` is never 0. */
+struct tfs_file_version {
+	uint64_t mtime_ns, ctime_ns;
+};
+
+/* Reads nothing yet. Its seek index is kept in the cache directory, unless `version` is NULL. */
+struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
+				  const struct tfs_compression *compression,
+				  struct tfs_source *input, const struct tfs_file_version *version);
+
+/* A stream of exactly this frame, whose size is known. Its index is not kept. */
+struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
+				       const struct tfs_compression *compression,
+				       struct tfs_source *input, struct tfs_frame frame);
+
+/*
+ * A note is saved with the seek index: a format's table that took decoding the whole stream to
+ * make. Get appends it to `note`, or nothing if there is none or the source is no stream. It is
+ * untrusted, like the file.
+ */
+int tfs_stream_get_note(struct tfs_source *source, struct tfs_buf *note, struct tfs_ctx *ctx);
+void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
+
+/* What a listing needs of a file. */
+enum tfs_need {
+	TFS_NEED_SIZE,
+	TFS_NEED_END,
+	TFS_NEED_ALL,
+};
+
+/* Fails, without decoding, if the source is a stream of which that is out of all proportion. */
+int tfs_stream_afford(struct tfs_source *source, enum tfs_need need, struct tfs_ctx *ctx);
+
+/* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
+int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,252 @@
+/*
+ * A table (RFC 8878, section 4.2) is described by a weight for each literal but the last, whose own
+ * makes the sum of 2^(weight - 1) a power of two. A weight of 0 means absent, and each step up
+ * makes the code one bit shorter. The description's first byte counts the bytes of FSE-compressed
+ * weights, or from 128 on, plain weights of four bits.
+ *
+ * A code's length must be looked up before the next code can be, so one stream leaves most of a
+ * processor idle. Even the four of one block, which libzstd interleaves, leave about half.
+ */
+#include "config.h"
+
+#include "stream/zstd/huffman.h"
+
+#include "stream/zstd/bits.h"
+
+#define LITERALS 256
+#define FIRST_PLAIN_HEADER 128
+#define STREAM_LENGTH_BYTES 2
+#define LANES (TFS_HUFFMAN_BLOCKS * TFS_HUFFMAN_STREAMS)
+
+/* A round takes one word of each stream, of which its codes use at most seven bytes. */
+#define WORD_BYTES 8
+#define ROUND_CODES 5
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+
+struct weights {
+	size_t count;
+	uint8_t of[LITERALS];
+};
+
+struct lane {
+	struct tfs_zstd_bits bits;
+	size_t done, count; /* in literals */
+};
+
+struct tfs_cursor tfs_huffman_take_description(struct tfs_cursor *content)
+{
+	size_t header = content->left ? content->at[0] : 0;
+
+	return tfs_take_cursor(
+		content,
+		1 + (header < FIRST_PLAIN_HEADER ? header : (header - FIRST_PLAIN_HEADER) / 2 + 1));
+}
+
+/* Two states take turns. When one excerpts out of bits, the other has the last weight. */
+static bool read_compressed_weights(struct tfs_cursor bytes, struct weights *weights)
+{
+	struct tfs_fse_table table;
+	struct tfs_zstd_bits bits;
+	size_t states[2];
+
+	if (!tfs_fse_read(&table, TFS_ZSTD_HUFFMAN, &bytes))
+		return false;
+	bits = tfs_zstd_bits_of(bytes);
+	states[0] = tfs_zstd_take_bits(&bits, table.log);
+	states[1] = tfs_zstd_take_bits(&bits, table.log);
+	for (size_t turn = 0; weights->count < LITERALS - 1; turn ^= 1) {
+		const struct tfs_fse_state *state = &table.states[states[turn]];
+
+		weights->of[weights->count++] = (uint8_t)state->base;
+		if (bits.overrun)
+			return weights->count > 1;
+		states[turn] = state->next + tfs_zstd_take_bits(&bits, state->next_bits);
+	}
+	return false;
+}
+
+static bool read_weights(struct tfs_cursor description, struct weights *weights)
+{
+	struct tfs_cursor bytes = tfs_huffman_take_description(&description);
+	size_t header = (size_t)tfs_take_le(&bytes, 1);
+
+	if (bytes.overrun)
+		return false;
+	if (header < FIRST_PLAIN_HEADER)
+		return read_compressed_weights(bytes, weights);
+	weights->count = header - FIRST_PLAIN_HEADER + 1;
+	for (size_t i = 0; i < weights->count; i++)
+		weights->of[i] = i % 2 ? bytes.at[i / 2] & 15 : bytes.at[i / 2] >> 4;
+	return true;
+}
+
+static unsigned share_of(unsigned weight)
+{
+	return 1U << weight >> 1;
+}
+
+/* Adds the last weight, and returns the length of the longest code; 0 if none fits. */
+static unsigned complete_weights(struct weights *weights)
+{
+	unsigned sum = 0, longest, rest;
+
+	for (size_t i = 0; i < weights->count; i++)
+		sum += share_of(weights->of[i]);
+	if (!sum || sum >= 1U << TFS_HUFFMAN_MAX_BITS)
+		return 0;
+	longest = tfs_floor_log2(sum) + 1;
+	rest = (1U << longest) - sum;
+	weights->of[weights->count++] = (uint8_t)(tfs_floor_log2(rest) + 1);
+	return rest & (rest - 1) ? 0 : longest;
+}
+
+/* Codes are given out from the lowest weight to the highest, and among equals by their literal. */
+static bool build_table(struct tfs_cursor description, uint16_t *table)
+{
+	struct weights weights = {0};
+	unsigned starts[TFS_HUFFMAN_MAX_BITS + 2] = {0};
+	unsigned longest = read_weights(description, &weights) ? complete_weights(&weights) : 0;
+	unsigned scale = TFS_HUFFMAN_MAX_BITS - longest;
+
+	if (!longest)
+		return false;
+	for (size_t i = 0; i < weights.count; i++)
+		starts[weights.of[i] + 1] += share_of(weights.of[i]) << scale;
+	for (unsigned weight = 1; weight <= longest; weight++)
+		starts[weight] += starts[weight - 1];
+	for (unsigned literal = 0; literal < weights.count; literal++) {
+		unsigned weight = weights.of[literal];
+
+		for (unsigned left = share_of(weight) << scale; left; left--)
+			table[starts[weight]++] = (uint16_t)(literal << 8 | (longest + 1 - weight));
+	}
+	return true;
+}
+
+static bool open_lanes(struct tfs_huffman_input input, struct lane *lanes)
+{
+	struct tfs_cursor lengths =
+		tfs_take_cursor(&input.streams, (TFS_HUFFMAN_STREAMS - 1) * STREAM_LENGTH_BYTES);
+	size_t row_len = tfs_huffman_row_len(input.count);
+
+	if (input.count > TFS_ZSTD_BLOCK_BYTES)
+		return false;
+	for (struct lane *lane = lanes; lane < lanes + TFS_HUFFMAN_STREAMS; lane++) {
+		uint64_t len = lengths.left ? tfs_take_le(&lengths, STREAM_LENGTH_BYTES)
+					    : input.streams.left;
+
+		lane->bits = tfs_zstd_bits_of(tfs_take_cursor(&input.streams, len));
+		lane->count = (size_t)tfs_min(row_len, input.count);
+		input.count -= lane->count;
+		if (lane->bits.overrun)
+			return false;
+	}
+	return true;
+}
+
+/* How many rounds all of these lanes have the input and the room for, whatever their codes. */
+static size_t safe_rounds(const struct lane *lanes, size_t width)
+{
+	size_t rounds = SIZE_MAX;
+
+	for (const struct lane *lane = lanes; lane < lanes + width; lane++) {
+		size_t bytes = lane->bits.left / 8;
+
+		rounds = tfs_min(rounds, (lane->count - lane->done) / ROUND_CODES);
+		rounds = tfs_min(rounds, (bytes - tfs_min(bytes, WORD_BYTES)) / (WORD_BYTES - 1));
+	}
+	return rounds;
+}
+
+/*
+ * The lanes have all done the same number of literals. A word has its unused bits at the top, and
+ * under them a set bit, whose place counts the bits that were used. With constants for `first` and
+ * `width`, the words stay in registers.
+ */
+static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
+			      size_t width, size_t rounds)
+{
+	uint8_t *out = huffman->rows + lanes[first].done;
+	const uint8_t *in[LANES];
+	uint64_t words[LANES];
+
+	/* Knowing where this points, GCC would save up bytes to merge their stores, and spill. */
+	__asm__("" : "+r"(out));
+	UNROLLED
+	for (size_t i = first; i < first + width; i++) {
+		in[i] = lanes[i].bits.bytes + tfs_div_up(lanes[i].bits.left, 8) - WORD_BYTES;
+		words[i] = UINT64_C(1) << -lanes[i].bits.left % 8;
+	}
+	for (size_t left = rounds; left; left--, out += ROUND_CODES) {
+		UNROLLED
+		for (size_t i = first; i < first + width; i++) {
+			size_t used = (size_t)__builtin_ctzll(words[i]);
+
+			in[i] -= used / 8;
+			words[i] = (tfs_le64(in[i]) | 1) << used % 8;
+		}
+		UNROLLED
+		for (size_t code = 0; code < ROUND_CODES; code++) {
+			UNROLLED
+			for (size_t i = first; i < first + width; i++) {
+				unsigned entry =
+					huffman->tables[i / TFS_HUFFMAN_STREAMS]
+						       [words[i] >> (64 - TFS_HUFFMAN_MAX_BITS)];
+
+				words[i] <<= entry % 64;
+				out[i * TFS_HUFFMAN_ROW_BYTES + code] = (uint8_t)(entry >> 8);
+			}
+		}
+	}
+	UNROLLED
+	for (size_t i = first; i < first + width; i++) {
+		lanes[i].bits.left = 8 * (size_t)(in[i] + WORD_BYTES - lanes[i].bits.bytes) -
+				     (size_t)__builtin_ctzll(words[i]);
+		lanes[i].done += rounds * ROUND_CODES;
+	}
+}
+
+static INLINE void run_lanes(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
+			     size_t width)
+{
+	for (size_t rounds; (rounds = safe_rounds(lanes + first, width));)
+		run_rounds(huffman, lanes, first, width, rounds);
+}
+
+/* The last few codes, one at a time. They must use up the stream exactly. */
+static bool finish_lane(const uint16_t *table, struct lane lane, uint8_t *row)
+{
+	for (; lane.done < lane.count && !lane.bits.overrun; lane.done++) {
+		struct tfs_zstd_bits ahead = lane.bits;
+		unsigned known = (unsigned)tfs_min(ahead.left, TFS_HUFFMAN_MAX_BITS);
+		unsigned entry =
+			table[tfs_zstd_take_bits(&ahead, known) << (TFS_HUFFMAN_MAX_BITS - known)];
+
+		tfs_zstd_take_bits(&lane.bits, entry & 0xff);
+		row[lane.done] = (uint8_t)(entry >> 8);
+	}
+	return !lane.bits.left && !lane.bits.overrun;
+}
+
+bool tfs_huffman_decode(struct tfs_huffman *huffman,
+			const struct tfs_huffman_input inputs[TFS_HUFFMAN_BLOCKS])
+{
+	struct lane lanes[LANES] = {0};
+
+	for (size_t block = 0; block < TFS_HUFFMAN_BLOCKS; block++)
+		if (inputs[block].count &&
+		    (!build_table(inputs[block].description, huffman->tables[block]) ||
+		     !open_lanes(inputs[block], lanes + block * TFS_HUFFMAN_STREAMS)))
+			return false;
+	run_lanes(huffman, lanes, 0, LANES);
+	/* One block may be much longer than the other. */
+	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
+	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
+	for (size_t i = 0; i < LANES; i++)
+		if (!finish_lane(huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
+				 huffman->rows + i * TFS_HUFFMAN_ROW_BYTES))
+			return false;
+	return true;
+}

@@ -1,0 +1,236 @@
+/*
+ * A compressed block (RFC 8878, section 3.1.1.3) is literals and then sequences. The literals have
+ * a header with their sizes, so they can be skipped. The sequences have a count, a byte that gives
+ * the mode of each FSE table, the tables' descriptions, and a stream of bits that is read
+ * backwards. Each sequence says: copy so many literals, then so many bytes from so far back.
+ */
+#include "config.h"
+
+#include "stream/zstd/scan.h"
+
+#include "stream/zstd/bits.h"
+#include "stream/zstd/huffman.h"
+
+enum table_mode {
+	PREDEFINED_MODE,
+	RLE_MODE,
+	DESCRIBED_MODE,
+	REPEAT_MODE,
+};
+
+void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner)
+{
+	scanner->entropy = (struct tfs_zstd_entropy){.repeats = {1, 4, 8}};
+	scanner->known = scanner->rle = 0;
+}
+
+bool tfs_zstd_scanner_resume(struct tfs_zstd_scanner *scanner,
+			     const struct tfs_zstd_entropy *entropy)
+{
+	scanner->entropy = *entropy;
+	scanner->known = (1U << TFS_ZSTD_TABLES) - 1;
+	scanner->rle = 0;
+	for (enum tfs_zstd_table kind = TFS_ZSTD_OFFSETS; kind < TFS_ZSTD_TABLES; kind++) {
+		struct tfs_cursor description = {.at = entropy->tables[kind].bytes,
+						 .left = entropy->tables[kind].len};
+
+		if (!tfs_fse_read(&scanner->fse[kind], kind, &description))
+			return false;
+	}
+	return true;
+}
+
+struct tfs_zstd_literals tfs_zstd_take_literals(struct tfs_cursor *body)
+{
+	static const uint8_t plain_widths[] = {1, 2, 1, 3}, coded_widths[] = {3, 3, 4, 5};
+	uint64_t header = tfs_take_le(body, 1), format = header >> 2 & 3, len;
+	struct tfs_zstd_literals literals = {.type = (enum tfs_zstd_literals_type)(header & 3)};
+	bool coded = literals.type >= TFS_ZSTD_HUFFMAN_LITERALS;
+	size_t width = coded ? coded_widths[format] : plain_widths[format];
+
+	header |= tfs_take_le(body, width - 1) << 8;
+	if (coded) {
+		size_t bits = (8 * width - 4) / 2;
+
+		literals.count = header >> 4 & ((1U << bits) - 1);
+		len = header >> 4 >> bits;
+		literals.four_streams = format != 0;
+	} else {
+		literals.count = (size_t)(header >> (width == 1 ? 3 : 4));
+		len = literals.type == TFS_ZSTD_RLE_LITERALS ? 1 : literals.count;
+	}
+	literals.content = tfs_take_cursor(body, len);
+	return literals;
+}
+
+static size_t take_sequence_count(struct tfs_cursor *body)
+{
+	size_t first = (size_t)tfs_take_le(body, 1);
+
+	if (first == 255)
+		return 0x7f00 + (size_t)tfs_take_le(body, 2);
+	return first < 128 ? first : (first - 128) << 8 | (size_t)tfs_take_le(body, 1);
+}
+
+bool tfs_zstd_body_is_empty(struct tfs_cursor body)
+{
+	return !tfs_zstd_take_literals(&body).count && !take_sequence_count(&body);
+}
+
+/* An empty description stands for RLE mode. */
+static bool define_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kind,
+			 const uint8_t *bytes, size_t len, struct tfs_zstd_scan *scan)
+{
+	struct tfs_zstd_description *description = &scanner->entropy.tables[kind];
+	unsigned bit = 1U << kind;
+
+	if (len > sizeof(description->bytes))
+		return false;
+	memcpy(description->bytes, bytes, len);
+	description->len = (uint8_t)len;
+	scanner->known |= bit;
+	scanner->rle = len ? scanner->rle & ~bit : scanner->rle | bit;
+	scan->defined |= bit;
+	return true;
+}
+
+static bool repeat_table(const struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kind,
+			 struct tfs_zstd_scan *scan)
+{
+	scan->repeated |= 1U << kind;
+	return scanner->known & 1U << kind;
+}
+
+static bool scan_huffman(struct tfs_zstd_scanner *scanner, struct tfs_zstd_literals literals,
+			 struct tfs_zstd_scan *scan)
+{
+	struct tfs_cursor description;
+
+	if (literals.type == TFS_ZSTD_TREELESS_LITERALS)
+		return repeat_table(scanner, TFS_ZSTD_HUFFMAN, scan);
+	if (literals.type != TFS_ZSTD_HUFFMAN_LITERALS)
+		return true;
+	description = tfs_huffman_take_description(&literals.content);
+	return !description.overrun &&
+	       define_table(scanner, TFS_ZSTD_HUFFMAN, description.at, description.left, scan);
+}
+
+static bool scan_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kind, uint64_t mode,
+		       struct tfs_cursor *body, struct tfs_zstd_scan *scan)
+{
+	struct tfs_cursor predefined = {.at = tfs_zstd_predefined[kind].bytes,
+					.left = tfs_zstd_predefined[kind].len};
+	struct tfs_cursor *from = mode == PREDEFINED_MODE ? &predefined : body;
+	const uint8_t *start = from->at;
+
+	if (mode == REPEAT_MODE)
+		return repeat_table(scanner, kind, scan);
+	if (mode == RLE_MODE)
+		return tfs_fse_read_rle(&scanner->fse[kind], kind, from) &&
+		       define_table(scanner, kind, start, 0, scan);
+	return tfs_fse_read(&scanner->fse[kind], kind, from) &&
+	       define_table(scanner, kind, start, (size_t)(from->at - start), scan);
+}
+
+static bool scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *body,
+			struct tfs_zstd_scan *scan)
+{
+	uint64_t modes = tfs_take_le(body, 1);
+
+	return scan_table(scanner, TFS_ZSTD_LITERAL_LENGTHS, modes >> 6, body, scan) &&
+	       scan_table(scanner, TFS_ZSTD_OFFSETS, modes >> 4 & 3, body, scan) &&
+	       scan_table(scanner, TFS_ZSTD_MATCH_LENGTHS, modes >> 2 & 3, body, scan) &&
+	       !body->overrun;
+}
+
+static inline uint32_t take_value(struct tfs_zstd_bits *reader, const struct tfs_fse_state *state)
+{
+	return state->base + tfs_zstd_take_bits(reader, state->extra_bits);
+}
+
+static inline const struct tfs_fse_state *first_state(struct tfs_zstd_bits *reader,
+						      const struct tfs_fse_table *table)
+{
+	return &table->states[tfs_zstd_take_bits(reader, table->log)];
+}
+
+static inline const struct tfs_fse_state *next_state(struct tfs_zstd_bits *reader,
+						     const struct tfs_fse_table *table,
+						     const struct tfs_fse_state *state)
+{
+	return &table->states[state->next + tfs_zstd_take_bits(reader, state->next_bits)];
+}
+
+/* Values up to 3 choose among the recent offsets, and the one that is used moves to the front. */
+static inline uint32_t resolve_offset(uint32_t *repeats, uint32_t value, bool has_literals)
+{
+	uint32_t choice = value - has_literals, offset;
+
+	if (value > TFS_ZSTD_REPEATS) {
+		offset = value - TFS_ZSTD_REPEATS;
+		choice = TFS_ZSTD_REPEATS;
+	} else {
+		offset = choice < TFS_ZSTD_REPEATS ? repeats[choice] : repeats[0] - 1;
+	}
+	if (choice > 1)
+		repeats[2] = repeats[1];
+	if (choice > 0)
+		repeats[1] = repeats[0];
+	return repeats[0] = offset;
+}
+
+/* Adds the matches to `decoded_bytes`, which counts the literals already. */
+static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bits bits,
+			   size_t count, struct tfs_zstd_scan *scan)
+{
+	const struct tfs_fse_table *literal_table = &scanner->fse[TFS_ZSTD_LITERAL_LENGTHS];
+	const struct tfs_fse_table *offset_table = &scanner->fse[TFS_ZSTD_OFFSETS];
+	const struct tfs_fse_table *match_table = &scanner->fse[TFS_ZSTD_MATCH_LENGTHS];
+	const struct tfs_fse_state *literal_state = first_state(&bits, literal_table);
+	const struct tfs_fse_state *offset_state = first_state(&bits, offset_table);
+	const struct tfs_fse_state *match_state = first_state(&bits, match_table);
+
+	for (size_t at = 0;;) {
+		uint32_t value = take_value(&bits, offset_state);
+		uint32_t len = take_value(&bits, match_state);
+		uint32_t literals = take_value(&bits, literal_state);
+		uint32_t offset = resolve_offset(scanner->entropy.repeats, value, literals != 0);
+
+		at += literals;
+		scan->decoded_bytes += len;
+		if (!offset || bits.overrun || at + len > scan->decoded_bytes ||
+		    scan->decoded_bytes > scan->max_bytes)
+			return false;
+		if (offset > scan->span_bytes + at && scan->reach_back) {
+			uint64_t distance = offset - scan->span_bytes - at;
+
+			scan->reach_back(scan->arg, (struct tfs_zstd_match){
+							    at, tfs_min(len, distance), distance});
+		}
+		if (scan->sequence)
+			scan->sequence(scan->arg,
+				       (struct tfs_zstd_sequence){literals, len, offset});
+		at += len;
+		if (!--count)
+			return !bits.left;
+		literal_state = next_state(&bits, literal_table, literal_state);
+		match_state = next_state(&bits, match_table, match_state);
+		offset_state = next_state(&bits, offset_table, offset_state);
+	}
+}
+
+bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
+			 struct tfs_zstd_scan *scan)
+{
+	struct tfs_zstd_literals literals = tfs_zstd_take_literals(&body);
+	size_t count = take_sequence_count(&body);
+
+	scan->decoded_bytes = literals.count;
+	if (body.overrun || literals.count > scan->max_bytes ||
+	    !scan_huffman(scanner, literals, scan))
+		return false;
+	if (!count)
+		return !body.left;
+	return scan_tables(scanner, &body, scan) &&
+	       scan_sequences(scanner, tfs_zstd_bits_of(body), count, scan);
+}

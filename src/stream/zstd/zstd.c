@@ -1,0 +1,216 @@
+/*
+ * Decodes zstd with libzstd. A frame's first decode goes block by block, for the recorder to see
+ * each. Later ones stream from the frame's start, or restart. docs/zstd-restart.md has the method.
+ */
+#include "config.h"
+
+#include <stdlib.h>
+#include <zstd_errors.h>
+
+#include "stream/zstd/decoder.h"
+
+#define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
+
+int tfs_zstd_check(const struct tfs_zstd_decoder *zstd, size_t result, struct tfs_ctx *ctx)
+{
+	switch (ZSTD_getErrorCode(result)) {
+	case ZSTD_error_no_error:
+		return 0;
+	case ZSTD_error_memory_allocation:
+		return tfs_no_memory(ctx);
+	case ZSTD_error_checksum_wrong:
+		return tfs_feed_corrupt(&zstd->common.feed, "checksum mismatch", ctx);
+	case ZSTD_error_dictionary_corrupted:
+		return tfs_fail_state(ctx);
+	default:
+		return tfs_feed_corrupt(&zstd->common.feed, "a block is damaged", ctx);
+	}
+}
+
+int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
+{
+	zstd->context = ZSTD_createDCtx();
+	if (!zstd->context)
+		return tfs_no_memory(ctx);
+	/* The limit on windows is ours to apply. */
+	ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+			       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+	return 0;
+}
+
+/* Gives libzstd up to `len` bytes of the feed. */
+static int run(struct tfs_zstd_decoder *zstd, size_t len, struct tfs_output *output,
+	       struct tfs_ctx *ctx)
+{
+	struct tfs_library_decoder *common = &zstd->common;
+	ZSTD_inBuffer in = {common->feed.at, tfs_min(len, common->feed.left), 0};
+	ZSTD_outBuffer out = {output->at, output->left, 0};
+
+	zstd->wanted = ZSTD_decompressStream(zstd->context, &out, &in);
+	tfs_decoder_advance(common, in.pos, output, out.pos);
+	common->ended = zstd->wanted == 0;
+	common->decoder.memory_bytes = FIXED_MEMORY_BYTES + zstd->dictionary.len +
+				       tfs_min(zstd->header.window_bytes, common->position);
+	return tfs_zstd_check(zstd, zstd->wanted, ctx);
+}
+
+/* Given just what it asks for, libzstd neither copies its input nor decodes a block too many. */
+static int call_library(struct tfs_library_decoder *common, struct tfs_output *output,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(&common->decoder);
+	uint64_t position = common->position;
+	int rc = tfs_feed_want(&common->feed, zstd->wanted, ctx);
+	bool has_input = common->feed.left > 0;
+
+	if (!rc)
+		rc = run(zstd, zstd->wanted, output, ctx);
+	if (!rc && !has_input && !common->ended && common->position == position)
+		return tfs_feed_starved(&common->feed, ctx);
+	return rc;
+}
+
+/* The feed holds the whole block, unless the input is cut off. */
+static bool is_empty(const struct tfs_zstd_block *block, const struct tfs_feed *feed)
+{
+	struct tfs_cursor body = {.at = feed->at + TFS_ZSTD_BLOCK_HEADER_BYTES,
+				  .left = block->size};
+
+	return !block->size || (block->type == TFS_ZSTD_COMPRESSED &&
+				feed->left - TFS_ZSTD_BLOCK_HEADER_BYTES >= body.left &&
+				tfs_zstd_body_is_empty(body));
+}
+
+static int read_checksum(struct tfs_zstd_decoder *zstd, struct tfs_output *output,
+			 struct tfs_ctx *ctx)
+{
+	size_t len = zstd->header.checksum_len;
+	int rc = tfs_feed_need(&zstd->common.feed, len, ctx);
+
+	if (!rc && len)
+		rc = run(zstd, len, output, ctx);
+	if (!rc && !zstd->common.ended)
+		rc = tfs_feed_corrupt(&zstd->common.feed, "a block is damaged", ctx);
+	return rc;
+}
+
+static int decode_block(struct tfs_zstd_decoder *zstd, const struct tfs_zstd_block *block,
+			struct tfs_output *output, struct tfs_ctx *ctx)
+{
+	struct tfs_feed *feed = &zstd->common.feed;
+	size_t len = TFS_ZSTD_BLOCK_HEADER_BYTES + block->body_len;
+	const uint8_t *body = feed->at + TFS_ZSTD_BLOCK_HEADER_BYTES, *decoded = output->at;
+	bool whole = feed->left >= len;
+	int rc = run(zstd, len, output, ctx); /* even a part of a raw block gives its bytes */
+
+	if (rc || !whole)
+		return rc ? rc : tfs_feed_starved(feed, ctx);
+	tfs_zstd_record_block(zstd->recorder, block, body, decoded, (size_t)(output->at - decoded));
+	return block->last ? read_checksum(zstd, output, ctx) : 0;
+}
+
+/* A piece takes blocks while any block would fit, and then the empty ones that follow. */
+static int decode_blocks(struct tfs_zstd_decoder *zstd, struct tfs_output *output,
+			 struct tfs_ctx *ctx)
+{
+	struct tfs_library_decoder *common = &zstd->common;
+	int rc = 0;
+
+	while (!rc && !common->ended) {
+		struct tfs_zstd_block block;
+
+		rc = tfs_zstd_peek_block(&common->feed, &block, ctx);
+		if (!rc)
+			rc = tfs_feed_want(&common->feed,
+					   TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len, ctx);
+		if (rc)
+			break;
+		if (!is_empty(&block, &common->feed)) {
+			if (common->position >= common->frame.size &&
+			    common->feed.left >= TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len)
+				return tfs_decoder_wrong_size(common, ctx);
+			if (output->left < TFS_ZSTD_BLOCK_BYTES)
+				break;
+		}
+		rc = decode_block(zstd, &block, output, ctx);
+	}
+	return rc;
+}
+
+static int record_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
+			struct tfs_step *step, struct tfs_ctx *ctx)
+{
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
+	struct tfs_output output = {.at = buf, .left = capacity};
+	int result, rc;
+
+	if (zstd->cut)
+		return tfs_feed_starved(&zstd->common.feed, ctx);
+	result = decode_blocks(zstd, &output, ctx);
+	zstd->cut = result == -TFS_ETRUNCATED;
+	step->len = capacity - output.left;
+	rc = tfs_decoder_conclude(&zstd->common, result, step, ctx);
+	if (!rc && !zstd->cut)
+		rc = tfs_zstd_record_piece(zstd->recorder, step->finished, &step->restart, ctx);
+	decoder->memory_bytes += tfs_zstd_recorder_memory(zstd->recorder);
+	return rc;
+}
+
+static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
+{
+	struct tfs_library_decoder *common = &zstd->common;
+	uint8_t nothing;
+	int rc = tfs_zstd_peek_header(&common->feed, &zstd->header, ctx);
+
+	if (!rc)
+		rc = tfs_zstd_open_context(zstd, ctx);
+	if (!rc)
+		rc = run(zstd, zstd->header.len, &(struct tfs_output){.at = &nothing}, ctx);
+	if (rc || !common->recording)
+		return rc;
+	common->frame.size = tfs_min(common->frame.size, zstd->header.content_bytes);
+	common->decoder.decode = record_piece;
+	zstd->recorder = tfs_zstd_recorder_new(common->feed.offset, zstd->header.window_bytes);
+	return zstd->recorder ? 0 : tfs_no_memory(ctx);
+}
+
+static void destroy(struct tfs_decoder *decoder)
+{
+	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
+
+	ZSTD_freeDCtx(zstd->context);
+	tfs_zstd_recorder_free(zstd->recorder);
+	free(zstd->dictionary.bytes);
+	tfs_buf_free(&zstd->span_bytes);
+	tfs_decoder_free(&zstd->common);
+}
+
+static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+			 struct tfs_ctx *ctx)
+{
+	struct tfs_zstd_decoder *zstd = tfs_decoder_alloc(sizeof(*zstd), "zstd", start);
+	int rc;
+
+	if (!zstd)
+		return tfs_no_memory(ctx);
+	zstd->common.call_library = call_library;
+	zstd->common.decoder.destroy = destroy;
+	zstd->common.decoder.memory_bytes = FIXED_MEMORY_BYTES;
+	rc = start->restart ? tfs_zstd_start_span(zstd, start->restart, ctx)
+			    : start_frame(zstd, ctx);
+	if (rc)
+		destroy(&zstd->common.decoder);
+	else
+		*decoder = &zstd->common.decoder;
+	return rc;
+}
+
+const struct tfs_compression tfs_zstd = {
+	.name = "zstd",
+	.suffix = ".zst",
+	.recognise = tfs_zstd_recognise,
+	.list_frames = tfs_zstd_list_frames,
+	.next_frame = tfs_zstd_next_frame,
+	.bound = tfs_zstd_bound,
+	.start = start_decoder,
+};

@@ -1,0 +1,236 @@
+/* Reads a model when it is first entered, and again when its files have changed. */
+#include "config.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "tree/internal.h"
+
+#define GENERATIONS (1U << TFS_GENERATION_BITS)
+#define RETRY_COST_FACTOR 10 /* retries take at most this fraction of the time */
+#define TENSORS_WORTH_TRIMMING 1000
+
+static void free_loaded(struct tfs_loaded *loaded)
+{
+	bool large = loaded->model && loaded->model->tensors.count > TENSORS_WORTH_TRIMMING;
+
+	tfs_name_tree_free(&loaded->tensors.tree);
+	tfs_name_tree_free(&loaded->arrays.tree);
+	tfs_name_tree_free(&loaded->files.tree);
+	tfs_name_tree_free(&loaded->export.tree);
+	tfs_model_free(loaded->model);
+	pthread_mutex_destroy(&loaded->lock);
+	free(loaded->array_sizes);
+	free(loaded);
+	if (large)
+		malloc_trim(0);
+}
+
+void tfs_loaded_put(struct tfs_loaded *loaded)
+{
+	bool last;
+
+	if (!loaded)
+		return;
+	pthread_mutex_lock(&loaded->node->tree->lock);
+	last = --loaded->refs == 0;
+	if (last)
+		tfs_list_remove(&loaded->link);
+	pthread_mutex_unlock(&loaded->node->tree->lock);
+	if (last)
+		free_loaded(loaded);
+}
+
+static struct tfs_loaded *find_locked(struct tfs_node *node, unsigned generation)
+{
+	tfs_list_for_each (link, &node->generations)
+		if (TFS_CONTAINER(link, struct tfs_loaded, link)->generation == generation)
+			return TFS_CONTAINER(link, struct tfs_loaded, link);
+	return NULL;
+}
+
+struct tfs_loaded *tfs_loaded_find(struct tfs_node *node, unsigned generation)
+{
+	struct tfs_loaded *loaded;
+
+	pthread_mutex_lock(&node->tree->lock);
+	loaded = find_locked(node, generation);
+	if (loaded)
+		loaded->refs++;
+	pthread_mutex_unlock(&node->tree->lock);
+	return loaded;
+}
+
+void tfs_loaded_drop_replaced(struct tfs_node *node)
+{
+	struct tfs_loaded *replaced = NULL;
+
+	pthread_mutex_lock(&node->tree->lock);
+	if (!node->busy && node->current &&
+	    node->current->entry.signature != node->entry->signature) {
+		replaced = node->current;
+		node->current = NULL;
+	}
+	pthread_mutex_unlock(&node->tree->lock);
+	tfs_loaded_put(replaced);
+}
+
+int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx)
+{
+	if (rc == -ESTALE)
+		tfs_node_invalidate(loaded->node);
+	else if (rc && rc != -EINTR)
+		tfs_model_fault(loaded->model, &ctx->error);
+	return rc;
+}
+
+static uint64_t hash_if_nested(uint64_t hash, struct tfs_text name, size_t position)
+{
+	return memchr(name.data, '/', name.len) ? tfs_hash(name.data, name.len, hash + position)
+						: hash;
+}
+
+/* Two models with the same hash have the same subdirectories under the same numbers. */
+static uint64_t hash_layout(const struct tfs_model *model)
+{
+	uint64_t hash = 1;
+	size_t arrays = 0;
+
+	for (size_t i = 0; i < model->tensors.count; i++)
+		hash = hash_if_nested(hash, model->tensors.items[i].name, i);
+	for (size_t i = 0; i < model->metadata.count; i++)
+		if (model->metadata.items[i].long_count)
+			hash = hash_if_nested(hash, model->metadata.items[i].key, arrays++);
+	return hash;
+}
+
+static int load(struct tfs_node *node, const struct tfs_listing *listing,
+		const struct tfs_entry *entry, struct tfs_loaded **out, struct tfs_ctx *ctx)
+{
+	struct tfs_loaded *loaded = calloc(1, sizeof(*loaded));
+	uint64_t start_ns = tfs_now_ns();
+	struct tfs_model *model;
+	int rc;
+
+	if (!loaded)
+		return tfs_no_memory(ctx);
+	pthread_mutex_init(&loaded->lock, NULL);
+	rc = tfs_model_load(node->tree->runtime, node->tree->disk, listing->directory, entry,
+			    &loaded->model, ctx);
+	model = loaded->model;
+	if (!rc)
+		rc = tfs_export_check_size(model, ctx);
+	if (!rc && !(loaded->array_sizes =
+			     calloc(model->metadata.count + 1, sizeof(*loaded->array_sizes))))
+		rc = tfs_no_memory(ctx);
+	if (rc) {
+		free_loaded(loaded);
+		return rc;
+	}
+	loaded->node = node;
+	loaded->refs = 1;
+	tfs_list_init(&loaded->link);
+	loaded->entry = *entry;
+	loaded->faults_at_load = model->fault_count;
+	loaded->faults_hash = tfs_hash(tfs_buf_text(&model->faults), model->faults.len, 0);
+	loaded->layout_hash = hash_layout(model);
+	for (size_t i = 0; i < model->metadata.count; i++)
+		loaded->has_arrays |= model->metadata.items[i].long_count > 0;
+	if (model->has_passing_fault)
+		loaded->retry_ns = start_ns + RETRY_COST_FACTOR * (tfs_now_ns() - start_ns);
+	model->log = node->tree->config.log;
+	*out = loaded;
+	return 0;
+}
+
+/* With the lock held. False if every number is held by an old handle. */
+static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
+{
+	unsigned tries = 0;
+
+	do {
+		if (++tries > GENERATIONS)
+			return false;
+		loaded->generation = node->generations_made++ % GENERATIONS;
+	} while (find_locked(node, loaded->generation));
+	if (node->generations_made > GENERATIONS)
+		node->tree->numbers_reused = true;
+	if (node->layout_hash != loaded->layout_hash)
+		node->layout_generation = loaded->generation;
+	node->layout_hash = loaded->layout_hash;
+	loaded->layout_generation = node->layout_generation;
+	tfs_list_append(&node->generations, &loaded->link);
+	node->current = loaded;
+	return true;
+}
+
+/* The node is busy, so nobody else changes its loaded. */
+static int renew(struct tfs_node *node, const struct tfs_listing *listing,
+		 const struct tfs_entry *entry, struct tfs_ctx *ctx)
+{
+	struct tfs_loaded *old = node->current, *loaded;
+	bool same_files = old && old->entry.signature == entry->signature &&
+			  !tfs_model_is_outdated(old->model);
+	bool installed;
+	int rc;
+
+	if (same_files && (!old->retry_ns || tfs_now_ns() < old->retry_ns))
+		return 0;
+	rc = load(node, listing, entry, &loaded, ctx);
+	if (rc)
+		return rc;
+	if (same_files && old->faults_hash == loaded->faults_hash) {
+		old->retry_ns = loaded->retry_ns;
+		free_loaded(loaded);
+		return 0;
+	}
+	if (loaded->faults_at_load && loaded->model->log &&
+	    loaded->faults_hash != node->logged_hash)
+		loaded->model->log(tfs_text_in(&loaded->model->faults));
+	node->logged_hash = loaded->faults_hash;
+	pthread_mutex_lock(&node->tree->lock);
+	installed = install(node, loaded);
+	pthread_mutex_unlock(&node->tree->lock);
+	tfs_loaded_put(installed ? old : loaded);
+	return installed ? 0 : tfs_fail(ctx, ENFILE, "too many versions of the model are open");
+}
+
+/* With the lock held. A directory's files/ is the directory itself, with no models in it. */
+static int add_mirror(struct tfs_node *node, struct tfs_ctx *ctx)
+{
+	if (node->mirror || !node->entry->is_directory)
+		return 0;
+	node->mirror = tfs_node_new(node->tree, node, "", TFS_ENTRY_PLAIN_FOLDER);
+	if (!node->mirror)
+		return tfs_no_memory(ctx);
+	tfs_node_register(node->mirror, node->listing, node->entry);
+	return 0;
+}
+
+int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = node->tree;
+	int rc;
+
+	pthread_mutex_lock(&tree->lock);
+	rc = tfs_node_await(node, ctx);
+	if (!rc)
+		rc = add_mirror(node, ctx);
+	if (!rc && (!node->current || tfs_now_ns() >= node->fresh_until_ns)) {
+		struct tfs_listing *listing = tfs_listing_get(node->listing);
+		const struct tfs_entry *entry = node->entry;
+
+		node->busy = true;
+		pthread_mutex_unlock(&tree->lock);
+		rc = renew(node, listing, entry, ctx);
+		pthread_mutex_lock(&tree->lock);
+		tfs_node_finish(node, !rc && entry->signature == node->entry->signature);
+		tfs_listing_put(listing);
+	}
+	*loaded = rc ? NULL : node->current;
+	if (*loaded)
+		(*loaded)->refs++;
+	pthread_mutex_unlock(&tree->lock);
+	return rc;
+}

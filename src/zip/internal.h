@@ -1,0 +1,42 @@
+/* What the files behind zip.h share. */
+#ifndef TFS_ZIP_INTERNAL_H
+#define TFS_ZIP_INTERNAL_H
+
+#include "base/arena.h"
+#include "zip/zip.h"
+
+struct tfs_zip_entry {
+	const char *name;
+	uint64_t start; /* of its local header */
+	uint64_t limit; /* where the next one starts */
+	uint64_t packed_size;
+	uint64_t size;
+	uint32_t crc;
+	uint32_t position; /* in the central directory */
+	uint16_t method;
+	bool encrypted;
+	bool superseded; /* a later entry has its name */
+};
+
+struct tfs_zip {
+	struct tfs_store store;
+	struct tfs_runtime *runtime;
+	struct tfs_source *archive;
+	uint64_t end; /* see tfs_zip_end() */
+	struct tfs_arena names;
+	TFS_ARRAY(struct tfs_zip_entry) entries; /* in storage order */
+	TFS_ARRAY(struct tfs_zip_entry *) by_name;
+};
+
+static inline bool tfs_zip_is_file(const struct tfs_zip_entry *entry)
+{
+	return !entry->superseded && !tfs_text_ends(tfs_text_of(entry->name), "/");
+}
+
+/* Fills `entries` and `end`. */
+int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx);
+
+int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+		       struct tfs_zip_member *member, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,271 @@
+/*
+ * A zip member is a local header of 30 bytes, its name, an extra field and its data. Only the local
+ * header tells how long that extra field is; for all else the central directory is the truth.
+ */
+#include "config.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "base/bytes.h"
+#include "stream/stream.h"
+#include "zip/internal.h"
+
+#define HEADER_BYTES 30
+#define METHOD_STORED 0
+#define METHOD_DEFLATE 8
+#define MAX_DEFLATE_RATIO 1032 /* a match of 258 bytes takes at least two bits */
+#define VERIFY_STEP_BYTES (256 * TFS_KIB)
+
+struct member {
+	struct tfs_source source;
+	struct tfs_zip *zip;
+	const struct tfs_zip_entry *entry;
+	struct tfs_source *content;
+};
+
+struct checker {
+	struct tfs_source source;
+	struct tfs_zip *zip;
+};
+
+void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx)
+{
+	if (!tfs_text_starts(tfs_text_of(ctx->error.cause), "member "))
+		tfs_error_prefix(ctx, "member %.120s", name);
+}
+
+static int blame(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
+{
+	if (tfs_is_damage(rc))
+		tfs_zip_name_member(entry->name, ctx);
+	return rc;
+}
+
+/* PyTorch can be told not to compute the CRC, and then writes 0. */
+static bool has_crc(const struct tfs_zip_entry *entry)
+{
+	return entry->crc != 0;
+}
+
+static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
+{
+	struct member *member = (struct member *)source;
+	int rc = tfs_source_read(member->content, buf, len, offset, ctx);
+
+	/* A stored member is also read as a range of the archive, and both ways must give one
+	 * error. */
+	return member->entry->method == METHOD_STORED ? rc : blame(member->entry, rc, ctx);
+}
+
+static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	return tfs_source_prefetch(((struct member *)source)->content, offset, len);
+}
+
+bool tfs_zip_is_deflated(const struct tfs_source *member)
+{
+	return member->ops->read == member_read &&
+	       ((const struct member *)member)->entry->method == METHOD_DEFLATE;
+}
+
+/* A deflated member checks its own CRC when its last byte is read. */
+static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	const struct tfs_zip_entry *entry = ((struct member *)source)->entry;
+	bool stored = entry->method == METHOD_STORED;
+	uint8_t *bytes;
+	uLong crc = 0;
+	int rc = 0;
+
+	if (!entry->size || (stored && !has_crc(entry)))
+		return 0;
+	bytes = malloc(tfs_min(entry->size, VERIFY_STEP_BYTES));
+	if (!bytes)
+		return tfs_no_memory(ctx);
+	for (uint64_t at = 0; !rc && at < entry->size; at += VERIFY_STEP_BYTES) {
+		size_t len = tfs_min(entry->size - at, VERIFY_STEP_BYTES);
+
+		rc = tfs_check_cancel(ctx);
+		if (!rc)
+			rc = tfs_source_read(source, bytes, len, at, ctx);
+		if (!rc && stored)
+			crc = crc32_z(crc, bytes, len);
+	}
+	free(bytes);
+	if (!rc && stored && crc != entry->crc)
+		return blame(entry, tfs_corrupt(ctx, "its checksum does not match"), ctx);
+	return rc;
+}
+
+static int member_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx)
+{
+	const struct member *member = (struct member *)source;
+	struct tfs_source *archive = member->zip->archive;
+
+	*bomb = member->entry->size / TFS_MAX_HEADER_RATIO > member->entry->packed_size;
+	return *bomb || !archive->ops->is_bomb ? 0 : archive->ops->is_bomb(archive, len, bomb, ctx);
+}
+
+static int member_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	return tfs_source_revalidate(((struct member *)source)->zip->archive, ctx);
+}
+
+static void member_destroy(struct tfs_source *source)
+{
+	struct member *member = (struct member *)source;
+
+	tfs_source_put(member->content);
+	tfs_store_put(&member->zip->store);
+	free(member);
+}
+
+static struct tfs_source *content_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+				      uint64_t offset)
+{
+	struct tfs_source *data = tfs_slice_new(zip->archive, offset, entry->packed_size), *stream;
+	struct tfs_frame frame = {.in_end = entry->packed_size,
+				  .size = entry->size,
+				  .detail = has_crc(entry) ? entry->crc : TFS_UNKNOWN};
+
+	if (!data || entry->method == METHOD_STORED)
+		return data;
+	stream = tfs_stream_of_frame(zip->runtime, &tfs_deflate, data, frame);
+	tfs_source_put(data);
+	return stream;
+}
+
+static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+				     uint64_t offset)
+{
+	static const struct tfs_source_ops ops = {
+		.read = member_read,
+		.destroy = member_destroy,
+		.prefetch = member_prefetch,
+		.verify = member_verify,
+		.is_bomb = member_is_bomb,
+		.revalidate = member_revalidate,
+	};
+	struct member *member = tfs_source_alloc(sizeof(*member), &ops, entry->size);
+
+	if (!member)
+		return NULL;
+	member->zip = (struct tfs_zip *)tfs_store_get(&zip->store);
+	member->entry = entry;
+	member->content = content_new(zip, entry, offset);
+	if (member->content)
+		return &member->source;
+	tfs_source_put(&member->source);
+	return NULL;
+}
+
+static int refuse_method(unsigned method, struct tfs_ctx *ctx)
+{
+	static const char *const names[] = {
+		[9] = "Deflate64", [12] = "bzip2", [14] = "LZMA",
+		[93] = "zstd",	   [95] = "xz",	   [98] = "PPMd",
+	};
+
+	if (method < TFS_COUNT(names) && names[method])
+		return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %s", names[method]);
+	return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %u", method);
+}
+
+static int check_entry(const struct tfs_zip_entry *entry, struct tfs_ctx *ctx)
+{
+	if (entry->encrypted)
+		return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip encryption");
+	if (entry->method != METHOD_STORED && entry->method != METHOD_DEFLATE)
+		return refuse_method(entry->method, ctx);
+	if (entry->size > TFS_MAX_FILE_BYTES ||
+	    (entry->method == METHOD_STORED ? entry->size != entry->packed_size
+					    : entry->size / MAX_DEFLATE_RATIO > entry->packed_size))
+		return tfs_corrupt(ctx, "its data cannot have the size that it claims");
+	if (!tfs_fits(entry->start, HEADER_BYTES + strlen(entry->name), entry->limit))
+		return tfs_corrupt(ctx, "it overlaps what follows it");
+	return 0;
+}
+
+static int find_data(const struct tfs_zip_entry *entry, const uint8_t *header, uint64_t *offset,
+		     struct tfs_ctx *ctx)
+{
+	if (memcmp(header, "PK\3\4", 4) != 0 ||
+	    memcmp(header + HEADER_BYTES, entry->name, strlen(entry->name)) != 0)
+		return tfs_corrupt(ctx, "its header is not where the directory says");
+	*offset = entry->start + HEADER_BYTES + tfs_le16(header + 26) + tfs_le16(header + 28);
+	if (!tfs_fits(*offset, entry->packed_size, entry->limit))
+		return tfs_corrupt(ctx, "it overlaps what follows it");
+	return 0;
+}
+
+int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+		       struct tfs_zip_member *member, struct tfs_ctx *ctx)
+{
+	struct tfs_buf header = {0};
+	int rc = blame(entry, check_entry(entry, ctx), ctx);
+
+	*member = (struct tfs_zip_member){.packed_size = entry->packed_size,
+					  .stored = entry->method == METHOD_STORED};
+	if (!rc)
+		rc = tfs_source_load(zip->archive, entry->start, HEADER_BYTES + strlen(entry->name),
+				     &header, ctx);
+	if (!rc)
+		rc = blame(entry, find_data(entry, (uint8_t *)header.data, &member->offset, ctx),
+			   ctx);
+	tfs_buf_free(&header);
+	if (rc)
+		return rc;
+	member->source = member_new(zip, entry, member->offset);
+	return member->source ? 0 : tfs_no_memory(ctx);
+}
+
+struct tfs_text tfs_zip_first_name(const uint8_t *head, size_t len)
+{
+	if (len < HEADER_BYTES || memcmp(head, "PK\3\4", 4) != 0)
+		return (struct tfs_text){0};
+	return (struct tfs_text){(const char *)head + HEADER_BYTES,
+				 tfs_min(tfs_le16(head + 26), len - HEADER_BYTES)};
+}
+
+static int check_member(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct tfs_zip *zip = arg;
+	struct tfs_zip_member member;
+	int rc;
+
+	if (!tfs_zip_is_file(&zip->entries.items[index]))
+		return 0;
+	rc = tfs_zip_open_entry(zip, &zip->entries.items[index], &member, ctx);
+	if (!rc)
+		rc = tfs_source_verify(member.source, ctx);
+	tfs_source_put(member.source);
+	return rc;
+}
+
+static int checker_verify(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	struct tfs_zip *zip = ((struct checker *)source)->zip;
+
+	return tfs_pool_for_each(zip->runtime->pool, zip->entries.count, check_member, zip, ctx);
+}
+
+static void checker_destroy(struct tfs_source *source)
+{
+	tfs_store_put(&((struct checker *)source)->zip->store);
+	free(source);
+}
+
+struct tfs_source *tfs_zip_checker_new(struct tfs_store *store)
+{
+	/* It has no bytes, so `read` is never called. */
+	static const struct tfs_source_ops ops = {.destroy = checker_destroy,
+						  .verify = checker_verify};
+	struct checker *checker = tfs_source_alloc(sizeof(*checker), &ops, 0);
+
+	if (!checker)
+		return NULL;
+	checker->zip = (struct tfs_zip *)tfs_store_get(store);
+	return &checker->source;
+}
