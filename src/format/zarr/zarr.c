@@ -10,7 +10,7 @@
 
 #include "format/format.h"
 #include "format/zarr/hierarchy.h"
-#include "zip/zip.h"
+#include "format/zip_checks.h"
 
 #define EXTENSION ".zarr.zip"
 
@@ -104,7 +104,7 @@ static int read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs
 		return rc;
 	rc = find_root(store, &root, ctx);
 	if (!rc)
-		rc = tfs_model_add_check(model, tfs_zip_checker_new(store), ctx);
+		rc = tfs_model_check_zip(model, store, ctx);
 	if (!rc)
 		rc = tfs_zarr_read_hierarchy(model, store, tfs_buf_text(&root), ctx);
 	tfs_buf_free(&root);
