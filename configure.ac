@@ -34,6 +34,7 @@ TFS_LIBRARY([zlib], [zlib1g-dev], [zlib-devel])
 TFS_LIBRARY([libcjson], [libcjson-dev], [cjson-devel])
 TFS_LIBRARY([blosc], [libblosc-dev], [blosc-devel])
 TFS_LIBRARY([liblz4], [liblz4-dev], [lz4-devel])
+TFS_LIBRARY([nettle], [nettle-dev], [nettle-devel])
 PKG_CHECK_MODULES([DEPS], [$modules])
 AC_CHECK_LIB([bz2], [BZ2_bzDecompressInit], [DEPS_LIBS="$DEPS_LIBS -lbz2 -lm"],
   [TFS_MISSING([libbz2], [libbz2-dev], [bzip2-devel])])

@@ -26,7 +26,8 @@ libtensorfs_a_SOURCES += \
 	src/base/math.h \
 	src/base/pool.c \
 	src/base/pool.h \
-	src/base/sha256.c \
+	src/base/registry.c \
+	src/base/registry.h \
 	src/base/sha256.h \
 	src/base/text.c \
 	src/base/text.h \
@@ -34,8 +35,6 @@ libtensorfs_a_SOURCES += \
 	src/cache/cache.h \
 	src/cache/decoder_pool.c \
 	src/cache/decoder_pool.h \
-	src/cache/directory.c \
-	src/cache/directory.h \
 	src/cache/index_store.c \
 	src/cache/index_store.h \
 	src/cache/runtime.c \
@@ -163,11 +162,14 @@ libtensorfs_a_SOURCES += \
 	src/model/model.h \
 	src/model/statistics.c \
 	src/model/statistics.h \
+	src/model/storage.c \
+	src/model/storage.h \
 	src/model/tensors.c \
 	src/model/values.c \
 	src/model/values.h \
+	src/source/chunked.c \
+	src/source/chunked.h \
 	src/source/digest.c \
-	src/source/digest.h \
 	src/source/input.c \
 	src/source/input.h \
 	src/source/join.c \
@@ -179,32 +181,25 @@ libtensorfs_a_SOURCES += \
 	src/source/source.h \
 	src/source/store.c \
 	src/source/store.h \
-	src/source/swap.c \
 	src/source/transform.c \
-	src/stream/ahead.c \
 	src/stream/compression.c \
 	src/stream/compression.h \
 	src/stream/decoder.c \
 	src/stream/decoder.h \
 	src/stream/discover.c \
-	src/stream/feed.c \
-	src/stream/feed.h \
 	src/stream/forward.c \
 	src/stream/gzip/gzip.c \
 	src/stream/index.c \
 	src/stream/index.h \
-	src/stream/inflation.c \
+	src/stream/input_ahead.c \
 	src/stream/internal.h \
 	src/stream/map.c \
 	src/stream/map.h \
 	src/stream/point.c \
 	src/stream/point.h \
-	src/stream/state.c \
-	src/stream/state.h \
+	src/stream/read.c \
 	src/stream/stream.c \
 	src/stream/stream.h \
-	src/stream/supply.c \
-	src/stream/supply.h \
 	src/stream/xz/frames.c \
 	src/stream/xz/frames.h \
 	src/stream/xz/xz.c \
@@ -246,8 +241,6 @@ libtensorfs_a_SOURCES += \
 	src/tensor/gather.h \
 	src/tensor/grid.c \
 	src/tensor/grid.h \
-	src/tensor/grid_ahead.c \
-	src/tensor/grid_private.h \
 	src/tensor/strided.c \
 	src/tensor/strided.h \
 	src/tensor/tiling.c \
@@ -271,6 +264,7 @@ libtensorfs_a_SOURCES += \
 	src/view/name.h \
 	src/view/npy.c \
 	src/view/stats.c \
+	src/view/stored.c \
 	src/view/summary.c \
 	src/view/view.c \
 	src/view/view.h \

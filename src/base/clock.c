@@ -6,12 +6,24 @@
 
 #define CANCEL_POLL_NS (50 * TFS_NS_PER_MS)
 
-uint64_t tfs_now_ns(void)
+static _Atomic uint64_t fixed_ns;
+
+static uint64_t monotonic_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return tfs_ns_of(now);
+}
+
+uint64_t tfs_now_ns(void)
+{
+	return fixed_ns ? fixed_ns : monotonic_ns();
+}
+
+void tfs_clock_set(uint64_t now_ns)
+{
+	fixed_ns = now_ns;
 }
 
 static struct timespec timespec_of(uint64_t ns)
@@ -44,8 +56,13 @@ uint64_t tfs_timestamp_tick_ns(void)
 
 int tfs_wait(pthread_cond_t *changed, pthread_mutex_t *lock, struct tfs_ctx *ctx)
 {
-	struct timespec until = timespec_of(tfs_now_ns() + CANCEL_POLL_NS);
+	struct timespec until = timespec_of(monotonic_ns() + CANCEL_POLL_NS);
+	int rc;
 
 	pthread_cond_clockwait(changed, lock, CLOCK_MONOTONIC, &until);
-	return tfs_check_cancel(ctx);
+	/* Finding out can take reading /proc. */
+	pthread_mutex_unlock(lock);
+	rc = tfs_check_cancel(ctx);
+	pthread_mutex_lock(lock);
+	return rc;
 }

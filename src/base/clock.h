@@ -11,6 +11,10 @@
 #define TFS_NS_PER_SECOND (1000 * TFS_NS_PER_MS)
 
 uint64_t tfs_now_ns(void);
+
+/* For tests: stops tfs_now_ns() at this time. */
+void tfs_clock_set(uint64_t now_ns);
+
 void tfs_sleep_ns(uint64_t ns);
 
 static inline uint64_t tfs_ns_of(struct timespec time)

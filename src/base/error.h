@@ -27,12 +27,23 @@ struct tfs_error {
 	char cause[512];
 };
 
-/* Goes with one request on one thread. All zeros is a request that is never cancelled. */
+/* Goes with one request on one thread. All zeros is a random read that is never cancelled. */
 struct tfs_ctx {
 	struct tfs_error error;
 	bool (*cancelled)(void *arg); /* thread-safe */
 	void *cancel_arg;
+	bool sequential; /* the reader goes in order, and is being read ahead of */
+	bool listing;	 /* a parser reads, not a user, so the limits on inflation apply */
 };
+
+/* The same request, for another thread. */
+static inline struct tfs_ctx tfs_ctx_fork(const struct tfs_ctx *ctx)
+{
+	return (struct tfs_ctx){.cancelled = ctx->cancelled,
+				.cancel_arg = ctx->cancel_arg,
+				.sequential = ctx->sequential,
+				.listing = ctx->listing};
+}
 
 /* Records a cause, such as "tensor 12 has rank 70", and evaluates to -code. */
 #define tfs_fail(ctx, code, ...) (tfs_error_set(ctx, code, __VA_ARGS__), -(code))

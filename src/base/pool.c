@@ -47,7 +47,7 @@ static bool is_stopping(void *pool)
  * A worker that competes with the reader on one core holds both back, and the kernel does not move
  * such short work to a core that is idle. On Linux a nice value belongs to one thread.
  */
-static void give_way(void)
+static void lower_priority(void)
 {
 	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + WORKER_NICENESS);
 }
@@ -57,7 +57,7 @@ static void *work(void *arg)
 	struct tfs_pool *pool = arg;
 	struct tfs_ctx ctx = {.cancelled = is_stopping, .cancel_arg = pool};
 
-	give_way();
+	lower_priority();
 	pthread_mutex_lock(&pool->lock);
 	while (pool->first || !pool->stopping) {
 		struct tfs_job *job = pool->first;
@@ -184,8 +184,7 @@ struct loop {
 /* Called, and returns, with the lock held. */
 static void run_items(struct loop *loop)
 {
-	struct tfs_ctx ctx = {.cancelled = loop->outcome.cancelled,
-			      .cancel_arg = loop->outcome.cancel_arg};
+	struct tfs_ctx ctx = tfs_ctx_fork(&loop->outcome);
 
 	while (loop->next < loop->count && !loop->outcome.error.code) {
 		size_t index = loop->next++;
@@ -241,8 +240,7 @@ int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, vo
 		return tfs_no_memory(ctx);
 	loop->each = each;
 	loop->arg = arg;
-	loop->outcome.cancelled = ctx->cancelled;
-	loop->outcome.cancel_arg = ctx->cancel_arg;
+	loop->outcome = tfs_ctx_fork(ctx);
 	loop->count = count;
 	loop->users = 1;
 	pthread_mutex_init(&loop->lock, NULL);

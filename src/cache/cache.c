@@ -15,9 +15,10 @@
 #define SMALLEST_CHARGE_BYTES 256 /* a tiny chunk still costs its record */
 
 /*
- * A chunk is decoding (no content), in memory (`data`), in the spill (`spilled`), or used up by a
- * scan: then it has no content, and stays a moment only so that late read-ahead skips it. Its
- * content never changes while anyone but the cache holds a pin, so readers use it without the lock.
+ * A chunk is decoding (no content), in memory (`data`), in the spill (`spilled`), or dropped after
+ * a long scan: then it has no content, and stays a moment only so that late read-ahead skips it.
+ * Its content never changes while anyone but the cache holds a pin, so readers use it without the
+ * lock.
  */
 struct tfs_chunk {
 	struct tfs_cache *cache;
@@ -251,12 +252,16 @@ static int decode_here(struct tfs_chunk_key key, tfs_decode_fn *decode, void *ar
 	struct tfs_cache *cache = key.owner->cache;
 	struct tfs_chunk *chunk = enter(key);
 	struct tfs_decoded decoded = {0};
+	bool sequential = ctx->sequential;
 	int rc;
 
 	if (!chunk)
 		return tfs_no_memory(ctx);
 	pthread_mutex_unlock(&cache->lock);
+	/* The decoder may go over its own input several times. */
+	ctx->sequential = false;
 	rc = decode(arg, &key, &decoded, ctx);
+	ctx->sequential = sequential;
 	pthread_mutex_lock(&cache->lock);
 	pthread_cond_broadcast(&cache->decoded);
 	if (rc) {
@@ -380,7 +385,6 @@ void tfs_chunk_consume(struct tfs_chunk *chunk, size_t len)
 {
 	pthread_mutex_lock(&chunk->cache->lock);
 	chunk->consumed += len;
-
 	pthread_mutex_unlock(&chunk->cache->lock);
 }
 

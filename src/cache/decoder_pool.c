@@ -68,7 +68,9 @@ uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint6
 	       (pool->bytes > pool->limit_bytes && pool->count > pool->always_kept)) {
 		struct slot oldest = remove_slot(pool, 0);
 
+		pthread_mutex_unlock(&pool->lock);
 		oldest.destroy(oldest.object);
+		pthread_mutex_lock(&pool->lock);
 	}
 	pthread_mutex_unlock(&pool->lock);
 	return id;

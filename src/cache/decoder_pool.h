@@ -14,7 +14,7 @@ struct tfs_decoder_pool;
 struct tfs_decoder_pool *tfs_decoder_pool_new(uint64_t limit_bytes, size_t always_kept);
 void tfs_decoder_pool_free(struct tfs_decoder_pool *pool);
 
-/* Returns a id. `destroy` may run on any thread, and must touch nothing but the object. */
+/* Returns an id. `destroy` may run on any thread, and must touch nothing but the object. */
 uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint64_t bytes,
 			      void (*destroy)(void *));
 

@@ -10,9 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/directories.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "cache/directory.h"
 
 #define SUFFIX ".tfsindex"
 #define TEMPORARY_PREFIX "tfsindex-partial."

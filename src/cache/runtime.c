@@ -23,6 +23,7 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	if (!runtime)
 		return NULL;
 	runtime->config = *config;
+	pthread_mutex_init(&runtime->streams.lock, NULL);
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);

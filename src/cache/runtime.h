@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/pool.h"
+#include "base/registry.h"
 #include "cache/cache.h"
 
 struct tfs_runtime_config {
@@ -22,6 +23,7 @@ struct tfs_runtime {
 	struct tfs_cache *cache;
 	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
 	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
+	struct tfs_registry streams;		 /* by their input */
 	atomic_uint sequential_readers;
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
@@ -33,14 +35,13 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);
 void tfs_runtime_free(struct tfs_runtime *runtime);
 
 /*
- * Whether a read at `offset` follows read-ahead through a source that is larger than the cache.
- * What such a scan has passed would be evicted before it ends, and push out all else on the way.
+ * Whether this is a sequential read of a source that is larger than the cache. The chunks that it
+ * has passed would be evicted before it ends, and push out all else on the way.
  */
 static inline bool tfs_is_long_scan(const struct tfs_runtime *runtime, uint64_t source_bytes,
-				    uint64_t offset, uint64_t ahead_end)
+				    const struct tfs_ctx *ctx)
 {
-	return source_bytes > runtime->config.cache_bytes && offset < ahead_end &&
-	       ahead_end - offset <= runtime->config.cache_bytes / 2;
+	return ctx->sequential && source_bytes > runtime->config.cache_bytes;
 }
 
 #endif

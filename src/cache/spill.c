@@ -4,14 +4,15 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/buf.h"
+#include "base/directories.h"
 #include "base/math.h"
-#include "cache/directory.h"
 
 #define BLOCK_BYTES 4096
 
@@ -22,10 +23,11 @@ struct extent {
 
 struct tfs_spill {
 	const char *directory;
+	pthread_mutex_t creating; /* held while the file is made */
+	atomic_int fd;
+	_Atomic uint64_t limit;
 	pthread_mutex_t lock; /* guards the rest */
-	int fd;
-	uint64_t limit;
-	uint64_t used;
+	_Atomic uint64_t used;
 	uint64_t end; /* of the part of the file that was ever handed out */
 	TFS_ARRAY(struct extent) holes;
 };
@@ -44,6 +46,7 @@ struct tfs_spill *tfs_spill_new(const char *directory, uint64_t limit_bytes)
 	spill->directory = directory;
 	spill->fd = -1;
 	spill->limit = directory ? limit_bytes : 0;
+	pthread_mutex_init(&spill->creating, NULL);
 	pthread_mutex_init(&spill->lock, NULL);
 	return spill;
 }
@@ -54,6 +57,7 @@ void tfs_spill_free(struct tfs_spill *spill)
 		return;
 	if (spill->fd >= 0)
 		close(spill->fd);
+	pthread_mutex_destroy(&spill->creating);
 	pthread_mutex_destroy(&spill->lock);
 	free(spill->holes.items);
 	free(spill);
@@ -61,22 +65,12 @@ void tfs_spill_free(struct tfs_spill *spill)
 
 uint64_t tfs_spill_limit(struct tfs_spill *spill)
 {
-	uint64_t limit;
-
-	pthread_mutex_lock(&spill->lock);
-	limit = spill->limit;
-	pthread_mutex_unlock(&spill->lock);
-	return limit;
+	return spill->limit;
 }
 
 uint64_t tfs_spill_used(struct tfs_spill *spill)
 {
-	uint64_t used;
-
-	pthread_mutex_lock(&spill->lock);
-	used = spill->used;
-	pthread_mutex_unlock(&spill->lock);
-	return used;
+	return spill->used;
 }
 
 static void make_file(struct tfs_spill *spill)
@@ -119,9 +113,11 @@ static bool reserve(struct tfs_spilled *spilled, uint64_t len)
 	struct extent *extent;
 
 	len = tfs_div_up(len, BLOCK_BYTES) * BLOCK_BYTES;
-	pthread_mutex_lock(&spill->lock);
+	pthread_mutex_lock(&spill->creating);
 	if (spill->fd < 0 && spill->limit)
 		make_file(spill);
+	pthread_mutex_unlock(&spill->creating);
+	pthread_mutex_lock(&spill->lock);
 	while (len && tfs_fits(spill->used, len, spill->limit) &&
 	       (extent = TFS_PUSH(&spilled->extents))) {
 		*extent = take_extent(spill, len);

@@ -1,7 +1,20 @@
 /* Builds the entries of a listing. */
 #include "config.h"
 
+#include <stdlib.h>
+
+#include "base/clock.h"
 #include "catalog/scan.h"
+
+static int item_by_name(const void *name, const void *item)
+{
+	return strcmp(name, ((const struct tfs_item *)item)->name);
+}
+
+struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name)
+{
+	return bsearch(name, scan->items, scan->item_count, sizeof(*scan->items), item_by_name);
+}
 
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
 		  struct tfs_entry **entry, struct tfs_ctx *ctx)
@@ -139,4 +152,36 @@ int tfs_fail_unfinished(struct tfs_ctx *ctx)
 			tfs_fail(ctx, TFS_ETRUNCATED,
 				 "an incomplete download, whose bytes cannot be trusted yet"),
 			"let the download finish, or start it again");
+}
+
+int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
+			const struct tfs_entry_file *listed, struct tfs_access shown,
+			struct tfs_source **file, struct tfs_file_version *version,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_source **parts = calloc(listed->path_count, sizeof(struct tfs_source *));
+	uint64_t size = 0;
+	int rc = parts ? 0 : tfs_no_memory(ctx);
+
+	*version = (struct tfs_file_version){.mtime_ns = 1} /* as in the keys of saved indexes */;
+	for (size_t i = 0; !rc && i < listed->path_count; i++) {
+		struct stat status;
+
+		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &status,
+				   ctx);
+		if (rc)
+			break;
+		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
+			rc = tfs_corrupt(ctx, "the size of its parts overflows");
+		size += parts[i]->size;
+		version->mtime_ns = tfs_max(version->mtime_ns, tfs_ns_of(status.st_mtim));
+		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
+	}
+	if (!rc)
+		*file = listed->path_count == 1 ? tfs_source_get(parts[0])
+						: tfs_join_new(parts, listed->path_count);
+	for (size_t i = 0; parts && i < listed->path_count; i++)
+		tfs_source_put(parts[i]);
+	free(parts);
+	return rc || *file ? rc : tfs_no_memory(ctx);
 }

@@ -4,13 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "catalog/blobs.h"
 #include "catalog/claims.h"
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
 #include "format/identify.h"
-#include "source/digest.h"
 
 struct load {
 	struct tfs_disk *disk;
@@ -29,36 +27,14 @@ struct load {
 	size_t claimant_count;
 };
 
-int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
-			const struct tfs_entry_file *listed, struct tfs_access shown,
-			struct tfs_source **file, struct tfs_file_version *version,
-			struct tfs_ctx *ctx)
+/* The model of one file, which is later merged into the whole. */
+static struct tfs_model *new_part(const struct load *load)
 {
-	struct tfs_source **parts = calloc(listed->path_count, sizeof(struct tfs_source *));
-	uint64_t size = 0;
-	int rc = parts ? 0 : tfs_no_memory(ctx);
+	struct tfs_model *part = tfs_model_new(load->model->runtime);
 
-	*version = (struct tfs_file_version){.mtime_ns = 1};
-	for (size_t i = 0; !rc && i < listed->path_count; i++) {
-		struct stat status;
-
-		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &status,
-				   ctx);
-		if (rc)
-			break;
-		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
-			rc = tfs_corrupt(ctx, "the size of its parts overflows");
-		size += parts[i]->size;
-		version->mtime_ns = tfs_max(version->mtime_ns, tfs_ns_of(status.st_mtim));
-		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
-	}
-	if (!rc)
-		*file = listed->path_count == 1 ? tfs_source_get(parts[0])
-						: tfs_join_new(parts, listed->path_count);
-	for (size_t i = 0; parts && i < listed->path_count; i++)
-		tfs_source_put(parts[i]);
-	free(parts);
-	return rc || *file ? rc : tfs_no_memory(ctx);
+	if (part)
+		part->store = tfs_store_get(load->model->store);
+	return part;
 }
 
 static int add_digest(const struct load *load, const struct tfs_entry_file *listed,
@@ -167,7 +143,7 @@ static int read_first_path_only(const struct load *load, struct tfs_entry_file l
 
 	listed.path_count = 1;
 	tfs_model_free(*part);
-	*part = tfs_model_new(load->model->runtime);
+	*part = new_part(load);
 	rc = *part ? read_entry_file(load, &listed, *part, ctx) : tfs_no_memory(ctx);
 	if (rc && !tfs_is_damage(rc))
 		return rc;
@@ -180,7 +156,7 @@ static int read_part(const struct load *load, const struct tfs_entry_file *liste
 {
 	int rc;
 
-	*part = tfs_model_new(load->model->runtime);
+	*part = new_part(load);
 	if (!*part)
 		return tfs_no_memory(ctx);
 	rc = read_entry_file(load, listed, *part, ctx);
@@ -257,7 +233,7 @@ static int load_entry_file(void *arg, size_t index, struct tfs_ctx *ctx)
 
 static int read_index(struct load *load, const struct tfs_entry_file *listed, struct tfs_ctx *ctx)
 {
-	struct tfs_model *scratch = tfs_model_new(load->model->runtime);
+	struct tfs_model *scratch = new_part(load);
 	int rc = scratch ? read_entry_file(load, listed, scratch, ctx) : tfs_no_memory(ctx);
 
 	if (!rc)
@@ -305,17 +281,16 @@ static int load_files(struct load *load, const struct tfs_entry *entry, struct t
 	return rc;
 }
 
-static int load_directory(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
+/* A directory is its own store. Any other model gets its folder, to find its neighbours in. */
+static struct tfs_store *open_store(const struct load *load)
 {
-	struct tfs_model *model = load->model;
+	const struct tfs_entry *entry = load->entry;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s%s%s", load->directory, load->directory[0] ? "/" : "",
-		 entry->name);
-	model->store = tfs_directory_store_new(load->disk, path, entry->access);
-	if (!model->store)
-		return tfs_no_memory(ctx);
-	return tfs_model_absorb(model, entry->format->read_store(model, model->store, ctx), ctx);
+	snprintf(path, sizeof(path), "%s%s%s", load->directory,
+		 load->directory[0] && entry->is_directory ? "/" : "",
+		 entry->is_directory ? entry->name : "");
+	return tfs_directory_store_new(load->disk, path, entry->access);
 }
 
 int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
@@ -323,15 +298,20 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 {
 	struct tfs_model *model = tfs_model_new(runtime);
 	struct load load = {.disk = disk, .directory = directory, .entry = entry, .model = model};
-	int rc = model ? 0 : tfs_no_memory(ctx);
+	int rc = model && (model->store = open_store(&load)) ? 0 : tfs_no_memory(ctx);
 
+	ctx->listing = true;
 	if (!rc && !is_lone_shard(entry))
 		rc = add_diagnostics(model, entry->diagnostics, ctx);
 	if (!rc)
-		rc = entry->is_directory ? load_directory(&load, entry, ctx)
-					 : load_files(&load, entry, ctx);
+		rc = entry->is_directory
+			     ? tfs_model_absorb(model,
+						entry->format->read_store(model, model->store, ctx),
+						ctx)
+			     : load_files(&load, entry, ctx);
 	if (!rc)
 		rc = tfs_model_sort(model, ctx);
+	ctx->listing = false;
 	if (rc) {
 		tfs_model_free(model);
 		return rc;
@@ -343,6 +323,7 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 					: (strstr(entry->name, ".safetensors") ? tfs_safetensors
 									       : tfs_pytorch)
 						  .name;
+	model->is_directory = entry->is_directory;
 	model->stored_bytes = entry->is_directory ? 0 : entry->size;
 	model->opened_with_faults = model->fault_count > 0;
 	*out = model;
@@ -373,7 +354,7 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 
 bool tfs_model_is_outdated(const struct tfs_model *model)
 {
-	for (size_t i = 0; model->store && i < model->watches.count; i++) {
+	for (size_t i = 0; i < model->watches.count; i++) {
 		const struct tfs_watch *watch = &model->watches.items[i];
 		struct tfs_ctx ctx = {0};
 		uint64_t stamp;

@@ -8,16 +8,6 @@
 
 #include "format/identify.h"
 
-static int item_by_name(const void *name, const void *item)
-{
-	return strcmp(name, ((const struct tfs_item *)item)->name);
-}
-
-struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name)
-{
-	return bsearch(name, scan->items, scan->item_count, sizeof(*scan->items), item_by_name);
-}
-
 static bool is_index_name(const char *name)
 {
 	char whole[NAME_MAX + 1];
@@ -178,16 +168,28 @@ static int add_file(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx
 	return tfs_entry_report(scan, entry, item->name, ctx);
 }
 
+static int probe_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	return tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, probe_item, scan,
+				 ctx);
+}
+
+/* Byte ranges are grouped before the probe, since only the first of them has a header. */
 static int group_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
-	int rc = tfs_group_parts(scan, ctx);
+	static int (*const steps[])(struct tfs_scan *, struct tfs_ctx *) = {
+		tfs_group_parts,
+		probe_items,
+		tfs_group_shards,
+		tfs_group_manifests,
+	};
+	int rc = 0;
 
-	if (!rc)
-		rc = tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, probe_item,
-				       scan, ctx);
-	if (!rc)
-		rc = tfs_group_shards(scan, ctx);
-	return rc ? rc : tfs_group_manifests(scan, ctx);
+	ctx->listing = true;
+	for (size_t i = 0; !rc && i < TFS_COUNT(steps); i++)
+		rc = steps[i](scan, ctx);
+	ctx->listing = false;
+	return rc;
 }
 
 static int entry_by_name(const void *left, const void *right)

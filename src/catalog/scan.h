@@ -64,10 +64,10 @@ static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
 	return entry->diagnostic_count < TFS_MAX_DIAGNOSTICS;
 }
 
-/* scan.c */
+/* entry.c */
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 
-/* entry.c. An entry's address is valid until the next one is added. */
+/* An entry's address is valid until the next one is added. */
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
 		  struct tfs_entry **entry, struct tfs_ctx *ctx);
 
@@ -124,7 +124,7 @@ int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, str
 /* ollama.c: gives the tensors of one blob the names that follow from its layer's. */
 int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx);
 
-/* load.c: opens a listed's paths and joins them. */
+/* entry.c: opens a listed's paths and joins them. */
 int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
 			const struct tfs_entry_file *listed, struct tfs_access shown,
 			struct tfs_source **file, struct tfs_file_version *version,

@@ -90,14 +90,12 @@ static void write_row(struct tfs_json_writer *json, const struct tfs_tensor *ten
 }
 
 static int check_tensor(struct checking *checking, struct tfs_model *model,
-			const struct tfs_tensor *tensor, struct tfs_chain *chain,
-			struct tfs_ctx *ctx)
+			const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
 	bool with_values = checking->visit.options->flags & FLAG_VALUES;
 	bool readable = !model->opened_with_faults || tfs_tensor_is_present(model, tensor);
 	struct tfs_statistics statistics;
-	int rc = readable ? tfs_measure(model, tensor, chain, with_values ? &statistics : NULL, ctx)
-			  : 0;
+	int rc = readable ? tfs_measure(model, tensor, with_values ? &statistics : NULL, ctx) : 0;
 
 	readable &= !rc;
 	rc = tfs_model_absorb(model, rc, ctx);
@@ -154,7 +152,6 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	struct checking *checking = (struct checking *)visit;
 	struct tfs_json_writer *json = checking->json.out ? &checking->json : NULL;
 	bool with_values = visit->options->flags & FLAG_VALUES;
-	struct tfs_chain chain = {0};
 	int rc = 0;
 
 	show_progress("checking", path, model->runtime, model->stored_bytes);
@@ -169,7 +166,7 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	if (json && with_values)
 		tfs_json_begin_array(tfs_json_key(json, "tensors"));
 	for (size_t i = 0; !rc && i < model->tensors.count; i++)
-		rc = check_tensor(checking, model, &model->tensors.items[i], &chain, ctx);
+		rc = check_tensor(checking, model, &model->tensors.items[i], ctx);
 	if (!rc)
 		rc = tfs_model_verify(model, ctx);
 	if (model->fault_count || checking->nonfinite_tensors)

@@ -49,7 +49,7 @@ extern const struct command mount_command, ls_command, cat_command, extract_comm
 	diff_command, index_command;
 
 /* options.c */
-extern const char settings_help[];
+void print_settings_help(void);
 void set_defaults(struct options *options);
 
 /* Applies what follows -o. Unknown words are kept for FUSE if `mounting`, and refused otherwise. */

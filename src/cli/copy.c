@@ -17,10 +17,9 @@ int copy_source(struct tfs_readahead *readahead, int fd, bool *unwritable, struc
 	for (uint64_t offset = 0; !rc && offset < size; offset += BATCH_BYTES) {
 		size_t len = tfs_min(size - offset, BATCH_BYTES);
 
-		tfs_readahead_note(readahead, offset, len);
 		rc = tfs_check_cancel(ctx);
 		if (!rc)
-			rc = tfs_source_read(readahead->source, batch, len, offset, ctx);
+			rc = tfs_readahead_read(readahead, batch, len, offset, ctx);
 		if (!rc) {
 			rc = write_all(fd, batch, len, ctx);
 			*unwritable = rc != 0;

@@ -12,12 +12,11 @@
 
 struct extraction {
 	struct visit visit;
-	const struct tfs_view *view; /* NULL for the export */
-	int root_fd;		     /* made when the first file is written */
+	const struct tfs_view *view;
+	int root_fd; /* made when the first file is written */
 	struct tfs_buf path;
 	size_t folder_len;			      /* the part of `path` that is the model's */
 	TFS_ARRAY(const struct tfs_tensor *) written; /* of this model */
-	struct tfs_chain chain;
 	size_t matched;
 };
 
@@ -42,13 +41,12 @@ static int write_source(struct extraction *extraction, struct tfs_model *model,
 {
 	struct tfs_readahead readahead;
 	bool unwritable;
-	int rc = source ? open_root(extraction, ctx) : tfs_no_memory(ctx);
+	int rc = open_root(extraction, ctx);
 
 	if (rc)
 		return rc;
-	tfs_readahead_init(&readahead, model->runtime, source);
-	if (tensor && extraction->view->holds_values)
-		tfs_readahead_follow(&readahead, model, tensor, &extraction->chain);
+	tfs_model_read_ahead(&readahead, model,
+			     tensor && extraction->view->holds_values ? tensor : NULL, source);
 	rc = write_output_file(extraction->root_fd, extraction->path.data,
 			       extraction->visit.options->flags & FLAG_FORCE, &readahead,
 			       &unwritable, ctx);
@@ -66,6 +64,20 @@ static int write_source(struct extraction *extraction, struct tfs_model *model,
 	return 0;
 }
 
+/* `tensor` is NULL for the export. */
+static int write_item(struct extraction *extraction, struct tfs_model *model,
+		      const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+{
+	struct tfs_source *source = NULL;
+	int rc = extraction->view->open(model, tensor ? (size_t)(tensor - model->tensors.items) : 0,
+					&source, ctx);
+
+	if (!rc)
+		rc = write_source(extraction, model, tensor, source, ctx);
+	tfs_source_put(source);
+	return rc;
+}
+
 static void set_path(struct extraction *extraction, const struct tfs_tensor *tensor)
 {
 	tfs_buf_truncate(&extraction->path, extraction->folder_len);
@@ -79,8 +91,9 @@ static int remove_corrupt(struct extraction *extraction, struct tfs_model *model
 {
 	for (size_t i = 0; i < extraction->written.count; i++) {
 		const struct tfs_tensor *tensor = extraction->written.items[i];
-		struct tfs_source *source = extraction->view->open(model, tensor);
-		int rc = source ? 0 : tfs_no_memory(ctx);
+		struct tfs_source *source = NULL;
+		int rc = extraction->view->open(model, (size_t)(tensor - model->tensors.items),
+						&source, ctx);
 		char last;
 
 		if (source && source->size)
@@ -104,11 +117,10 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 
 	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &model->tensors.items[i];
-		struct tfs_source *source;
 
 		if (!matches(extraction->visit.options->operands[2], tensor))
 			continue;
-		if (!tfs_view_shows(view, tensor)) {
+		if (!tfs_view_shows(view, model, i)) {
 			tfs_error_set(ctx, EINVAL, "tensor %.*s has no %s view, and is left out",
 				      TFS_QUOTE(tensor->name), view->name);
 			report(tfs_cure(ctx, -EINVAL, NULL), ctx);
@@ -119,9 +131,7 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		    !tfs_tensor_is_present(model, tensor))
 			continue;
 		set_path(extraction, tensor);
-		source = view->open(model, tensor);
-		rc = write_source(extraction, model, tensor, source, ctx);
-		tfs_source_put(source);
+		rc = write_item(extraction, model, tensor, ctx);
 	}
 	return rc || model->fault_count == faults_before ? rc
 							 : remove_corrupt(extraction, model, ctx);
@@ -130,18 +140,12 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 static int extract_export(struct extraction *extraction, struct tfs_model *model,
 			  struct tfs_ctx *ctx)
 {
-	struct tfs_source *source = NULL;
-	int rc;
-
 	extraction->matched++;
-	if (model->opened_with_faults)
+	if (!tfs_view_exists(extraction->view, model))
 		return 0;
-	tfs_buf_puts(&extraction->path, TFS_EXPORT_NAME);
-	rc = tfs_open_export(model, &source, ctx);
-	if (!rc)
-		rc = write_source(extraction, model, NULL, source, ctx);
-	tfs_source_put(source);
-	return rc;
+	tfs_buf_puts(&extraction->path,
+		     tfs_item_name(model, TFS_ITEMS_EXPORT, 0, &(bool){false}).data);
+	return write_item(extraction, model, NULL, ctx);
 }
 
 static int extract_model(struct visit *visit, const char *path, struct tfs_model *model,
@@ -156,8 +160,8 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 	tfs_buf_printf(&extraction->path, "%s%s", path, path[0] ? "/" : "");
 	extraction->folder_len = extraction->path.len;
 	extraction->written.count = 0;
-	rc = extraction->view ? extract_tensors(extraction, model, ctx)
-			      : extract_export(extraction, model, ctx);
+	rc = extraction->view->items == TFS_ITEMS_TENSORS ? extract_tensors(extraction, model, ctx)
+							  : extract_export(extraction, model, ctx);
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	return rc;
@@ -175,20 +179,36 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 	return found || !visit->options->operands[2] ? 0 : fail_usage(ctx, "no tensor matches");
 }
 
+static bool can_extract(const struct tfs_view *view)
+{
+	return view->items == TFS_ITEMS_TENSORS || view->items == TFS_ITEMS_EXPORT;
+}
+
+static int fail_view(struct tfs_ctx *ctx)
+{
+	struct tfs_buf cause = {0};
+	int rc;
+
+	tfs_buf_puts(&cause, "--view takes ");
+	tfs_buf_view_names(&cause, can_extract, " or ");
+	rc = fail_usage(ctx, tfs_buf_text(&cause));
+	tfs_buf_free(&cause);
+	return rc;
+}
+
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct extraction extraction = {.visit = {.model = extract_model, .end = end},
 					.root_fd = -1};
-	unsigned bit = tfs_view_bit(tfs_text_of(options->view ? options->view : tfs_raw_view.name));
+	int view = tfs_view_find(tfs_text_of(options->view ? options->view : tfs_raw_view.name));
 	enum exit_status status;
 
-	if (!bit || bit == TFS_VIEW_FILES)
-		return report(fail_usage(ctx, "--view takes raw, meta, f32, npy or export"), ctx);
-	if (bit == TFS_VIEW_EXPORT && options->operands[2])
+	if (view < 0 || !can_extract(tfs_views[view]))
+		return report(fail_view(ctx), ctx);
+	extraction.view = tfs_views[view];
+	if (extraction.view == &tfs_export_view && options->operands[2])
 		return report(fail_usage(ctx, "the export holds all tensors, and takes no GLOB"),
 			      ctx);
-	if (bit != TFS_VIEW_EXPORT)
-		extraction.view = tfs_views[__builtin_ctz(bit)];
 	catch_signals();
 	status = visit_models(options, &extraction.visit, ctx);
 	if (extraction.root_fd >= 0)
@@ -203,7 +223,7 @@ const struct command extract_command = {
 	.synopsis = "extract [--view V] [--force] SOURCE DIR [GLOB]",
 	.help = "Copies the tensors that match GLOB into DIR, under their names in the mount.\n"
 		"\n"
-		"  --view V             raw (the default), meta, f32, npy or export\n"
+		"  --view V             one of the views below but files (raw)\n"
 		"  --force              replace files that exist\n",
 	.flags = FLAG_VIEW | FLAG_FORCE,
 	.required_operands = 2,

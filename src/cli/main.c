@@ -88,7 +88,8 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
 		*answered = option == 'h' || option == 'V';
 		if (option == 'h') {
 			print_usage(stdout, command);
-			printf("\n%s\n%s", command->help, settings_help);
+			printf("\n%s\n", command->help);
+			print_settings_help();
 		} else if (option == 'V') {
 			puts(PACKAGE_STRING);
 		} else if (option == 'o') {

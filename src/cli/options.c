@@ -15,17 +15,29 @@
 #define DEFAULT_SPILL_BYTES (8 * TFS_GIB)
 #define MAX_THREADS 1024
 
-const char settings_help[] =
-	"Settings, given as -o NAME=VALUE,...:\n"
-	"  cache_size=SIZE      memory for decoded chunks (256M)\n"
-	"  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
-	"  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
-	"  threads=N            decode threads (the CPUs that we may use)\n"
-	"  views=A:B:...        which of raw, meta, f32, npy, export and files exist (all)\n"
-	"  symlinks=all|inside  which links to follow (all; inside with allow_other)\n"
-	"\n"
-	"  -h, --help           show this help\n"
-	"  -V, --version        show the version\n";
+static bool is_optional(const struct tfs_view *view)
+{
+	return view->optional;
+}
+
+void print_settings_help(void)
+{
+	struct tfs_buf views = {0};
+
+	tfs_buf_view_names(&views, is_optional, " and ");
+	printf("Settings, given as -o NAME=VALUE,...:\n"
+	       "  cache_size=SIZE      memory for decoded chunks (256M)\n"
+	       "  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
+	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
+	       "  threads=N            decode threads (the CPUs that we may use)\n"
+	       "  views=A:B:...        which of %s exist (all)\n"
+	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n"
+	       "\n"
+	       "  -h, --help           show this help\n"
+	       "  -V, --version        show the version\n",
+	       tfs_buf_text(&views));
+	tfs_buf_free(&views);
+}
 
 /* mount(8) and fstab pass these. They mean nothing here, and libfuse would refuse some. */
 static const char *const ignored_words[] = {
@@ -116,11 +128,14 @@ static bool parse_views(struct options *options, const char *value)
 	options->tree.views = 0;
 	do {
 		struct tfs_text name = {value, strcspn(value, ":")};
-		unsigned bit = tfs_text_is(name, "all") ? TFS_ALL_VIEWS : tfs_view_bit(name);
+		int view = tfs_view_find(name);
 
-		if (!bit)
+		if (view >= 0 && is_optional(tfs_views[view]))
+			options->tree.views |= 1U << view;
+		else if (tfs_text_is(name, "all"))
+			options->tree.views = TFS_ALL_VIEWS;
+		else
 			return false;
-		options->tree.views |= bit;
 		value += name.len;
 	} while (*value++);
 	return true;
@@ -142,7 +157,7 @@ static const struct {
 	{"cache_dir", parse_cache_dir, "a directory or none"},
 	{"spill_size", parse_spill_size, "a size such as 8G"},
 	{"threads", parse_threads, "a number from 1 to 1024"},
-	{"views", parse_views, "some of raw, meta, f32, npy, export and files, joined by colons"},
+	{"views", parse_views, "some of the views that --help lists, joined by colons"},
 	{"symlinks", parse_symlinks, "all or inside"},
 };
 

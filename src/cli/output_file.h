@@ -5,8 +5,9 @@
 #include "source/readahead.h"
 
 /*
- * Copies the readahead's source to `path`, which has no "..", under `root_fd`. It follows no link,
- * and unless `replace` fails with -EEXIST. *unwritable tells whether the destination is at fault.
+ * Copies the source of `readahead` to `path`, which has no "..", under `root_fd`. It follows no
+ * link, and unless `replace` fails with -EEXIST. *unwritable tells whether the destination is at
+ * fault.
  */
 int write_output_file(int root_fd, const char *path, bool replace, struct tfs_readahead *readahead,
 		      bool *unwritable, struct tfs_ctx *ctx);

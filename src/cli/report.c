@@ -28,7 +28,7 @@ static struct tfs_text folder_of(const char *path, const struct tfs_model *model
 {
 	const char *slash = strrchr(path, '/');
 
-	if (model->store)
+	if (model->is_directory)
 		return tfs_text_of(path);
 	return (struct tfs_text){path, slash ? (size_t)(slash - path) : 0};
 }

@@ -35,6 +35,7 @@ int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *conf
 	disk->links_inside_only = config->links_inside_only;
 	disk->shared = config->shared;
 	disk->most_open_files = tfs_min(files.rlim_cur / 4, MOST_OPEN_FILES);
+	pthread_mutex_init(&disk->files.lock, NULL);
 	pthread_mutex_init(&disk->lock, NULL);
 	tfs_list_init(&disk->idle_files);
 	disk->root_fd = open(config->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -72,6 +73,30 @@ const char *tfs_disk_root(const struct tfs_disk *disk)
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device)
 {
 	disk->own_device = device;
+}
+
+void tfs_descriptor_close_and_unlock(struct tfs_disk *disk, struct tfs_descriptor *descriptor)
+{
+	int fd = descriptor->fd;
+
+	tfs_list_remove(&descriptor->idle);
+	disk->open_files -= fd >= 0;
+	descriptor->fd = -1;
+	descriptor->failed = false;
+	pthread_mutex_unlock(&disk->lock);
+	if (fd >= 0)
+		close(fd);
+}
+
+void tfs_disk_close_idle(struct tfs_disk *disk, size_t count)
+{
+	pthread_mutex_lock(&disk->lock);
+	while (disk->open_files > count && !tfs_list_empty(&disk->idle_files)) {
+		tfs_descriptor_close_and_unlock(
+			disk, TFS_CONTAINER(disk->idle_files.next, struct tfs_descriptor, idle));
+		pthread_mutex_lock(&disk->lock);
+	}
+	pthread_mutex_unlock(&disk->lock);
 }
 
 int tfs_disk_open(struct tfs_disk *disk, const char *directory, const char *name, int flags,

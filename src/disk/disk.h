@@ -60,9 +60,9 @@ int tfs_disk_list(struct tfs_disk *disk, const char *directory, const char *name
 void tfs_names_free(struct tfs_names *names);
 
 /*
- * A regular file as it is now: once it changes, reads fail with -ESTALE. It borrows a descriptor
- * from a pool while it is read, so any number can be open. Its bytes will be `shown` to those
- * users, so a shared disk refuses a file that is more private.
+ * A regular file as it is now: once it changes, reads fail with -ESTALE. All paths to one file
+ * give one source. It holds a descriptor only while it is in use, so any number can be open. Its
+ * bytes will be `shown` to those users, so a shared disk refuses a file that is more private.
  */
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
 		  struct tfs_access shown, struct tfs_source **file, struct stat *status,

@@ -17,44 +17,21 @@
 #define LONGEST_WRITE_NS (3600 * TFS_NS_PER_SECOND)
 #define QUIET_NS (300 * TFS_NS_PER_MS) /* a growing file changes at least this often */
 
-struct file {
-	struct tfs_source source;
-	struct tfs_disk *disk;
-	uint64_t stamp;
-	/* Under the disk's lock: */
-	int fd;
-	unsigned users;
-	bool failed; /* close it when it is free: storage that comes back may want a new open */
-	struct tfs_list idle;
-
+/* One way to a file. It does not change once it is in the file's list. */
+struct path {
+	struct path *next;
 	const char *name;
 	char directory[];
 };
 
-/* Called with the lock held, which it releases, since closing can wait for storage. */
-static void close_and_unlock(struct file *file)
-{
-	struct tfs_disk *disk = file->disk;
-	int fd = file->fd;
-
-	tfs_list_remove(&file->idle);
-	disk->open_files -= fd >= 0;
-	file->fd = -1;
-	file->failed = false;
-	pthread_mutex_unlock(&disk->lock);
-	if (fd >= 0)
-		close(fd);
-}
-
-void tfs_disk_close_idle(struct tfs_disk *disk, size_t count)
-{
-	pthread_mutex_lock(&disk->lock);
-	while (disk->open_files > count && !tfs_list_empty(&disk->idle_files)) {
-		close_and_unlock(TFS_CONTAINER(disk->idle_files.next, struct file, idle));
-		pthread_mutex_lock(&disk->lock);
-	}
-	pthread_mutex_unlock(&disk->lock);
-}
+struct file {
+	struct tfs_source source;
+	struct tfs_disk *disk;
+	uint64_t stamp;
+	struct tfs_registered registered;
+	struct tfs_descriptor descriptor;
+	struct path *_Atomic paths; /* all that it was opened by, since any of them may go */
+};
 
 /* Becomes a user of the file's descriptor, which is `offered` if it has none. */
 static int use_descriptor(struct file *file, int offered)
@@ -62,14 +39,14 @@ static int use_descriptor(struct file *file, int offered)
 	int fd;
 
 	pthread_mutex_lock(&file->disk->lock);
-	if (file->fd < 0 && offered >= 0) {
-		file->fd = offered;
+	if (file->descriptor.fd < 0 && offered >= 0) {
+		file->descriptor.fd = offered;
 		file->disk->open_files++;
 	}
-	fd = file->fd;
+	fd = file->descriptor.fd;
 	if (fd >= 0) {
-		file->users++;
-		tfs_list_remove(&file->idle);
+		file->descriptor.users++;
+		tfs_list_remove(&file->descriptor.idle);
 	}
 	pthread_mutex_unlock(&file->disk->lock);
 	if (offered >= 0 && offered != fd)
@@ -77,37 +54,40 @@ static int use_descriptor(struct file *file, int offered)
 	return fd;
 }
 
-static void give_back(struct file *file, bool failed)
+static void release_descriptor(struct file *file, bool failed)
 {
 	struct tfs_disk *disk = file->disk;
 
 	pthread_mutex_lock(&disk->lock);
-	file->failed |= failed;
-	if (--file->users == 0 && file->failed) {
-		close_and_unlock(file);
+	file->descriptor.failed |= failed;
+	if (--file->descriptor.users == 0 && file->descriptor.failed) {
+		tfs_descriptor_close_and_unlock(disk, &file->descriptor);
 		return;
 	}
-	if (!file->users)
-		tfs_list_append(&disk->idle_files, &file->idle);
+	if (!file->descriptor.users)
+		tfs_list_append(&disk->idle_files, &file->descriptor.idle);
 	pthread_mutex_unlock(&disk->lock);
 	tfs_disk_close_idle(disk, disk->most_open_files);
 }
 
 /* Returns the descriptor or a negative error. */
-static int borrow(struct file *file, struct tfs_ctx *ctx)
+static int get_descriptor(struct file *file, struct tfs_ctx *ctx)
 {
 	int fd = use_descriptor(file, -1);
-	struct stat status;
 
-	if (fd >= 0)
-		return fd;
-	fd = tfs_disk_open(file->disk, file->directory, file->name, OPEN_FLAGS, &status, ctx);
-	if (fd < 0)
-		return fd == -ENOENT ? tfs_fail_stale(ctx) : fd;
-	if (tfs_stamp_of(&status) == file->stamp)
-		return use_descriptor(file, fd);
-	close(fd);
-	return tfs_fail_stale(ctx);
+	for (const struct path *path = file->paths; fd < 0 && path; path = path->next) {
+		struct stat status;
+
+		fd = tfs_disk_open(file->disk, path->directory, path->name, OPEN_FLAGS, &status,
+				   ctx);
+		if (fd >= 0 && tfs_stamp_of(&status) == file->stamp)
+			return use_descriptor(file, fd);
+		if (fd >= 0)
+			close(fd);
+		if (fd >= 0 || fd == -ENOENT)
+			fd = tfs_fail_stale(ctx);
+	}
+	return fd;
 }
 
 /* A writer moves the times before the bytes, so a check after a read vouches for that read. */
@@ -153,26 +133,26 @@ static int file_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 		     struct tfs_ctx *ctx)
 {
 	struct file *file = (struct file *)source;
-	int fd = borrow(file, ctx), rc;
+	int fd = get_descriptor(file, ctx), rc;
 
 	if (fd < 0)
 		return fd;
 	rc = read_whole(file, fd, buf, len, offset, ctx);
 	if (!rc)
 		rc = check_unchanged(file, fd, ctx);
-	give_back(file, rc != 0);
+	release_descriptor(file, rc != 0);
 	return rc;
 }
 
 static int file_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct file *file = (struct file *)source;
-	int fd = borrow(file, ctx), rc;
+	int fd = get_descriptor(file, ctx), rc;
 
 	if (fd < 0)
 		return fd;
 	rc = check_unchanged(file, fd, ctx);
-	give_back(file, rc != 0);
+	release_descriptor(file, rc != 0);
 	return rc;
 }
 
@@ -191,7 +171,7 @@ static bool has_writer(int fd)
 static bool file_is_growing(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
-	int fd = borrow(file, &(struct tfs_ctx){0});
+	int fd = get_descriptor(file, &(struct tfs_ctx){0});
 	bool growing = false;
 	struct stat status;
 
@@ -206,7 +186,7 @@ static bool file_is_growing(struct tfs_source *source)
 			break;
 		tfs_sleep_ns(tfs_timestamp_tick_ns());
 	}
-	give_back(file, false);
+	release_descriptor(file, false);
 	return growing;
 }
 
@@ -214,9 +194,13 @@ static void file_destroy(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
 
+	tfs_registry_remove(&file->disk->files, &file->registered);
 	pthread_mutex_lock(&file->disk->lock);
-	close_and_unlock(file);
-	free(file);
+	tfs_descriptor_close_and_unlock(file->disk, &file->descriptor);
+	for (struct path *path = file->paths, *next; path; path = next) {
+		next = path->next;
+		free(path);
+	}
 }
 
 static const struct tfs_source_ops file_ops = {
@@ -253,34 +237,71 @@ static int check_servable(const struct tfs_disk *disk, const struct stat *status
 	return 0;
 }
 
+static struct file *new_file(struct tfs_disk *disk, const char *directory, const char *name,
+			     const struct stat *status)
+{
+	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
+	struct path *path = calloc(1, sizeof(*path) + directory_bytes + name_bytes);
+	struct file *file =
+		path ? tfs_source_alloc(sizeof(*file), &file_ops, NULL, (uint64_t)status->st_size)
+		     : NULL;
+
+	if (!file) {
+		free(path);
+		return NULL;
+	}
+	memcpy(path->directory, directory, directory_bytes);
+	path->name = memcpy(path->directory + directory_bytes, name, name_bytes);
+	file->paths = path;
+	file->disk = disk;
+	file->stamp = tfs_stamp_of(status);
+	file->descriptor.fd = -1;
+	tfs_list_init(&file->descriptor.idle);
+	return file;
+}
+
+/* Returns `new`, or else the same file that is open already, which learns the new path. */
+static struct file *share(struct file *new)
+{
+	struct file *file = TFS_CONTAINER(tfs_registry_share(&new->disk->files, &new->registered,
+							     new->stamp, &new->source.refs),
+					  struct file, registered);
+	struct path *path = new->paths, *known;
+
+	if (file == new)
+		return new;
+	pthread_mutex_lock(&file->disk->lock);
+	for (known = file->paths; known; known = known->next)
+		if (strcmp(known->name, path->name) == 0 &&
+		    strcmp(known->directory, path->directory) == 0)
+			break;
+	if (!known) {
+		new->paths = NULL;
+		path->next = file->paths;
+		file->paths = path;
+	}
+	pthread_mutex_unlock(&file->disk->lock);
+	tfs_source_put(&new->source);
+	return file;
+}
+
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
 		  struct tfs_access shown, struct tfs_source **out, struct stat *status,
 		  struct tfs_ctx *ctx)
 {
-	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
 	int fd = tfs_disk_open(disk, directory, name, OPEN_FLAGS, status, ctx);
-	struct file *file = NULL;
-	int rc;
+	int rc = fd < 0 ? fd : check_servable(disk, status, shown, ctx);
+	struct file *file = rc ? NULL : new_file(disk, directory, name, status);
 
-	if (fd < 0)
-		return fd;
-	rc = check_servable(disk, status, shown, ctx);
-	if (!rc)
-		file = tfs_source_alloc(sizeof(*file) + directory_bytes + name_bytes, &file_ops,
-					(uint64_t)status->st_size);
 	if (!file) {
-		close(fd);
+		if (fd >= 0)
+			close(fd);
 		return rc ? rc : tfs_no_memory(ctx);
 	}
 	wait_for_writes(fd, status);
-	file->disk = disk;
-	file->stamp = tfs_stamp_of(status);
-	file->fd = -1;
-	tfs_list_init(&file->idle);
-	memcpy(file->directory, directory, directory_bytes);
-	file->name = memcpy(file->directory + directory_bytes, name, name_bytes);
+	file = share(file);
 	use_descriptor(file, fd);
-	give_back(file, false);
+	release_descriptor(file, false);
 	*out = &file->source;
 	return 0;
 }

@@ -16,10 +16,22 @@ struct tfs_disk {
 	int root_fd;
 	_Atomic dev_t own_device;
 
-	pthread_mutex_t lock;	    /* guards the pool of descriptors */
+	struct tfs_registry files;  /* by stamp */
+	pthread_mutex_t lock;	    /* guards the descriptors and paths of all files */
 	struct tfs_list idle_files; /* open but unused, oldest first */
 	size_t open_files, most_open_files;
 };
+
+/* A file's place in the pool of descriptors. Under the disk's lock. */
+struct tfs_descriptor {
+	int fd; /* or -1 */
+	unsigned users;
+	bool failed; /* close it when it is free: storage that comes back may want a new open */
+	struct tfs_list idle;
+};
+
+/* Called with the lock held, which it releases, since closing can wait for storage. */
+void tfs_descriptor_close_and_unlock(struct tfs_disk *disk, struct tfs_descriptor *descriptor);
 
 /* Opens a path with open(2)'s flags, and returns the descriptor or a negative error. */
 int tfs_disk_open_path(struct tfs_disk *disk, const char *directory, const char *name, int flags,

@@ -2,21 +2,24 @@
 #include "config.h"
 
 #include "model/model.h"
-#include "stream/stream.h"
 
 #define MAX_FAULTS 1000
 
-/* `line` ends in a newline. */
+/* `line` ends in a newline. The log may be slow, so it is written outside the lock. */
 static void add_fault_line(struct tfs_model *model, struct tfs_text line)
 {
 	struct tfs_buf *faults = &model->faults;
+	bool is_new;
 
-	if (model->fault_count >= MAX_FAULTS ||
-	    (faults->len && memmem(faults->data, faults->len, line.data, line.len)))
-		return;
-	tfs_buf_add(faults, line.data, line.len);
-	model->fault_count++;
-	if (model->log)
+	pthread_mutex_lock(&model->fault_lock);
+	is_new = model->fault_count < MAX_FAULTS &&
+		 !(faults->len && memmem(faults->data, faults->len, line.data, line.len));
+	if (is_new) {
+		tfs_buf_add(faults, line.data, line.len);
+		model->fault_count++;
+	}
+	pthread_mutex_unlock(&model->fault_lock);
+	if (is_new && model->log)
 		model->log(line);
 }
 
@@ -46,9 +49,7 @@ void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 	tfs_buf_putc(&line, '\n');
 	if (line.failed || (!tfs_is_damage(-error->code) && error->code != ENOENT))
 		model->has_passing_fault = true;
-	pthread_mutex_lock(&model->fault_lock);
 	add_fault_line(model, line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
-	pthread_mutex_unlock(&model->fault_lock);
 	tfs_buf_free(&line);
 }
 
@@ -74,9 +75,9 @@ static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 	if (!check.source)
 		return 0;
 	/* A model that is damaged already is not worth an endless decode. */
-	rc = model->opened_with_faults ? tfs_stream_afford(check.source, TFS_NEED_ALL, ctx) : 0;
-	if (!rc)
-		rc = tfs_source_verify(check.source, ctx);
+	ctx->listing = model->opened_with_faults;
+	rc = tfs_source_verify(check.source, ctx);
+	ctx->listing = false;
 	if (rc)
 		tfs_error_set_file(ctx, model->files.items[check.file].name);
 	return tfs_model_absorb(model, rc, ctx);

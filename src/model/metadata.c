@@ -33,6 +33,7 @@ int tfs_model_add_long_array(struct tfs_model *model, const struct tfs_metadata 
 	if (!added)
 		return tfs_no_memory(ctx);
 	*added = copy;
+	model->long_array_count += copy.long_count > 0;
 	if (!tfs_hash_add(&model->metadata_keys, tfs_hash(copy.key.data, copy.key.len, 0),
 			  model->metadata.count - 1))
 		return tfs_no_memory(ctx);

@@ -6,16 +6,53 @@
 #include <stdlib.h>
 
 #define MAX_WARNINGS 1000
+#define MOST_TENSORS_AHEAD 64
+
+static void prefetch_tensors(const void *arg, size_t first, uint64_t len)
+{
+	const struct tfs_model *model = arg;
+	size_t end = tfs_min(first + MOST_TENSORS_AHEAD, model->tensors.count);
+
+	for (size_t i = first; len && i < end; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+		uint64_t step = tfs_min(len, tensor->nbytes);
+
+		if (tensor->source)
+			tfs_source_prefetch(tensor->source, 0, step);
+		else
+			tfs_source_prefetch(model->files.items[tensor->file].source, tensor->offset,
+					    step);
+		len -= step;
+	}
+}
+
+void tfs_model_read_ahead(struct tfs_readahead *ahead, const struct tfs_model *model,
+			  const struct tfs_tensor *tensor, struct tfs_source *source)
+{
+	tfs_readahead_init(ahead, model->runtime, source);
+	if (tensor)
+		tfs_readahead_follow(ahead, model->chain, (size_t)(tensor - model->tensors.items));
+}
 
 struct tfs_model *tfs_model_new(struct tfs_runtime *runtime)
 {
-	struct tfs_model *model = calloc(1, sizeof(*model));
+	struct tfs_model *model = calloc(1, sizeof(*model) + sizeof(*model->chain));
 
 	if (!model)
 		return NULL;
+	model->chain = (struct tfs_chain *)(model + 1);
+	model->chain->prefetch = prefetch_tensors;
+	model->chain->arg = model;
 	model->runtime = runtime;
 	pthread_mutex_init(&model->fault_lock, NULL);
 	return model;
+}
+
+void tfs_model_clear_tensors(struct tfs_model *model)
+{
+	while (model->tensors.count)
+		tfs_source_put(model->tensors.items[--model->tensors.count].source);
+	tfs_hash_free(&model->tensor_names);
 }
 
 void tfs_model_free(struct tfs_model *model)

@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "base/json_writer.h"
 #include "cache/runtime.h"
+#include "source/readahead.h"
 #include "source/store.h"
 #include "tensor/dtype.h"
 
@@ -88,10 +89,14 @@ struct tfs_model {
 	TFS_ARRAY(struct tfs_watch) watches;
 	struct tfs_hash_table tensor_names;
 	struct tfs_hash_table metadata_keys;
-	uint64_t skipped_count;	 /* tensors that the files hold and that are not shown */
-	struct tfs_store *store; /* where the watched files are */
-	bool live;		 /* a tensor's bytes can change while the model stays the same */
+	size_t long_array_count;
+	uint64_t skipped_count; /* tensors that the files hold and that are not shown */
+	struct tfs_store
+		*store; /* its folder, or the directory that it is; holds the watched files */
+	bool live;	/* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
+	bool is_directory;
+	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
 	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
 
@@ -191,6 +196,10 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 
 /* The tensor's raw bytes. The source must not outlive the model. */
 struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct tfs_tensor *tensor);
+
+/* Starts read-ahead of a source. If that is a view of `tensor`, it goes on into the next one. */
+void tfs_model_read_ahead(struct tfs_readahead *ahead, const struct tfs_model *model,
+			  const struct tfs_tensor *tensor, struct tfs_source *source);
 
 /* False if the tensor is known to lie past the end of its file. */
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor);

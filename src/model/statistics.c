@@ -85,7 +85,7 @@ static void merge_moments(void *arg, const void *result)
 }
 
 int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		struct tfs_chain *chain, struct tfs_statistics *statistics, struct tfs_ctx *ctx)
+		struct tfs_statistics *statistics, struct tfs_ctx *ctx)
 {
 	struct tfs_values values;
 	struct tfs_sweep sweep = {.inputs = &values,
@@ -101,7 +101,7 @@ int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
 			.min = NAN, .max = NAN, .mean = NAN, .sample_stride = 1};
 	if (!statistics || !tfs_tensor_has_values(tensor))
 		sweep = (struct tfs_sweep){.inputs = &values, .input_count = 1, .as_bytes = true};
-	rc = tfs_values_open(&values, model, tensor, sweep.as_bytes, chain, ctx);
+	rc = tfs_values_open(&values, model, tensor, sweep.as_bytes, ctx);
 	if (!rc)
 		rc = tfs_sweep_run(&sweep, ctx);
 	tfs_values_close(&values);
@@ -128,7 +128,7 @@ static int sweep_sides(struct tfs_side sides[2], struct tfs_sweep sweep, bool *c
 
 	for (size_t i = 0; !rc && i < 2; i++)
 		rc = tfs_values_open(&values[i], sides[i].model, sides[i].tensor, sweep.as_bytes,
-				     &sides[i].chain, ctx);
+				     ctx);
 	sweep.inputs = values;
 	sweep.input_count = 2;
 	*comparable = !rc && values[0].count == values[1].count;

@@ -3,7 +3,6 @@
 #define TFS_MODEL_STATISTICS_H
 
 #include "model/model.h"
-#include "source/readahead.h"
 
 #define TFS_SAMPLES 2048
 
@@ -20,14 +19,13 @@ struct tfs_statistics {
 
 /* Reads all of the tensor. With no `statistics`, or no values to speak of, it only reads. */
 int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		struct tfs_chain *chain, struct tfs_statistics *statistics, struct tfs_ctx *ctx);
+		struct tfs_statistics *statistics, struct tfs_ctx *ctx);
 double tfs_standard_deviation(const struct tfs_statistics *statistics);
 bool tfs_is_all_zero(const struct tfs_statistics *statistics);
 
 struct tfs_side {
 	const struct tfs_model *model;
 	const struct tfs_tensor *tensor;
-	struct tfs_chain chain;
 };
 
 /* The figures cover the places where both values are finite. Two NaNs are equal. */

@@ -103,13 +103,6 @@ int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tenso
 			      TFS_QUOTE(copy.name));
 }
 
-void tfs_model_clear_tensors(struct tfs_model *model)
-{
-	while (model->tensors.count)
-		tfs_source_put(model->tensors.items[--model->tensors.count].source);
-	tfs_hash_free(&model->tensor_names);
-}
-
 const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct tfs_text name)
 {
 	struct tfs_dtype dtype = {TFS_FOREIGN, tfs_arena_text(&model->arena, name.data, name.len),

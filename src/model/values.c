@@ -34,8 +34,7 @@ bool tfs_tensor_has_values(const struct tfs_tensor *tensor)
 }
 
 int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
-		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_chain *chain,
-		    struct tfs_ctx *ctx)
+		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_ctx *ctx)
 {
 	struct tfs_source *source = tfs_tensor_open(model, tensor);
 
@@ -50,8 +49,7 @@ int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
 	if (!source)
 		return tfs_no_memory(ctx);
 	values->count = source->size / values->dtype->block_bytes;
-	tfs_readahead_init(&values->readahead, model->runtime, source);
-	tfs_readahead_follow(&values->readahead, model, tensor, chain);
+	tfs_model_read_ahead(&values->readahead, model, tensor, source);
 	tfs_readahead_read_all(&values->readahead);
 	return 0;
 }
@@ -140,14 +138,15 @@ int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
 		segments = tfs_div_up(count, batch.segment_values);
 		for (struct tfs_values *input = sweep->inputs;
 		     input < sweep->inputs + sweep->input_count; input++)
-			tfs_readahead_note(&input->readahead,
-					   batch.first * input->dtype->block_bytes,
-					   count * input->dtype->block_bytes);
+			ctx->sequential = tfs_readahead_note(
+				&input->readahead, batch.first * input->dtype->block_bytes,
+				count * input->dtype->block_bytes);
 		memset(batch.results, 0, segments * sweep->result_bytes);
 		rc = tfs_pool_for_each(runtime->pool, segments, run_segment, &batch, ctx);
 		for (size_t i = 0; !rc && sweep->merge && i < segments; i++)
 			sweep->merge(sweep->total, batch.results + i * sweep->result_bytes);
 	}
+	ctx->sequential = false;
 	free(batch.results);
 	return rc;
 }

@@ -2,7 +2,7 @@
 #ifndef TFS_MODEL_VALUES_H
 #define TFS_MODEL_VALUES_H
 
-#include "source/readahead.h"
+#include "model/model.h"
 
 struct tfs_values {
 	struct tfs_readahead readahead;
@@ -15,8 +15,7 @@ bool tfs_tensor_has_values(const struct tfs_tensor *tensor);
 
 /* With `as_bytes`, which any tensor allows, the values are its raw bytes. */
 int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
-		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_chain *chain,
-		    struct tfs_ctx *ctx);
+		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_ctx *ctx);
 
 /* All zeros may be closed too. */
 void tfs_values_close(struct tfs_values *values);

@@ -188,12 +188,14 @@ static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 
 static void send_reply(fuse_req_t request, const struct tfs_reply *reply)
 {
-	struct iovec parts[TFS_MAX_LOANS + 1];
+	struct iovec parts[TFS_MAX_REFS + 1];
 
-	for (size_t i = 0; i < reply->loan_count; i++)
-		parts[i] = (struct iovec){reply->loans[i].bytes, reply->loans[i].len};
-	parts[reply->loan_count] = (struct iovec){reply->copy, reply->copy_len};
-	fuse_reply_iov(request, parts, (int)reply->loan_count + 1);
+	for (size_t i = 0; i < reply->ref_count; i++)
+		parts[i] = (struct iovec){(char *)tfs_chunk_data(reply->refs[i].chunk) +
+						  reply->refs[i].offset,
+					  reply->refs[i].len};
+	parts[reply->ref_count] = (struct iovec){reply->copy, reply->copy_len};
+	fuse_reply_iov(request, parts, (int)reply->ref_count + 1);
 }
 
 /* No splice: it would pass the source's own pages, which a writer can change after our check. */

@@ -1,47 +1,34 @@
+/* Checks a file that is named by its content. */
 #include "config.h"
 
-#include "source/digest.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/sha256.h"
+#include "source/source.h"
 
 #define BATCH_BYTES 65536
 
 struct digested {
 	struct tfs_source source;
-	struct tfs_source *inner;
 	char hex[TFS_SHA256_HEX_BYTES + 1];
 };
 
-static struct tfs_source *inner_of(struct tfs_source *source)
-{
-	return ((struct digested *)source)->inner;
-}
-
-static int digested_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-			 struct tfs_ctx *ctx)
-{
-	return tfs_source_read(inner_of(source), buf, len, offset, ctx);
-}
-
 static int digested_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	char batch[BATCH_BYTES], hex[TFS_SHA256_HEX_BYTES + 1];
-	struct tfs_sha256 sha;
+	char hex[TFS_SHA256_HEX_BYTES + 1];
+	uint8_t batch[BATCH_BYTES];
+	struct sha256_ctx sha;
 
-	tfs_sha256_init(&sha);
-	while (sha.len < source->size) {
-		size_t len = tfs_min(sizeof(batch), source->size - sha.len);
+	sha256_init(&sha);
+	for (uint64_t offset = 0; offset < source->size; offset += BATCH_BYTES) {
+		size_t len = tfs_min(BATCH_BYTES, source->size - offset);
 		int rc = tfs_check_cancel(ctx);
 
 		if (!rc)
-			rc = digested_read(source, batch, len, sha.len, ctx);
+			rc = tfs_source_read(source, batch, len, offset, ctx);
 		if (rc)
 			return rc;
-		tfs_sha256_add(&sha, batch, len);
+		sha256_update(&sha, len, batch);
 	}
 	tfs_sha256_hex(&sha, hex);
 	if (strcmp(hex, ((struct digested *)source)->hex) != 0)
@@ -49,21 +36,13 @@ static int digested_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	return 0;
 }
 
-static void digested_destroy(struct tfs_source *source)
-{
-	tfs_source_put(inner_of(source));
-	free(source);
-}
-
 struct tfs_source *tfs_digested_new(struct tfs_source *inner, const char *hex)
 {
-	static const struct tfs_source_ops ops = {
-		.read = digested_read, .destroy = digested_destroy, .verify = digested_verify};
-	struct digested *digested = tfs_source_alloc(sizeof(*digested), &ops, inner->size);
+	static const struct tfs_source_ops ops = {.verify = digested_verify};
+	struct digested *digested = tfs_source_alloc(sizeof(*digested), &ops, inner, inner->size);
 
 	if (!digested)
 		return NULL;
-	digested->inner = tfs_source_get(inner);
-	snprintf(digested->hex, sizeof(digested->hex), "%s", hex);
+	memcpy(digested->hex, hex, TFS_SHA256_HEX_BYTES);
 	return &digested->source;
 }

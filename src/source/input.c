@@ -5,54 +5,68 @@
 #include "base/limits.h"
 #include "base/text.h"
 
-#define SMALLEST_WINDOW_BYTES (4 * TFS_KIB)
-#define LARGEST_WINDOW_BYTES (128 * TFS_KIB)
+/* Spares a read for each small field, and is cheap to throw away at a jump. */
+#define SPARE_BYTES (4 * TFS_KIB)
+#define LARGEST_BUFFER_BYTES (128 * TFS_KIB)
 
-static int fill(struct tfs_input *input, uint64_t len, size_t window_bytes, struct tfs_ctx *ctx)
+/* Leaves the buffer with the bytes from `offset` on, and returns their number. */
+static size_t drop_used(struct tfs_input *input)
 {
-	size_t got = 0;
-	int rc = 0;
+	size_t left = tfs_input_left(input);
 
-	if (len <= window_bytes) {
-		char *room = tfs_buf_extend(&input->window, window_bytes);
+	if (left)
+		memmove(input->buffer.data, tfs_input_at(input), left);
+	tfs_buf_truncate(&input->buffer, left);
+	input->buffer_offset = input->offset;
+	return left;
+}
 
-		if (!room)
-			return tfs_no_memory(ctx);
-		rc = tfs_source_read_some(input->source, room, window_bytes, input->offset, &got,
-					  ctx);
-		if (!rc && got >= len) {
-			tfs_buf_truncate(&input->window, got);
-			return 0;
-		}
-		tfs_buf_truncate(&input->window, 0);
-	}
-	/* Damage past the bytes that were asked for is not this take's concern. */
-	if (rc && !tfs_is_damage(rc))
+static int fill(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
+{
+	size_t left = drop_used(input), got = 0;
+	char *room;
+	int rc = tfs_check_cancel(ctx);
+
+	if (input->end)
+		len = tfs_min(len, input->end - tfs_min(input->offset, input->end));
+	if (rc || len <= left)
 		return rc;
-	return tfs_source_load(input->source, input->offset, len, &input->window, ctx);
+	room = tfs_buf_extend(&input->buffer, len - left);
+	if (!room)
+		return tfs_no_memory(ctx);
+	rc = tfs_source_read_some(input->source, room, len - left, input->offset + left, &got, ctx);
+	tfs_buf_truncate(&input->buffer, left + (rc ? 0 : got));
+	return rc;
+}
+
+int tfs_input_want(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
+{
+	return len > tfs_input_left(input) ? fill(input, len + SPARE_BYTES, ctx) : 0;
 }
 
 int tfs_input_refill(struct tfs_input *input, uint64_t len, struct tfs_ctx *ctx)
 {
-	/* The window doubles while the parser reads on, and starts small again after a jump. */
-	bool reads_on = input->offset - input->window_offset <= 2 * input->window.len;
-	uint64_t window_bytes = tfs_min(reads_on ? 2 * input->window.len : 0, LARGEST_WINDOW_BYTES);
-	int rc = tfs_check_cancel(ctx);
+	/* The buffer doubles while the parser reads on, and starts small again after a jump. */
+	bool reads_on = input->offset - input->buffer_offset <= 2 * input->buffer.len;
+	size_t buffer_bytes = tfs_max(
+		tfs_min(reads_on ? 2 * input->buffer.len : 0, LARGEST_BUFFER_BYTES), SPARE_BYTES);
+	int rc = 0;
 
-	if (rc)
-		return rc;
 	if (len > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "a field of %s is over the header limit of %s",
 				tfs_size_text(len).text, tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	tfs_buf_truncate(&input->window, 0);
-	input->window_offset = input->offset;
-	rc = fill(input, len, tfs_max(window_bytes, SMALLEST_WINDOW_BYTES), ctx);
+	if (ctx->listing && input->taken + len > TFS_SMALL_HEADER_BYTES)
+		rc = tfs_source_check_inflation(input->source, input->taken + len, ctx);
 	if (rc)
-		tfs_buf_truncate(&input->window, 0);
+		return rc;
+	rc = len <= buffer_bytes ? fill(input, buffer_bytes, ctx) : tfs_check_cancel(ctx);
+	/* Damage past the bytes that were asked for is not this take's concern. */
+	if (rc ? !tfs_is_damage(rc) : tfs_input_left(input) >= len)
+		return rc;
+	tfs_buf_truncate(&input->buffer, 0);
+	input->buffer_offset = input->offset;
+	rc = tfs_source_load(input->source, input->offset, len, &input->buffer, ctx);
+	if (rc)
+		tfs_buf_truncate(&input->buffer, 0);
 	return rc;
-}
-
-void tfs_input_free(struct tfs_input *input)
-{
-	tfs_buf_free(&input->window);
 }

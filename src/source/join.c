@@ -1,7 +1,5 @@
 #include "config.h"
 
-#include <stdlib.h>
-
 #include "source/source.h"
 
 struct part {
@@ -47,18 +45,27 @@ static int join_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 	return rc;
 }
 
+static int join_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		    struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
+{
+	const struct part *part = part_at(source, offset);
+
+	return tfs_source_pin(part->source, offset - part->start, tfs_min(len, part->end - offset),
+			      ref, ctx);
+}
+
 static uint64_t join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	const struct part *part = part_at(source, offset);
-	uint64_t grain = 0;
+	uint64_t unit_bytes = 0;
 
 	for (uint64_t end = offset + len; offset < end; offset = part++->end) {
 		uint64_t own =
 			tfs_source_prefetch(part->source, offset - part->start, end - offset);
 
-		grain = tfs_max(grain, own);
+		unit_bytes = tfs_max(unit_bytes, own);
 	}
-	return grain;
+	return unit_bytes;
 }
 
 static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
@@ -87,19 +94,20 @@ static void join_destroy(struct tfs_source *source)
 
 	for (size_t i = 0; i < join->count; i++)
 		tfs_source_put(join->parts[i].source);
-	free(join);
 }
 
 struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 {
 	static const struct tfs_source_ops ops = {
 		.read = join_read,
+		.pin = join_pin,
 		.destroy = join_destroy,
 		.prefetch = join_prefetch,
 		.revalidate = join_revalidate,
 		.is_growing = join_is_growing,
 	};
-	struct join *join = tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, 0);
+	struct join *join =
+		tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, NULL, 0);
 	uint64_t size = 0;
 
 	if (!join)

@@ -21,14 +21,13 @@ static int memory_read(struct tfs_source *source, void *buf, size_t len, uint64_
 static void memory_destroy(struct tfs_source *source)
 {
 	free(((struct memory *)source)->bytes);
-	free(source);
 }
 
 struct tfs_source *tfs_memory_new(struct tfs_buf *bytes)
 {
 	static const struct tfs_source_ops ops = {.read = memory_read, .destroy = memory_destroy};
 	struct memory *memory =
-		bytes->failed ? NULL : tfs_source_alloc(sizeof(*memory), &ops, bytes->len);
+		bytes->failed ? NULL : tfs_source_alloc(sizeof(*memory), &ops, NULL, bytes->len);
 
 	if (!memory) {
 		tfs_buf_free(bytes);

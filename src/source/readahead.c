@@ -10,64 +10,61 @@
 #define LONGEST_STEP_BYTES (2 * TFS_MIB)
 #define WINDOW_BYTES_PER_THREAD (32 * TFS_MIB) /* holds a block of xz -T */
 #define COARSE_GROWTH 16
-#define GRAINS_PER_THREAD 8
+#define UNITS_PER_THREAD 8
 #define OVERTAKING_REQUESTS 4
 
-/* A reader may stop at any tensor's end, so only this fraction of its run is risked past one. */
+/* A reader may stop at any source's end, so only this fraction of its run is risked past one. */
 #define RISKED_FRACTION 8
-#define MOST_TENSORS_AHEAD 64
-#define MOST_TENSORS_SKIPPED 2
+#define MOST_SOURCES_SKIPPED 2
 
-void tfs_readahead_init(struct tfs_readahead *reader, struct tfs_runtime *runtime,
+void tfs_readahead_init(struct tfs_readahead *ahead, struct tfs_runtime *runtime,
 			struct tfs_source *source)
 {
-	*reader = (struct tfs_readahead){.runtime = runtime, .source = source};
-	pthread_mutex_init(&reader->lock, NULL);
+	*ahead = (struct tfs_readahead){.runtime = runtime, .source = source};
+	pthread_mutex_init(&ahead->lock, NULL);
 }
 
-void tfs_readahead_end(struct tfs_readahead *reader)
+void tfs_readahead_end(struct tfs_readahead *ahead)
 {
-	reader->runtime->sequential_readers -= reader->counted;
-	pthread_mutex_destroy(&reader->lock);
+	ahead->runtime->sequential_readers -= ahead->counted;
+	pthread_mutex_destroy(&ahead->lock);
 }
 
-void tfs_readahead_follow(struct tfs_readahead *reader, const struct tfs_model *model,
-			  const struct tfs_tensor *tensor, struct tfs_chain *chain)
+void tfs_readahead_follow(struct tfs_readahead *ahead, struct tfs_chain *chain, size_t position)
 {
-	reader->model = model;
-	reader->tensor = (size_t)(tensor - model->tensors.items);
-	reader->chain = chain;
+	ahead->chain = chain;
+	ahead->position = position;
 }
 
-void tfs_readahead_read_all(struct tfs_readahead *reader)
+void tfs_readahead_read_all(struct tfs_readahead *ahead)
 {
-	reader->runs[0].bytes =
-		SHORTEST_RUN_BYTES + WINDOW_BYTES_PER_THREAD * reader->runtime->config.threads;
+	ahead->runs[0].bytes =
+		SHORTEST_RUN_BYTES + WINDOW_BYTES_PER_THREAD * ahead->runtime->config.threads;
 }
 
 /* No further than keeps the workers busy, so that what they make is still warm when it is read. */
-static uint64_t window_per_thread(const struct tfs_readahead *reader)
+static uint64_t window_per_thread(const struct tfs_readahead *ahead)
 {
-	if (reader->grain > WINDOW_BYTES_PER_THREAD / GRAINS_PER_THREAD ||
-	    tfs_pool_is_wide(reader->runtime->pool))
+	if (ahead->unit_bytes > WINDOW_BYTES_PER_THREAD / UNITS_PER_THREAD ||
+	    tfs_pool_is_wide(ahead->runtime->pool))
 		return WINDOW_BYTES_PER_THREAD;
-	return tfs_max(GRAINS_PER_THREAD * reader->grain, SHORTEST_RUN_BYTES);
+	return tfs_max(UNITS_PER_THREAD * ahead->unit_bytes, SHORTEST_RUN_BYTES);
 }
 
 /* All windows together stay within half the cache, or they would evict each other. */
-static uint64_t window_of(struct tfs_readahead *reader, const struct tfs_run *run)
+static uint64_t window_of(struct tfs_readahead *ahead, const struct tfs_run *run)
 {
-	struct tfs_runtime *runtime = reader->runtime;
+	struct tfs_runtime *runtime = ahead->runtime;
 	uint64_t earned = run->bytes - SHORTEST_RUN_BYTES, most;
 
 	if (run->bytes <= SHORTEST_RUN_BYTES)
 		return 0;
-	runtime->sequential_readers += !reader->counted;
-	reader->counted = true;
+	runtime->sequential_readers += !ahead->counted;
+	ahead->counted = true;
 	most = runtime->config.cache_bytes / 2 / tfs_max(runtime->sequential_readers, 2);
-	most = tfs_min(most, window_per_thread(reader) * runtime->config.threads);
+	most = tfs_min(most, window_per_thread(ahead) * runtime->config.threads);
 	/* A coarse source has work for a second core only far ahead, so it gets there sooner. */
-	if (reader->grain >= TFS_COARSE)
+	if (ahead->unit_bytes >= TFS_COARSE)
 		earned = tfs_min(earned, most) * COARSE_GROWTH;
 	return most < SHORTEST_RUN_BYTES ? 0 : tfs_min(most, earned);
 }
@@ -79,11 +76,11 @@ static uint64_t step_of(uint64_t window)
 }
 
 /* The run that this read continues, or else a new one in place of the shortest. */
-static struct tfs_run *find_run(struct tfs_readahead *reader, uint64_t offset, uint64_t len)
+static struct tfs_run *find_run(struct tfs_readahead *ahead, uint64_t offset, uint64_t len)
 {
-	struct tfs_run *shortest = reader->runs;
+	struct tfs_run *shortest = ahead->runs;
 
-	for (struct tfs_run *run = reader->runs; run < reader->runs + TFS_READAHEAD_RUNS; run++) {
+	for (struct tfs_run *run = ahead->runs; run < ahead->runs + TFS_READAHEAD_RUNS; run++) {
 		if (tfs_max(offset, run->end) - tfs_min(offset, run->end) <=
 			    OVERTAKING_REQUESTS * len &&
 		    (run->bytes || !offset))
@@ -95,70 +92,65 @@ static struct tfs_run *find_run(struct tfs_readahead *reader, uint64_t offset, u
 	return shortest;
 }
 
-static void prefetch_next_tensors(const struct tfs_readahead *reader, uint64_t len)
+static void follow_chain(struct tfs_readahead *ahead, const struct tfs_run *run, uint64_t window)
 {
-	const struct tfs_model *model = reader->model;
-	size_t end = tfs_min(reader->tensor + 1 + MOST_TENSORS_AHEAD, model->tensors.count);
+	struct tfs_chain *chain = ahead->chain;
+	uint64_t left = ahead->source->size - run->end;
+	uint64_t beyond = window > left
+				  ? tfs_min(window - left, ahead->inherited_bytes / RISKED_FRACTION)
+				  : 0;
 
-	for (size_t i = reader->tensor + 1; len && i < end; i++) {
-		const struct tfs_tensor *tensor = &model->tensors.items[i];
-		uint64_t step = tfs_min(len, tensor->nbytes);
-
-		if (tensor->source)
-			tfs_source_prefetch(tensor->source, 0, step);
-		else
-			tfs_source_prefetch(model->files.items[tensor->file].source, tensor->offset,
-					    step);
-		len -= step;
-	}
-}
-
-static void follow_trail(struct tfs_readahead *reader, const struct tfs_run *run, uint64_t window)
-{
-	struct tfs_chain *chain = reader->chain;
-	uint64_t left = reader->source->size - run->end;
-	uint64_t beyond =
-		window > left ? tfs_min(window - left, reader->inherited_bytes / RISKED_FRACTION)
-			      : 0;
-
-	/* Each time covers the same tensors again, so it is not done at every read. */
+	/* Each time covers the same sources again, so it is not done at every read. */
 	if (beyond && run->bytes - chain->extended_at >= tfs_max(STEP_BYTES, beyond / 4)) {
 		chain->extended_at = run->bytes;
-		prefetch_next_tensors(reader, beyond);
+		chain->prefetch(chain->arg, ahead->position + 1, beyond);
 	}
 	if (!left) {
-		chain->next_tensor = reader->tensor + 1;
+		chain->next = ahead->position + 1;
 		chain->run_bytes = run->bytes;
-		chain->grain = reader->grain;
+		chain->unit_bytes = ahead->unit_bytes;
 	}
 }
 
-void tfs_readahead_note(struct tfs_readahead *reader, uint64_t offset, uint64_t len)
+bool tfs_readahead_note(struct tfs_readahead *ahead, uint64_t offset, uint64_t len)
 {
 	uint64_t window, from, to;
 	struct tfs_run *run;
 
 	if (!len)
-		return;
-	pthread_mutex_lock(&reader->lock);
-	run = find_run(reader, offset, len);
-	if (reader->chain && !offset && !reader->inherited_bytes &&
-	    reader->tensor - reader->chain->next_tensor <= MOST_TENSORS_SKIPPED) {
-		reader->inherited_bytes = atomic_exchange(&reader->chain->run_bytes, 0);
-		run->bytes = tfs_max(run->bytes, reader->inherited_bytes);
-		reader->grain = reader->chain->grain;
+		return false;
+	pthread_mutex_lock(&ahead->lock);
+	run = find_run(ahead, offset, len);
+	if (ahead->chain && !offset && !ahead->inherited_bytes &&
+	    ahead->position - ahead->chain->next <= MOST_SOURCES_SKIPPED) {
+		ahead->inherited_bytes = atomic_exchange(&ahead->chain->run_bytes, 0);
+		run->bytes = tfs_max(run->bytes, ahead->inherited_bytes);
+		ahead->unit_bytes = ahead->chain->unit_bytes;
 	}
 	run->bytes += len;
 	run->end = tfs_max(run->end, offset + len);
 
-	window = window_of(reader, run);
+	window = window_of(ahead, run);
 	from = tfs_max(run->prefetched, run->end);
-	to = tfs_min(run->end + window, reader->source->size);
-	if (to > from && (to - from >= step_of(window) || to == reader->source->size)) {
-		reader->grain = tfs_source_prefetch(reader->source, from, to - from);
+	to = tfs_min(run->end + window, ahead->source->size);
+	if (to > from && (to - from >= step_of(window) || to == ahead->source->size)) {
+		ahead->unit_bytes = tfs_source_prefetch(ahead->source, from, to - from);
 		run->prefetched = to;
 	}
-	if (reader->chain)
-		follow_trail(reader, run, window);
-	pthread_mutex_unlock(&reader->lock);
+	if (ahead->chain)
+		follow_chain(ahead, run, window);
+	pthread_mutex_unlock(&ahead->lock);
+	return window > 0;
+}
+
+int tfs_readahead_read(struct tfs_readahead *ahead, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
+{
+	bool sequential = ctx->sequential;
+	int rc;
+
+	ctx->sequential = tfs_readahead_note(ahead, offset, len);
+	rc = tfs_source_read(ahead->source, buf, len, offset, ctx);
+	ctx->sequential = sequential;
+	return rc;
 }

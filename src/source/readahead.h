@@ -5,29 +5,34 @@
 #ifndef TFS_SOURCE_READAHEAD_H
 #define TFS_SOURCE_READAHEAD_H
 
-#include "model/model.h"
+#include "cache/runtime.h"
+#include "source/source.h"
 
 #define TFS_READAHEAD_RUNS 4
 
-/* Passes a run from one tensor of a model to the next in storage order. All zeros to begin. */
+/* Sources that are often read one after another, as a model's tensors are. A run passes along it.
+ */
 struct tfs_chain {
-	atomic_size_t next_tensor;
+	/* Prefetches `len` bytes in all, from the start of source number `first` on. */
+	void (*prefetch)(const void *arg, size_t first, uint64_t len);
+	const void *arg;
+	/* The rest is private, and starts as zeros. */
+	atomic_size_t next;
 	_Atomic uint64_t run_bytes;
-	_Atomic uint64_t grain;
-	_Atomic uint64_t extended_at; /* the run's length when it last reached past a tensor */
+	_Atomic uint64_t unit_bytes;
+	_Atomic uint64_t extended_at; /* the run's length when it last reached past a source */
 };
 
 struct tfs_readahead {
 	struct tfs_runtime *runtime;
 	struct tfs_source *source; /* borrowed; its size is known */
 	/* The rest is private. */
-	const struct tfs_model *model;
-	size_t tensor;
 	struct tfs_chain *chain;
+	size_t position;      /* in the chain */
 	pthread_mutex_t lock; /* guards the rest */
 	uint64_t inherited_bytes;
-	uint64_t grain; /* of the source, as last heard */
-	bool counted;	/* among the runtime's sequential readers */
+	uint64_t unit_bytes; /* from the latest tfs_source_prefetch() */
+	bool counted;	     /* among the runtime's sequential readers */
 	struct tfs_run {
 		uint64_t end;
 		uint64_t bytes;
@@ -35,18 +40,21 @@ struct tfs_readahead {
 	} runs[TFS_READAHEAD_RUNS];  /* threads that share a handle each make their own */
 };
 
-void tfs_readahead_init(struct tfs_readahead *reader, struct tfs_runtime *runtime,
+void tfs_readahead_init(struct tfs_readahead *ahead, struct tfs_runtime *runtime,
 			struct tfs_source *source);
-void tfs_readahead_end(struct tfs_readahead *reader);
+void tfs_readahead_end(struct tfs_readahead *ahead);
 
-/* Says that the source is a view of this tensor, so that a run can go on into the next. */
-void tfs_readahead_follow(struct tfs_readahead *reader, const struct tfs_model *model,
-			  const struct tfs_tensor *tensor, struct tfs_chain *chain);
+/* Says where the source stands in a chain, so that a run can go on into the next. */
+void tfs_readahead_follow(struct tfs_readahead *ahead, struct tfs_chain *chain, size_t position);
 
 /* Says that all of the source will be read in order, so there is no run to wait for. */
-void tfs_readahead_read_all(struct tfs_readahead *reader);
+void tfs_readahead_read_all(struct tfs_readahead *ahead);
 
-/* Call before each read. Thread-safe. */
-void tfs_readahead_note(struct tfs_readahead *reader, uint64_t offset, uint64_t len);
+/* Call before each read. Returns the value for the read's `sequential`. Thread-safe. */
+bool tfs_readahead_note(struct tfs_readahead *ahead, uint64_t offset, uint64_t len);
+
+/* Notes the read, and makes it. */
+int tfs_readahead_read(struct tfs_readahead *ahead, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx);
 
 #endif

@@ -1,18 +1,15 @@
 #include "config.h"
 
-#include <stdlib.h>
-
 #include "base/limits.h"
 #include "source/source.h"
 
 struct slice {
 	struct tfs_source source;
-	struct tfs_source *inner;
 	uint64_t offset;
 	const char *file;
 };
 
-static int blame(const struct slice *slice, int rc, struct tfs_ctx *ctx)
+static int name_file(const struct slice *slice, int rc, struct tfs_ctx *ctx)
 {
 	if (rc && slice->file)
 		tfs_error_set_file(ctx, slice->file);
@@ -24,17 +21,17 @@ static int slice_read(struct tfs_source *source, void *buf, size_t len, uint64_t
 {
 	struct slice *slice = (struct slice *)source;
 
-	return blame(slice, tfs_source_read(slice->inner, buf, len, slice->offset + offset, ctx),
-		     ctx);
+	return name_file(
+		slice, tfs_source_read(source->inner, buf, len, slice->offset + offset, ctx), ctx);
 }
 
-static int slice_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
-		      struct tfs_ctx *ctx)
+static int slice_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		     struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
 	struct slice *slice = (struct slice *)source;
 
-	return blame(slice, tfs_source_lend(slice->inner, slice->offset + offset, len, loan, ctx),
-		     ctx);
+	return name_file(slice,
+			 tfs_source_pin(source->inner, slice->offset + offset, len, ref, ctx), ctx);
 }
 
 /* Only a slice of the whole has no size of its own. */
@@ -42,30 +39,17 @@ static int slice_reach(struct tfs_source *source, uint64_t wanted, uint64_t *hav
 		       struct tfs_ctx *ctx)
 {
 	struct slice *slice = (struct slice *)source;
-	int rc = tfs_source_reach(slice->inner, wanted, have, ctx);
+	int rc = tfs_source_reach(source->inner, wanted, have, ctx);
 
-	source->size = slice->inner->size;
-	return blame(slice, rc, ctx);
+	source->size = source->inner->size;
+	return name_file(slice, rc, ctx);
 }
 
 static uint64_t slice_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct slice *slice = (struct slice *)source;
 
-	return tfs_source_prefetch(slice->inner, slice->offset + offset, len);
-}
-
-static int slice_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
-{
-	struct slice *slice = (struct slice *)source;
-
-	return blame(slice, tfs_source_revalidate(slice->inner, ctx), ctx);
-}
-
-static void slice_destroy(struct tfs_source *source)
-{
-	tfs_source_put(((struct slice *)source)->inner);
-	free(source);
+	return tfs_source_prefetch(source->inner, slice->offset + offset, len);
 }
 
 struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len,
@@ -73,18 +57,15 @@ struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset
 {
 	static const struct tfs_source_ops ops = {
 		.read = slice_read,
-		.destroy = slice_destroy,
 		.reach = slice_reach,
-		.lend = slice_lend,
+		.pin = slice_pin,
 		.prefetch = slice_prefetch,
-		.revalidate = slice_revalidate,
 	};
-	struct slice *slice =
-		tfs_source_alloc(sizeof(*slice), &ops, len == TFS_UNKNOWN ? inner->size : len);
+	struct slice *slice = tfs_source_alloc(sizeof(*slice), &ops, inner,
+					       len == TFS_UNKNOWN ? inner->size : len);
 
 	if (!slice)
 		return NULL;
-	slice->inner = tfs_source_get(inner);
 	/* No source reaches this far, so nothing is lost, and no sum of offsets can wrap. */
 	slice->offset = tfs_min(offset, TFS_MAX_FILE_BYTES);
 	slice->file = file;

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "cache/cache.h"
 
 #define FIRST_LOAD_BYTES TFS_MIB
 
@@ -16,12 +17,14 @@ struct deferred {
 	uint64_t offset, len;
 };
 
-void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops, uint64_t size)
+void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops,
+		       struct tfs_source *inner, uint64_t size)
 {
 	struct tfs_source *source = calloc(1, record_bytes);
 
 	if (source) {
 		source->ops = ops;
+		source->inner = inner ? tfs_source_get(inner) : NULL;
 		atomic_init(&source->size, size);
 		atomic_init(&source->refs, 1);
 	}
@@ -36,8 +39,12 @@ struct tfs_source *tfs_source_get(struct tfs_source *source)
 
 void tfs_source_put(struct tfs_source *source)
 {
-	if (source && --source->refs == 0)
+	if (!source || --source->refs)
+		return;
+	if (source->ops->destroy)
 		source->ops->destroy(source);
+	tfs_source_put(source->inner);
+	free(source);
 }
 
 int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes)
@@ -63,29 +70,60 @@ static int check_range(struct tfs_source *source, uint64_t offset, uint64_t len,
 	return 0;
 }
 
+struct tfs_source *tfs_source_unwrap(struct tfs_source *source)
+{
+	while (!source->ops->read && !source->ops->pin && source->inner)
+		source = source->inner;
+	return source;
+}
+
+static int read_chunks(struct tfs_source *source, char *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t done = 0; !rc && done < len;) {
+		struct tfs_chunk_ref ref = {0};
+
+		rc = source->ops->pin(source, offset + done, len - done, &ref, ctx);
+		if (!rc)
+			rc = tfs_chunk_read(ref.chunk, buf + done, ref.len, ref.offset, ctx);
+		tfs_chunk_put(ref.chunk);
+		done += ref.len;
+	}
+	return rc;
+}
+
 int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		    struct tfs_ctx *ctx)
 {
 	int rc = len ? check_range(source, offset, len, ctx) : 0;
 
-	return rc || !len ? rc : source->ops->read(source, buf, len, offset, ctx);
+	if (rc || !len)
+		return rc;
+	source = tfs_source_unwrap(source);
+	return source->ops->read ? source->ops->read(source, buf, len, offset, ctx)
+				 : read_chunks(source, buf, len, offset, ctx);
 }
 
-int tfs_source_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
-		    struct tfs_ctx *ctx)
+int tfs_source_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
 	int rc = check_range(source, offset, len, ctx);
 
-	*loan = (struct tfs_loan){0};
-	return rc || !len || !source->ops->lend ? rc
-						: source->ops->lend(source, offset, len, loan, ctx);
+	*ref = (struct tfs_chunk_ref){0};
+	source = tfs_source_unwrap(source);
+	return rc || !len || !source->ops->pin ? rc
+					       : source->ops->pin(source, offset, len, ref, ctx);
 }
 
 int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx)
 {
-	uint64_t size = source->size;
+	uint64_t size;
 
+	source = tfs_source_unwrap(source);
+	size = source->size;
 	*have = 0;
 	if (size == TFS_UNKNOWN)
 		return wanted ? source->ops->reach(source, wanted, have, ctx) : 0;
@@ -127,6 +165,8 @@ int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, st
 {
 	int rc = check_range(source, offset, len, ctx);
 
+	if (!rc && ctx->listing && len > TFS_SMALL_HEADER_BYTES)
+		rc = tfs_source_check_inflation(source, len, ctx);
 	for (uint64_t done = 0, step; !rc && done < len; done += step) {
 		char *room;
 
@@ -138,32 +178,13 @@ int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, st
 	return rc;
 }
 
-int tfs_source_refuse_bomb(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
-{
-	bool bomb = false;
-	int rc = source->ops->is_bomb ? source->ops->is_bomb(source, len, &bomb, ctx) : 0;
-
-	if (rc || !bomb)
-		return rc;
-	rc = tfs_fail(ctx, TFS_ELIMIT, "a large header inflates more than the limit of %d times",
-		      TFS_MAX_HEADER_RATIO);
-	return tfs_cure(ctx, rc, "if the file is sound, decompress it");
-}
-
-int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
+int tfs_source_load_header(struct tfs_source *source, uint64_t offset, uint64_t len,
+			   struct tfs_buf *out, struct tfs_ctx *ctx)
 {
 	if (len > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
 				tfs_size_text(len).text, tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return len > TFS_SMALL_HEADER_BYTES ? tfs_source_refuse_bomb(source, len, ctx) : 0;
-}
-
-int tfs_source_load_header(struct tfs_source *source, uint64_t offset, uint64_t len,
-			   struct tfs_buf *out, struct tfs_ctx *ctx)
-{
-	int rc = tfs_source_check_header(source, len, ctx);
-
-	return rc ? rc : tfs_source_load(source, offset, len, out, ctx);
+	return tfs_source_load(source, offset, len, out, ctx);
 }
 
 int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct tfs_ctx *ctx)
@@ -176,13 +197,14 @@ int tfs_source_load_all(struct tfs_source *source, struct tfs_buf *out, struct t
 	if (size > TFS_MAX_HEADER_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT, "larger than the header limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return tfs_source_load_header(source, 0, size, out, ctx);
+	return tfs_source_load(source, 0, size, out, ctx);
 }
 
 uint64_t tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	uint64_t size = tfs_min(source->size, TFS_MAX_FILE_BYTES);
 
+	source = tfs_source_unwrap(source);
 	if (!source->ops->prefetch || !len || offset >= size)
 		return 0;
 	return source->ops->prefetch(source, offset, tfs_min(len, size - offset));
@@ -214,15 +236,37 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	return source->ops->verify ? source->ops->verify(source, ctx) : 0;
+	while (source && !source->ops->verify)
+		source = source->inner;
+	return source ? source->ops->verify(source, ctx) : 0;
 }
 
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	return source->ops->revalidate ? source->ops->revalidate(source, ctx) : 0;
+	while (source && !source->ops->revalidate)
+		source = source->inner;
+	return source ? source->ops->revalidate(source, ctx) : 0;
+}
+
+int tfs_source_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
+{
+	while (source && !source->ops->check_inflation)
+		source = source->inner;
+	return source ? source->ops->check_inflation(source, len, ctx) : 0;
 }
 
 bool tfs_source_is_growing(struct tfs_source *source)
 {
-	return source->ops->is_growing && source->ops->is_growing(source);
+	while (source && !source->ops->is_growing)
+		source = source->inner;
+	return source && source->ops->is_growing(source);
+}
+
+int tfs_fail_inflation(struct tfs_ctx *ctx)
+{
+	int rc =
+		tfs_fail(ctx, TFS_ELIMIT, "a large header inflates more than the limit of %d times",
+			 TFS_MAX_HEADER_RATIO);
+
+	return tfs_cure(ctx, rc, "if the file is sound, decompress it");
 }

@@ -15,66 +15,64 @@
 struct tfs_chunk;
 struct tfs_source;
 
-/* Bytes that lie in a pinned chunk of the cache. All zeros is no loan. */
-struct tfs_loan {
+/* A range of a pinned chunk of the cache. All zeros is none. */
+struct tfs_chunk_ref {
 	struct tfs_chunk *chunk;
-	void *bytes; /* not to be written */
-	size_t len;
+	size_t offset, len;
 };
 
-/* Only `read` and `destroy` are required. */
+/*
+ * Each is described at the function of its name below, and gets a checked range that is not empty.
+ * All are optional: what a source omits is asked of its `inner`. The first four speak of offsets,
+ * so they pass on only if the source has neither `read` nor `pin`, and so has its inner's bytes.
+ */
 struct tfs_source_ops {
-	/* Fills all of buf or fails. len > 0, and the range is within the size if that is known. */
+	/* Without it, a source that has `pin` is read chunk by chunk. */
 	int (*read)(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		    struct tfs_ctx *ctx);
-	void (*destroy)(struct tfs_source *source);
-
-	/* While the size is unknown: see tfs_source_reach(). Sets the size on finding the end. */
+	int (*pin)(struct tfs_source *source, uint64_t offset, size_t len,
+		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
+	uint64_t (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
+	/* Called only while the size is unknown. Sets the size on finding the end. */
 	int (*reach)(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx);
 
-	/* See tfs_source_lend(). The range is checked as for `read`. */
-	int (*lend)(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
-		    struct tfs_ctx *ctx);
-
-	/* See tfs_source_prefetch(). The range is checked as for `read`. */
-	uint64_t (*prefetch)(struct tfs_source *source, uint64_t offset, uint64_t len);
-
-	/* Verifies checksums over the whole source that reads alone may leave unverified. */
 	int (*verify)(struct tfs_source *source, struct tfs_ctx *ctx);
-
-	/* Whether its first `len` bytes, or fewer, inflate more than TFS_MAX_HEADER_RATIO times. */
-	int (*is_bomb)(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx);
-
-	/* Called when a file of the tree is opened: -ESTALE if the model must be read again. */
 	int (*revalidate)(struct tfs_source *source, struct tfs_ctx *ctx);
-
-	/* Whether a program is still writing the file. May wait a moment to see. */
+	int (*check_inflation)(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
 	bool (*is_growing)(struct tfs_source *source);
+
+	/* Releases what the source holds, apart from its `inner` and its own record. */
+	void (*destroy)(struct tfs_source *source);
 };
 
 /* The first member of each kind of source. */
 struct tfs_source {
 	const struct tfs_source_ops *ops;
-	_Atomic uint64_t size; /* TFS_UNKNOWN until the end of a stream is found */
+	struct tfs_source *inner; /* the source that it is made from, or NULL */
+	_Atomic uint64_t size;	  /* TFS_UNKNOWN until the end of a stream is found */
 	atomic_uint refs;
 };
 
-/* Allocates a zeroed record of `record_bytes` that starts with a source. */
-void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops, uint64_t size);
+/* Allocates a zeroed record of `record_bytes` that starts with a source. `inner` may be NULL. */
+void *tfs_source_alloc(size_t record_bytes, const struct tfs_source_ops *ops,
+		       struct tfs_source *inner, uint64_t size);
 struct tfs_source *tfs_source_get(struct tfs_source *source);
 void tfs_source_put(struct tfs_source *source);
+
+/* Skips the wrappers that leave the bytes as they are. The result is borrowed. */
+struct tfs_source *tfs_source_unwrap(struct tfs_source *source);
 
 /* Whole or an error; past the end it is TFS_ETRUNCATED. */
 int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		    struct tfs_ctx *ctx);
 
 /*
- * A read without the copy: lends the start of the range if the source has it in the cache's memory
- * or can put it there, and otherwise nothing. The caller puts the loan's chunk.
+ * A read without the copy: pins the chunk in which the range starts, if the source keeps its bytes
+ * in the cache, and otherwise nothing. The caller puts the chunk.
  */
-int tfs_source_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
-		    struct tfs_ctx *ctx);
+int tfs_source_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
 
 /* Like tfs_source_read(), but stops without an error where the source ends or is cut off. */
 int tfs_source_read_some(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
@@ -84,13 +82,14 @@ int tfs_source_read_some(struct tfs_source *source, void *buf, size_t len, uint6
 int tfs_source_load(struct tfs_source *source, uint64_t offset, uint64_t len, struct tfs_buf *out,
 		    struct tfs_ctx *ctx);
 
-/* For a parser whose header has proved large: fails if that is made from next to nothing. */
-int tfs_source_refuse_bomb(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
+/*
+ * Fails if the source's first `len` bytes inflate more than TFS_MAX_HEADER_RATIO times. A listing
+ * need not call it: tfs_source_load() and tfs_input_take() do, past TFS_SMALL_HEADER_BYTES.
+ */
+int tfs_source_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
+int tfs_fail_inflation(struct tfs_ctx *ctx);
 
-/* Fails if a header of this length is over the limit, or is not small and is a bomb. */
-int tfs_source_check_header(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
-
-/* Checks a header, and appends it. */
+/* Appends a range that is held to the limit of a header. */
 int tfs_source_load_header(struct tfs_source *source, uint64_t offset, uint64_t len,
 			   struct tfs_buf *out, struct tfs_ctx *ctx);
 
@@ -107,13 +106,14 @@ int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 /* The exact size, which may take decoding a whole stream. */
 int tfs_source_size(struct tfs_source *source, uint64_t *size, struct tfs_ctx *ctx);
 
-/* A grain that asks for all the read-ahead there is. */
+/* A unit that asks for all the read-ahead there is. */
 #define TFS_COARSE UINT32_MAX
 
 /*
  * A sequential reader will soon want this range, so workers may decode it now. Never blocks. A
  * reader's ranges follow one another without overlap, a few hundred KiB or more at a time.
- * Returns the grain there: about how many bytes one worker makes in one go, or 0 if none does.
+ * Returns the unit of work there: about how many bytes one worker makes in one go, or 0 if none
+ * does.
  */
 uint64_t tfs_source_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
 
@@ -124,8 +124,14 @@ typedef void tfs_range_fn(struct tfs_source *source, uint64_t offset, uint64_t l
 void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_range_fn *work,
 		      uint64_t offset, uint64_t len);
 
+/* Verifies the checksums over the whole source that reads alone may leave unverified. */
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* For a new open: -ESTALE if the file has changed, so that the model must be read again. Takes
+ * NULL. */
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* Whether a program is still writing the file. May wait a moment to see. */
 bool tfs_source_is_growing(struct tfs_source *source);
 
 /* "truncated, 1.2 GiB missing", or where that is not known, "truncated after 40 bytes". */
@@ -145,16 +151,20 @@ struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset
 /* The parts one after another. Their sizes are known, and their sum does not overflow. */
 struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count);
 
+/* All of `inner`, whose `verify` compares its SHA-256 with `hex`. */
+struct tfs_source *tfs_digested_new(struct tfs_source *inner, const char *hex);
+
 /* Turns each block of `in_bytes` into one of `out_bytes`. Neither buffer is aligned. */
 struct tfs_transform {
 	size_t in_bytes;
 	size_t out_bytes;
-	void (*apply)(const struct tfs_transform *map, const void *in, void *out, size_t blocks);
+	void (*apply)(const struct tfs_transform *transform, const void *in, void *out,
+		      size_t blocks);
 	const void *arg; /* static */
 };
 
-/* Blocks are at most 4 KiB. The size of `inner` is known, and the mapped size does not overflow. */
-struct tfs_source *tfs_transformed_new(struct tfs_source *inner, struct tfs_transform map);
+/* Blocks are at most 4 KiB. The size of `inner` is known, and the new size does not overflow. */
+struct tfs_source *tfs_transformed_new(struct tfs_source *inner, struct tfs_transform transform);
 
 /* Reverses each `width` bytes: 2, 4 or 8. */
 struct tfs_source *tfs_swapped_new(struct tfs_source *inner, size_t width);

@@ -6,7 +6,7 @@
  * are the cache's chunks, and may leave *restart points* at the starts of some. The stream keeps a
  * checksum of each piece, so a restart that goes wrong costs time but never yields a wrong byte.
  *
- * Errors: TFS_ETRUNCATED leaves what was decoded readable; other damage condemns the frame.
+ * Errors: TFS_ETRUNCATED leaves what was decoded readable; other damage fails the whole frame.
  */
 #ifndef TFS_STREAM_COMPRESSION_H
 #define TFS_STREAM_COMPRESSION_H

@@ -4,6 +4,44 @@
 
 #include <stdlib.h>
 
+int tfs_input_need(struct tfs_input *in, size_t len, struct tfs_ctx *ctx)
+{
+	int rc = tfs_input_want(in, len, ctx);
+
+	return rc || tfs_input_left(in) >= len ? rc : tfs_input_starved(in, ctx);
+}
+
+int tfs_input_corrupt(const struct tfs_input *in, const char *reason, struct tfs_ctx *ctx)
+{
+	return tfs_corrupt(ctx, "corrupt %s data: %s", in->format, reason);
+}
+
+int tfs_input_starved(const struct tfs_input *in, struct tfs_ctx *ctx)
+{
+	if (in->offset + tfs_input_left(in) >= in->end)
+		return tfs_input_corrupt(in, "it runs past its stated end", ctx);
+	return tfs_fail(ctx, TFS_ETRUNCATED, "truncated in the middle of its %s data", in->format);
+}
+
+int tfs_input_magic(struct tfs_input *in, const uint8_t *magic, size_t len, bool *found,
+		    struct tfs_ctx *ctx)
+{
+	int rc = tfs_input_want(in, len, ctx);
+	size_t left = tfs_input_left(in), same = 0;
+
+	*found = false;
+	if (rc || !left)
+		return rc;
+	for (size_t i = 0; i < len && i < left; i++)
+		same += tfs_input_at(in)[i] == magic[i];
+	if (left < len)
+		return same == left ? tfs_input_starved(in, ctx) : 0;
+	if (same == len - 1)
+		return tfs_input_corrupt(in, "a magic number is damaged", ctx);
+	*found = same == len;
+	return 0;
+}
+
 void *tfs_decoder_alloc(size_t record_bytes, const char *format,
 			const struct tfs_decoder_start *start)
 {
@@ -11,8 +49,8 @@ void *tfs_decoder_alloc(size_t record_bytes, const char *format,
 
 	if (common) {
 		common->decoder.decode = tfs_decoder_decode;
-		common->feed = tfs_feed_at(format, start->input, start->frame.in_start,
-					   start->frame.in_end);
+		common->in = tfs_compressed_input(format, start->input, start->frame.in_start,
+						  start->frame.in_end);
 		common->frame = start->frame;
 		common->recording = start->recording;
 	}
@@ -21,14 +59,14 @@ void *tfs_decoder_alloc(size_t record_bytes, const char *format,
 
 void tfs_decoder_free(struct tfs_library_decoder *common)
 {
-	tfs_feed_free(&common->feed);
+	tfs_input_free(&common->in);
 	free(common);
 }
 
 void tfs_decoder_advance(struct tfs_library_decoder *common, size_t taken,
 			 struct tfs_output *output, size_t given)
 {
-	tfs_feed_skip(&common->feed, taken);
+	common->in.offset += taken;
 	output->at += given;
 	output->left -= given;
 	common->position += given;
@@ -36,7 +74,7 @@ void tfs_decoder_advance(struct tfs_library_decoder *common, size_t taken,
 
 int tfs_decoder_wrong_size(const struct tfs_library_decoder *common, struct tfs_ctx *ctx)
 {
-	return tfs_feed_corrupt(&common->feed, "its content does not have the stated size", ctx);
+	return tfs_input_corrupt(&common->in, "its content does not have the stated size", ctx);
 }
 
 int tfs_decoder_conclude(struct tfs_library_decoder *common, int result, struct tfs_step *step,
@@ -52,10 +90,10 @@ int tfs_decoder_conclude(struct tfs_library_decoder *common, int result, struct 
 		return step->len ? 0 : result;
 	if (frame->size != TFS_UNKNOWN && common->position != frame->size)
 		return tfs_decoder_wrong_size(common, ctx);
-	if (frame->in_end != TFS_UNKNOWN && common->feed.offset != frame->in_end)
-		return tfs_feed_corrupt(&common->feed, "it stops before its stated end", ctx);
+	if (frame->in_end != TFS_UNKNOWN && common->in.offset != frame->in_end)
+		return tfs_input_corrupt(&common->in, "it stops before its stated end", ctx);
 	step->finished = true;
-	step->in_end = common->feed.offset;
+	step->in_end = common->in.offset;
 	return 0;
 }
 

@@ -1,6 +1,6 @@
 /*
- * A live is a live decoder at some place in a frame. A thread takes one, decodes pieces into the
- * cache with the lock released, and parks it for whoever reads on from there.
+ * A live decoder stands at some place in a frame. A thread takes one, decodes pieces into the cache
+ * with the lock released, and leaves it in a pool of idle ones for whoever reads on from there.
  */
 #include "config.h"
 
@@ -11,13 +11,19 @@
 #include "base/heap.h"
 #include "cache/decoder_pool.h"
 #include "stream/internal.h"
-#include "stream/state.h"
+#include "stream/point.h"
 
 #define NEAR_BYTES (8 * TFS_PIECE_BYTES) /* as far as one reader's requests overtake each other */
 #define CHEAP_SPAN_BYTES (4 * TFS_PIECE_BYTES)
 #define ABANDONED_NS TFS_NS_PER_SECOND
-#define PATIENCE_NS (250 * TFS_NS_PER_MS)
-#define MAX_IDLE_RUNNERS 64
+#define GRACE_NS (250 * TFS_NS_PER_MS)
+#define MAX_IDLE_DECODERS 64
+
+enum mode {
+	RECORDING, /* from the start of a frame that was never decoded to its end */
+	REPLAYING, /* from the start of a complete frame */
+	RESTARTED, /* from a restart point */
+};
 
 /* Offsets count decoded bytes from the start of the frame. */
 struct live_decoder {
@@ -26,16 +32,15 @@ struct live_decoder {
 	size_t frame;
 	uint64_t frame_start;
 	uint64_t position;
-	uint64_t end;	  /* it can go no further */
-	uint64_t heading; /* the furthest byte that anyone has asked of it */
-	uint64_t ahead;	  /* read-ahead wants it to get this far */
-	bool restarted;
-	bool recording;
+	uint64_t end;		  /* it can go no further */
+	uint64_t furthest_wanted; /* the furthest byte that anyone has asked of it */
+	uint64_t ahead;		  /* read-ahead wants it to get this far */
+	enum mode mode;
 	bool busy;
-	struct tfs_decoder *decoder;	  /* while it is busy */
-	struct tfs_decoder_pool *parking; /* while it is idle */
-	uint64_t ticket;
-	uint64_t parked_ns;
+	struct tfs_decoder *decoder;   /* while it is busy */
+	struct tfs_decoder_pool *pool; /* while it is idle */
+	uint64_t id;
+	uint64_t idle_since_ns;
 };
 
 /* One piece on its way from a decoder to the cache. */
@@ -58,18 +63,17 @@ static void destroy_decoder(void *object)
 		decoder->destroy(decoder);
 }
 
-static void end_runner(struct live_decoder *live)
+static void end_decoder(struct live_decoder *live)
 {
 	tfs_list_remove(&live->link);
-	destroy_decoder(live->busy ? live->decoder
-				   : tfs_decoder_pool_take(live->parking, live->ticket));
+	destroy_decoder(live->busy ? live->decoder : tfs_decoder_pool_take(live->pool, live->id));
 	free(live);
 }
 
-/* Ends all idle runners but the latest `kept`. A busy one ends when its thread next looks. */
-static void end_idle_runners(struct tfs_stream *stream, size_t kept)
+/* Ends all idle decoders but the latest `kept`. A busy one ends when its thread next looks. */
+static void end_idle_decoders(struct tfs_stream *stream, size_t kept)
 {
-	for (struct tfs_list *link = stream->runners.previous, *older; link != &stream->runners;
+	for (struct tfs_list *link = stream->decoders.previous, *older; link != &stream->decoders;
 	     link = older) {
 		struct live_decoder *live = TFS_CONTAINER(link, struct live_decoder, link);
 
@@ -77,25 +81,28 @@ static void end_idle_runners(struct tfs_stream *stream, size_t kept)
 		if (!live->busy && kept)
 			kept--;
 		else if (!live->busy)
-			end_runner(live);
+			end_decoder(live);
 	}
 }
 
-void tfs_stream_end_runners(struct tfs_stream *stream)
+void tfs_stream_end_decoders(struct tfs_stream *stream)
 {
-	end_idle_runners(stream, 0);
+	end_idle_decoders(stream, 0);
 }
 
-/* Moving a live far on would rob the reader behind it, unless the spill keeps what it passes. */
+/*
+ * A decoder that is moved far on is lost to the reader who left it, who must then start again. That
+ * is harmless if the spill keeps the pieces that it passes, or if that reader has gone.
+ */
 static bool may_take(const struct tfs_stream *stream, const struct live_decoder *live,
 		     uint64_t target)
 {
-	return target <= tfs_max(live->position, live->heading) + NEAR_BYTES ||
+	return target <= tfs_max(live->position, live->furthest_wanted) + NEAR_BYTES ||
 	       tfs_spill_limit(stream->runtime->spill) >= target - live->position ||
-	       (!live->busy && tfs_now_ns() - live->parked_ns > ABANDONED_NS);
+	       (!live->busy && tfs_now_ns() - live->idle_since_ns > ABANDONED_NS);
 }
 
-/* The live that gets to this byte soonest, or NULL if a new one would. */
+/* The decoder that gets to this byte soonest, or NULL if a new one would. */
 static struct live_decoder *choose(struct tfs_stream *stream, const struct tfs_map_frame *frame,
 				   uint64_t offset)
 {
@@ -104,14 +111,14 @@ static struct live_decoder *choose(struct tfs_stream *stream, const struct tfs_m
 	bool unknown = offset >= tfs_map_frontier(frame);
 	struct live_decoder *best = NULL;
 
-	tfs_list_for_each (link, &stream->runners) {
+	tfs_list_for_each (link, &stream->decoders) {
 		struct live_decoder *live = TFS_CONTAINER(link, struct live_decoder, link);
 
 		if (live->generation != stream->generation ||
 		    &stream->map.frames.items[live->frame] != frame || live->position < soonest ||
 		    live->position > target)
 			continue;
-		if ((unknown ? live->recording : target < live->end) &&
+		if ((unknown ? live->mode == RECORDING : target < live->end) &&
 		    may_take(stream, live, target)) {
 			best = live;
 			soonest = live->position;
@@ -124,9 +131,9 @@ static int start_decoder(struct tfs_stream *stream, struct live_decoder *live,
 			 const struct tfs_point *from, struct tfs_ctx *ctx)
 {
 	struct tfs_decoder_start start = {
-		.input = live->recording ? stream->supply : stream->input,
+		.input = live->mode == RECORDING ? stream->input_ahead : stream->source.inner,
 		.frame = stream->map.frames.items[live->frame].frame,
-		.recording = live->recording,
+		.recording = live->mode == RECORDING,
 	};
 	struct tfs_point point = from ? *from : (struct tfs_point){0};
 	struct tfs_restart restart = {0};
@@ -149,29 +156,29 @@ static int start_decoder(struct tfs_stream *stream, struct live_decoder *live,
 	return rc;
 }
 
-struct patience {
+struct grace {
 	const struct tfs_ctx *request;
 	uint64_t until_ns;
 };
 
 /* A decoder that is cancelled inside a piece is lost, so it gets time to finish that piece. */
-static bool is_out_of_patience(void *arg)
+static bool is_cancelled_after_grace(void *arg)
 {
-	const struct patience *patience = arg;
-	const struct tfs_ctx *request = patience->request;
+	const struct grace *grace = arg;
+	const struct tfs_ctx *request = grace->request;
 
-	return tfs_now_ns() > patience->until_ns && request->cancelled &&
+	return tfs_now_ns() > grace->until_ns && request->cancelled &&
 	       request->cancelled(request->cancel_arg);
 }
 
 static int call_decoder(struct tfs_decoder *decoder, void *bytes, size_t capacity,
 			struct tfs_step *step, struct tfs_ctx *ctx)
 {
-	struct patience patience = {ctx, tfs_now_ns() + PATIENCE_NS};
-	struct tfs_ctx patient = {.cancelled = is_out_of_patience, .cancel_arg = &patience};
-	int rc = decoder->decode(decoder, bytes, capacity, step, &patient);
+	struct grace grace = {ctx, tfs_now_ns() + GRACE_NS};
+	struct tfs_ctx lenient = {.cancelled = is_cancelled_after_grace, .cancel_arg = &grace};
+	int rc = decoder->decode(decoder, bytes, capacity, step, &lenient);
 
-	return rc ? tfs_fail_with(ctx, &patient.error) : 0;
+	return rc ? tfs_fail_with(ctx, &lenient.error) : 0;
 }
 
 static int fail_changed(struct tfs_ctx *ctx)
@@ -183,7 +190,8 @@ static int fail_changed(struct tfs_ctx *ctx)
 static int decode(struct tfs_stream *stream, const struct live_decoder *live, struct output *out,
 		  struct tfs_ctx *ctx)
 {
-	size_t capacity = live->recording ? TFS_PIECE_BYTES : out->expected.end - live->position;
+	size_t capacity =
+		live->mode == RECORDING ? TFS_PIECE_BYTES : out->expected.end - live->position;
 	uint8_t *bytes = malloc(capacity);
 	int rc = bytes ? call_decoder(live->decoder, bytes, capacity, &out->step, ctx)
 		       : tfs_no_memory(ctx);
@@ -213,11 +221,13 @@ static int publish(struct tfs_stream *stream, struct live_decoder *live, const s
 		   struct tfs_ctx *ctx)
 {
 	struct tfs_map_frame *frame = &stream->map.frames.items[live->frame];
-	bool finished = live->recording && out->step.finished;
+	bool finished = live->mode == RECORDING && out->step.finished;
 	uint64_t start = frame->start + live->position;
-	bool trusted = !tfs_map_is_corrupt(frame) && (frame->complete || !stream->verify_first);
+	bool trusted = !tfs_map_is_corrupt(frame) &&
+		       (frame->complete || stream->verify == TFS_VERIFY_AT_END);
 
-	if (live->recording && !frame->complete && live->position == tfs_map_frontier(frame)) {
+	if (live->mode == RECORDING && !frame->complete &&
+	    live->position == tfs_map_frontier(frame)) {
 		int rc = tfs_map_add_piece(&stream->map, frame, out->step.len, out->fingerprint,
 					   finished, ctx);
 
@@ -225,12 +235,12 @@ static int publish(struct tfs_stream *stream, struct live_decoder *live, const s
 			return rc;
 		if (finished)
 			frame->frame.in_end = out->step.in_end;
-		stream->unsaved = true;
+		tfs_stream_map_changed(stream);
 	}
 	/* An index may list the last piece of a frame that it calls unfinished. */
 	if (finished && !frame->complete)
 		return fail_changed(ctx);
-	if (out->point.holder && !stream->without_points)
+	if (out->point.holder && stream->recovery == TFS_RECOVERY_NONE)
 		tfs_map_add_point(frame, &out->point);
 	if (out->chunk)
 		frame->pieces.items[tfs_map_piece_at(frame, live->position)].seen = true;
@@ -255,7 +265,8 @@ static uint64_t open_span_start(const struct tfs_point *last)
 	return last->end == TFS_UNKNOWN ? last->start : last->end;
 }
 
-static int step(struct tfs_stream *stream, struct live_decoder *live, struct tfs_ctx *ctx)
+static int step(struct tfs_stream *stream, struct live_decoder *live, bool *cancelled,
+		struct tfs_ctx *ctx)
 {
 	const struct tfs_map_frame *frame = &stream->map.frames.items[live->frame];
 	size_t piece = tfs_map_piece_at(frame, live->position);
@@ -282,21 +293,29 @@ static int step(struct tfs_stream *stream, struct live_decoder *live, struct tfs
 	tfs_chunk_put(out.chunk);
 	tfs_source_put(out.point.holder);
 	tfs_buf_free(&out.step.restart.state);
+	*cancelled = !rc && tfs_check_cancel(ctx);
 	pthread_mutex_lock(&stream->lock);
 	return rc;
 }
 
-/* Damage is the file's only if neither an index nor a restart point can be to blame. */
-static int handle_damage(struct tfs_stream *stream, const struct live_decoder *live, int rc,
-			 struct tfs_ctx *ctx)
+/* Throws away a map that has proved wrong. */
+static void start_over(struct tfs_stream *stream)
 {
-	struct tfs_map_frame *frame = &stream->map.frames.items[live->frame];
-
-	if (live->restarted || stream->from_index) {
-		stream->verify_first |= live->decoder && rc != -TFS_ETRUNCATED;
-		tfs_stream_start_over(stream);
-		return 0;
+	stream->generation++;
+	tfs_stream_end_decoders(stream);
+	tfs_cache_forget(&stream->chunks);
+	if (stream->origin == TFS_MAP_FROM_INDEX) {
+		tfs_map_free(&stream->map);
+		stream->origin = TFS_MAP_EMPTY;
+	} else {
+		tfs_map_rewind(&stream->map);
+		stream->recovery = TFS_RECOVERY_NO_POINTS;
 	}
+}
+
+static int record_fault(struct tfs_stream *stream, struct tfs_map_frame *frame, struct tfs_ctx *ctx)
+{
+	stream->index_state = TFS_INDEX_OFF;
 	if (tfs_map_is_corrupt(frame))
 		return 0;
 	if (!frame->fault)
@@ -304,42 +323,61 @@ static int handle_damage(struct tfs_stream *stream, const struct live_decoder *l
 	if (!frame->fault)
 		return tfs_no_memory(ctx);
 	*frame->fault = ctx->error;
-	stream->damaged = true;
-	if (stream->has_key)
-		tfs_index_delete(stream->runtime, &stream->key);
 	return 0;
 }
 
-static void park(struct tfs_stream *stream, struct live_decoder *live)
+/* Damage is the file's only if neither an index nor a restart point can be the cause. */
+static int handle_damage(struct tfs_stream *stream, const struct live_decoder *live, int rc,
+			 struct tfs_ctx *ctx)
 {
-	bool old = !live->restarted && live->position > NEAR_BYTES;
+	bool has_index = stream->index_state != TFS_INDEX_OFF;
+	struct tfs_index_key key = stream->index.key;
 
-	live->parking = old ? stream->runtime->old_decoders : stream->runtime->young_decoders;
-	live->ticket = tfs_decoder_pool_put(live->parking, live->decoder,
-					    live->decoder->memory_bytes, destroy_decoder);
-	live->parked_ns = tfs_now_ns();
+	if (live->mode == RESTARTED || stream->origin == TFS_MAP_FROM_INDEX) {
+		if (live->decoder && rc != -TFS_ETRUNCATED)
+			stream->verify = TFS_VERIFY_FIRST;
+		start_over(stream);
+		rc = 0;
+	} else {
+		rc = record_fault(stream, &stream->map.frames.items[live->frame], ctx);
+	}
+	pthread_mutex_unlock(&stream->lock);
+	if (has_index)
+		tfs_index_delete(stream->runtime, &key);
+	pthread_mutex_lock(&stream->lock);
+	return rc;
+}
+
+static void make_idle(struct tfs_stream *stream, struct live_decoder *live)
+{
+	bool old = live->mode != RESTARTED && live->position > NEAR_BYTES;
+
+	live->pool = old ? stream->runtime->old_decoders : stream->runtime->young_decoders;
+	live->id = tfs_decoder_pool_put(live->pool, live->decoder, live->decoder->memory_bytes,
+					destroy_decoder);
+	live->idle_since_ns = tfs_now_ns();
 	live->busy = false;
 	live->ahead = 0;
 	tfs_list_remove(&live->link);
-	tfs_list_append(&stream->runners, &live->link);
-	end_idle_runners(stream, MAX_IDLE_RUNNERS);
+	tfs_list_append(&stream->decoders, &live->link);
+	end_idle_decoders(stream, MAX_IDLE_DECODERS);
 }
 
 static int release(struct tfs_stream *stream, struct live_decoder *live, int rc,
 		   struct tfs_ctx *ctx)
 {
 	bool current = live->generation == stream->generation;
-	bool finished = live->recording && live->position == live->end;
+	bool finished = live->mode == RECORDING && live->position == live->end;
 
 	if (!rc && live->ahead > live->position)
-		tfs_stream_queue(&stream->source, live->frame_start + live->position,
-				 live->ahead - live->position);
+		tfs_source_prefetch(&stream->source, live->frame_start + live->position,
+				    live->ahead - live->position);
 	if (current && !rc && live->position < live->end) {
-		park(stream, live);
+		make_idle(stream, live);
 	} else {
 		if (tfs_is_damage(rc))
 			rc = current ? handle_damage(stream, live, rc, ctx) : 0;
-		end_runner(live);
+		end_decoder(live);
 	}
 	pthread_cond_broadcast(&stream->changed);
 	if (finished)
@@ -347,8 +385,8 @@ static int release(struct tfs_stream *stream, struct live_decoder *live, int rc,
 	return rc;
 }
 
-static struct live_decoder *add_runner(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-				       struct tfs_span span)
+static struct live_decoder *add_decoder(struct tfs_stream *stream,
+					const struct tfs_map_frame *frame, struct tfs_span span)
 {
 	struct live_decoder *live = calloc(1, sizeof(*live));
 
@@ -358,40 +396,41 @@ static struct live_decoder *add_runner(struct tfs_stream *stream, const struct t
 	live->frame = (size_t)(frame - stream->map.frames.items);
 	live->frame_start = frame->start;
 	live->position = span.start;
-	live->restarted = span.point != NULL;
-	live->recording = !span.point && !frame->complete;
-	live->end = live->recording ? TFS_UNKNOWN : span.end;
-	tfs_list_append(&stream->runners, &live->link);
+	live->mode = frame->complete ? REPLAYING : RECORDING;
+	if (span.point)
+		live->mode = RESTARTED;
+	live->end = live->mode == RECORDING ? TFS_UNKNOWN : span.end;
+	tfs_list_append(&stream->decoders, &live->link);
 	return live;
 }
 
-/* Takes the idle live, or a new one, past `offset`, and with `ahead` set as far as is wanted. */
+/* Takes the idle decoder, or a new one, past `offset`, and with `ahead` set as far as is wanted. */
 static int drive(struct tfs_stream *stream, struct live_decoder *idle,
 		 const struct tfs_map_frame *frame, uint64_t offset, uint64_t ahead,
 		 struct tfs_ctx *ctx)
 {
 	struct tfs_span span = tfs_map_span_at(frame, offset);
-	struct live_decoder *live = idle ? idle : add_runner(stream, frame, span);
+	struct live_decoder *live = idle ? idle : add_decoder(stream, frame, span);
+	bool cancelled = false;
 	int rc = 0;
 
 	if (!live)
 		return tfs_no_memory(ctx);
 	live->busy = true;
-	live->heading = tfs_max(offset, ahead);
+	live->furthest_wanted = tfs_max(offset, ahead);
 	live->ahead = ahead;
 	if (!idle) {
 		rc = start_decoder(stream, live, span.point, ctx);
-	} else if (!(live->decoder = tfs_decoder_pool_take(live->parking, live->ticket))) {
-		end_runner(live);
+	} else if (!(live->decoder = tfs_decoder_pool_take(live->pool, live->id))) {
+		end_decoder(live);
 		return 0;
 	}
-	/* A cancelled request leaves the decoder parked, so its work is not lost. */
+	/* A cancelled request leaves the decoder idle, so its work is not lost. */
 	while (!rc && live->generation == stream->generation && live->position < live->end &&
-	       (live->position <= offset || (ahead && live->position < live->ahead)) &&
-	       !tfs_check_cancel(ctx))
-		rc = step(stream, live, ctx);
+	       (live->position <= offset || (ahead && live->position < live->ahead)) && !cancelled)
+		rc = step(stream, live, &cancelled, ctx);
 	rc = release(stream, live, rc, ctx);
-	return rc ? rc : tfs_check_cancel(ctx);
+	return rc || !cancelled ? rc : tfs_fail(ctx, EINTR, "interrupted");
 }
 
 int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_map_frame *frame,
@@ -404,14 +443,14 @@ int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_map_frame *fr
 	return tfs_wait(&stream->changed, &stream->lock, ctx);
 }
 
-void tfs_stream_run_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			  uint64_t from, uint64_t to, struct tfs_ctx *ctx)
+void tfs_stream_advance_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			      uint64_t from, uint64_t to, struct tfs_ctx *ctx)
 {
 	struct live_decoder *live = choose(stream, frame, from);
 
 	if (live && live->busy) {
 		live->ahead = tfs_max(live->ahead, to);
-		live->heading = tfs_max(live->heading, to);
+		live->furthest_wanted = tfs_max(live->furthest_wanted, to);
 	} else if (live || from - tfs_map_span_at(frame, from).start <= NEAR_BYTES) {
 		drive(stream, live, frame, from, to, ctx);
 	}

@@ -23,7 +23,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "stream/state.h"
+#include "stream/point.h"
 
 #define MAGIC "tensorfs"
 #define MAGIC_BYTES 8
@@ -43,11 +43,6 @@ struct index_file {
 	struct tfs_index_key key;
 };
 
-static uint64_t crc_of(const struct tfs_buf *bytes)
-{
-	return lzma_crc64((const uint8_t *)tfs_buf_text(bytes), bytes->len, 0);
-}
-
 int tfs_index_key_of(struct tfs_source *input, uint64_t mtime_ns, struct tfs_index_key *key,
 		     struct tfs_ctx *ctx)
 {
@@ -57,7 +52,7 @@ int tfs_index_key_of(struct tfs_source *input, uint64_t mtime_ns, struct tfs_ind
 
 	if (!rc)
 		rc = tfs_source_load(input, size - len, len, &ends, ctx);
-	*key = (struct tfs_index_key){size, mtime_ns, crc_of(&ends)};
+	*key = (struct tfs_index_key){size, mtime_ns, tfs_index_crc(&ends)};
 	tfs_buf_free(&ends);
 	return rc;
 }
@@ -151,11 +146,6 @@ static int read_index_file(struct tfs_source *source, void *buf, size_t len, uin
 		       : tfs_corrupt(ctx, "its index is gone");
 }
 
-static void destroy_index_file(struct tfs_source *source)
-{
-	free(source);
-}
-
 /* Returns the version, or 0 if the file is not a whole index. */
 static uint32_t load_table(struct tfs_source *file, struct tfs_buf *table)
 {
@@ -169,7 +159,7 @@ static uint32_t load_table(struct tfs_source *file, struct tfs_buf *table)
 		!tfs_source_read(file, trailer, sizeof(trailer), end, &ctx) &&
 		tfs_le64(trailer) <= end &&
 		!tfs_source_load(file, end - tfs_le64(trailer), tfs_le64(trailer), table, &ctx) &&
-		crc_of(table) == tfs_le64(trailer + 8);
+		tfs_index_crc(table) == tfs_le64(trailer + 8);
 
 	return whole ? tfs_le32(head + MAGIC_BYTES) : 0;
 }
@@ -252,10 +242,9 @@ static bool parse_table(const struct tfs_index *index, struct index_file *file, 
 
 bool tfs_index_load(const struct tfs_index *index, struct tfs_map *map, struct tfs_ctx *ctx)
 {
-	static const struct tfs_source_ops ops = {.read = read_index_file,
-						  .destroy = destroy_index_file};
-	struct index_file *file =
-		tfs_source_alloc(sizeof(*file), &ops, tfs_index_size(index->runtime, &index->key));
+	static const struct tfs_source_ops ops = {.read = read_index_file};
+	struct index_file *file = tfs_source_alloc(sizeof(*file), &ops, NULL,
+						   tfs_index_size(index->runtime, &index->key));
 	bool usable;
 
 	if (!file)
@@ -331,7 +320,7 @@ static int write_draft(void *arg, FILE *file, struct tfs_ctx *ctx)
 		tfs_buf_free(&restart.state);
 	}
 	tfs_store_le(trailer, draft->table.len, 8);
-	tfs_store_le(trailer + 8, crc_of(&draft->table), 8);
+	tfs_store_le(trailer + 8, tfs_index_crc(&draft->table), 8);
 	fwrite(draft->table.data, 1, draft->table.len, file);
 	fwrite(trailer, 1, sizeof(trailer), file);
 	return rc;

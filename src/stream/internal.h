@@ -1,6 +1,6 @@
 /*
- * What the files of the seekable stream share. The functions here are called with the stream's
- * lock held and may release it for a while, so no pointer into the map survives them.
+ * What the files of the stream engine share. The functions here are called with the stream's lock
+ * held and may release it for a while, so no pointer into the map survives them.
  */
 #ifndef TFS_STREAM_INTERNAL_H
 #define TFS_STREAM_INTERNAL_H
@@ -10,33 +10,55 @@
 #include "stream/index.h"
 #include "stream/stream.h"
 
+enum tfs_map_origin {
+	TFS_MAP_EMPTY,	    /* neither the index nor the file's own table has been tried */
+	TFS_MAP_FROM_FILE,  /* what is wrong with it is wrong with the file, or with our points */
+	TFS_MAP_FROM_INDEX, /* it may be stale */
+};
+
+enum tfs_index_state {
+	TFS_INDEX_OFF, /* none is kept: there is no cache_dir, or a frame has failed */
+	TFS_INDEX_UNTRIED,
+	TFS_INDEX_CURRENT,
+	TFS_INDEX_BEHIND, /* the map has more */
+};
+
+/* How far the stream has had to back off. It only rises. */
+enum tfs_recovery {
+	TFS_RECOVERY_NONE,
+	TFS_RECOVERY_NO_POINTS, /* a restart point of our own has failed, so no more are made */
+};
+
+/* When a frame's checksum is verified. */
+enum tfs_verify {
+	TFS_VERIFY_AT_END,
+	TFS_VERIFY_FIRST, /* before any of it is served, as once the file has differed from the map
+			   */
+};
+
 struct tfs_stream {
-	struct tfs_source source;
+	struct tfs_source source; /* its inner is the compressed input */
 	struct tfs_runtime *runtime;
 	const struct tfs_compression *compression;
-	struct tfs_source *input;
-	struct tfs_source *supply;	 /* the same, for first decodes */
-	struct tfs_file_version version; /* all zeros if its index is not kept */
+	struct tfs_registered registered;
+	struct tfs_source *input_ahead; /* the input, for first decodes */
 	struct tfs_cache_owner chunks;
-	_Atomic uint64_t ahead_end;  /* of the latest read-ahead */
-	_Atomic uint64_t grain;	     /* the length of the span that it met */
-	_Atomic uint64_t sane_bytes; /* this much of its start was found to be no bomb */
+	_Atomic uint64_t span_bytes; /* where the latest read-ahead was */
+	_Atomic uint64_t sane_bytes; /* this much of its start is within the limit on inflation */
+	atomic_bool may_list_far;    /* the whole of it is within the limit too */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
 	struct tfs_map map;
-	uint64_t generation;	 /* rises each time that the map is thrown away */
-	struct tfs_list runners; /* live decoders, least recently used first */
+	uint64_t generation;	  /* rises each time that the map is thrown away */
+	struct tfs_list decoders; /* live ones, least recently used first */
 	struct tfs_list waiters;
-	struct tfs_index_key key;
-	bool has_key;
-	bool surveyed;	 /* the index and the file's own table of frames have been tried */
-	bool surveying;	 /* a thread is looking for frames */
-	bool from_index; /* the map came from the disk, and may be stale */
-	bool unsaved;
-	bool damaged;	     /* a frame failed; no index is kept */
-	bool without_points; /* a restart point of our own failed */
-	bool verify_first;   /* the file differed from its index: serve verified frames only */
+	struct tfs_index index;
+	enum tfs_map_origin origin;
+	enum tfs_index_state index_state;
+	enum tfs_recovery recovery;
+	enum tfs_verify verify;
+	bool discovering; /* a thread is looking for frames */
 };
 
 /* A reader who needs the piece that holds `offset`. Whoever decodes it pins it for them. */
@@ -52,37 +74,44 @@ static inline struct tfs_chunk_key tfs_stream_chunk_key(struct tfs_stream *strea
 	return (struct tfs_chunk_key){&stream->chunks, start, stream->generation};
 }
 
-/* survey.c: the map as a whole. */
+static inline void tfs_stream_map_changed(struct tfs_stream *stream)
+{
+	if (stream->index_state == TFS_INDEX_CURRENT)
+		stream->index_state = TFS_INDEX_BEHIND;
+}
+
+/* discover.c: the map as a whole, and its index. */
 
 /* Finds further frames or the end of the stream, or waits while another thread does. */
-int tfs_stream_survey(struct tfs_stream *stream, struct tfs_ctx *ctx);
+int tfs_stream_discover(struct tfs_stream *stream, struct tfs_ctx *ctx);
+
+/* Fills an empty map from the index or the file's own table, if there is one. */
+int tfs_stream_open_map(struct tfs_stream *stream, struct tfs_ctx *ctx);
 
 /* Call when the map has grown. Saves the index once it is whole. */
 void tfs_stream_note_progress(struct tfs_stream *stream);
-
-/* Throws away a map that proved wrong, and its index. */
-void tfs_stream_start_over(struct tfs_stream *stream);
 int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx);
 
-/* live.c: decoding. */
+/* forward.c: live decoders. */
 
 /* Decodes toward a byte of the frame, or waits while another thread does. Look again after. */
 int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_map_frame *frame,
 		       uint64_t offset, struct tfs_ctx *ctx);
 
 /* Decodes a range of one span of the frame, or leaves that to a thread that is on its way. */
-void tfs_stream_run_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			  uint64_t from, uint64_t to, struct tfs_ctx *ctx);
-void tfs_stream_end_runners(struct tfs_stream *stream);
+void tfs_stream_advance_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			      uint64_t from, uint64_t to, struct tfs_ctx *ctx);
+void tfs_stream_end_decoders(struct tfs_stream *stream);
 
-/* inflation.c: it needs no lock. */
-int tfs_stream_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx);
-
-/* stream.c: NULL for any other kind of source. */
-struct tfs_stream *tfs_stream_of(struct tfs_source *source);
-
-/* ahead.c: queues a range of the stream for the workers. It needs no lock. */
-void tfs_stream_queue(struct tfs_source *source, uint64_t offset, uint64_t len);
+/* read.c: the operations of the source. They take the lock themselves. */
+int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
+int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
+		     struct tfs_ctx *ctx);
+int tfs_stream_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
+
+/* input_ahead.c: all of `input`, with workers reading ahead of whoever reads it in order. */
+struct tfs_source *tfs_input_ahead_new(struct tfs_runtime *runtime, struct tfs_source *input);
 
 #endif

@@ -38,7 +38,7 @@ struct tfs_map {
 	struct tfs_buf note;
 };
 
-/* Keeps the frames and which are condemned, and forgets the rest that decoding has shown. */
+/* Keeps the frames and which are corrupt, and forgets the rest that decoding has shown. */
 void tfs_map_rewind(struct tfs_map *map);
 void tfs_map_free(struct tfs_map *map);
 
@@ -78,7 +78,7 @@ static inline uint64_t tfs_map_frontier(const struct tfs_map_frame *frame)
 	return tfs_map_piece_start(frame, frame->pieces.count);
 }
 
-/* A frame that is cut off keeps what it gave. Any other fault puts all of it in doubt. */
+/* A frame that is cut off keeps what it gave. Any other fault fails all of it. */
 static inline bool tfs_map_is_corrupt(const struct tfs_map_frame *frame)
 {
 	return frame->fault && frame->fault->code != TFS_ETRUNCATED;

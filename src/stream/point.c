@@ -2,6 +2,7 @@
 
 #include "stream/point.h"
 
+#include <stdlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -13,6 +14,12 @@ enum packing {
 
 #define SMALLEST_COMPRESSED_BYTES 512
 #define COMPRESSION_LEVEL 1
+#define STATE_IN_MEMORY_BYTES TFS_KIB /* a larger one goes to the spill */
+
+struct spilled_state {
+	struct tfs_source source;
+	struct tfs_spilled *spilled;
+};
 
 /* Appends nothing unless the result is smaller. */
 static int add_compressed(const struct tfs_buf *plain, struct tfs_buf *state, struct tfs_ctx *ctx)
@@ -67,5 +74,63 @@ int tfs_state_unpack(const struct tfs_buf *state, uint64_t max_bytes, struct tfs
 	if (len != size)
 		return tfs_fail_state(ctx);
 	*plain = (struct tfs_cursor){.at = (const uint8_t *)room, .left = len};
+	return 0;
+}
+
+static int read_spilled(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			struct tfs_ctx *ctx)
+{
+	return tfs_spill_read(((struct spilled_state *)source)->spilled, buf, len, offset, ctx);
+}
+
+static void destroy_spilled(struct tfs_source *source)
+{
+	tfs_spill_release(((struct spilled_state *)source)->spilled);
+}
+
+static struct tfs_source *spill_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
+{
+	static const struct tfs_source_ops ops = {.read = read_spilled, .destroy = destroy_spilled};
+	struct spilled_state *holder = tfs_source_alloc(sizeof(*holder), &ops, NULL, state->len);
+
+	if (holder)
+		holder->spilled = tfs_spill_write(runtime->spill, state->data, state->len);
+	if (holder && holder->spilled)
+		return &holder->source;
+	free(holder);
+	return NULL;
+}
+
+bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
+		    struct tfs_point *point)
+{
+	struct tfs_buf *state = &restart->state;
+
+	*point = (struct tfs_point){
+		.start = restart->start,
+		.end = restart->end,
+		.state_len = (uint32_t)state->len,
+		.state_crc = (uint32_t)tfs_index_crc(state),
+	};
+	if (state->failed || state->len > UINT32_MAX)
+		return false;
+	if (state->len > STATE_IN_MEMORY_BYTES)
+		point->holder = spill_state(runtime, state);
+	if (!point->holder)
+		point->holder = tfs_memory_new(state);
+	return point->holder != NULL;
+}
+
+int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx)
+{
+	int rc = tfs_source_load(point->holder, point->state_offset, point->state_len,
+				 &restart->state, ctx);
+
+	restart->start = point->start;
+	restart->end = point->end;
+	if (rc == -ENOMEM)
+		return rc;
+	if (rc || (uint32_t)tfs_index_crc(&restart->state) != point->state_crc)
+		return tfs_corrupt(ctx, "a restart point is lost");
 	return 0;
 }

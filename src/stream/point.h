@@ -1,9 +1,12 @@
-/* What the makers of restart points share: the index's budget, and the packing of a state. */
+/* Restart points: what the index may spend on them, and how their states are packed and kept. */
 #ifndef TFS_STREAM_POINT_H
 #define TFS_STREAM_POINT_H
 
+#include <lzma.h>
+
 #include "base/bytes.h"
-#include "stream/compression.h"
+#include "cache/runtime.h"
+#include "stream/map.h"
 
 /*
  * What the index may spend on so many compressed and decoded bytes. A whole index must stay under
@@ -26,5 +29,17 @@ static inline int tfs_fail_state(struct tfs_ctx *ctx)
 {
 	return tfs_corrupt(ctx, "a restart point in the seek index is damaged");
 }
+
+static inline uint64_t tfs_index_crc(const struct tfs_buf *bytes)
+{
+	return lzma_crc64((const uint8_t *)tfs_buf_text(bytes), bytes->len, 0);
+}
+
+/* Turns a new restart into a point whose holder the caller puts. False if there is no memory. */
+bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
+		    struct tfs_point *point);
+
+/* The reverse. A state that is gone or altered is TFS_ECORRUPT. The caller frees the state. */
+int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx);
 
 #endif

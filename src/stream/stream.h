@@ -23,12 +23,15 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 		    struct tfs_source *input, void *buf, size_t len, size_t *got,
 		    struct tfs_ctx *ctx);
 
-/* What tells one state of a file on the disk from another. `mtime_ns` is never 0. */
+/* What tells one state of a file on the disk from another. */
 struct tfs_file_version {
 	uint64_t mtime_ns, ctime_ns;
 };
 
-/* Reads nothing yet. Its seek index is kept in the cache directory, unless `version` is NULL. */
+/*
+ * Reads nothing yet. With a `version`, its seek index is kept in the cache directory, and it is
+ * shared with all who ask for the same input.
+ */
 struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 				  const struct tfs_compression *compression,
 				  struct tfs_source *input, const struct tfs_file_version *version);
@@ -45,16 +48,6 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
  */
 int tfs_stream_get_note(struct tfs_source *source, struct tfs_buf *note, struct tfs_ctx *ctx);
 void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
-
-/* What a listing needs of a file. */
-enum tfs_need {
-	TFS_NEED_SIZE,
-	TFS_NEED_END,
-	TFS_NEED_ALL,
-};
-
-/* Fails, without decoding, if the source is a stream of which that is out of all proportion. */
-int tfs_stream_afford(struct tfs_source *source, enum tfs_need need, struct tfs_ctx *ctx);
 
 /* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
 int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);

@@ -6,12 +6,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/grid_private.h"
+#include "tensor/tiling.h"
 
-#define SMALLEST_LOAN_BYTES (64 * TFS_KIB)
+#define SMALLEST_PINNED_BYTES (64 * TFS_KIB)
+#define BATCHES 64 /* enough to keep a widened pool busy */
+#define MAX_PREFETCH_CHUNKS 16384
+
+/* A row is the chunks that a sequential reader uses by turns; together they hold one range. */
+struct grid {
+	struct tfs_source source;
+	struct tfs_runtime *runtime;
+	const struct tfs_grid_ops *ops;
+	void *arg;
+	const uint8_t *fill;
+	size_t element_bytes;
+	struct tfs_tiling tiling;
+	uint64_t row_bytes;
+};
 
 struct reading {
-	struct tfs_grid *grid;
+	struct grid *grid;
 	uint8_t *buf;
 	uint64_t offset;
 	uint64_t batch_chunks;
@@ -66,7 +80,7 @@ static void copy_overlap(uint8_t *to, const uint8_t *from, const struct tfs_axis
 /* The line may start and end inside an element. */
 static void fill_line(const struct reading *reading, uint64_t offset, size_t len)
 {
-	const struct tfs_grid *grid = reading->grid;
+	const struct grid *grid = reading->grid;
 	uint8_t *to = reading->buf + (offset - reading->offset);
 	size_t done = 0;
 
@@ -79,7 +93,7 @@ static void fill_line(const struct reading *reading, uint64_t offset, size_t len
 static void fill_overlap(const struct reading *reading, uint64_t offset, const uint64_t *counts,
 			 size_t i)
 {
-	const struct tfs_grid *grid = reading->grid;
+	const struct grid *grid = reading->grid;
 
 	if (i == grid->tiling.rank - 1)
 		fill_line(reading, offset, (size_t)counts[i]);
@@ -93,7 +107,7 @@ static void fill_overlap(const struct reading *reading, uint64_t offset, const u
 static size_t place_chunk(const struct reading *reading, uint64_t index, const uint8_t *bytes,
 			  uint64_t start)
 {
-	const struct tfs_grid *grid = reading->grid;
+	const struct grid *grid = reading->grid;
 	struct tfs_overlap overlap;
 	size_t used = 0;
 
@@ -137,7 +151,7 @@ static int place_spilled(const struct reading *reading, uint64_t index, struct t
 
 static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *ctx)
 {
-	const struct tfs_grid *grid = reading->grid;
+	const struct grid *grid = reading->grid;
 	struct tfs_chunk *chunk;
 	int rc = grid->ops->get(grid->arg, index, &chunk, ctx);
 
@@ -149,8 +163,7 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 	} else if (tfs_chunk_data(chunk)) {
 		size_t used = place_chunk(reading, index, tfs_chunk_data(chunk), 0);
 
-		if (tfs_is_long_scan(grid->runtime, grid->source.size, reading->offset,
-				     grid->run_end))
+		if (tfs_is_long_scan(grid->runtime, grid->source.size, ctx))
 			tfs_chunk_consume(chunk, used);
 	} else {
 		rc = place_spilled(reading, index, chunk, ctx);
@@ -193,13 +206,12 @@ static int read_batch(void *arg, size_t batch, struct tfs_ctx *ctx)
 static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		     struct tfs_ctx *ctx)
 {
-	struct tfs_grid *grid = (struct tfs_grid *)source;
+	struct grid *grid = (struct grid *)source;
 	struct reading reading = {.grid = grid, .buf = buf, .offset = offset};
 	int rc, stale;
 
-	grid->read_end = offset + len;
 	tfs_tiling_split(&grid->tiling, offset, len, &reading.range);
-	reading.batch_chunks = tfs_div_up(reading.range.chunks, TFS_GRID_BATCHES);
+	reading.batch_chunks = tfs_div_up(reading.range.chunks, BATCHES);
 	rc = tfs_pool_for_each(grid->runtime->pool,
 			       (size_t)tfs_div_up(reading.range.chunks, reading.batch_chunks),
 			       read_batch, &reading, ctx);
@@ -210,19 +222,19 @@ static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 }
 
 /*
- * Where each chunk is one range of the array, a scan can borrow it. Other reads do better with
+ * Where each chunk is one range of the array, a scan can pin it. Other reads do better with
  * grid_read(), which fetches their chunks side by side.
  */
-static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, struct tfs_loan *loan,
-		     struct tfs_ctx *ctx)
+static int grid_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		    struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
-	struct tfs_grid *grid = (struct tfs_grid *)source;
+	struct grid *grid = (struct grid *)source;
 	uint64_t chunk_bytes = grid->tiling.chunk_bytes, skip = offset % chunk_bytes;
 	struct tfs_chunk *chunk;
 	int rc;
 
-	if (grid->tiling.rank != 1 || chunk_bytes < SMALLEST_LOAN_BYTES ||
-	    !tfs_is_long_scan(grid->runtime, source->size, offset, grid->run_end))
+	if (grid->tiling.rank != 1 || chunk_bytes < SMALLEST_PINNED_BYTES ||
+	    !tfs_is_long_scan(grid->runtime, source->size, ctx))
 		return 0;
 	/* What is wrong with a chunk is for grid_read() to say. */
 	if (grid->ops->get(grid->arg, offset / chunk_bytes, &chunk, ctx) || !chunk)
@@ -232,27 +244,73 @@ static int grid_lend(struct tfs_source *source, uint64_t offset, size_t len, str
 		tfs_chunk_put(chunk);
 		return rc;
 	}
-	*loan = (struct tfs_loan){chunk, (char *)tfs_chunk_data(chunk) + skip,
-				  tfs_min(len, chunk_bytes - skip)};
-	tfs_chunk_consume(chunk, loan->len);
-	grid->read_end = offset + loan->len;
+	*ref = (struct tfs_chunk_ref){chunk, skip, tfs_min(len, chunk_bytes - skip)};
+	tfs_chunk_consume(chunk, ref->len);
 	return 0;
+}
+
+/*
+ * How many chunks read-ahead has called for once it gets to `offset`. In a row of several, a
+ * chunk's first byte calls for it. A chunk that is a row by itself waits for its last, so that the
+ * reader of one video frame does not decode the next. Both rise with the chunk's index.
+ */
+static uint64_t chunks_due(const struct grid *grid, uint64_t offset)
+{
+	uint64_t low = 0, high = grid->tiling.axes[0].chunks * grid->tiling.axes[0].index_stride;
+
+	while (low < high) {
+		uint64_t middle = low + (high - low) / 2;
+		struct tfs_stretch extent = tfs_tiling_extent(&grid->tiling, middle);
+
+		if ((grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1) <
+		    offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void warm_chunks(struct tfs_source *source, uint64_t first, uint64_t count,
+			struct tfs_ctx *ctx)
+{
+	const struct grid *grid = (struct grid *)source;
+
+	for (uint64_t i = 0; i < count && !tfs_check_cancel(ctx); i++)
+		grid->ops->warm(grid->arg, first + i, ctx);
+}
+
+static uint64_t grid_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	const struct grid *grid = (struct grid *)source;
+	const struct tfs_runtime *runtime = grid->runtime;
+	uint64_t first = chunks_due(grid, offset);
+	uint64_t count = tfs_min(chunks_due(grid, offset + len) - first, MAX_PREFETCH_CHUNKS);
+	uint64_t batch = tfs_div_up(count, BATCHES);
+
+	/* With no room for two rows, the next would push out the one that is being read. */
+	if (grid->row_bytes >
+	    tfs_max(runtime->config.cache_bytes, tfs_spill_limit(runtime->spill)) / 2)
+		return grid->row_bytes;
+	for (uint64_t done = 0; done < count; done += batch)
+		tfs_source_defer(source, runtime->pool, warm_chunks, first + done,
+				 tfs_min(batch, count - done));
+	return grid->row_bytes;
 }
 
 static int grid_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	struct tfs_grid *grid = (struct tfs_grid *)source;
+	struct grid *grid = (struct grid *)source;
 
 	return grid->ops->revalidate(grid->arg, ctx);
 }
 
 static void grid_destroy(struct tfs_source *source)
 {
-	struct tfs_grid *grid = (struct tfs_grid *)source;
+	struct grid *grid = (struct grid *)source;
 
 	grid->ops->destroy(grid->arg);
 	free(grid->tiling.axes);
-	free(grid);
 }
 
 /* A row has all the chunks along each axis after the first on which a chunk has any depth. */
@@ -282,11 +340,11 @@ struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_gr
 	static const struct tfs_source_ops source_ops = {
 		.read = grid_read,
 		.destroy = grid_destroy,
-		.lend = grid_lend,
-		.prefetch = tfs_grid_prefetch,
+		.pin = grid_pin,
+		.prefetch = grid_prefetch,
 		.revalidate = grid_revalidate,
 	};
-	struct tfs_grid *grid = tfs_source_alloc(sizeof(*grid), &source_ops, 0);
+	struct grid *grid = tfs_source_alloc(sizeof(*grid), &source_ops, NULL, 0);
 
 	if (!grid || !tfs_tiling_init(&grid->tiling, shape)) {
 		free(grid);

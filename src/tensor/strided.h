@@ -2,7 +2,8 @@
 #ifndef TFS_TENSOR_STRIDED_H
 #define TFS_TENSOR_STRIDED_H
 
-#include "model/model.h"
+#include "cache/runtime.h"
+#include "source/source.h"
 
 /* Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements after `offset`. */
 struct tfs_layout {
@@ -34,24 +35,6 @@ bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end);
 struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_source *inner,
 				   const struct tfs_layout *layout);
 
-/* The bytes that a layout refers to. */
-struct tfs_storage {
-	struct tfs_source *source;
-	uint64_t offset;   /* its place in the model's file */
-	bool verbatim;	   /* the source is the file's own bytes from there on */
-	size_t word_bytes; /* over 1 if it is big-endian: the unit to reverse */
-};
-
-/*
- * Adds a tensor that has all but its `offset` and `source`. Where it is one little-endian range of
- * the file it needs no source, so the caller must know that the layout ends within the storage.
- */
-int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
-			  const struct tfs_storage *storage, const struct tfs_layout *layout,
-			  struct tfs_ctx *ctx);
-
-/* Adds a tensor of a known type that is one big-endian range of the model's file. */
-int tfs_model_add_big_endian(struct tfs_model *model, struct tfs_tensor tensor,
-			     struct tfs_ctx *ctx);
+bool tfs_layout_is_one_range(const struct tfs_layout *layout);
 
 #endif

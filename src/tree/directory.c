@@ -7,7 +7,7 @@
 #include "tree/internal.h"
 
 /*
- * Cursors. From FIRST_CHILD on they count a folder's children or a model's sections, or are one
+ * Cursors. From FIRST_CHILD on they count a folder's children or a model's views, or are one
  * more than the last node of a name tree that was given.
  */
 enum {
@@ -19,84 +19,81 @@ enum {
 
 struct tfs_directory {
 	struct tfs_tree *tree;
-	uint64_t inode;
-	struct tfs_inode place;
+	uint64_t number;
+	struct tfs_inode inode;
 	struct tfs_children *children;	   /* of a folder */
-	const struct tfs_name_tree *names; /* of a section */
+	const struct tfs_name_tree *names; /* of a view */
 };
 
 static void leave(struct tfs_directory *directory)
 {
 	tfs_children_put(directory->children);
-	tfs_inode_put(&directory->place);
+	tfs_inode_put(&directory->inode);
 }
 
-static int enter(struct tfs_tree *tree, uint64_t inode, struct tfs_directory *directory,
+static int enter(struct tfs_tree *tree, uint64_t number, struct tfs_directory *directory,
 		 struct tfs_ctx *ctx)
 {
-	struct tfs_inode *place = &directory->place;
+	struct tfs_inode *inode = &directory->inode;
 	int rc;
 
-	*directory = (struct tfs_directory){.tree = tree, .inode = inode};
-	rc = tfs_inode_find(tree, inode, true, place, ctx);
+	*directory = (struct tfs_directory){.tree = tree, .number = number};
+	rc = tfs_inode_find(tree, number, true, inode, ctx);
 	if (rc)
 		return rc;
-	if (!tfs_inode_is_directory(place))
+	if (!tfs_inode_is_directory(inode))
 		return tfs_fail(ctx, ENOTDIR, "not a directory");
-	if (!place->node)
+	if (!inode->node)
 		return 0;
-	if (place->section != TFS_SECTION_SELF)
-		return tfs_section_names(place, &directory->names, ctx);
-	if (place->node->kind == TFS_ENTRY_MODEL)
-		return tfs_loaded_current(place->node, &place->loaded, ctx);
-	return tfs_folder_children(place->node, &directory->children, ctx);
+	if (inode->view)
+		return tfs_inode_names(inode, &directory->names, ctx);
+	if (inode->node->kind == TFS_ENTRY_MODEL)
+		return tfs_loaded_current(inode->node, &inode->loaded, ctx);
+	return tfs_folder_children(inode->node, &directory->children, ctx);
 }
 
-/* A child's place borrows the directory's references. */
-static struct tfs_inode section_place(const struct tfs_directory *directory,
-				      enum tfs_section_id section)
+/* A child borrows the directory's references. False if the model lacks the view. */
+static bool find_view(const struct tfs_directory *directory, unsigned position,
+		      struct tfs_inode *child)
 {
-	struct tfs_inode place = directory->place;
-
-	if (section == TFS_SECTION_FILES && place.loaded->entry.is_directory)
-		return (struct tfs_inode){.node = place.node->mirror};
-	place.section = section;
-	return place;
+	*child = directory->inode;
+	child->view = position + 1;
+	if (!tfs_inode_exists(child))
+		return false;
+	if (tfs_views[position] == &tfs_files_view && child->loaded->entry.is_directory)
+		*child = (struct tfs_inode){.node = child->node->mirror};
+	return true;
 }
 
-static bool find_in_section(const struct tfs_directory *directory, struct tfs_text name,
-			    struct tfs_inode *child)
+static bool find_in_view(const struct tfs_directory *directory, struct tfs_text name,
+			 struct tfs_inode *child)
 {
-	const char *suffix = tfs_section_suffix(directory->place.section);
+	const char *suffix = tfs_inode_view(&directory->inode)->suffix;
 	bool is_file = tfs_text_ends(name, suffix);
 
 	name.len -= is_file ? strlen(suffix) : 0;
-	*child = directory->place;
+	*child = directory->inode;
 	child->index = tfs_name_tree_find(directory->names, child->index, name, !is_file);
-	return child->index && tfs_section_shows(child->section, tfs_section_node(child));
+	return child->index && tfs_inode_exists(child);
 }
 
 static bool find_child(const struct tfs_directory *directory, const char *name,
 		       struct tfs_inode *child)
 {
-	if (!directory->place.node) {
+	int view;
+
+	if (!directory->inode.node) {
 		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
 		return strcmp(name, TFS_STATS_FILE_NAME) == 0;
 	}
 	if (directory->names)
-		return find_in_section(directory, tfs_text_of(name), child);
+		return find_in_view(directory, tfs_text_of(name), child);
 	if (directory->children) {
 		*child = (struct tfs_inode){.node = tfs_children_find(directory->children, name)};
 		return child->node != NULL;
 	}
-	for (enum tfs_section_id section = TFS_SECTION_SUMMARY; section < TFS_SECTION_COUNT;
-	     section++) {
-		if (strcmp(name, tfs_section_name(section)) == 0) {
-			*child = section_place(directory, section);
-			return tfs_section_exists(directory->place.loaded, section);
-		}
-	}
-	return false;
+	view = tfs_view_find(tfs_text_of(name));
+	return view >= 0 && find_view(directory, (unsigned)view, child);
 }
 
 int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
@@ -117,11 +114,11 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 	return rc;
 }
 
-int tfs_directory_open(struct tfs_tree *tree, uint64_t inode, struct tfs_directory **out,
+int tfs_directory_open(struct tfs_tree *tree, uint64_t number, struct tfs_directory **out,
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_directory *directory = malloc(sizeof(*directory));
-	int rc = directory ? enter(tree, inode, directory, ctx) : tfs_no_memory(ctx);
+	int rc = directory ? enter(tree, number, directory, ctx) : tfs_no_memory(ctx);
 
 	if (rc)
 		tfs_directory_close(directory);
@@ -138,23 +135,23 @@ void tfs_directory_close(struct tfs_directory *directory)
 
 static uint64_t parent_inode(const struct tfs_directory *directory)
 {
-	struct tfs_inode parent = directory->place;
-	uint64_t inode;
+	struct tfs_inode parent = directory->inode;
+	uint64_t number;
 
-	if (!parent.node || directory->inode == TFS_ROOT_INODE)
+	if (!parent.node || directory->number == TFS_ROOT_INODE)
 		return TFS_ROOT_INODE;
-	if (parent.section != TFS_SECTION_SELF) {
+	if (parent.view) {
 		if (parent.index)
-			parent.index = tfs_section_node(&parent)->parent;
+			parent.index = tfs_inode_name(&parent)->parent;
 		else
-			parent.section = TFS_SECTION_SELF;
+			parent.view = 0;
 		return tfs_inode_number(&parent);
 	}
 	parent = (struct tfs_inode){
 		.node = tfs_node_find(directory->tree, parent.node->parent_serial)};
-	inode = parent.node ? tfs_inode_number(&parent) : TFS_ROOT_INODE;
+	number = parent.node ? tfs_inode_number(&parent) : TFS_ROOT_INODE;
 	tfs_inode_put(&parent);
-	return inode;
+	return number;
 }
 
 static void set_name(struct tfs_dirent *entry, struct tfs_text name, const char *suffix)
@@ -164,38 +161,38 @@ static void set_name(struct tfs_dirent *entry, struct tfs_text name, const char 
 	memcpy(mempcpy(entry->name, name.data, len), suffix, strlen(suffix) + 1);
 }
 
-static bool next_in_section(const struct tfs_directory *directory, uint64_t *position,
-			    struct tfs_inode *child, struct tfs_dirent *entry)
+static bool next_in_view(const struct tfs_directory *directory, uint64_t *position,
+			 struct tfs_inode *child, struct tfs_dirent *entry)
 {
 	const struct tfs_name_node *nodes = directory->names->nodes.items;
 	struct tfs_component room;
 	uint32_t at;
 
-	*child = directory->place;
+	*child = directory->inode;
 	if (*position >= directory->names->nodes.count ||
 	    (*position && nodes[*position].parent != child->index))
 		return false;
 	at = *position ? nodes[*position].next_sibling : nodes[child->index].first_child;
-	while (at && !tfs_section_shows(child->section, &nodes[at]))
+	while (at && !(nodes[at].views & 1U << (child->view - 1)))
 		at = nodes[at].next_sibling;
 	if (!at)
 		return false;
 	*position = child->index = at;
 	set_name(entry, tfs_name_tree_name(directory->names, &nodes[at], &room),
-		 nodes[at].is_directory ? "" : tfs_section_suffix(child->section));
+		 nodes[at].is_directory ? "" : tfs_inode_view(child)->suffix);
 	return true;
 }
 
 static bool next_child(const struct tfs_directory *directory, uint64_t *position,
 		       struct tfs_inode *child, struct tfs_dirent *entry)
 {
-	if (!directory->place.node) {
+	if (!directory->inode.node) {
 		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
 		set_name(entry, tfs_text_of(TFS_STATS_FILE_NAME), "");
 		return (*position)++ == 0;
 	}
 	if (directory->names)
-		return next_in_section(directory, position, child, entry);
+		return next_in_view(directory, position, child, entry);
 	if (directory->children) {
 		if (*position >= directory->children->count)
 			return false;
@@ -203,22 +200,18 @@ static bool next_child(const struct tfs_directory *directory, uint64_t *position
 		set_name(entry, tfs_text_of(child->node->name), "");
 		return true;
 	}
-	while (++*position < TFS_SECTION_COUNT) {
-		enum tfs_section_id section = (enum tfs_section_id)(*position);
-
-		if (tfs_section_exists(directory->place.loaded, section)) {
-			*child = section_place(directory, section);
-			set_name(entry, tfs_text_of(tfs_section_name(section)), "");
+	while (*position < TFS_MAX_VIEWS && tfs_views[*position]) {
+		set_name(entry, tfs_text_of(tfs_views[*position]->name), "");
+		if (find_view(directory, (unsigned)(*position)++, child))
 			return true;
-		}
 	}
 	return false;
 }
 
-static bool name_only(struct tfs_dirent *entry, uint64_t inode, bool is_directory)
+static bool name_only(struct tfs_dirent *entry, uint64_t number, bool is_directory)
 {
 	entry->status = (struct tfs_status){
-		.stat = {.st_ino = inode, .st_mode = is_directory ? S_IFDIR : S_IFREG}};
+		.stat = {.st_ino = number, .st_mode = is_directory ? S_IFDIR : S_IFREG}};
 	entry->complete = false;
 	return true;
 }
@@ -231,7 +224,7 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	uint64_t position;
 	bool cheap;
 
-	if (*cursor == STATS && directory->inode != TFS_ROOT_INODE)
+	if (*cursor == STATS && directory->number != TFS_ROOT_INODE)
 		++*cursor;
 	if (*cursor < FIRST_CHILD) {
 		position = (*cursor)++;
@@ -239,14 +232,13 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 		if (position == STATS)
 			return name_only(entry, TFS_STATS_DIRECTORY, true);
 		return name_only(
-			entry, position == DOT ? directory->inode : parent_inode(directory), true);
+			entry, position == DOT ? directory->number : parent_inode(directory), true);
 	}
 	position = *cursor - FIRST_CHILD;
 	if (!next_child(directory, &position, &child, entry))
 		return false;
 	*cursor = position + FIRST_CHILD;
-	/* Other sizes take generating or decoding a whole file: too much for a listing. */
-	cheap = child.section == TFS_SECTION_SELF || tfs_section_view(child.section);
+	cheap = !child.view || !(tfs_inode_view(&child)->slow_size || tfs_inode_view(&child)->live);
 	entry->complete =
 		with_status && cheap &&
 		!tfs_inode_stat(directory->tree, &child, &entry->status, &(struct tfs_ctx){0});

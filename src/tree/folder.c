@@ -20,20 +20,6 @@ struct tfs_node *tfs_children_find(const struct tfs_children *children, const ch
 	return found ? *found : NULL;
 }
 
-static void free_children(struct tfs_children *children)
-{
-	for (size_t i = 0; i < children->count; i++)
-		tfs_node_put(children->nodes[i]);
-	tfs_listing_put(children->listing);
-	free(children);
-}
-
-void tfs_children_put(struct tfs_children *children)
-{
-	if (children && --children->refs == 0)
-		free_children(children);
-}
-
 /* A link to a folder above would make the tree endless. */
 static bool is_ancestor(const struct tfs_node *folder, const struct tfs_entry *entry)
 {
@@ -148,7 +134,7 @@ static int scan(struct tfs_node *folder, struct tfs_ctx *ctx)
 		commit_children(folder, children);
 	pthread_mutex_unlock(&tree->lock);
 	if (!filled) {
-		free_children(children);
+		tfs_children_put(children);
 		return tfs_no_memory(ctx);
 	}
 	tfs_children_put(old);

@@ -9,15 +9,15 @@
 #define STALE_TRIES 3
 
 struct tfs_handle {
-	struct tfs_inode place;
+	struct tfs_inode inode;
 	struct tfs_source *source;
-	struct tfs_readahead reader;
+	struct tfs_readahead ahead;
 	enum tfs_caching caching;
 };
 
 static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	struct tfs_node *node = handle->place.node;
+	struct tfs_node *node = handle->inode.node;
 	struct tfs_listing *listing;
 	struct tfs_access shown;
 	struct stat status;
@@ -36,54 +36,58 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	return rc == -ENOENT || (!rc && tfs_stamp_of(&status) != stamp) ? tfs_fail_stale(ctx) : rc;
 }
 
-static const struct tfs_tensor *tensor_at(const struct tfs_inode *place)
+/* The tensor that the file is a view of, or NULL. */
+static const struct tfs_tensor *tensor_at(const struct tfs_inode *inode)
 {
-	if (!tfs_section_view(place->section))
+	if (tfs_inode_view(inode)->items != TFS_ITEMS_TENSORS)
 		return NULL;
-	return &place->loaded->model->tensors.items[tfs_section_node(place)->item];
+	return &inode->loaded->model->tensors.items[tfs_inode_item(inode)];
 }
 
-static int revalidate_files(const struct tfs_model *model, size_t first, size_t end,
-			    struct tfs_ctx *ctx)
+static int revalidate(struct tfs_source *source, const struct tfs_model_file *file,
+		      struct tfs_ctx *ctx)
 {
-	int rc = 0;
+	int rc = tfs_source_revalidate(source, ctx);
 
-	for (size_t i = first; !rc && i < end; i++)
-		if (model->files.items[i].source)
-			rc = tfs_source_revalidate(model->files.items[i].source, ctx);
+	if (rc)
+		tfs_error_set_file(ctx, file->name);
 	return rc;
 }
 
 /* A new open sees the source as it is now, without waiting for the next scan. */
-static int check_current(const struct tfs_handle *handle, struct tfs_ctx *ctx)
+static int check_current(const struct tfs_inode *inode, struct tfs_ctx *ctx)
 {
-	const struct tfs_model *model = handle->place.loaded->model;
-	const struct tfs_tensor *tensor = tensor_at(&handle->place);
+	const struct tfs_model *model = inode->loaded->model;
+	const struct tfs_model_file *files = model->files.items;
+	const struct tfs_view *view = tfs_inode_view(inode);
+	const struct tfs_tensor *tensor = tensor_at(inode);
+	int rc = 0;
 
-	if (model->live && tensor && tensor->source)
-		return tfs_source_revalidate(tensor->source, ctx);
-	if (tensor)
-		return revalidate_files(model, tensor->file, tensor->file + 1, ctx);
-	if (handle->place.section == TFS_SECTION_FILES)
-		return tfs_source_revalidate(handle->source, ctx);
+	if (tensor && (model->live || view->holds_values))
+		rc = revalidate(tensor->source, &files[tensor->file], ctx);
+	if (rc || (tensor && model->live))
+		return rc;
+	if (tensor || view->items == TFS_ITEMS_FILES) {
+		files += tensor ? tensor->file : tfs_inode_item(inode);
+		return revalidate(files->source, files, ctx);
+	}
 	/* The rest is made from all files. One that cannot be reached has not changed. */
-	if (tfs_model_is_outdated(model) ||
-	    revalidate_files(model, 0, model->files.count, ctx) == -ESTALE)
-		return tfs_fail_stale(ctx);
-	return 0;
+	for (size_t i = 0; rc != -ESTALE && i < model->files.count; i++)
+		rc = tfs_source_revalidate(files[i].source, ctx);
+	return rc == -ESTALE || tfs_model_is_outdated(model) ? tfs_fail_stale(ctx) : 0;
 }
 
 static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	const struct tfs_inode *place = &handle->place;
-	const struct tfs_model *model = place->loaded->model;
-	const struct tfs_tensor *tensor = tensor_at(place);
-	int rc = tfs_section_open(place, &handle->source, ctx);
+	const struct tfs_inode *inode = &handle->inode;
+	struct tfs_model *model = inode->loaded->model;
+	const struct tfs_view *view = tfs_inode_view(inode);
+	const struct tfs_tensor *tensor = tensor_at(inode);
+	int rc = view->open(model, tfs_inode_item(inode), &handle->source, ctx);
 
 	if (!rc)
-		rc = check_current(handle, ctx);
-	if (!rc && tensor && tfs_section_view(place->section)->holds_values &&
-	    !tfs_tensor_is_present(model, tensor)) {
+		rc = check_current(inode, ctx);
+	if (!rc && tensor && view->holds_values && !tfs_tensor_is_present(model, tensor)) {
 		rc = tfs_fail(ctx, TFS_ETRUNCATED, "truncated before the end of tensor %.*s",
 			      TFS_QUOTE(tensor->name));
 		tfs_error_set_file(ctx, model->files.items[tensor->file].name);
@@ -91,27 +95,27 @@ static int open_in_model(struct tfs_handle *handle, struct tfs_ctx *ctx)
 		if (model->opened_with_faults)
 			return rc;
 	}
-	if (place->section == TFS_SECTION_ERRORS)
+	if (view->live)
 		handle->caching = TFS_CACHE_NEVER;
-	else if (model->live || model->fault_count != place->loaded->faults_at_load)
+	else if (model->live || model->fault_count != inode->loaded->faults_at_load)
 		handle->caching = TFS_CACHE_WHILE_OPEN;
 	else
 		handle->caching = TFS_CACHE_ALWAYS;
-	return tfs_loaded_fault(place->loaded, rc, ctx);
+	return tfs_loaded_fault(inode->loaded, rc, ctx);
 }
 
 static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct tfs_ctx *ctx)
 {
-	const struct tfs_inode *place = &handle->place;
+	const struct tfs_inode *inode = &handle->inode;
 	int rc;
 
-	if (tfs_inode_is_directory(place))
+	if (tfs_inode_is_directory(inode))
 		return tfs_fail(ctx, EISDIR, "a directory");
-	if (!place->node)
+	if (!inode->node)
 		return tfs_open_stats(tree->runtime, &handle->source, ctx);
-	rc = place->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
+	rc = inode->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
 	if (rc == -ESTALE)
-		tfs_node_invalidate(place->node);
+		tfs_node_invalidate(inode->node);
 	if (tree->numbers_reused && handle->caching == TFS_CACHE_ALWAYS)
 		handle->caching = TFS_CACHE_WHILE_OPEN;
 	return rc;
@@ -120,41 +124,39 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 static void free_handle(struct tfs_handle *handle)
 {
 	tfs_source_put(handle->source);
-	tfs_inode_put(&handle->place);
+	tfs_inode_put(&handle->inode);
 	free(handle);
 }
 
-int tfs_handle_open(struct tfs_tree *tree, uint64_t inode, struct tfs_handle **out,
+int tfs_handle_open(struct tfs_tree *tree, uint64_t number, struct tfs_handle **out,
 		    struct tfs_ctx *ctx)
 {
 	struct tfs_handle *handle = calloc(1, sizeof(*handle));
-	const struct tfs_tensor *tensor;
 	int rc;
 
 	if (!handle)
 		return tfs_no_memory(ctx);
-	rc = tfs_inode_find(tree, inode, true, &handle->place, ctx);
+	rc = tfs_inode_find(tree, number, true, &handle->inode, ctx);
 	if (!rc)
 		rc = open_source(tree, handle, ctx);
 	if (rc) {
 		free_handle(handle);
 		return rc;
 	}
-	tfs_readahead_init(&handle->reader, tree->runtime, handle->source);
-	tensor = tensor_at(&handle->place);
-	if (tensor && tfs_section_view(handle->place.section)->holds_values)
-		tfs_readahead_follow(&handle->reader, handle->place.loaded->model, tensor,
-				     &handle->place.loaded->chain);
+	tfs_readahead_init(&handle->ahead, tree->runtime, handle->source);
+	if (handle->inode.view && tfs_inode_view(&handle->inode)->holds_values)
+		tfs_readahead_follow(&handle->ahead, handle->inode.loaded->model->chain,
+				     tfs_inode_item(&handle->inode));
 	*out = handle;
 	return 0;
 }
 
-static int follow_path(struct tfs_tree *tree, const char *path, uint64_t *inode,
+static int follow_path(struct tfs_tree *tree, const char *path, uint64_t *number,
 		       struct tfs_ctx *ctx)
 {
 	int rc = 0;
 
-	*inode = TFS_ROOT_INODE;
+	*number = TFS_ROOT_INODE;
 	for (size_t len; !rc && *path; path += len + (path[len] == '/')) {
 		char name[NAME_MAX + 1];
 		struct tfs_status status;
@@ -165,8 +167,8 @@ static int follow_path(struct tfs_tree *tree, const char *path, uint64_t *inode,
 		snprintf(name, sizeof(name), "%.*s", (int)len, path);
 		if (!len || strcmp(name, ".") == 0)
 			continue;
-		rc = tfs_tree_lookup(tree, *inode, name, &status, ctx);
-		*inode = rc ? 0 : status.stat.st_ino;
+		rc = tfs_tree_lookup(tree, *number, name, &status, ctx);
+		*number = rc ? 0 : status.stat.st_ino;
 	}
 	return rc;
 }
@@ -177,11 +179,11 @@ int tfs_handle_open_path(struct tfs_tree *tree, const char *path, struct tfs_han
 	int rc = -ESTALE;
 
 	for (unsigned tries = 0; rc == -ESTALE && tries < STALE_TRIES; tries++) {
-		uint64_t inode;
+		uint64_t number;
 
-		rc = follow_path(tree, path, &inode, ctx);
+		rc = follow_path(tree, path, &number, ctx);
 		if (!rc)
-			rc = tfs_handle_open(tree, inode, handle, ctx);
+			rc = tfs_handle_open(tree, number, handle, ctx);
 	}
 	return rc;
 }
@@ -190,7 +192,7 @@ void tfs_handle_close(struct tfs_handle *handle)
 {
 	if (!handle)
 		return;
-	tfs_readahead_end(&handle->reader);
+	tfs_readahead_end(&handle->ahead);
 	free_handle(handle);
 }
 
@@ -207,17 +209,19 @@ struct tfs_source *tfs_handle_source(const struct tfs_handle *handle)
 static int fill_reply(struct tfs_source *source, uint64_t offset, size_t len,
 		      struct tfs_reply *reply, struct tfs_ctx *ctx)
 {
-	for (struct tfs_loan *loan = reply->loans; len && reply->loan_count < TFS_MAX_LOANS;
-	     loan++) {
-		int rc = tfs_source_lend(source, offset, len, loan, ctx);
+	for (struct tfs_chunk_ref *ref = reply->refs; len && reply->ref_count < TFS_MAX_REFS;
+	     ref++) {
+		int rc = tfs_source_pin(source, offset, len, ref, ctx);
 
 		if (rc)
 			return rc;
-		if (!loan->len)
+		if (!ref->chunk || !tfs_chunk_data(ref->chunk)) {
+			tfs_chunk_put(ref->chunk);
 			break;
-		reply->loan_count++;
-		offset += loan->len;
-		len -= loan->len;
+		}
+		reply->ref_count++;
+		offset += ref->len;
+		len -= ref->len;
 	}
 	if (!len)
 		return 0;
@@ -233,16 +237,16 @@ int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, stru
 	int rc;
 
 	*reply = (struct tfs_reply){0};
-	tfs_readahead_note(&handle->reader, offset, len);
+	ctx->sequential = tfs_readahead_note(&handle->ahead, offset, len);
 	rc = fill_reply(handle->source, offset, len, reply, ctx);
-	if (!rc && handle->place.node)
-		handle->reader.runtime->bytes_served += len;
-	return handle->place.loaded ? tfs_loaded_fault(handle->place.loaded, rc, ctx) : rc;
+	if (!rc && handle->inode.node)
+		handle->ahead.runtime->bytes_served += len;
+	return handle->inode.loaded ? tfs_loaded_fault(handle->inode.loaded, rc, ctx) : rc;
 }
 
 void tfs_reply_free(struct tfs_reply *reply)
 {
-	while (reply->loan_count)
-		tfs_chunk_put(reply->loans[--reply->loan_count].chunk);
+	while (reply->ref_count)
+		tfs_chunk_put(reply->refs[--reply->ref_count].chunk);
 	free(reply->copy);
 }

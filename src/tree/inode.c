@@ -1,6 +1,6 @@
 /*
- * Inode numbers. From the top bit down: the node's serial, the section, the node of the section's
- * name tree, the generation of the loaded, and a bit for a directory. So numbers follow storage
+ * Inode numbers. From the top bit down: the node's serial, the view, the node of the view's
+ * name tree, the generation of the reading, and a bit for a directory. So numbers follow storage
  * order, and a model that is read again gets new ones.
  */
 #include "config.h"
@@ -11,30 +11,29 @@
 
 #define GENERATION_SHIFT 1
 #define INDEX_SHIFT (GENERATION_SHIFT + TFS_GENERATION_BITS)
-#define SECTION_SHIFT (INDEX_SHIFT + 24)
-#define SERIAL_SHIFT (SECTION_SHIFT + 4)
-_Static_assert(TFS_MAX_NAME_NODES == 1U << (SECTION_SHIFT - INDEX_SHIFT),
-	       "the index fills its bits");
-_Static_assert(TFS_SECTION_COUNT <= 1U << (SERIAL_SHIFT - SECTION_SHIFT), "the sections fit");
+#define VIEW_SHIFT (INDEX_SHIFT + 24)
+#define SERIAL_SHIFT (VIEW_SHIFT + 4)
+_Static_assert(TFS_MAX_NAME_NODES == 1U << (VIEW_SHIFT - INDEX_SHIFT), "the index fills its bits");
+_Static_assert(TFS_MAX_VIEWS < 1U << (SERIAL_SHIFT - VIEW_SHIFT), "the views fit");
 _Static_assert(SERIAL_SHIFT + TFS_SERIAL_BITS == 64, "the serial takes the rest");
 
 #define ALL_WRITE (S_IWUSR | S_IWGRP | S_IWOTH)
 #define STAT_BLOCK_BYTES 512
 #define PREFERRED_READ_BYTES (128 * 1024)
 
-static uint32_t bits(uint64_t inode, unsigned from, unsigned to)
+static uint32_t bits(uint64_t number, unsigned from, unsigned to)
 {
-	return (uint32_t)(inode >> from & ((UINT64_C(1) << (to - from)) - 1));
+	return (uint32_t)(number >> from & ((UINT64_C(1) << (to - from)) - 1));
 }
 
-bool tfs_inode_is_directory(const struct tfs_inode *place)
+bool tfs_inode_is_directory(const struct tfs_inode *inode)
 {
-	if (!place->node)
-		return place->index == TFS_STATS_DIRECTORY;
-	if (place->section == TFS_SECTION_SELF)
-		return place->node->kind != TFS_ENTRY_FILE;
-	return place->index ? tfs_section_node(place)->is_directory
-			    : tfs_section_is_directory(place->section);
+	if (!inode->node)
+		return inode->index == TFS_STATS_DIRECTORY;
+	if (!inode->view)
+		return inode->node->kind != TFS_ENTRY_FILE;
+	return inode->index ? tfs_inode_name(inode)->is_directory
+			    : tfs_inode_view(inode)->items != TFS_ITEMS_NONE;
 }
 
 static bool is_root(const struct tfs_node *node)
@@ -44,34 +43,34 @@ static bool is_root(const struct tfs_node *node)
 	return node == tree->top || (tree->focus && node->parent_serial == tree->top->serial);
 }
 
-uint64_t tfs_inode_number(const struct tfs_inode *place)
+uint64_t tfs_inode_number(const struct tfs_inode *inode)
 {
-	bool is_directory = tfs_inode_is_directory(place);
+	bool is_directory = tfs_inode_is_directory(inode);
 	uint64_t generation = 0;
 
-	if (!place->node)
-		return place->index;
-	if (place->section == TFS_SECTION_SELF)
-		return is_root(place->node) ? TFS_ROOT_INODE
-					    : (uint64_t)place->node->serial << SERIAL_SHIFT;
+	if (!inode->node)
+		return inode->index;
+	if (!inode->view)
+		return is_root(inode->node) ? TFS_ROOT_INODE
+					    : (uint64_t)inode->node->serial << SERIAL_SHIFT;
 	if (!is_directory)
-		generation = place->loaded->generation;
-	else if (place->index)
-		generation = place->loaded->layout_generation;
-	return (uint64_t)place->node->serial << SERIAL_SHIFT |
-	       (uint64_t)place->section << SECTION_SHIFT | (uint64_t)place->index << INDEX_SHIFT |
-	       generation << GENERATION_SHIFT | is_directory;
+		generation = inode->loaded->generation;
+	else if (inode->index)
+		generation = inode->loaded->layout_generation;
+	return (uint64_t)inode->node->serial << SERIAL_SHIFT | (uint64_t)inode->view << VIEW_SHIFT |
+	       (uint64_t)inode->index << INDEX_SHIFT | generation << GENERATION_SHIFT |
+	       is_directory;
 }
 
-void tfs_inode_put(struct tfs_inode *place)
+void tfs_inode_put(struct tfs_inode *inode)
 {
-	tfs_loaded_put(place->loaded);
-	tfs_node_put(place->node);
-	*place = (struct tfs_inode){0};
+	tfs_loaded_put(inode->loaded);
+	tfs_node_put(inode->node);
+	*inode = (struct tfs_inode){0};
 }
 
 /* The root of a model that has gone is its empty folder. */
-static int find_root(struct tfs_tree *tree, bool fresh, struct tfs_inode *place,
+static int find_root(struct tfs_tree *tree, bool fresh, struct tfs_inode *inode,
 		     struct tfs_ctx *ctx)
 {
 	struct tfs_children *children = NULL;
@@ -80,58 +79,57 @@ static int find_root(struct tfs_tree *tree, bool fresh, struct tfs_inode *place,
 	tfs_children_put(children);
 	pthread_mutex_lock(&tree->lock);
 	children = tree->focus ? tree->top->children : NULL;
-	place->node = children && children->count ? children->nodes[0] : tree->top;
-	place->node->refs++;
+	inode->node = children && children->count ? children->nodes[0] : tree->top;
+	inode->node->refs++;
 	pthread_mutex_unlock(&tree->lock);
 	return rc == -ENOENT ? 0 : rc;
 }
 
 /* The number is ours, but the model may have been read again since, so each part is checked. */
-static int find_in_model(uint64_t inode, bool fresh, struct tfs_inode *place, struct tfs_ctx *ctx)
+static int find_in_model(uint64_t number, bool fresh, struct tfs_inode *inode, struct tfs_ctx *ctx)
 {
 	const struct tfs_name_tree *names;
 	int rc = 0;
 
-	place->section = bits(inode, SECTION_SHIFT, SERIAL_SHIFT);
-	if (place->node->kind != TFS_ENTRY_MODEL || place->section >= TFS_SECTION_COUNT)
+	inode->view = bits(number, VIEW_SHIFT, SERIAL_SHIFT);
+	if (inode->node->kind != TFS_ENTRY_MODEL || !tfs_inode_view(inode))
 		return tfs_fail_stale(ctx);
-	if (fresh || inode & 1)
-		rc = tfs_loaded_current(place->node, &place->loaded, ctx);
+	if (fresh || number & 1)
+		rc = tfs_loaded_current(inode->node, &inode->loaded, ctx);
 	else
-		place->loaded =
-			tfs_loaded_find(place->node, bits(inode, GENERATION_SHIFT, INDEX_SHIFT));
-	if (rc || !place->loaded || !tfs_section_exists(place->loaded, place->section))
+		inode->loaded =
+			tfs_loaded_find(inode->node, bits(number, GENERATION_SHIFT, INDEX_SHIFT));
+	if (rc || !inode->loaded || !tfs_inode_exists(inode))
 		return rc ? rc : tfs_fail_stale(ctx);
-	if (bits(inode, INDEX_SHIFT, SECTION_SHIFT)) {
-		rc = tfs_section_names(place, &names, ctx);
-		if (rc || bits(inode, INDEX_SHIFT, SECTION_SHIFT) >= names->nodes.count)
+	if (bits(number, INDEX_SHIFT, VIEW_SHIFT)) {
+		rc = tfs_inode_names(inode, &names, ctx);
+		if (rc || bits(number, INDEX_SHIFT, VIEW_SHIFT) >= names->nodes.count)
 			return rc ? rc : tfs_fail_stale(ctx);
-		place->index = bits(inode, INDEX_SHIFT, SECTION_SHIFT);
+		inode->index = bits(number, INDEX_SHIFT, VIEW_SHIFT);
 	}
-	if (tfs_inode_number(place) != inode ||
-	    (place->index && !tfs_section_shows(place->section, tfs_section_node(place))))
+	if (tfs_inode_number(inode) != number || !tfs_inode_exists(inode))
 		return tfs_fail_stale(ctx);
 	return 0;
 }
 
-int tfs_inode_find(struct tfs_tree *tree, uint64_t inode, bool fresh, struct tfs_inode *place,
+int tfs_inode_find(struct tfs_tree *tree, uint64_t number, bool fresh, struct tfs_inode *inode,
 		   struct tfs_ctx *ctx)
 {
 	int rc = 0;
 
-	*place = (struct tfs_inode){0};
-	if (inode == TFS_STATS_DIRECTORY || inode == TFS_STATS_FILE)
-		place->index = (uint32_t)inode;
-	else if (inode == TFS_ROOT_INODE)
-		rc = find_root(tree, fresh, place, ctx);
-	else if (!(place->node = tfs_node_find(tree, (uint32_t)(inode >> SERIAL_SHIFT))))
+	*inode = (struct tfs_inode){0};
+	if (number == TFS_STATS_DIRECTORY || number == TFS_STATS_FILE)
+		inode->index = (uint32_t)number;
+	else if (number == TFS_ROOT_INODE)
+		rc = find_root(tree, fresh, inode, ctx);
+	else if (!(inode->node = tfs_node_find(tree, (uint32_t)(number >> SERIAL_SHIFT))))
 		rc = tfs_fail_stale(ctx);
 	else if (fresh)
-		rc = tfs_node_refresh(place->node, ctx);
-	if (!rc && bits(inode, SECTION_SHIFT, SERIAL_SHIFT))
-		rc = find_in_model(inode, fresh, place, ctx);
+		rc = tfs_node_refresh(inode->node, ctx);
+	if (!rc && bits(number, VIEW_SHIFT, SERIAL_SHIFT))
+		rc = find_in_model(number, fresh, inode, ctx);
 	if (rc)
-		tfs_inode_put(place);
+		tfs_inode_put(inode);
 	return rc;
 }
 
@@ -167,49 +165,50 @@ static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
 	copy_entry(&entry, status);
 }
 
-static int find_size(struct tfs_tree *tree, const struct tfs_inode *place, uint64_t *size,
+static int find_size(struct tfs_tree *tree, const struct tfs_inode *inode, uint64_t *size,
 		     struct tfs_ctx *ctx)
 {
 	struct tfs_source *stats;
 	int rc;
 
-	if (place->node)
-		return tfs_section_size(place, size, ctx);
+	if (inode->node)
+		return tfs_inode_size(inode, size, ctx);
 	rc = tfs_open_stats(tree->runtime, &stats, ctx);
 	*size = rc ? 0 : stats->size;
 	tfs_source_put(stats);
 	return rc;
 }
 
-int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *place, struct tfs_status *status,
+int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct tfs_status *status,
 		   struct tfs_ctx *ctx)
 {
-	bool is_directory = tfs_inode_is_directory(place);
-	bool generated = !place->node || place->node->kind == TFS_ENTRY_MODEL;
+	bool is_directory = tfs_inode_is_directory(inode);
+	bool generated = !inode->node || inode->node->kind == TFS_ENTRY_MODEL;
 	struct stat *stat = &status->stat;
 	uint64_t size = 0;
-	int rc = generated && !is_directory ? find_size(tree, place, &size, ctx) : 0;
+	int rc = generated && !is_directory ? find_size(tree, inode, &size, ctx) : 0;
 
 	*status = (struct tfs_status){
-		.live = !is_directory && (!place->node || place->section == TFS_SECTION_ERRORS)};
-	if (place->section != TFS_SECTION_SELF) {
-		copy_entry(&place->loaded->entry, stat);
-		mark_late_faults(place->loaded, stat);
-	} else if (!place->node || place->node == tree->top) {
+		.live = !is_directory &&
+			(!inode->node || (inode->view && tfs_inode_view(inode)->live))};
+	if (inode->view) {
+		copy_entry(&inode->loaded->entry, stat);
+		mark_late_faults(inode->loaded, stat);
+	} else if (!inode->node || inode->node == tree->top) {
 		copy_top_entry(tree, stat);
 	} else {
 		pthread_mutex_lock(&tree->lock);
-		copy_entry(place->node->entry, stat);
+		copy_entry(inode->node->entry, stat);
 		pthread_mutex_unlock(&tree->lock);
 	}
 	if (generated) {
 		stat->st_mode &= TFS_ALL_READ;
 		stat->st_size = (off_t)size;
 	}
-	if (is_directory && (generated || (place->node != tree->top && !place->node->name[0])))
+	if (is_directory && (generated || (inode->node != tree->top && !inode->node->name[0])))
 		stat->st_mode |= (stat->st_mode & TFS_ALL_READ) >> 2;
 	stat->st_mode |= is_directory ? S_IFDIR : S_IFREG;
-	stat->st_ino = tfs_inode_number(place);
+	stat->st_ino = tfs_inode_number(inode);
 	stat->st_nlink = 1;
 	stat->st_blksize = PREFERRED_READ_BYTES;
 	/* With fewer blocks than its size needs, tar -S would take a file for a hole. */
@@ -217,15 +216,15 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *place, struct 
 	return rc;
 }
 
-int tfs_tree_stat(struct tfs_tree *tree, uint64_t inode, struct tfs_status *status,
+int tfs_tree_stat(struct tfs_tree *tree, uint64_t number, struct tfs_status *status,
 		  struct tfs_ctx *ctx)
 {
-	struct tfs_inode place;
+	struct tfs_inode inode;
 	/* The root is never looked up, so this is the only chance to renew it. */
-	int rc = tfs_inode_find(tree, inode, inode == TFS_ROOT_INODE, &place, ctx);
+	int rc = tfs_inode_find(tree, number, number == TFS_ROOT_INODE, &inode, ctx);
 
 	if (!rc)
-		rc = tfs_inode_stat(tree, &place, status, ctx);
-	tfs_inode_put(&place);
+		rc = tfs_inode_stat(tree, &inode, status, ctx);
+	tfs_inode_put(&inode);
 	return rc;
 }

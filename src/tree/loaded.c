@@ -1,7 +1,6 @@
 /* Reads a model when it is first entered, and again when its files have changed. */
 #include "config.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,38 +8,6 @@
 
 #define GENERATIONS (1U << TFS_GENERATION_BITS)
 #define RETRY_COST_FACTOR 10 /* retries take at most this fraction of the time */
-#define TENSORS_WORTH_TRIMMING 1000
-
-static void free_loaded(struct tfs_loaded *loaded)
-{
-	bool large = loaded->model && loaded->model->tensors.count > TENSORS_WORTH_TRIMMING;
-
-	tfs_name_tree_free(&loaded->tensors.tree);
-	tfs_name_tree_free(&loaded->arrays.tree);
-	tfs_name_tree_free(&loaded->files.tree);
-	tfs_name_tree_free(&loaded->export.tree);
-	tfs_model_free(loaded->model);
-	pthread_mutex_destroy(&loaded->lock);
-	free(loaded->array_sizes);
-	free(loaded);
-	if (large)
-		malloc_trim(0);
-}
-
-void tfs_loaded_put(struct tfs_loaded *loaded)
-{
-	bool last;
-
-	if (!loaded)
-		return;
-	pthread_mutex_lock(&loaded->node->tree->lock);
-	last = --loaded->refs == 0;
-	if (last)
-		tfs_list_remove(&loaded->link);
-	pthread_mutex_unlock(&loaded->node->tree->lock);
-	if (last)
-		free_loaded(loaded);
-}
 
 static struct tfs_loaded *find_locked(struct tfs_node *node, unsigned generation)
 {
@@ -121,11 +88,8 @@ static int load(struct tfs_node *node, const struct tfs_listing *listing,
 	model = loaded->model;
 	if (!rc)
 		rc = tfs_export_check_size(model, ctx);
-	if (!rc && !(loaded->array_sizes =
-			     calloc(model->metadata.count + 1, sizeof(*loaded->array_sizes))))
-		rc = tfs_no_memory(ctx);
 	if (rc) {
-		free_loaded(loaded);
+		tfs_loaded_free(loaded);
 		return rc;
 	}
 	loaded->node = node;
@@ -135,8 +99,6 @@ static int load(struct tfs_node *node, const struct tfs_listing *listing,
 	loaded->faults_at_load = model->fault_count;
 	loaded->faults_hash = tfs_hash(tfs_buf_text(&model->faults), model->faults.len, 0);
 	loaded->layout_hash = hash_layout(model);
-	for (size_t i = 0; i < model->metadata.count; i++)
-		loaded->has_arrays |= model->metadata.items[i].long_count > 0;
 	if (model->has_passing_fault)
 		loaded->retry_ns = start_ns + RETRY_COST_FACTOR * (tfs_now_ns() - start_ns);
 	model->log = node->tree->config.log;
@@ -165,7 +127,7 @@ static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
 	return true;
 }
 
-/* The node is busy, so nobody else changes its loaded. */
+/* The node is busy, so nobody else loads it. */
 static int renew(struct tfs_node *node, const struct tfs_listing *listing,
 		 const struct tfs_entry *entry, struct tfs_ctx *ctx)
 {
@@ -182,7 +144,7 @@ static int renew(struct tfs_node *node, const struct tfs_listing *listing,
 		return rc;
 	if (same_files && old->faults_hash == loaded->faults_hash) {
 		old->retry_ns = loaded->retry_ns;
-		free_loaded(loaded);
+		tfs_loaded_free(loaded);
 		return 0;
 	}
 	if (loaded->faults_at_load && loaded->model->log &&

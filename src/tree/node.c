@@ -1,11 +1,14 @@
-/* The life of nodes, and the table that finds one by its serial number. */
+/* The life of nodes and of what they hold, and the table that finds one by its serial number. */
 #include "config.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "tree/internal.h"
+
+#define TENSORS_WORTH_TRIMMING 1000
 
 static struct tfs_node **link_to(struct tfs_tree *tree, uint32_t serial)
 {
@@ -72,6 +75,46 @@ struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial)
 		node->refs++;
 	pthread_mutex_unlock(&tree->lock);
 	return node;
+}
+
+void tfs_loaded_free(struct tfs_loaded *loaded)
+{
+	bool large = loaded->model && loaded->model->tensors.count > TENSORS_WORTH_TRIMMING;
+
+	for (size_t i = 0; i < TFS_COUNT(loaded->names); i++) {
+		tfs_name_tree_free(&loaded->names[i].tree);
+		free(loaded->names[i].sizes);
+	}
+	tfs_model_free(loaded->model);
+	pthread_mutex_destroy(&loaded->lock);
+	free(loaded);
+	if (large)
+		malloc_trim(0);
+}
+
+void tfs_children_put(struct tfs_children *children)
+{
+	if (!children || --children->refs)
+		return;
+	for (size_t i = 0; i < children->count; i++)
+		tfs_node_put(children->nodes[i]);
+	tfs_listing_put(children->listing);
+	free(children);
+}
+
+void tfs_loaded_put(struct tfs_loaded *loaded)
+{
+	bool last;
+
+	if (!loaded)
+		return;
+	pthread_mutex_lock(&loaded->node->tree->lock);
+	last = --loaded->refs == 0;
+	if (last)
+		tfs_list_remove(&loaded->link);
+	pthread_mutex_unlock(&loaded->node->tree->lock);
+	if (last)
+		tfs_loaded_free(loaded);
 }
 
 void tfs_node_put(struct tfs_node *node)

@@ -49,7 +49,7 @@ struct tfs_status {
 	bool live; /* it changes by itself, so nothing of it may be cached */
 };
 
-int tfs_tree_stat(struct tfs_tree *tree, uint64_t inode, struct tfs_status *status,
+int tfs_tree_stat(struct tfs_tree *tree, uint64_t number, struct tfs_status *status,
 		  struct tfs_ctx *ctx);
 int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		    struct tfs_status *status, struct tfs_ctx *ctx);
@@ -61,7 +61,7 @@ struct tfs_dirent {
 };
 
 /* A snapshot of a directory, with "." and "..". */
-int tfs_directory_open(struct tfs_tree *tree, uint64_t inode, struct tfs_directory **directory,
+int tfs_directory_open(struct tfs_tree *tree, uint64_t number, struct tfs_directory **directory,
 		       struct tfs_ctx *ctx);
 void tfs_directory_close(struct tfs_directory *directory);
 
@@ -69,7 +69,7 @@ void tfs_directory_close(struct tfs_directory *directory);
 bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool with_status,
 			struct tfs_dirent *entry);
 
-int tfs_handle_open(struct tfs_tree *tree, uint64_t inode, struct tfs_handle **handle,
+int tfs_handle_open(struct tfs_tree *tree, uint64_t number, struct tfs_handle **handle,
 		    struct tfs_ctx *ctx);
 void tfs_handle_close(struct tfs_handle *handle);
 
@@ -88,12 +88,13 @@ enum tfs_caching tfs_handle_caching(const struct tfs_handle *handle);
 /* Borrowed. Its size is known. */
 struct tfs_source *tfs_handle_source(const struct tfs_handle *handle);
 
-#define TFS_MAX_LOANS 8
+#define TFS_MAX_REFS 8
 
-/* The bytes of one read, in order: first those that the cache lends, then a copy of the rest. */
+/* The bytes of one read, in order: first those that lie in pinned chunks, then a copy of the rest.
+ */
 struct tfs_reply {
-	struct tfs_loan loans[TFS_MAX_LOANS];
-	size_t loan_count;
+	struct tfs_chunk_ref refs[TFS_MAX_REFS];
+	size_t ref_count;
 	void *copy;
 	size_t copy_len;
 };

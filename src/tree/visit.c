@@ -11,9 +11,9 @@ struct walk {
 	struct tfs_hash_table folders; /* an entry for each visit */
 };
 
-static bool is_well_known(const struct walk *walk, uint64_t inode)
+static bool is_well_known(const struct walk *walk, uint64_t number)
 {
-	struct tfs_hash_search search = {.hash = inode};
+	struct tfs_hash_search search = {.hash = number};
 	size_t visits = 0, unused;
 
 	while (tfs_hash_next(&walk->folders, &search, &unused))

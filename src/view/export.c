@@ -14,7 +14,7 @@
 #define OMITTED_KEY "tensorfs.omitted"
 
 struct joining {
-	const struct tfs_model *model;
+	struct tfs_model *model;
 	struct tfs_buf header;
 	struct tfs_json_writer out;
 	TFS_ARRAY(struct tfs_source *) parts; /* the header, then the tensors */
@@ -90,12 +90,13 @@ static int add_tensor(struct joining *joining, const struct tfs_tensor *tensor,
 	struct tfs_source **part = TFS_PUSH(&joining->parts);
 	struct tfs_json_writer *out = &joining->out;
 	uint64_t range[2] = {joining->data_bytes};
+	const struct tfs_view *view = dtype == tensor->dtype ? &tfs_raw_view : &tfs_f32_view;
+	int rc = part ? view->open(joining->model, (size_t)(tensor - joining->model->tensors.items),
+				   part, ctx)
+		      : tfs_no_memory(ctx);
 
-	if (part)
-		*part = (dtype == tensor->dtype ? &tfs_raw_view : &tfs_f32_view)
-				->open(joining->model, tensor);
-	if (!part || !*part)
-		return tfs_no_memory(ctx);
+	if (rc)
+		return rc;
 	if (!tfs_fits(range[0], (*part)->size, TFS_MAX_FILE_BYTES / 2))
 		return tfs_fail(ctx, TFS_ELIMIT,
 				"the export would be over the limit of a file's size");
@@ -147,14 +148,16 @@ static int finish_header(struct joining *joining, struct tfs_ctx *ctx)
 	tfs_buf_repeat(header, ' ', -header->len % DATA_ALIGNMENT);
 	if (!header->failed)
 		tfs_store_le(header->data, header->len - LENGTH_BYTES, LENGTH_BYTES);
-	return tfs_open_text(header, &joining->parts.items[0], ctx);
+	return tfs_view_give(tfs_memory_new(header), &joining->parts.items[0], ctx);
 }
 
-int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+static int open_export(struct tfs_model *model, size_t item, struct tfs_source **source,
+		       struct tfs_ctx *ctx)
 {
 	struct joining joining = {.model = model, .out = {.out = &joining.header, .compact = true}};
 	int rc;
 
+	(void)item;
 	tfs_buf_le(&joining.header, 0, LENGTH_BYTES);
 	tfs_json_begin_object(&joining.out);
 	rc = TFS_PUSH(&joining.parts) ? write_metadata(&joining, ctx) : tfs_no_memory(ctx);
@@ -170,6 +173,21 @@ int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct 
 	tfs_buf_free(&joining.header);
 	return rc;
 }
+
+static bool exists(const struct tfs_model *model)
+{
+	return !model->opened_with_faults;
+}
+
+const struct tfs_view tfs_export_view = {
+	.name = "export",
+	.items = TFS_ITEMS_EXPORT,
+	.suffix = "",
+	.optional = true,
+	.slow_size = true,
+	.exists = exists,
+	.open = open_export,
+};
 
 /* No less than the header takes, and much quicker to find. */
 static uint64_t header_bound(const struct tfs_model *model)
@@ -205,14 +223,14 @@ int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx)
 
 	if (model->opened_with_faults || header_bound(model) <= LARGEST_LOADABLE_HEADER_BYTES)
 		return 0;
-	rc = tfs_open_export(model, &export, ctx);
+	rc = open_export(model, 0, &export, ctx);
 	if (!rc)
 		rc = tfs_source_read(export, length, sizeof(length), 0, ctx);
 	tfs_source_put(export);
 	if (rc || tfs_le64(length) <= LARGEST_LOADABLE_HEADER_BYTES)
 		return tfs_ends_request(rc) ? rc : 0;
-	return tfs_model_warn(model, ctx,
-			      "the header of export/" TFS_EXPORT_NAME
-			      " is over %d bytes, which the safetensors library refuses",
-			      LARGEST_LOADABLE_HEADER_BYTES);
+	return tfs_model_warn(
+		model, ctx,
+		"the header of export/model.safetensors is over %d bytes, which the safetensors library refuses",
+		LARGEST_LOADABLE_HEADER_BYTES);
 }

@@ -79,12 +79,19 @@ void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 	tfs_json_end_object(out);
 }
 
-static struct tfs_source *open_meta(const struct tfs_model *model, const struct tfs_tensor *tensor)
+static int open_meta(struct tfs_model *model, size_t item, struct tfs_source **source,
+		     struct tfs_ctx *ctx)
 {
 	struct tfs_buf text = {0};
 
-	tfs_write_meta(&(struct tfs_json_writer){.out = &text}, model, tensor);
-	return tfs_memory_new(&text);
+	tfs_write_meta(&(struct tfs_json_writer){.out = &text}, model, &model->tensors.items[item]);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }
 
-const struct tfs_view tfs_meta_view = {"meta", ".json", false, NULL, open_meta};
+const struct tfs_view tfs_meta_view = {
+	.name = "meta",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".json",
+	.optional = true,
+	.open = open_meta,
+};

@@ -34,10 +34,10 @@ static size_t plain_length(struct tfs_text raw, size_t at)
 static void end_with_hash(struct tfs_text raw, struct tfs_component *escaped)
 {
 	char hex[TFS_SHA256_HEX_BYTES + 1];
-	struct tfs_sha256 sha;
+	struct sha256_ctx sha;
 
-	tfs_sha256_init(&sha);
-	tfs_sha256_add(&sha, raw.data, raw.len);
+	sha256_init(&sha);
+	sha256_update(&sha, raw.len, (const uint8_t *)raw.data);
 	tfs_sha256_hex(&sha, hex);
 	memcpy(mempcpy(escaped->text + escaped->len, HASH_MARK, sizeof(HASH_MARK) - 1), hex,
 	       HASH_DIGITS);

@@ -16,9 +16,10 @@ static bool is_native(const struct tfs_tensor *tensor)
 	       tensor->nbytes <= TFS_MAX_FILE_BYTES / 2;
 }
 
-static bool shows(const struct tfs_tensor *tensor)
+static bool shows(const struct tfs_model *model, size_t item)
 {
-	return is_native(tensor) || tfs_tensor_has_f32(tensor);
+	return is_native(&model->tensors.items[item]) ||
+	       tfs_tensor_has_f32(&model->tensors.items[item]);
 }
 
 static struct tfs_source *open_header(const struct tfs_tensor *tensor)
@@ -43,15 +44,27 @@ static struct tfs_source *open_header(const struct tfs_tensor *tensor)
 	return tfs_memory_new(&header);
 }
 
-static struct tfs_source *open_npy(const struct tfs_model *model, const struct tfs_tensor *tensor)
+static int open_npy(struct tfs_model *model, size_t item, struct tfs_source **source,
+		    struct tfs_ctx *ctx)
 {
+	const struct tfs_tensor *tensor = &model->tensors.items[item];
 	const struct tfs_view *data = is_native(tensor) ? &tfs_raw_view : &tfs_f32_view;
-	struct tfs_source *parts[] = {open_header(tensor), data->open(model, tensor)};
-	struct tfs_source *whole = parts[0] && parts[1] ? tfs_join_new(parts, 2) : NULL;
+	struct tfs_source *parts[2] = {open_header(tensor)};
+	int rc = parts[0] ? data->open(model, item, &parts[1], ctx) : tfs_no_memory(ctx);
 
+	if (!rc)
+		rc = tfs_view_give(tfs_join_new(parts, 2), source, ctx);
 	tfs_source_put(parts[0]);
 	tfs_source_put(parts[1]);
-	return whole;
+	return rc;
 }
 
-const struct tfs_view tfs_npy_view = {"npy", ".npy", true, shows, open_npy};
+const struct tfs_view tfs_npy_view = {
+	.name = "npy",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".npy",
+	.optional = true,
+	.holds_values = true,
+	.shows = shows,
+	.open = open_npy,
+};

@@ -25,5 +25,5 @@ int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, stru
 	tfs_json_put_u64(tfs_json_key(&out, "bytes_decoded"), runtime->bytes_decoded);
 	tfs_json_put_u64(tfs_json_key(&out, "source_bytes_read"), runtime->source_bytes_read);
 	tfs_json_end_object(&out);
-	return tfs_open_text(&text, source, ctx);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }

@@ -56,11 +56,13 @@ static void write_array_reference(struct tfs_json_writer *out, const struct tfs_
 	tfs_buf_free(&path);
 }
 
-int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+static int open_summary(struct tfs_model *model, size_t item, struct tfs_source **source,
+			struct tfs_ctx *ctx)
 {
 	struct tfs_buf text = {0};
 	struct tfs_json_writer out = {.out = &text};
 
+	(void)item;
 	tfs_json_begin_object(&out);
 	tfs_write_totals(&out, model);
 	tfs_json_begin_object(tfs_json_key(&out, "metadata"));
@@ -79,12 +81,13 @@ int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct
 				   model->summary_fields.items[i].value);
 	tfs_write_warnings(&out, model);
 	tfs_json_end_object(&out);
-	return tfs_open_text(&text, source, ctx);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }
 
-int tfs_open_array(const struct tfs_metadata *array, struct tfs_source **source,
-		   struct tfs_ctx *ctx)
+static int open_array(struct tfs_model *model, size_t item, struct tfs_source **source,
+		      struct tfs_ctx *ctx)
 {
+	const struct tfs_metadata *array = &model->metadata.items[item];
 	struct tfs_buf text = {0};
 	struct tfs_json_writer out = {.out = &text};
 	int rc = 0;
@@ -94,7 +97,7 @@ int tfs_open_array(const struct tfs_metadata *array, struct tfs_source **source,
 	else
 		tfs_json_put_value(&out, array->value);
 	if (!rc)
-		rc = tfs_open_text(&text, source, ctx);
+		rc = tfs_view_give(tfs_memory_new(&text), source, ctx);
 	tfs_buf_free(&text);
 	return rc;
 }
@@ -110,10 +113,12 @@ void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor)
 	}
 }
 
-int tfs_open_table(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+static int open_table(struct tfs_model *model, size_t item, struct tfs_source **source,
+		      struct tfs_ctx *ctx)
 {
 	struct tfs_buf text = {0};
 
+	(void)item;
 	tfs_buf_puts(&text, "name\tdtype\tshape\tbytes\tfile\n");
 	for (size_t i = 0; i < model->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &model->tensors.items[i];
@@ -129,13 +134,46 @@ int tfs_open_table(struct tfs_model *model, struct tfs_source **source, struct t
 		tfs_buf_escaped(&text, tfs_text_of(model->files.items[tensor->file].name));
 		tfs_buf_putc(&text, '\n');
 	}
-	return tfs_open_text(&text, source, ctx);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }
 
-int tfs_open_errors(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
+static int open_errors(struct tfs_model *model, size_t item, struct tfs_source **source,
+		       struct tfs_ctx *ctx)
 {
 	struct tfs_buf text = {0};
 
+	(void)item;
 	tfs_model_copy_faults(model, &text);
-	return tfs_open_text(&text, source, ctx);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }
+
+static bool is_long_array(const struct tfs_model *model, size_t item)
+{
+	return model->metadata.items[item].long_count > 0;
+}
+
+static bool has_long_arrays(const struct tfs_model *model)
+{
+	return model->long_array_count > 0;
+}
+
+static bool has_faults(const struct tfs_model *model)
+{
+	return model->fault_count > 0;
+}
+
+const struct tfs_view tfs_summary_view = {
+	.name = "model.json", .slow_size = true, .open = open_summary};
+const struct tfs_view tfs_table_view = {
+	.name = "tensors.tsv", .slow_size = true, .open = open_table};
+const struct tfs_view tfs_errors_view = {
+	.name = "errors.txt", .live = true, .exists = has_faults, .open = open_errors};
+const struct tfs_view tfs_arrays_view = {
+	.name = "arrays",
+	.items = TFS_ITEMS_METADATA,
+	.suffix = ".json",
+	.slow_size = true,
+	.exists = has_long_arrays,
+	.shows = is_long_array,
+	.open = open_array,
+};

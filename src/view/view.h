@@ -1,48 +1,83 @@
 /*
- * The ways to look at a model. Each gives a source that must not outlive the model, and whose size
- * is exact from the start.
+ * What a model's directory holds. A view is one file there, or a directory with a file for each of
+ * some items: tensors, the model's files, long arrays. Its sources must not outlive the model.
  */
 #ifndef TFS_VIEW_VIEW_H
 #define TFS_VIEW_VIEW_H
 
 #include "model/model.h"
 
-/* A directory with a file for each tensor that it can show. */
-struct tfs_view {
-	const char *name;
-	const char *suffix;
-	bool holds_values; /* so it cannot be opened if the tensor's bytes are missing */
-	bool (*shows)(const struct tfs_tensor *tensor); /* NULL for every tensor */
-	struct tfs_source *(*open)(const struct tfs_model *model, const struct tfs_tensor *tensor);
+/* What the files of a view are made for. Views of the same items share one tree of names. */
+enum tfs_items {
+	TFS_ITEMS_NONE, /* the view is a single file, whose item is 0 */
+	TFS_ITEMS_TENSORS,
+	TFS_ITEMS_EXPORT,
+	TFS_ITEMS_FILES,
+	TFS_ITEMS_METADATA,
+	TFS_ITEMS_KINDS,
 };
 
-extern const struct tfs_view tfs_raw_view, tfs_meta_view, tfs_npy_view, tfs_f32_view;
+struct tfs_view {
+	const char *name;
+	enum tfs_items items;
+	const char *suffix; /* after an item's name */
+	bool optional;	    /* `views=` can leave it out */
+	bool holds_values;  /* so it cannot be opened if the tensor's bytes are missing */
+	bool live;	    /* it changes by itself */
+	bool slow_size;	    /* too slow for a listing; it is found on demand, and remembered */
 
-#define TFS_VIEW_COUNT 4
-extern const struct tfs_view *const tfs_views[TFS_VIEW_COUNT];
+	bool (*exists)(const struct tfs_model *model);		   /* NULL for always */
+	bool (*shows)(const struct tfs_model *model, size_t item); /* NULL for every item */
 
-/* A set of views has a bit for each of tfs_views, and these. */
-#define TFS_VIEW_EXPORT (1U << TFS_VIEW_COUNT)
-#define TFS_VIEW_FILES (2U << TFS_VIEW_COUNT)
-#define TFS_ALL_VIEWS (2 * TFS_VIEW_FILES - 1)
+	/* Optional: the exact size, where that takes less than opening the file. */
+	int (*size)(struct tfs_model *model, size_t item, uint64_t *size, struct tfs_ctx *ctx);
+	int (*open)(struct tfs_model *model, size_t item, struct tfs_source **source,
+		    struct tfs_ctx *ctx);
+};
 
-#define TFS_EXPORT_NAME "model.safetensors"
+extern const struct tfs_view tfs_summary_view, tfs_table_view, tfs_raw_view, tfs_meta_view,
+	tfs_npy_view, tfs_f32_view, tfs_export_view, tfs_files_view, tfs_arrays_view,
+	tfs_errors_view;
 
-/* The bit of the view with this name, or 0. */
-unsigned tfs_view_bit(struct tfs_text name);
+/* In the order of a listing; NULL ends it. A set of views has the bit of each one's position. */
+#define TFS_MAX_VIEWS 15
+#define TFS_ALL_VIEWS ((1U << TFS_MAX_VIEWS) - 1)
+extern const struct tfs_view *const tfs_views[TFS_MAX_VIEWS + 1];
 
-static inline bool tfs_view_shows(const struct tfs_view *view, const struct tfs_tensor *tensor)
+/* The position of the view with this name, or -1. */
+int tfs_view_find(struct tfs_text name);
+
+/* Appends the names of the views that pass the test, as in "a, b and c". */
+void tfs_buf_view_names(struct tfs_buf *buf, bool (*passes)(const struct tfs_view *view),
+			const char *conjunction);
+
+size_t tfs_item_count(const struct tfs_model *model, enum tfs_items items);
+
+/* Sets *escape to whether the name comes from inside a file, and so is no file name yet. */
+struct tfs_text tfs_item_name(const struct tfs_model *model, enum tfs_items items, size_t item,
+			      bool *escape);
+
+static inline bool tfs_view_exists(const struct tfs_view *view, const struct tfs_model *model)
 {
-	return !view->shows || view->shows(tensor);
+	return !view->exists || view->exists(model);
 }
 
-/* model.json, tensors.tsv, errors.txt, export/model.safetensors and a file of arrays/. */
-int tfs_open_summary(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx);
-int tfs_open_table(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx);
-int tfs_open_errors(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx);
-int tfs_open_export(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx);
-int tfs_open_array(const struct tfs_metadata *array, struct tfs_source **source,
-		   struct tfs_ctx *ctx);
+static inline bool tfs_view_shows(const struct tfs_view *view, const struct tfs_model *model,
+				  size_t item)
+{
+	return !view->shows || view->shows(model, item);
+}
+
+int tfs_view_size(const struct tfs_view *view, struct tfs_model *model, size_t item, uint64_t *size,
+		  struct tfs_ctx *ctx);
+
+/* Ends an `open` with a source that was just made, which is NULL if there was no memory. */
+static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **source,
+				struct tfs_ctx *ctx)
+{
+	*source = made;
+	return made ? 0 : tfs_no_memory(ctx);
+}
 
 /* Warns if the export's header is larger than the safetensors library accepts. */
 int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
@@ -50,7 +85,7 @@ int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
 /* .tensorfs/stats.json */
 int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, struct tfs_ctx *ctx);
 
-/* Pieces of those, which the commands print too. */
+/* Pieces of the views, which the commands print too. */
 void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor);
 void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model);
@@ -64,8 +99,5 @@ struct tfs_totals {
 
 /* A sum that would overflow stops at the largest number. */
 struct tfs_totals tfs_model_totals(const struct tfs_model *model);
-
-/* Makes a source of text that was just generated. */
-int tfs_open_text(struct tfs_buf *text, struct tfs_source **source, struct tfs_ctx *ctx);
 
 #endif

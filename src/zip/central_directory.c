@@ -11,7 +11,6 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "source/input.h"
-#include "stream/stream.h"
 #include "zip/internal.h"
 
 #define ENTRY_BYTES 46
@@ -93,10 +92,8 @@ static int find_directory(struct tfs_zip *zip, struct extent *directory, struct 
 {
 	struct tfs_source *archive = zip->archive;
 	uint64_t size = 0;
-	int rc = tfs_stream_afford(archive, TFS_NEED_END, ctx);
+	int rc = tfs_source_size(archive, &size, ctx);
 
-	if (!rc)
-		rc = tfs_source_size(archive, &size, ctx);
 	if (!rc)
 		rc = search_last_bytes(zip, size, TAIL_BYTES, directory, ctx);
 	if (!rc && directory->start == TFS_UNKNOWN && size > TAIL_BYTES)
@@ -108,7 +105,11 @@ static int find_directory(struct tfs_zip *zip, struct extent *directory, struct 
 		return tfs_fail(ctx, TFS_ELIMIT, "a zip directory of %s is over the limit of %s",
 				tfs_size_text(directory->len).text,
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	return rc ? rc : tfs_source_check_header(archive, directory->len, ctx);
+	if (!rc && directory->len > TFS_MAX_HEADER_BYTES)
+		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
+				tfs_size_text(directory->len).text,
+				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
+	return rc;
 }
 
 static int damaged(struct tfs_ctx *ctx)

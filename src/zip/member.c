@@ -21,7 +21,6 @@ struct member {
 	struct tfs_source source;
 	struct tfs_zip *zip;
 	const struct tfs_zip_entry *entry;
-	struct tfs_source *content;
 };
 
 struct checker {
@@ -35,7 +34,7 @@ void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx)
 		tfs_error_prefix(ctx, "member %.120s", name);
 }
 
-static int blame(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
+static int name_member(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
 {
 	if (tfs_is_damage(rc))
 		tfs_zip_name_member(entry->name, ctx);
@@ -52,16 +51,16 @@ static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_
 		       struct tfs_ctx *ctx)
 {
 	struct member *member = (struct member *)source;
-	int rc = tfs_source_read(member->content, buf, len, offset, ctx);
+	int rc = tfs_source_read(source->inner, buf, len, offset, ctx);
 
 	/* A stored member is also read as a range of the archive, and both ways must give one
 	 * error. */
-	return member->entry->method == METHOD_STORED ? rc : blame(member->entry, rc, ctx);
+	return member->entry->method == METHOD_STORED ? rc : name_member(member->entry, rc, ctx);
 }
 
 static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
-	return tfs_source_prefetch(((struct member *)source)->content, offset, len);
+	return tfs_source_prefetch(source->inner, offset, len);
 }
 
 bool tfs_zip_is_deflated(const struct tfs_source *member)
@@ -95,31 +94,22 @@ static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	}
 	free(bytes);
 	if (!rc && stored && crc != entry->crc)
-		return blame(entry, tfs_corrupt(ctx, "its checksum does not match"), ctx);
+		return name_member(entry, tfs_corrupt(ctx, "its checksum does not match"), ctx);
 	return rc;
 }
 
-static int member_is_bomb(struct tfs_source *source, uint64_t len, bool *bomb, struct tfs_ctx *ctx)
+static int member_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
 {
 	const struct member *member = (struct member *)source;
-	struct tfs_source *archive = member->zip->archive;
 
-	*bomb = member->entry->size / TFS_MAX_HEADER_RATIO > member->entry->packed_size;
-	return *bomb || !archive->ops->is_bomb ? 0 : archive->ops->is_bomb(archive, len, bomb, ctx);
-}
-
-static int member_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
-{
-	return tfs_source_revalidate(((struct member *)source)->zip->archive, ctx);
+	if (member->entry->size / TFS_MAX_HEADER_RATIO > member->entry->packed_size)
+		return tfs_fail_inflation(ctx);
+	return tfs_source_check_inflation(member->zip->archive, len, ctx);
 }
 
 static void member_destroy(struct tfs_source *source)
 {
-	struct member *member = (struct member *)source;
-
-	tfs_source_put(member->content);
-	tfs_store_put(&member->zip->store);
-	free(member);
+	tfs_store_put(&((struct member *)source)->zip->store);
 }
 
 static struct tfs_source *content_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
@@ -145,20 +135,18 @@ static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_e
 		.destroy = member_destroy,
 		.prefetch = member_prefetch,
 		.verify = member_verify,
-		.is_bomb = member_is_bomb,
-		.revalidate = member_revalidate,
+		.check_inflation = member_check_inflation,
 	};
-	struct member *member = tfs_source_alloc(sizeof(*member), &ops, entry->size);
+	struct tfs_source *content = content_new(zip, entry, offset);
+	struct member *member =
+		content ? tfs_source_alloc(sizeof(*member), &ops, content, entry->size) : NULL;
 
+	tfs_source_put(content);
 	if (!member)
 		return NULL;
 	member->zip = (struct tfs_zip *)tfs_store_get(&zip->store);
 	member->entry = entry;
-	member->content = content_new(zip, entry, offset);
-	if (member->content)
-		return &member->source;
-	tfs_source_put(&member->source);
-	return NULL;
+	return &member->source;
 }
 
 static int refuse_method(unsigned method, struct tfs_ctx *ctx)
@@ -204,7 +192,7 @@ int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 		       struct tfs_zip_member *member, struct tfs_ctx *ctx)
 {
 	struct tfs_buf header = {0};
-	int rc = blame(entry, check_entry(entry, ctx), ctx);
+	int rc = name_member(entry, check_entry(entry, ctx), ctx);
 
 	*member = (struct tfs_zip_member){.packed_size = entry->packed_size,
 					  .stored = entry->method == METHOD_STORED};
@@ -212,8 +200,8 @@ int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 		rc = tfs_source_load(zip->archive, entry->start, HEADER_BYTES + strlen(entry->name),
 				     &header, ctx);
 	if (!rc)
-		rc = blame(entry, find_data(entry, (uint8_t *)header.data, &member->offset, ctx),
-			   ctx);
+		rc = name_member(
+			entry, find_data(entry, (uint8_t *)header.data, &member->offset, ctx), ctx);
 	tfs_buf_free(&header);
 	if (rc)
 		return rc;
@@ -254,7 +242,6 @@ static int checker_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 static void checker_destroy(struct tfs_source *source)
 {
 	tfs_store_put(&((struct checker *)source)->zip->store);
-	free(source);
 }
 
 struct tfs_source *tfs_zip_checker_new(struct tfs_store *store)
@@ -262,7 +249,7 @@ struct tfs_source *tfs_zip_checker_new(struct tfs_store *store)
 	/* It has no bytes, so `read` is never called. */
 	static const struct tfs_source_ops ops = {.destroy = checker_destroy,
 						  .verify = checker_verify};
-	struct checker *checker = tfs_source_alloc(sizeof(*checker), &ops, 0);
+	struct checker *checker = tfs_source_alloc(sizeof(*checker), &ops, NULL, 0);
 
 	if (!checker)
 		return NULL;

@@ -120,16 +120,16 @@ static void record_first_frame(struct tfs_cursor input)
 {
 	struct tfs_decoder_start start = {.input = source_of(input.at, input.left),
 					  .recording = true};
-	struct tfs_feed feed = tfs_feed_at("zstd", start.input, 0, TFS_UNKNOWN);
+	struct tfs_input in = tfs_compressed_input("zstd", start.input, 0, TFS_UNKNOWN);
 	struct tfs_zstd_header header;
 	struct tfs_ctx ctx = {0};
 
 	/* What libzstd makes of a match from beyond the window depends on its buffers. */
-	if (start.input && !tfs_zstd_peek_header(&feed, &header, &ctx) &&
+	if (start.input && !tfs_zstd_peek_header(&in, &header, &ctx) &&
 	    header.window_bytes <= 128 * TFS_MIB &&
 	    !tfs_zstd.next_frame(start.input, NULL, &start.frame, &ctx))
 		record(start, header.window_bytes >= MAX_BYTES);
-	tfs_feed_free(&feed);
+	tfs_input_free(&in);
 	tfs_source_put(start.input);
 }
 

@@ -29,11 +29,13 @@ static void compare(struct tfs_cursor frame, const struct tfs_zstd_header *heade
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct tfs_feed feed = {.format = "zstd", .at = data, .left = size, .end = size};
+	struct tfs_input in = tfs_compressed_input("zstd", source_of(data, size), 0, TFS_UNKNOWN);
 	struct tfs_zstd_header header;
 
-	if (!tfs_zstd_peek_header(&feed, &header, &(struct tfs_ctx){0}) && header.content_bytes &&
+	if (!tfs_zstd_peek_header(&in, &header, &(struct tfs_ctx){0}) && header.content_bytes &&
 	    header.content_bytes <= TFS_PIECE_BYTES)
 		compare((struct tfs_cursor){.at = data, .left = size}, &header);
+	tfs_input_free(&in);
+	tfs_source_put(in.source);
 	return 0;
 }

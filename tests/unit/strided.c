@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -59,7 +59,6 @@ static int counted_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 static void counted_destroy(struct tfs_source *source)
 {
 	free(((struct counted *)source)->bytes);
-	free(source);
 }
 
 static struct fixture set_up(const struct shape *shape, uint64_t cache_bytes)
@@ -74,7 +73,7 @@ static struct fixture set_up(const struct shape *shape, uint64_t cache_bytes)
 	uint64_t end;
 
 	ck_assert(tfs_layout_end(&it.layout, &end));
-	it.inner = tfs_source_alloc(sizeof(*it.inner), &ops, end);
+	it.inner = tfs_source_alloc(sizeof(*it.inner), &ops, NULL, end);
 	it.inner->bytes = malloc(end);
 	test_fill_random(it.inner->bytes, end, end);
 	it.view = tfs_strided_new(it.runtime, &it.inner->source, &it.layout);

@@ -118,18 +118,13 @@ static int archive_read(struct tfs_source *source, void *buf, size_t len, uint64
 	return 0;
 }
 
-static void archive_destroy(struct tfs_source *source)
-{
-	free(source);
-}
-
 static int open_zip(void)
 {
-	static const struct tfs_source_ops ops = {.read = archive_read, .destroy = archive_destroy};
+	static const struct tfs_source_ops ops = {.read = archive_read};
 
 	tfs_store_put(zip);
 	tfs_source_put(archive);
-	archive = tfs_source_alloc(sizeof(*archive), &ops, writer.body.len + writer.hole);
+	archive = tfs_source_alloc(sizeof(*archive), &ops, NULL, writer.body.len + writer.hole);
 	return tfs_zip_open(runtime, archive, &zip, &ctx);
 }
 

@@ -88,21 +88,21 @@ static void check_match(void *arg, struct tfs_zstd_match match)
 		ck_abort_msg("a false match in the block at %zu", (size_t)census->position);
 }
 
-static size_t decoded_size(ZSTD_DCtx *context, struct tfs_feed *feed, size_t len)
+static size_t decoded_size(ZSTD_DCtx *context, struct tfs_input *in, size_t len)
 {
 	static char block[TFS_ZSTD_BLOCK_BYTES];
 	ZSTD_outBuffer out = {block, sizeof(block), 0};
-	ZSTD_inBuffer in = {feed->at, len, 0};
+	ZSTD_inBuffer in = {tfs_input_at(in), len, 0};
 
 	ck_assert(!ZSTD_isError(ZSTD_decompressStream(context, &out, &in)));
-	tfs_feed_skip(feed, len);
+	in->offset += len;
 	return out.pos;
 }
 
 /* Scans each block as a span of its own: its size and every match must be what libzstd made. */
 static struct census scan_all(const struct recording *recording)
 {
-	struct tfs_feed feed = tfs_feed_at("zstd", recording->input, 0, TFS_UNKNOWN);
+	struct tfs_input in = tfs_compressed_input("zstd", recording->input, 0, TFS_UNKNOWN);
 	struct census census = {.content = recording->content.data};
 	ZSTD_DCtx *context = ZSTD_createDCtx();
 	struct tfs_zstd_scanner scanner;
@@ -111,17 +111,17 @@ static struct census scan_all(const struct recording *recording)
 
 	tfs_zstd_scanner_init(&scanner);
 	ZSTD_DCtx_setParameter(context, ZSTD_d_windowLogMax, 30);
-	assert_ok(tfs_feed_need(&feed, recording->input->size, &ctx), &ctx);
-	assert_ok(tfs_zstd_peek_header(&feed, &header, &ctx), &ctx);
-	decoded_size(context, &feed, header.len);
+	assert_ok(tfs_input_need(&in, recording->input->size, &ctx), &ctx);
+	assert_ok(tfs_zstd_peek_header(&in, &header, &ctx), &ctx);
+	decoded_size(context, &in, header.len);
 	for (struct tfs_zstd_block block = {0}; !block.last;) {
 		struct tfs_zstd_scan scan = {.reach_back = check_match, .arg = &census};
-		struct tfs_cursor body = {.at = feed.at + TFS_ZSTD_BLOCK_HEADER_BYTES};
+		struct tfs_cursor body = {.at = tfs_input_at(&in) + TFS_ZSTD_BLOCK_HEADER_BYTES};
 
-		assert_ok(tfs_zstd_peek_block(&feed, &block, &ctx), &ctx);
+		assert_ok(tfs_zstd_peek_block(&in, &block, &ctx), &ctx);
 		body.left = block.body_len;
 		scan.max_bytes =
-			decoded_size(context, &feed, TFS_ZSTD_BLOCK_HEADER_BYTES + body.left);
+			decoded_size(context, &in, TFS_ZSTD_BLOCK_HEADER_BYTES + body.left);
 		ck_assert(block.type != TFS_ZSTD_COMPRESSED ||
 			  (tfs_zstd_scan_block(&scanner, body, &scan) &&
 			   scan.decoded_bytes == scan.max_bytes));
@@ -131,7 +131,7 @@ static struct census scan_all(const struct recording *recording)
 		census.repeated_rle |= scan.repeated & scanner.rle;
 	}
 	ZSTD_freeDCtx(context);
-	tfs_feed_free(&feed);
+	tfs_input_free(&in);
 	return census;
 }
 

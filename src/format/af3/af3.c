@@ -8,9 +8,9 @@
 
 #include "format/af3/record.h"
 #include "format/format.h"
+#include "model/storage.h"
 #include "source/input.h"
 #include "stream/stream.h"
-#include "tensor/strided.h"
 
 static bool is_plain_text(struct tfs_text text)
 {
@@ -69,9 +69,7 @@ static int copy_header(struct tfs_input *input, size_t number, struct tfs_buf *t
 				"record %zu takes the headers over the limit of %s", number,
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	input->offset -= TFS_AF3_FIXED_BYTES;
-	rc = tfs_source_check_header(input->source, table->len + len, ctx);
-	if (!rc)
-		rc = tfs_input_take(input, len, &bytes, ctx);
+	rc = tfs_input_take(input, len, &bytes, ctx);
 	if (rc)
 		return rc;
 	tfs_buf_add(table, bytes, (size_t)len);
@@ -98,12 +96,12 @@ static int goes_on(struct tfs_source *file, uint64_t offset, struct tfs_ctx *ctx
 	return tfs_source_read(file, &last, 1, offset - 1, ctx);
 }
 
-/* On failure the table holds the records before the fault, or none if there were too many. */
+/* On failure the table holds the records before the fault, or none past a limit. */
 static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *ctx)
 {
 	struct tfs_input input = {.source = file};
 	size_t count = 0;
-	int rc = tfs_stream_afford(file, TFS_NEED_ALL, ctx);
+	int rc = 0;
 
 	while (!rc && (rc = goes_on(file, input.offset, ctx)) > 0) {
 		if (++count > TFS_MAX_TENSORS)
@@ -111,7 +109,7 @@ static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *
 		else
 			rc = copy_header(&input, count, table, ctx);
 	}
-	if (count > TFS_MAX_TENSORS)
+	if (rc == -TFS_ELIMIT)
 		tfs_buf_truncate(table, 0);
 	tfs_input_free(&input);
 	return rc;

@@ -11,8 +11,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "stream/stream.h"
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 #define TYPE(name) (&tfs_dtypes[TFS_##name])
 #define LEAST_ALIGNMENT 8
@@ -180,10 +179,8 @@ static int find_room_at_end(const struct layout *layout, struct tfs_tensor *tens
 			    struct tfs_ctx *ctx)
 {
 	uint64_t size;
-	int rc = tfs_stream_afford(layout->file, TFS_NEED_SIZE, ctx);
+	int rc = tfs_source_size(layout->file, &size, ctx);
 
-	if (!rc)
-		rc = tfs_source_size(layout->file, &size, ctx);
 	if (rc)
 		return rc;
 	if (size <= tensor->offset)

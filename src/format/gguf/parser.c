@@ -57,8 +57,7 @@ static int check_room(const struct tfs_gguf_parser *parser, uint64_t count, size
 
 	if (tfs_mul(count, item_bytes, &bytes) &&
 	    tfs_fits(parser->input.offset, bytes, TFS_MAX_HEADER_BYTES))
-		return tfs_source_check_header(parser->input.source, parser->input.offset + bytes,
-					       ctx);
+		return 0;
 	return tfs_fail(ctx, TFS_ELIMIT, "the header is over the limit of %s",
 			tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 }

@@ -12,7 +12,7 @@
 #include "format/pickle/ndarray.h"
 #include "format/pickle/walk.h"
 #include "format/zip_checks.h"
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 #define MAGIC "\x93NUMPY"
 #define MAGIC_BYTES 6

@@ -15,7 +15,6 @@
 
 struct latin1 {
 	struct tfs_source source;
-	struct tfs_source *utf8;
 	TFS_ARRAY(uint64_t) starts; /* of each block, in `utf8` */
 };
 
@@ -62,7 +61,8 @@ static int latin1_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	for (size_t done = 0, part; done < len; done += part) {
 		uint64_t index = (offset + done) / BLOCK_BYTES;
 		size_t skip = (offset + done) % BLOCK_BYTES;
-		int rc = decode_block(latin1->utf8, latin1->starts.items[index], &block, ctx);
+		int rc = decode_block(latin1->source.inner, latin1->starts.items[index], &block,
+				      ctx);
 
 		if (rc)
 			return rc;
@@ -74,25 +74,16 @@ static int latin1_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	return 0;
 }
 
-static int latin1_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
-{
-	return tfs_source_revalidate(((struct latin1 *)source)->utf8, ctx);
-}
-
 static void latin1_destroy(struct tfs_source *source)
 {
-	struct latin1 *latin1 = (struct latin1 *)source;
-
-	tfs_source_put(latin1->utf8);
-	free(latin1->starts.items);
-	free(latin1);
+	free(((struct latin1 *)source)->starts.items);
 }
 
 static int build_index(struct latin1 *latin1, struct tfs_ctx *ctx)
 {
 	struct block block;
 
-	for (uint64_t at = 0; at < latin1->utf8->size; at += block.encoded_len) {
+	for (uint64_t at = 0; at < latin1->source.inner->size; at += block.encoded_len) {
 		uint64_t *start = TFS_PUSH(&latin1->starts);
 		int rc;
 
@@ -101,7 +92,7 @@ static int build_index(struct latin1 *latin1, struct tfs_ctx *ctx)
 		*start = at;
 		rc = tfs_check_cancel(ctx);
 		if (!rc)
-			rc = decode_block(latin1->utf8, at, &block, ctx);
+			rc = decode_block(latin1->source.inner, at, &block, ctx);
 		if (rc)
 			return rc;
 		latin1->source.size += block.len;
@@ -111,15 +102,13 @@ static int build_index(struct latin1 *latin1, struct tfs_ctx *ctx)
 
 int tfs_latin1_open(struct tfs_source *utf8, struct tfs_source **bytes, struct tfs_ctx *ctx)
 {
-	static const struct tfs_source_ops ops = {
-		.read = latin1_read, .destroy = latin1_destroy, .revalidate = latin1_revalidate};
-	struct latin1 *latin1 = tfs_source_alloc(sizeof(*latin1), &ops, 0);
+	static const struct tfs_source_ops ops = {.read = latin1_read, .destroy = latin1_destroy};
+	struct latin1 *latin1 = tfs_source_alloc(sizeof(*latin1), &ops, utf8, 0);
 	int rc;
 
 	*bytes = NULL;
 	if (!latin1)
 		return tfs_no_memory(ctx);
-	latin1->utf8 = tfs_source_get(utf8);
 	rc = build_index(latin1, ctx);
 	if (rc)
 		tfs_source_put(&latin1->source);

@@ -3,7 +3,7 @@
 #define TFS_FORMAT_PICKLE_NDARRAY_H
 
 #include "format/pickle/pickle.h"
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 enum tfs_ndarray_kind {
 	TFS_NDARRAY_NONE,	 /* any other value */

@@ -15,7 +15,6 @@
 #include "format/pickle/opcodes.h"
 #include "format/pickle/print.h"
 #include "source/input.h"
-#include "stream/stream.h"
 
 /* A tensor takes about 32 opcodes and 700 bytes of values. */
 #define FREE_OPCODES 32000000
@@ -53,7 +52,7 @@ static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 		return tfs_fail(machine->ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	if (taken + len > TFS_SMALL_PICKLE_BYTES)
-		rc = tfs_source_refuse_bomb(machine->input.source, taken + len, machine->ctx);
+		rc = tfs_source_check_inflation(machine->input.source, taken + len, machine->ctx);
 	return rc ? rc : tfs_input_take(&machine->input, len, bytes, machine->ctx);
 }
 
@@ -226,14 +225,11 @@ static int push_float(struct machine *machine, uint64_t little_endian_bits)
 static int push_long(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
 {
 	struct tfs_input *input = &machine->input;
-	int rc = 0;
+	int rc;
 
 	if (!tfs_fits(input->offset, len, TFS_MAX_FILE_BYTES / 2))
 		return damaged(machine, "a value is longer than any file");
-	if (!machine->skipped_bytes)
-		rc = tfs_stream_afford(input->source, TFS_NEED_ALL, machine->ctx);
-	if (!rc)
-		rc = push_span(machine, kind, input->offset, len, tfs_text_of(""));
+	rc = push_span(machine, kind, input->offset, len, tfs_text_of(""));
 	input->offset += len;
 	machine->skipped_bytes += len;
 	return rc;
@@ -571,16 +567,17 @@ int tfs_pickle_fetch(struct tfs_pickle *pickle, struct tfs_source *source, struc
 		     struct tfs_ctx *ctx)
 {
 	const struct tfs_py_span *stored = tfs_py_span(value);
-	struct tfs_py_span *span;
-	int rc = tfs_source_check_header(source, stored->len, ctx);
+	struct tfs_py_span *span = NULL;
+	struct tfs_buf text = {0};
+	int rc = tfs_source_load_header(source, stored->offset, stored->len, &text, ctx);
 
-	if (rc)
-		return rc;
-	span = tfs_arena_alloc(&pickle->arena, sizeof(*span) + stored->len + 1);
-	if (!span)
-		return tfs_no_memory(ctx);
-	*span = *stored;
-	rc = tfs_source_read(source, span->text, span->len, span->offset, ctx);
+	if (!rc && !(span = tfs_arena_alloc(&pickle->arena, sizeof(*span) + text.len + 1)))
+		rc = tfs_no_memory(ctx);
+	if (!rc) {
+		*span = *stored;
+		memcpy(span->text, tfs_buf_text(&text), text.len + 1);
+	}
+	tfs_buf_free(&text);
 	if (!rc)
 		value->text = (struct tfs_text){span->text, span->len};
 	return rc;

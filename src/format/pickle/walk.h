@@ -3,7 +3,7 @@
 #define TFS_FORMAT_PICKLE_WALK_H
 
 #include "format/pickle/pickle.h"
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 /* What a format makes of an object or a persistent id. All zeros is an ordinary value. */
 struct tfs_py_match {

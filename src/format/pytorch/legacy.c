@@ -10,7 +10,6 @@
 #include "base/limits.h"
 #include "format/pytorch/container.h"
 #include "format/pytorch/rebuild.h"
-#include "stream/stream.h"
 
 #define MAGIC_BINARY "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 #define MAGIC_DECIMAL "L119547037146038801333356L\n"
@@ -83,11 +82,10 @@ static int place_storage(struct legacy *legacy, const struct tfs_py *key, struct
 
 static int place_storages(struct legacy *legacy, const struct tfs_py *keys, struct tfs_ctx *ctx)
 {
-	int rc;
+	int rc = 0;
 
 	if (!tfs_py_is_sequence(keys) || keys->count != legacy->storages.all.count)
 		return tfs_corrupt(ctx, "the list of storages does not match the pickle");
-	rc = tfs_stream_afford(legacy->file, TFS_NEED_ALL, ctx);
 	for (size_t i = 0; !rc && i < keys->count; i++)
 		rc = place_storage(legacy, keys->items[i], ctx);
 	return rc;

@@ -176,18 +176,14 @@ static int failed_read(struct tfs_source *source, void *buf, size_t len, uint64_
 	return failed_revalidate(source, ctx);
 }
 
-static void failed_destroy(struct tfs_source *source)
-{
-	free(source);
-}
-
 int tfs_torch_storage_fail(struct tfs_model *model, struct tfs_torch_storage *storage,
 			   struct tfs_ctx *ctx)
 {
-	static const struct tfs_source_ops ops = {
-		.read = failed_read, .destroy = failed_destroy, .revalidate = failed_revalidate};
+	static const struct tfs_source_ops ops = {.read = failed_read,
+						  .revalidate = failed_revalidate};
 	size_t len = strlen(ctx->error.cause) + 1;
-	struct failed *failed = tfs_source_alloc(sizeof(*failed) + len, &ops, TFS_MAX_FILE_BYTES);
+	struct failed *failed =
+		tfs_source_alloc(sizeof(*failed) + len, &ops, NULL, TFS_MAX_FILE_BYTES);
 
 	if (!failed)
 		return tfs_no_memory(ctx);

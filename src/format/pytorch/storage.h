@@ -3,7 +3,7 @@
 #define TFS_FORMAT_PYTORCH_STORAGE_H
 
 #include "format/pickle/pickle.h"
-#include "tensor/strided.h"
+#include "model/storage.h"
 
 struct tfs_torch_type {
 	const char *name;	       /* as torch spells it */

@@ -4,19 +4,13 @@
 #include <stdlib.h>
 
 #include "format/vxz/file.h"
+#include "source/chunked.h"
 
 struct tensor {
-	struct tfs_source source;
+	struct tfs_chunked chunked;
 	struct tfs_vxz_file *file;
 	size_t attribute;
 	size_t width; /* of a row, in bytes */
-	struct tfs_cache_owner chunks;
-};
-
-/* The part of a range that lies in the chunk where the range starts. */
-struct piece {
-	struct tfs_chunk_key key;
-	uint64_t offset, len;
 };
 
 struct tfs_vxz_file *tfs_vxz_file_new(struct tfs_runtime *runtime, struct tfs_source *source)
@@ -61,15 +55,13 @@ static int decode(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 			      tensor->attribute, out, ctx);
 }
 
-static int first_piece(struct tensor *tensor, uint64_t offset, uint64_t len, struct piece *piece,
-		       struct tfs_ctx *ctx)
+static int locate(void *arg, uint64_t offset, struct tfs_chunk_extent *extent, struct tfs_ctx *ctx)
 {
+	const struct tensor *tensor = arg;
 	const uint64_t row = offset / tensor->width, *first_rows;
 	size_t low = 0, high = tensor->file->layout.chunks.count;
-	int rc = tfs_check_cancel(ctx);
+	int rc = tfs_vxz_first_rows(tensor->file, &first_rows, ctx);
 
-	if (!rc)
-		rc = tfs_vxz_first_rows(tensor->file, &first_rows, ctx);
 	if (rc)
 		return rc;
 	while (high - low > 1) {
@@ -80,76 +72,24 @@ static int first_piece(struct tensor *tensor, uint64_t offset, uint64_t len, str
 		else
 			high = middle;
 	}
-	piece->key = (struct tfs_chunk_key){.owner = &tensor->chunks, .index = low};
-	piece->offset = offset - first_rows[low] * tensor->width;
-	piece->len = tfs_min(len, first_rows[high] * tensor->width - offset);
+	*extent = (struct tfs_chunk_extent){low, first_rows[low] * tensor->width,
+					    (first_rows[high] - first_rows[low]) * tensor->width};
 	return 0;
 }
 
-static int tensor_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-		       struct tfs_ctx *ctx)
+static void destroy(void *tensor)
 {
-	struct tensor *tensor = (struct tensor *)source;
-	struct piece piece;
-
-	for (size_t done = 0; done < len; done += (size_t)piece.len) {
-		struct tfs_chunk *chunk = NULL;
-		int rc = first_piece(tensor, offset + done, len - done, &piece, ctx);
-
-		if (!rc)
-			rc = tfs_cache_get(piece.key, decode, tensor, &chunk, ctx);
-		if (!rc)
-			rc = tfs_chunk_read(chunk, (char *)buf + done, (size_t)piece.len,
-					    piece.offset, ctx);
-		tfs_chunk_put(chunk);
-		if (rc)
-			return rc;
-	}
-	return 0;
-}
-
-/* Finding a chunk can take reads, so that too is the job's work. It passes on the rest. */
-static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
-		       struct tfs_ctx *ctx)
-{
-	struct tensor *tensor = (struct tensor *)source;
-	struct piece piece;
-
-	if (first_piece(tensor, offset, len, &piece, ctx))
-		return;
-	tfs_source_prefetch(source, offset + piece.len, len - piece.len);
-	tfs_cache_warm(piece.key, decode, tensor, ctx);
-}
-
-static uint64_t tensor_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
-{
-	struct tensor *tensor = (struct tensor *)source;
-
-	tfs_source_defer(source, tensor->file->runtime->pool, read_ahead, offset, len);
-	return TFS_COARSE;
-}
-
-static void tensor_destroy(struct tfs_source *source)
-{
-	struct tensor *tensor = (struct tensor *)source;
-
-	tfs_cache_forget(&tensor->chunks);
-	tfs_vxz_file_put(tensor->file);
-	free(tensor);
+	tfs_vxz_file_put(((struct tensor *)tensor)->file);
 }
 
 struct tfs_source *tfs_vxz_tensor_new(struct tfs_vxz_file *file, size_t attribute)
 {
-	static const struct tfs_source_ops ops = {
-		.read = tensor_read,
-		.destroy = tensor_destroy,
-		.prefetch = tensor_prefetch,
-	};
+	static const struct tfs_chunked_ops ops = {locate, decode, destroy};
 	const size_t width = attribute == TFS_VXZ_COORD
 				     ? TFS_VXZ_COORD_BYTES
 				     : file->layout.attributes.items[attribute].channels;
-	struct tensor *tensor =
-		tfs_source_alloc(sizeof(*tensor), &ops, file->layout.voxels * width);
+	struct tensor *tensor = tfs_chunked_alloc(sizeof(*tensor), &ops, file->runtime,
+						  file->source, file->layout.voxels * width);
 
 	if (!tensor)
 		return NULL;
@@ -157,6 +97,5 @@ struct tfs_source *tfs_vxz_tensor_new(struct tfs_vxz_file *file, size_t attribut
 	tensor->file = file;
 	tensor->attribute = attribute;
 	tensor->width = width;
-	tfs_cache_owner_init(&tensor->chunks, file->runtime->cache);
-	return &tensor->source;
+	return &tensor->chunked.source;
 }

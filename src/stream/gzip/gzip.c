@@ -55,7 +55,7 @@ static int fail_zlib(struct inflater *inflater, int status, struct tfs_ctx *ctx)
 		return tfs_no_memory(ctx);
 	if (strcmp(reason, "incorrect data check") == 0)
 		reason = "checksum mismatch";
-	return tfs_feed_corrupt(&inflater->common.feed, reason, ctx);
+	return tfs_input_corrupt(&inflater->common.in, reason, ctx);
 }
 
 static int save_state(struct inflater *inflater, struct tfs_buf *state, struct tfs_ctx *ctx)
@@ -65,7 +65,7 @@ static int save_state(struct inflater *inflater, struct tfs_buf *state, struct t
 	Bytef *window;
 	int rc;
 
-	tfs_buf_le(&plain, inflater->common.feed.offset, 8);
+	tfs_buf_le(&plain, inflater->common.in.offset, 8);
 	tfs_buf_le(&plain, (unsigned)inflater->zlib.data_type & UNUSED_BITS, 1);
 	window = (Bytef *)tfs_buf_extend(&plain, WINDOW_BYTES);
 	if (window)
@@ -86,7 +86,7 @@ static int try_point(struct inflater *inflater, struct tfs_output *output, struc
 
 	inflater->last_try = common->position;
 	if (rc || inflater->index_bytes + cost >
-			  tfs_index_allowance(common->feed.offset - common->frame.in_start,
+			  tfs_index_allowance(common->in.offset - common->frame.in_start,
 					      common->position)) {
 		tfs_buf_free(&point.state);
 		return rc;
@@ -105,10 +105,10 @@ static int end_frame(struct inflater *inflater, struct tfs_ctx *ctx)
 	if (!inflater->raw || !common->recording)
 		return 0;
 	if (common->frame.detail != TFS_UNKNOWN && common->frame.detail != inflater->crc)
-		return tfs_feed_corrupt(&common->feed, "checksum mismatch", ctx);
+		return tfs_input_corrupt(&common->in, "checksum mismatch", ctx);
 	/* Like other readers of zip files, allow slack after a member's data. */
 	if (common->frame.in_end != TFS_UNKNOWN)
-		tfs_feed_skip(&common->feed, common->frame.in_end - common->feed.offset);
+		common->in.offset += common->frame.in_end - common->in.offset;
 	return 0;
 }
 
@@ -119,15 +119,15 @@ static int run_zlib(struct inflater *inflater, struct tfs_output *output)
 	size_t given;
 	int status;
 
-	zlib->next_in = common->feed.at;
-	zlib->avail_in = (uInt)common->feed.left;
+	zlib->next_in = tfs_input_at(&common->in);
+	zlib->avail_in = (uInt)tfs_input_left(&common->in);
 	zlib->next_out = output->at;
 	zlib->avail_out = (uInt)output->left;
 	status = inflate(zlib, output->may_close ? Z_BLOCK : Z_NO_FLUSH);
 	given = output->left - zlib->avail_out;
 	if (inflater->raw && common->recording)
 		inflater->crc = crc32(inflater->crc, output->at, (uInt)given);
-	tfs_decoder_advance(common, common->feed.left - zlib->avail_in, output, given);
+	tfs_decoder_advance(common, tfs_input_left(&common->in) - zlib->avail_in, output, given);
 	return status;
 }
 
@@ -135,7 +135,7 @@ static int call_library(struct tfs_library_decoder *common, struct tfs_output *o
 			struct tfs_ctx *ctx)
 {
 	struct inflater *inflater = TFS_CONTAINER(common, struct inflater, common);
-	int rc = common->feed.left ? 0 : tfs_feed_want(&common->feed, READ_BYTES, ctx);
+	int rc = tfs_input_left(&common->in) ? 0 : tfs_input_want(&common->in, READ_BYTES, ctx);
 	int status, place;
 
 	if (rc)
@@ -148,7 +148,7 @@ static int call_library(struct tfs_library_decoder *common, struct tfs_output *o
 		return fail_zlib(inflater, status, ctx);
 	/* Stopping at a boundary may take and give no whole byte, and is progress all the same. */
 	if (status == Z_BUF_ERROR && !(place & BETWEEN_BLOCKS))
-		return tfs_feed_starved(&common->feed, ctx);
+		return tfs_input_starved(&common->in, ctx);
 	if (output->may_close && place == BETWEEN_BLOCKS &&
 	    common->position - inflater->last_try >= SPAN_BYTES)
 		return try_point(inflater, output, ctx);
@@ -183,20 +183,20 @@ static void destroy(struct tfs_decoder *decoder)
 
 static int restore_state(struct inflater *inflater, struct tfs_cursor state, struct tfs_ctx *ctx)
 {
-	struct tfs_feed *feed = &inflater->common.feed;
+	struct tfs_input *in = &inflater->common.in;
 	uint64_t offset = tfs_take_le(&state, 8);
 	int bits = (int)tfs_take_le(&state, 1);
 	int rc, status;
 
-	if (state.overrun || offset <= feed->offset || offset > TFS_MAX_FILE_BYTES ||
+	if (state.overrun || offset <= in->offset || offset > TFS_MAX_FILE_BYTES ||
 	    bits > UNUSED_BITS || state.left > WINDOW_BYTES)
 		return tfs_fail_state(ctx);
-	tfs_feed_skip(feed, offset - 1 - feed->offset);
-	rc = tfs_feed_need(feed, 1, ctx);
+	in->offset += offset - 1 - in->offset;
+	rc = tfs_input_need(in, 1, ctx);
 	if (rc)
 		return rc;
-	status = inflatePrime(&inflater->zlib, bits, feed->at[0] >> (8 - bits));
-	tfs_feed_skip(feed, 1);
+	status = inflatePrime(&inflater->zlib, bits, tfs_input_at(in)[0] >> (8 - bits));
+	in->offset += 1;
 	if (status == Z_OK)
 		status = inflateSetDictionary(&inflater->zlib, state.at, (uInt)state.left);
 	return status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
@@ -263,15 +263,15 @@ static int next_frame(struct tfs_source *input, const struct tfs_frame *previous
 		      struct tfs_frame *next, struct tfs_ctx *ctx)
 {
 	/* A member's size is learnt only by decoding it, so its end is known too. */
-	struct tfs_feed feed =
-		tfs_feed_at("gzip", input, previous ? previous->in_end : 0, TFS_UNKNOWN);
+	struct tfs_input in =
+		tfs_compressed_input("gzip", input, previous ? previous->in_end : 0, TFS_UNKNOWN);
 	bool found;
-	int rc = tfs_feed_magic(&feed, magic, sizeof(magic), &found, ctx);
+	int rc = tfs_input_magic(&in, magic, sizeof(magic), &found, ctx);
 
 	if (!rc && !found && !previous)
-		rc = tfs_feed_corrupt(&feed, "it has no header", ctx);
-	*next = (struct tfs_frame){found ? feed.offset : TFS_UNKNOWN, TFS_UNKNOWN, TFS_UNKNOWN, 0};
-	tfs_feed_free(&feed);
+		rc = tfs_input_corrupt(&in, "it has no header", ctx);
+	*next = (struct tfs_frame){found ? in.offset : TFS_UNKNOWN, TFS_UNKNOWN, TFS_UNKNOWN, 0};
+	tfs_input_free(&in);
 	return rc;
 }
 

@@ -5,20 +5,20 @@
 #include <lzma.h>
 
 #include "stream/compression.h"
-#include "stream/feed.h"
+#include "stream/decoder.h"
 
 struct tfs_xz_header {
 	lzma_block block;
 	lzma_filter filters[LZMA_FILTERS_MAX + 1];
 };
 
-/* Takes a block's header from the feed. `header` starts zeroed, and is freed even on failure. */
-int tfs_xz_header_read(struct tfs_feed *feed, uint64_t check, struct tfs_xz_header *header,
+/* Takes a block's header from the input. `header` starts zeroed, and is freed even on failure. */
+int tfs_xz_header_read(struct tfs_input *in, uint64_t check, struct tfs_xz_header *header,
 		       struct tfs_ctx *ctx);
 void tfs_xz_header_free(struct tfs_xz_header *header);
 
 /* Turns liblzma's verdict on a part of the file, such as "a block", into ours. */
-int tfs_xz_result(const struct tfs_feed *feed, lzma_ret status, const char *part,
+int tfs_xz_result(const struct tfs_input *in, lzma_ret status, const char *part,
 		  struct tfs_ctx *ctx);
 
 /* See struct tfs_compression. */

@@ -20,22 +20,22 @@ static int call_library(struct tfs_library_decoder *common, struct tfs_output *o
 			struct tfs_ctx *ctx)
 {
 	struct block_decoder *xz = TFS_CONTAINER(common, struct block_decoder, common);
-	int rc = common->feed.left ? 0 : tfs_feed_want(&common->feed, READ_BYTES, ctx);
+	int rc = tfs_input_left(&common->in) ? 0 : tfs_input_want(&common->in, READ_BYTES, ctx);
 	lzma_ret status;
 
 	if (rc)
 		return rc;
-	xz->lzma.next_in = common->feed.at;
-	xz->lzma.avail_in = common->feed.left;
+	xz->lzma.next_in = tfs_input_at(&common->in);
+	xz->lzma.avail_in = tfs_input_left(&common->in);
 	xz->lzma.next_out = output->at;
 	xz->lzma.avail_out = output->left;
 	status = lzma_code(&xz->lzma, LZMA_RUN);
-	tfs_decoder_advance(common, common->feed.left - xz->lzma.avail_in, output,
+	tfs_decoder_advance(common, tfs_input_left(&common->in) - xz->lzma.avail_in, output,
 			    output->left - xz->lzma.avail_out);
 	common->ended = status == LZMA_STREAM_END;
 	common->decoder.memory_bytes =
 		FIXED_MEMORY_BYTES + tfs_min(xz->window_bytes, common->position);
-	return tfs_xz_result(&common->feed, status, "a block", ctx);
+	return tfs_xz_result(&common->in, status, "a block", ctx);
 }
 
 static void destroy(struct tfs_decoder *decoder)
@@ -80,13 +80,12 @@ static int start_block(const struct tfs_decoder_start *start, struct tfs_decoder
 		return tfs_no_memory(ctx);
 	xz->common.call_library = call_library;
 	xz->common.decoder.destroy = destroy;
-	rc = tfs_xz_header_read(&xz->common.feed, start->frame.detail, &xz->header, ctx);
+	rc = tfs_xz_header_read(&xz->common.in, start->frame.detail, &xz->header, ctx);
 	if (!rc)
 		rc = limit_window(xz, ctx);
 	if (!rc)
-		rc = tfs_xz_result(&xz->common.feed,
-				   lzma_block_decoder(&xz->lzma, &xz->header.block), "a block",
-				   ctx);
+		rc = tfs_xz_result(&xz->common.in, lzma_block_decoder(&xz->lzma, &xz->header.block),
+				   "a block", ctx);
 	if (rc)
 		destroy(&xz->common.decoder);
 	else

@@ -61,23 +61,23 @@ static uint64_t take_fields(struct tfs_cursor *cursor, uint64_t descriptor,
 	return id;
 }
 
-int tfs_zstd_peek_header(struct tfs_feed *feed, struct tfs_zstd_header *header, struct tfs_ctx *ctx)
+int tfs_zstd_peek_header(struct tfs_input *in, struct tfs_zstd_header *header, struct tfs_ctx *ctx)
 {
 	enum {
 		LONGEST_HEADER_BYTES = 18
 	};
-	int rc = tfs_feed_want(feed, LONGEST_HEADER_BYTES, ctx);
-	struct tfs_cursor cursor = {.at = feed->at, .left = feed->left};
+	int rc = tfs_input_want(in, LONGEST_HEADER_BYTES, ctx);
+	struct tfs_cursor cursor = {.at = tfs_input_at(in), .left = tfs_input_left(in)};
 	uint64_t magic = tfs_take_le(&cursor, MAGIC_BYTES), descriptor = tfs_take_le(&cursor, 1);
 	uint64_t dictionary = take_fields(&cursor, descriptor, header);
 
-	header->len = feed->left - cursor.left;
+	header->len = tfs_input_left(in) - cursor.left;
 	if (rc)
 		return rc;
 	if (cursor.overrun)
-		return tfs_feed_starved(feed, ctx);
+		return tfs_input_starved(in, ctx);
 	if (magic != ZSTD_MAGICNUMBER || descriptor & RESERVED_BIT)
-		return tfs_feed_corrupt(feed, "a frame header is damaged", ctx);
+		return tfs_input_corrupt(in, "a frame header is damaged", ctx);
 	if (dictionary)
 		return tfs_fail(ctx, TFS_EUNSUPPORTED, "it was compressed with a zstd dictionary");
 	if (header->window_bytes > TFS_MAX_CHUNK_BYTES)
@@ -97,26 +97,27 @@ bool tfs_zstd_parse_block(uint64_t header, struct tfs_zstd_block *block)
 	return block->type <= TFS_ZSTD_COMPRESSED && block->size <= TFS_ZSTD_BLOCK_BYTES;
 }
 
-int tfs_zstd_peek_block(struct tfs_feed *feed, struct tfs_zstd_block *block, struct tfs_ctx *ctx)
+int tfs_zstd_peek_block(struct tfs_input *in, struct tfs_zstd_block *block, struct tfs_ctx *ctx)
 {
-	int rc = tfs_feed_need(feed, TFS_ZSTD_BLOCK_HEADER_BYTES, ctx);
-	uint64_t header = rc ? 0 : tfs_load_uint(feed->at, TFS_ZSTD_BLOCK_HEADER_BYTES, false);
+	int rc = tfs_input_need(in, TFS_ZSTD_BLOCK_HEADER_BYTES, ctx);
+	uint64_t header =
+		rc ? 0 : tfs_load_uint(tfs_input_at(in), TFS_ZSTD_BLOCK_HEADER_BYTES, false);
 
 	return tfs_zstd_parse_block(header, block)
 		       ? rc
-		       : tfs_feed_corrupt(feed, "a block header is damaged", ctx);
+		       : tfs_input_corrupt(in, "a block header is damaged", ctx);
 }
 
 /* Skips bytes that must be there. */
-static int pass(struct tfs_feed *feed, uint64_t len, struct tfs_ctx *ctx)
+static int pass(struct tfs_input *in, uint64_t len, struct tfs_ctx *ctx)
 {
 	int rc;
 
 	if (!len)
 		return 0;
-	tfs_feed_skip(feed, len - 1);
-	rc = tfs_feed_need(feed, 1, ctx);
-	tfs_feed_skip(feed, 1);
+	in->offset += len - 1;
+	rc = tfs_input_need(in, 1, ctx);
+	in->offset += 1;
 	return rc;
 }
 
@@ -128,7 +129,7 @@ struct size_bounds {
 	struct tfs_zstd_scanner *scanner; /* while there is one, the bounds are exact */
 };
 
-static int bound_block(struct tfs_feed *feed, const struct tfs_zstd_block *block,
+static int bound_block(struct tfs_input *in, const struct tfs_zstd_block *block,
 		       struct size_bounds *bounds, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_scan scan = {.max_bytes = TFS_ZSTD_BLOCK_BYTES,
@@ -136,8 +137,8 @@ static int bound_block(struct tfs_feed *feed, const struct tfs_zstd_block *block
 	bool exact = block->type != TFS_ZSTD_COMPRESSED;
 
 	if (!exact && bounds->scanner) {
-		int rc = tfs_feed_need(feed, block->body_len, ctx);
-		struct tfs_cursor body = {.at = feed->at, .left = block->body_len};
+		int rc = tfs_input_need(in, block->body_len, ctx);
+		struct tfs_cursor body = {.at = tfs_input_at(in), .left = block->body_len};
 
 		if (rc)
 			return rc;
@@ -151,91 +152,89 @@ static int bound_block(struct tfs_feed *feed, const struct tfs_zstd_block *block
 }
 
 /* Passes a frame by its block headers. */
-static int pass_blocks(struct tfs_feed *feed, struct size_bounds *bounds, struct tfs_ctx *ctx)
+static int pass_blocks(struct tfs_input *in, struct size_bounds *bounds, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_header header;
 	struct tfs_zstd_block block = {0};
-	int rc = tfs_zstd_peek_header(feed, &header, ctx);
+	int rc = tfs_zstd_peek_header(in, &header, ctx);
 
-	tfs_feed_skip(feed, header.len);
+	in->offset += header.len;
 	while (!rc && !block.last) {
-		rc = tfs_zstd_peek_block(feed, &block, ctx);
-		tfs_feed_skip(feed, TFS_ZSTD_BLOCK_HEADER_BYTES);
+		rc = tfs_zstd_peek_block(in, &block, ctx);
+		in->offset += TFS_ZSTD_BLOCK_HEADER_BYTES;
 		bounds->windows += tfs_min(header.window_bytes, TFS_ZSTD_BLOCK_BYTES);
 		if (!rc)
-			rc = bound_block(feed, &block, bounds, ctx);
+			rc = bound_block(in, &block, bounds, ctx);
 		if (!rc)
-			rc = pass(feed, block.body_len + (block.last ? header.checksum_len : 0),
-				  ctx);
+			rc = pass(in, block.body_len + (block.last ? header.checksum_len : 0), ctx);
 	}
 	return rc;
 }
 
 /* The same, and holds its stated size to what the blocks can give. */
-static int pass_frame(struct tfs_feed *feed, uint64_t size, struct size_bounds *bounds,
+static int pass_frame(struct tfs_input *in, uint64_t size, struct size_bounds *bounds,
 		      struct tfs_ctx *ctx)
 {
-	int rc = pass_blocks(feed, bounds, ctx);
+	int rc = pass_blocks(in, bounds, ctx);
 
 	if (!rc && (size < bounds->least || size > bounds->most))
-		rc = tfs_feed_corrupt(feed, "its content does not have the stated size", ctx);
+		rc = tfs_input_corrupt(in, "its content does not have the stated size", ctx);
 	return rc;
 }
 
-static int pass_skippable_frames(struct tfs_feed *feed, struct tfs_ctx *ctx)
+static int pass_skippable_frames(struct tfs_input *in, struct tfs_ctx *ctx)
 {
 	for (;;) {
 		uint8_t magic[MAGIC_BYTES];
 		bool found;
-		int rc = tfs_feed_want(feed, 1, ctx);
+		int rc = tfs_input_want(in, 1, ctx);
 
-		if (rc || !feed->left)
+		if (rc || !tfs_input_left(in))
 			return rc;
-		tfs_store_le(magic, ZSTD_MAGIC_SKIPPABLE_START | (feed->at[0] & 15U),
+		tfs_store_le(magic, ZSTD_MAGIC_SKIPPABLE_START | (tfs_input_at(in)[0] & 15U),
 			     sizeof(magic));
-		rc = tfs_feed_magic(feed, magic, sizeof(magic), &found, ctx);
+		rc = tfs_input_magic(in, magic, sizeof(magic), &found, ctx);
 		if (rc || !found)
 			return rc;
-		rc = tfs_feed_need(feed, SKIPPABLE_HEADER_BYTES, ctx);
+		rc = tfs_input_need(in, SKIPPABLE_HEADER_BYTES, ctx);
 		if (!rc)
-			rc = pass(feed,
+			rc = pass(in,
 				  SKIPPABLE_HEADER_BYTES +
-					  (uint64_t)tfs_le32(feed->at + MAGIC_BYTES),
+					  (uint64_t)tfs_le32(tfs_input_at(in) + MAGIC_BYTES),
 				  ctx);
 		if (rc)
 			return rc;
 	}
 }
 
-static int describe_frame(struct tfs_feed *feed, struct tfs_frame *frame, struct tfs_ctx *ctx)
+static int describe_frame(struct tfs_input *in, struct tfs_frame *frame, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_header header;
-	uint64_t input_bytes = feed->source->size;
-	int rc = tfs_zstd_peek_header(feed, &header, ctx);
+	uint64_t input_bytes = in->source->size;
+	int rc = tfs_zstd_peek_header(in, &header, ctx);
 
-	*frame = (struct tfs_frame){feed->offset, TFS_UNKNOWN, header.content_bytes, 0};
+	*frame = (struct tfs_frame){in->offset, TFS_UNKNOWN, header.content_bytes, 0};
 	/* Where the file cannot back a size, only decoding tells a false size from a cut file. */
-	if (frame->size > TFS_MAX_FILE_BYTES ||
-	    frame->size / BEST_RATIO > input_bytes - feed->offset)
+	if (frame->size > TFS_MAX_FILE_BYTES || frame->size / BEST_RATIO > input_bytes - in->offset)
 		frame->size = TFS_UNKNOWN;
 	return rc;
 }
 
-static int find_frame(struct tfs_feed *feed, bool first, struct tfs_frame *frame,
+static int find_frame(struct tfs_input *in, bool first, struct tfs_frame *frame,
 		      struct tfs_ctx *ctx)
 {
 	uint8_t magic[MAGIC_BYTES];
 	bool found = false;
-	int rc = pass_skippable_frames(feed, ctx);
+	int rc = pass_skippable_frames(in, ctx);
 
 	tfs_store_le(magic, ZSTD_MAGICNUMBER, sizeof(magic));
 	if (!rc)
-		rc = tfs_feed_magic(feed, magic, sizeof(magic), &found, ctx);
+		rc = tfs_input_magic(in, magic, sizeof(magic), &found, ctx);
 	if (rc || found)
-		return rc ? rc : describe_frame(feed, frame, ctx);
+		return rc ? rc : describe_frame(in, frame, ctx);
 	if (first)
-		return feed->left ? tfs_feed_corrupt(feed, "a frame header is damaged", ctx)
-				  : tfs_feed_starved(feed, ctx);
+		return tfs_input_left(in) ? tfs_input_corrupt(in, "a frame header is damaged", ctx)
+					  : tfs_input_starved(in, ctx);
 	*frame = (struct tfs_frame){.in_start = TFS_UNKNOWN};
 	return 0;
 }
@@ -244,13 +243,13 @@ static int find_frame(struct tfs_feed *feed, bool first, struct tfs_frame *frame
 static int measure_frame(struct tfs_source *input, const struct tfs_frame *frame,
 			 struct tfs_ctx *ctx)
 {
-	struct tfs_feed feed = tfs_feed_at("zstd", input, frame->in_start, TFS_UNKNOWN);
+	struct tfs_input in = tfs_compressed_input("zstd", input, frame->in_start, TFS_UNKNOWN);
 	struct tfs_zstd_scanner scanner;
 	int rc;
 
 	tfs_zstd_scanner_init(&scanner);
-	rc = pass_frame(&feed, frame->size, &(struct size_bounds){.scanner = &scanner}, ctx);
-	tfs_feed_free(&feed);
+	rc = pass_frame(&in, frame->size, &(struct size_bounds){.scanner = &scanner}, ctx);
+	tfs_input_free(&in);
 	return rc;
 }
 
@@ -258,50 +257,50 @@ static int measure_frame(struct tfs_source *input, const struct tfs_frame *frame
  * No checksum covers a stated size, and a damaged one would shift the content of all later frames.
  * So it needs a witness: blocks that are all full, a next frame of the same size, or a measurement.
  */
-static int leap_frame(struct tfs_feed *feed, const struct tfs_frame *frame, struct tfs_frame *next,
+static int leap_frame(struct tfs_input *in, const struct tfs_frame *frame, struct tfs_frame *next,
 		      struct tfs_ctx *ctx)
 {
 	struct size_bounds bounds = {0};
-	int rc = pass_frame(feed, frame->size, &bounds, ctx);
+	int rc = pass_frame(in, frame->size, &bounds, ctx);
 
 	if (!rc)
-		rc = find_frame(feed, false, next, ctx);
+		rc = find_frame(in, false, next, ctx);
 	if (rc || next->in_start == TFS_UNKNOWN || frame->size == bounds.most ||
 	    frame->size == next->size)
 		return rc;
-	return measure_frame(feed->source, frame, ctx);
+	return measure_frame(in->source, frame, ctx);
 }
 
 int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previous,
 			struct tfs_frame *next, struct tfs_ctx *ctx)
 {
-	struct tfs_feed feed = tfs_feed_at("zstd", input, 0, TFS_UNKNOWN);
+	struct tfs_input in = tfs_compressed_input("zstd", input, 0, TFS_UNKNOWN);
 	int rc;
 
 	if (previous && previous->in_end == TFS_UNKNOWN) {
-		tfs_feed_skip(&feed, previous->in_start);
-		rc = leap_frame(&feed, previous, next, ctx);
+		in.offset += previous->in_start;
+		rc = leap_frame(&in, previous, next, ctx);
 	} else {
-		tfs_feed_skip(&feed, previous ? previous->in_end : 0);
-		rc = find_frame(&feed, !previous, next, ctx);
+		in.offset += previous ? previous->in_end : 0;
+		rc = find_frame(&in, !previous, next, ctx);
 	}
-	tfs_feed_free(&feed);
+	tfs_input_free(&in);
 	return rc;
 }
 
 int tfs_zstd_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx)
 {
-	struct tfs_feed feed = tfs_feed_at("zstd", input, 0, in_len);
+	struct tfs_input in = tfs_compressed_input("zstd", input, 0, in_len);
 	struct tfs_frame frame;
 	int rc = 0;
 
-	while (!rc && !(rc = find_frame(&feed, false, &frame, ctx)) &&
+	while (!rc && !(rc = find_frame(&in, false, &frame, ctx)) &&
 	       frame.in_start != TFS_UNKNOWN) {
 		struct size_bounds bounds = {0};
 
-		rc = pass_blocks(&feed, &bounds, ctx);
+		rc = pass_blocks(&in, &bounds, ctx);
 		*bytes += tfs_min(tfs_min(bounds.most, bounds.windows), frame.size);
 	}
-	tfs_feed_free(&feed);
+	tfs_input_free(&in);
 	return tfs_is_damage(rc) ? 0 : rc;
 }

@@ -3,7 +3,7 @@
 #define TFS_STREAM_ZSTD_FRAMES_H
 
 #include "stream/compression.h"
-#include "stream/feed.h"
+#include "stream/decoder.h"
 
 #define TFS_ZSTD_BLOCK_LOG 17
 #define TFS_ZSTD_BLOCK_BYTES (1U << TFS_ZSTD_BLOCK_LOG) /* the most, compressed or decoded */
@@ -35,10 +35,9 @@ bool tfs_zstd_is_skippable(uint32_t magic);
 /* False if the header is not valid. */
 bool tfs_zstd_parse_block(uint64_t header, struct tfs_zstd_block *block);
 
-/* These two leave the header in the feed. */
-int tfs_zstd_peek_header(struct tfs_feed *feed, struct tfs_zstd_header *header,
-			 struct tfs_ctx *ctx);
-int tfs_zstd_peek_block(struct tfs_feed *feed, struct tfs_zstd_block *block, struct tfs_ctx *ctx);
+/* These two leave the header in the input. */
+int tfs_zstd_peek_header(struct tfs_input *in, struct tfs_zstd_header *header, struct tfs_ctx *ctx);
+int tfs_zstd_peek_block(struct tfs_input *in, struct tfs_zstd_block *block, struct tfs_ctx *ctx);
 
 /* See struct tfs_compression. */
 bool tfs_zstd_recognise(const uint8_t *head, size_t len);

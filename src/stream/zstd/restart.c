@@ -5,6 +5,7 @@
 #include "config.h"
 
 #include <stdlib.h>
+#include <zstd_errors.h>
 
 #include "stream/zstd/blocks.h"
 #include "stream/zstd/decoder.h"
@@ -56,7 +57,7 @@ static int decode_at_once(struct tfs_zstd_decoder *zstd, void *buf, struct tfs_c
 	if (!frame)
 		return tfs_no_memory(ctx);
 	blocks = frame + SPAN_HEADER_BYTES;
-	rc = tfs_source_read(zstd->common.feed.source, blocks, in_len, span->in_start, ctx);
+	rc = tfs_source_read(zstd->common.in.source, blocks, in_len, span->in_start, ctx);
 	if (!rc &&
 	    !(mostly_literals &&
 	      tfs_zstd_decode_blocks(span, &zstd->dictionary,
@@ -140,8 +141,35 @@ int tfs_zstd_start_span(struct tfs_zstd_decoder *zstd, const struct tfs_restart 
 
 	zstd->span_is_last = point->end == TFS_UNKNOWN;
 	zstd->header.window_bytes = rc ? 0 : UINT64_C(1) << zstd->span.window_log;
-	zstd->common.feed.offset = zstd->span.in_start;
-	zstd->common.feed.end = zstd->span.in_end;
+	zstd->common.in.offset = zstd->span.in_start;
+	zstd->common.in.end = zstd->span.in_end;
 	zstd->common.decoder.decode = restart_piece;
 	return rc;
+}
+
+int tfs_zstd_check(const struct tfs_zstd_decoder *zstd, size_t result, struct tfs_ctx *ctx)
+{
+	switch (ZSTD_getErrorCode(result)) {
+	case ZSTD_error_no_error:
+		return 0;
+	case ZSTD_error_memory_allocation:
+		return tfs_no_memory(ctx);
+	case ZSTD_error_checksum_wrong:
+		return tfs_input_corrupt(&zstd->common.in, "checksum mismatch", ctx);
+	case ZSTD_error_dictionary_corrupted:
+		return tfs_fail_state(ctx);
+	default:
+		return tfs_input_corrupt(&zstd->common.in, "a block is damaged", ctx);
+	}
+}
+
+int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
+{
+	zstd->context = ZSTD_createDCtx();
+	if (!zstd->context)
+		return tfs_no_memory(ctx);
+	/* The limit on windows is ours to apply. */
+	ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+			       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+	return 0;
 }

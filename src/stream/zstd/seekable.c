@@ -68,7 +68,7 @@ static int load_table(struct tfs_source *input, struct seek_table *table, struct
  * No checksum covers the table, and a damaged size would shift the content of all later frames. So
  * a size needs a witness: a neighbour of the same size, or else the frame's own header.
  */
-static int confirm_size(const struct seek_table *table, size_t entry, struct tfs_feed *frame,
+static int confirm_size(const struct seek_table *table, size_t entry, struct tfs_input *frame,
 			struct tfs_ctx *ctx)
 {
 	uint32_t size = decoded_size(table, entry);
@@ -78,10 +78,10 @@ static int confirm_size(const struct seek_table *table, size_t entry, struct tfs
 	if (size && (entry + 1 == table->count || size == decoded_size(table, entry + 1) ||
 		     (entry && size == decoded_size(table, entry - 1))))
 		return 0;
-	rc = tfs_feed_need(frame, sizeof(uint32_t), ctx);
+	rc = tfs_input_need(frame, sizeof(uint32_t), ctx);
 	if (rc)
 		return rc;
-	if (tfs_zstd_is_skippable(tfs_le32(frame->at)))
+	if (tfs_zstd_is_skippable(tfs_le32(tfs_input_at(frame))))
 		return size ? no_table(ctx) : 0;
 	rc = tfs_zstd_peek_header(frame, &header, ctx);
 	return rc || header.content_bytes == size ? rc : no_table(ctx);
@@ -90,16 +90,16 @@ static int confirm_size(const struct seek_table *table, size_t entry, struct tfs
 static int check_table(struct tfs_source *input, const struct seek_table *table,
 		       struct tfs_ctx *ctx)
 {
-	struct tfs_feed feed = tfs_feed_at("zstd", input, 0, table->offset);
+	struct tfs_input in = tfs_compressed_input("zstd", input, 0, table->offset);
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < table->count; i++) {
-		rc = compressed_size(table, i) ? confirm_size(table, i, &feed, ctx) : no_table(ctx);
-		tfs_feed_skip(&feed, compressed_size(table, i));
+		rc = compressed_size(table, i) ? confirm_size(table, i, &in, ctx) : no_table(ctx);
+		in.offset += compressed_size(table, i);
 	}
-	if (!rc && feed.offset != table->offset)
+	if (!rc && in.offset != table->offset)
 		rc = no_table(ctx);
-	tfs_feed_free(&feed);
+	tfs_input_free(&in);
 	return rc;
 }
 

@@ -5,49 +5,22 @@
 #include "config.h"
 
 #include <stdlib.h>
-#include <zstd_errors.h>
 
 #include "stream/zstd/decoder.h"
 
 #define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
 
-int tfs_zstd_check(const struct tfs_zstd_decoder *zstd, size_t result, struct tfs_ctx *ctx)
-{
-	switch (ZSTD_getErrorCode(result)) {
-	case ZSTD_error_no_error:
-		return 0;
-	case ZSTD_error_memory_allocation:
-		return tfs_no_memory(ctx);
-	case ZSTD_error_checksum_wrong:
-		return tfs_feed_corrupt(&zstd->common.feed, "checksum mismatch", ctx);
-	case ZSTD_error_dictionary_corrupted:
-		return tfs_fail_state(ctx);
-	default:
-		return tfs_feed_corrupt(&zstd->common.feed, "a block is damaged", ctx);
-	}
-}
-
-int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
-{
-	zstd->context = ZSTD_createDCtx();
-	if (!zstd->context)
-		return tfs_no_memory(ctx);
-	/* The limit on windows is ours to apply. */
-	ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
-			       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
-	return 0;
-}
-
-/* Gives libzstd up to `len` bytes of the feed. */
+/* Gives libzstd up to `len` bytes of the input. */
 static int run(struct tfs_zstd_decoder *zstd, size_t len, struct tfs_output *output,
 	       struct tfs_ctx *ctx)
 {
 	struct tfs_library_decoder *common = &zstd->common;
-	ZSTD_inBuffer in = {common->feed.at, tfs_min(len, common->feed.left), 0};
+	ZSTD_inBuffer given = {tfs_input_at(&common->in), tfs_min(len, tfs_input_left(&common->in)),
+			       0};
 	ZSTD_outBuffer out = {output->at, output->left, 0};
 
-	zstd->wanted = ZSTD_decompressStream(zstd->context, &out, &in);
-	tfs_decoder_advance(common, in.pos, output, out.pos);
+	zstd->wanted = ZSTD_decompressStream(zstd->context, &out, &given);
+	tfs_decoder_advance(common, given.pos, output, out.pos);
 	common->ended = zstd->wanted == 0;
 	common->decoder.memory_bytes = FIXED_MEMORY_BYTES + zstd->dictionary.len +
 				       tfs_min(zstd->header.window_bytes, common->position);
@@ -60,24 +33,24 @@ static int call_library(struct tfs_library_decoder *common, struct tfs_output *o
 {
 	struct tfs_zstd_decoder *zstd = tfs_zstd_of(&common->decoder);
 	uint64_t position = common->position;
-	int rc = tfs_feed_want(&common->feed, zstd->wanted, ctx);
-	bool has_input = common->feed.left > 0;
+	int rc = tfs_input_want(&common->in, zstd->wanted, ctx);
+	bool has_input = tfs_input_left(&common->in) > 0;
 
 	if (!rc)
 		rc = run(zstd, zstd->wanted, output, ctx);
 	if (!rc && !has_input && !common->ended && common->position == position)
-		return tfs_feed_starved(&common->feed, ctx);
+		return tfs_input_starved(&common->in, ctx);
 	return rc;
 }
 
-/* The feed holds the whole block, unless the input is cut off. */
-static bool is_empty(const struct tfs_zstd_block *block, const struct tfs_feed *feed)
+/* The input holds the whole block, unless the input is cut off. */
+static bool is_empty(const struct tfs_zstd_block *block, const struct tfs_input *in)
 {
-	struct tfs_cursor body = {.at = feed->at + TFS_ZSTD_BLOCK_HEADER_BYTES,
+	struct tfs_cursor body = {.at = tfs_input_at(in) + TFS_ZSTD_BLOCK_HEADER_BYTES,
 				  .left = block->size};
 
 	return !block->size || (block->type == TFS_ZSTD_COMPRESSED &&
-				feed->left - TFS_ZSTD_BLOCK_HEADER_BYTES >= body.left &&
+				tfs_input_left(in) - TFS_ZSTD_BLOCK_HEADER_BYTES >= body.left &&
 				tfs_zstd_body_is_empty(body));
 }
 
@@ -85,26 +58,26 @@ static int read_checksum(struct tfs_zstd_decoder *zstd, struct tfs_output *outpu
 			 struct tfs_ctx *ctx)
 {
 	size_t len = zstd->header.checksum_len;
-	int rc = tfs_feed_need(&zstd->common.feed, len, ctx);
+	int rc = tfs_input_need(&zstd->common.in, len, ctx);
 
 	if (!rc && len)
 		rc = run(zstd, len, output, ctx);
 	if (!rc && !zstd->common.ended)
-		rc = tfs_feed_corrupt(&zstd->common.feed, "a block is damaged", ctx);
+		rc = tfs_input_corrupt(&zstd->common.in, "a block is damaged", ctx);
 	return rc;
 }
 
 static int decode_block(struct tfs_zstd_decoder *zstd, const struct tfs_zstd_block *block,
 			struct tfs_output *output, struct tfs_ctx *ctx)
 {
-	struct tfs_feed *feed = &zstd->common.feed;
+	struct tfs_input *in = &zstd->common.in;
 	size_t len = TFS_ZSTD_BLOCK_HEADER_BYTES + block->body_len;
-	const uint8_t *body = feed->at + TFS_ZSTD_BLOCK_HEADER_BYTES, *decoded = output->at;
-	bool whole = feed->left >= len;
+	const uint8_t *body = tfs_input_at(in) + TFS_ZSTD_BLOCK_HEADER_BYTES, *decoded = output->at;
+	bool whole = tfs_input_left(in) >= len;
 	int rc = run(zstd, len, output, ctx); /* even a part of a raw block gives its bytes */
 
 	if (rc || !whole)
-		return rc ? rc : tfs_feed_starved(feed, ctx);
+		return rc ? rc : tfs_input_starved(in, ctx);
 	tfs_zstd_record_block(zstd->recorder, block, body, decoded, (size_t)(output->at - decoded));
 	return block->last ? read_checksum(zstd, output, ctx) : 0;
 }
@@ -119,15 +92,16 @@ static int decode_blocks(struct tfs_zstd_decoder *zstd, struct tfs_output *outpu
 	while (!rc && !common->ended) {
 		struct tfs_zstd_block block;
 
-		rc = tfs_zstd_peek_block(&common->feed, &block, ctx);
+		rc = tfs_zstd_peek_block(&common->in, &block, ctx);
 		if (!rc)
-			rc = tfs_feed_want(&common->feed,
-					   TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len, ctx);
+			rc = tfs_input_want(&common->in,
+					    TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len, ctx);
 		if (rc)
 			break;
-		if (!is_empty(&block, &common->feed)) {
+		if (!is_empty(&block, &common->in)) {
 			if (common->position >= common->frame.size &&
-			    common->feed.left >= TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len)
+			    tfs_input_left(&common->in) >=
+				    TFS_ZSTD_BLOCK_HEADER_BYTES + block.body_len)
 				return tfs_decoder_wrong_size(common, ctx);
 			if (output->left < TFS_ZSTD_BLOCK_BYTES)
 				break;
@@ -145,7 +119,7 @@ static int record_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
 	int result, rc;
 
 	if (zstd->cut)
-		return tfs_feed_starved(&zstd->common.feed, ctx);
+		return tfs_input_starved(&zstd->common.in, ctx);
 	result = decode_blocks(zstd, &output, ctx);
 	zstd->cut = result == -TFS_ETRUNCATED;
 	step->len = capacity - output.left;
@@ -160,7 +134,7 @@ static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 {
 	struct tfs_library_decoder *common = &zstd->common;
 	uint8_t nothing;
-	int rc = tfs_zstd_peek_header(&common->feed, &zstd->header, ctx);
+	int rc = tfs_zstd_peek_header(&common->in, &zstd->header, ctx);
 
 	if (!rc)
 		rc = tfs_zstd_open_context(zstd, ctx);
@@ -170,7 +144,7 @@ static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 		return rc;
 	common->frame.size = tfs_min(common->frame.size, zstd->header.content_bytes);
 	common->decoder.decode = record_piece;
-	zstd->recorder = tfs_zstd_recorder_new(common->feed.offset, zstd->header.window_bytes);
+	zstd->recorder = tfs_zstd_recorder_new(common->in.offset, zstd->header.window_bytes);
 	return zstd->recorder ? 0 : tfs_no_memory(ctx);
 }
 

@@ -1,0 +1,87 @@
+/* The views that pass stored bytes on: raw/NAME.bin, f32/NAME.bin and files/. */
+#include "config.h"
+
+#include "tensor/convert.h"
+#include "view/view.h"
+
+static int raw_size(struct tfs_model *model, size_t item, uint64_t *size, struct tfs_ctx *ctx)
+{
+	(void)ctx;
+	*size = model->tensors.items[item].nbytes;
+	return 0;
+}
+
+static int open_raw(struct tfs_model *model, size_t item, struct tfs_source **source,
+		    struct tfs_ctx *ctx)
+{
+	return tfs_view_give(tfs_tensor_open(model, &model->tensors.items[item]), source, ctx);
+}
+
+const struct tfs_view tfs_raw_view = {
+	.name = "raw",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".bin",
+	.optional = true,
+	.holds_values = true,
+	.size = raw_size,
+	.open = open_raw,
+};
+
+static bool shows_f32(const struct tfs_model *model, size_t item)
+{
+	return tfs_tensor_has_f32(&model->tensors.items[item]);
+}
+
+static int open_f32(struct tfs_model *model, size_t item, struct tfs_source **source,
+		    struct tfs_ctx *ctx)
+{
+	const struct tfs_tensor *tensor = &model->tensors.items[item];
+	struct tfs_source *raw = tfs_tensor_open(model, tensor);
+	int rc = tfs_view_give(raw ? tfs_f32_new(raw, tensor->dtype) : NULL, source, ctx);
+
+	tfs_source_put(raw);
+	return rc;
+}
+
+const struct tfs_view tfs_f32_view = {
+	.name = "f32",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".bin",
+	.optional = true,
+	.holds_values = true,
+	.shows = shows_f32,
+	.open = open_f32,
+};
+
+static bool shows_file(const struct tfs_model *model, size_t item)
+{
+	return model->files.items[item].source != NULL;
+}
+
+static int open_file(struct tfs_model *model, size_t item, struct tfs_source **source,
+		     struct tfs_ctx *ctx)
+{
+	const struct tfs_model_file *file = &model->files.items[item];
+	uint64_t size;
+	int rc;
+
+	/* A model that is damaged already is not worth an endless decode. */
+	ctx->listing = model->opened_with_faults;
+	rc = tfs_source_size(file->source, &size, ctx);
+	ctx->listing = false;
+	if (rc) {
+		tfs_error_set_file(ctx, file->name);
+		return rc;
+	}
+	return tfs_view_give(tfs_named_slice_new(file->source, 0, size, file->name), source, ctx);
+}
+
+const struct tfs_view tfs_files_view = {
+	.name = "files",
+	.items = TFS_ITEMS_FILES,
+	.suffix = "",
+	.optional = true,
+	.slow_size = true,
+	.shows = shows_file,
+	.open = open_file,
+};
