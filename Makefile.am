@@ -18,68 +18,23 @@ dist_zshcompletion_DATA = contrib/completions/_tensorfs
 systemdsystemunit_DATA = tensorfs@.service
 CLEANFILES = tensorfs@.service
 
-tensorfs@.service: contrib/tensorfs@.service.in Makefile
-	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/contrib/tensorfs@.service.in >$@
+tensorfs@.service: contrib/packaging/tensorfs@.service.in Makefile
+	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/contrib/packaging/tensorfs@.service.in >$@
 
-EXTRA_DIST = \
-	contrib/Containerfile \
-	contrib/bench \
-	contrib/check \
-	contrib/check-install \
-	contrib/common.sh \
-	contrib/coverage \
-	contrib/debian/changelog \
-	contrib/debian/control \
-	contrib/debian/copyright \
-	contrib/debian/docs \
-	contrib/debian/rules \
-	contrib/debian/source/format \
-	contrib/demo \
-	contrib/fuzz \
-	contrib/install-deps \
-	contrib/interop \
-	contrib/kubernetes-sidecar.yaml \
-	contrib/lint \
-	contrib/make-deb \
-	contrib/tensorfs@.service.in \
-	contrib/tools/bench_af3.py \
-	contrib/tools/bench_gguf.py \
-	contrib/tools/bench_growth.py \
-	contrib/tools/bench_latency.py \
-	contrib/tools/bench_listing.py \
-	contrib/tools/bench_plain.py \
-	contrib/tools/bench_strided.py \
-	contrib/tools/bench_trained.py \
-	contrib/tools/bench_vxz.py \
-	contrib/tools/bench_xz.py \
-	contrib/tools/bench_zarr.py \
-	contrib/tools/bench_zstd.py \
-	contrib/tools/common.py \
-	contrib/tools/inputs.py \
-	contrib/tools/interop_commands.py \
-	contrib/tools/interop_export.py \
-	contrib/tools/interop_gguf.py \
-	contrib/tools/interop_pytorch.py \
-	contrib/tools/interop_safetensors.py \
-	contrib/tools/interop_zarr.py \
-	contrib/tools/main.py \
-	docs/architecture.md \
-	docs/commands.md \
-	docs/compression.md \
-	docs/deployment.md \
-	docs/formats.md \
-	docs/formats/alphafold3.md \
-	docs/formats/gguf.md \
-	docs/formats/numpy.md \
-	docs/formats/pytorch.md \
-	docs/formats/safetensors.md \
-	docs/formats/vxz.md \
-	docs/formats/zarr.md \
-	docs/performance.md \
-	docs/recipes.md \
-	docs/testing.md \
-	docs/tree.md \
-	docs/zstd-restart.md
+# The pages are installed with their links intact.
+docs_pages = $(srcdir)/docs/*.md
+docs_format_pages = $(srcdir)/docs/formats/*.md
+
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs/formats'
+	$(INSTALL_DATA) $(srcdir)/README.md '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(docs_pages) '$(DESTDIR)$(docdir)/docs'
+	$(INSTALL_DATA) $(docs_format_pages) '$(DESTDIR)$(docdir)/docs/formats'
+
+uninstall-local:
+	rm -rf '$(DESTDIR)$(docdir)/README.md' '$(DESTDIR)$(docdir)/docs'
+
+EXTRA_DIST = contrib docs
 
 include src/Makefile.inc
 include tests/Makefile.inc

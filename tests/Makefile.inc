@@ -2,12 +2,16 @@
 check_PROGRAMS = \
 	tests/unit/af3 \
 	tests/unit/cache \
+	tests/unit/catalog \
 	tests/unit/codec \
 	tests/unit/convert \
 	tests/unit/crc32c \
 	tests/unit/gzip_stream \
 	tests/unit/json \
+	tests/unit/readahead \
+	tests/unit/stream \
 	tests/unit/strided \
+	tests/unit/tree \
 	tests/unit/xz_stream \
 	tests/unit/zarr \
 	tests/unit/zip \
@@ -16,17 +20,18 @@ check_PROGRAMS = \
 
 check_LIBRARIES = tests/libsupport.a
 tests_libsupport_a_SOURCES = \
-	tests/unit/recording.c \
-	tests/unit/recording.h \
-	tests/unit/support.c \
-	tests/unit/support.h
+	tests/support/recording.c \
+	tests/support/recording.h \
+	tests/support/support.c \
+	tests/support/support.h
 LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
-mount_tests = \
+python_tests = \
+	tests/cli/test_commands.py \
+	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
 	tests/mount/test_changes.py \
-	tests/mount/test_commands.py \
 	tests/mount/test_damage.py \
 	tests/mount/test_gguf.py \
 	tests/mount/test_mounting.py \
@@ -43,15 +48,15 @@ mount_tests = \
 	tests/mount/test_zarr.py
 
 # Programs that the tests in mount/ run.
-drivers = tests/drivers/faults tests/drivers/stress
-tests_drivers_faults_SOURCES = tests/drivers/faults.c tests/drivers/walk.c tests/drivers/walk.h
-tests_drivers_faults_LDADD = libtensorfs.a $(DEPS_LIBS)
-tests_drivers_faults_LDFLAGS = $(AM_LDFLAGS) \
+drivers = tests/support/faults tests/support/stress
+tests_support_faults_SOURCES = tests/support/faults.c tests/support/walk.c tests/support/walk.h
+tests_support_faults_LDADD = libtensorfs.a $(DEPS_LIBS)
+tests_support_faults_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=pread
-tests_drivers_stress_LDADD = libtensorfs.a
+tests_support_stress_LDADD = libtensorfs.a
 
-tests/drivers/slow_reads.so: tests/drivers/slow_reads.c
-	$(AM_V_CC)$(MKDIR_P) $(@D) && $(CC) -I. -shared -fPIC -o $@ $(srcdir)/tests/drivers/slow_reads.c
+tests/support/slow_reads.so: tests/support/slow_reads.c
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(CC) -I. -shared -fPIC -o $@ $(srcdir)/tests/support/slow_reads.c
 
 fuzz_targets = \
 	tests/fuzz/directory \
@@ -60,7 +65,7 @@ fuzz_targets = \
 	tests/fuzz/seek_index \
 	tests/fuzz/stream \
 	tests/fuzz/zstd_scan \
-	tests/fuzz/zstd_weights
+	tests/fuzz/zstd_blocks
 if FUZZERS
 fuzz_main =
 AM_LDFLAGS += -fsanitize=fuzzer
@@ -68,7 +73,7 @@ else
 fuzz_main = tests/fuzz/mutate.c
 endif
 fuzz_libraries = libtensorfs.a $(DEPS_LIBS)
-tests_fuzz_directory_SOURCES = tests/fuzz/directory.c tests/drivers/walk.c $(fuzz_main)
+tests_fuzz_directory_SOURCES = tests/fuzz/directory.c tests/support/walk.c $(fuzz_main)
 tests_fuzz_directory_LDADD = $(fuzz_libraries)
 tests_fuzz_json_SOURCES = tests/fuzz/json.c tests/fuzz/target.h $(fuzz_main)
 tests_fuzz_json_LDADD = $(fuzz_libraries)
@@ -80,14 +85,14 @@ tests_fuzz_stream_SOURCES = tests/fuzz/stream.c $(fuzz_main)
 tests_fuzz_stream_LDADD = $(fuzz_libraries)
 tests_fuzz_zstd_scan_SOURCES = tests/fuzz/zstd_scan.c $(fuzz_main)
 tests_fuzz_zstd_scan_LDADD = $(fuzz_libraries)
-tests_fuzz_zstd_weights_SOURCES = tests/fuzz/zstd_weights.c $(fuzz_main)
-tests_fuzz_zstd_weights_LDADD = $(fuzz_libraries)
+tests_fuzz_zstd_blocks_SOURCES = tests/fuzz/zstd_blocks.c $(fuzz_main)
+tests_fuzz_zstd_blocks_LDADD = $(fuzz_libraries)
 
 .PHONY: fuzzers
 fuzzers: $(fuzz_targets)
 
 EXTRA_PROGRAMS = $(drivers) $(fuzz_targets)
-check_DATA = $(EXTRA_PROGRAMS) tests/drivers/slow_reads.so
+check_DATA = $(EXTRA_PROGRAMS) tests/support/slow_reads.so
 CLEANFILES += $(check_DATA)
 
 # Needs a build with --coverage in CFLAGS, as contrib/coverage makes.
@@ -95,22 +100,12 @@ CLEANFILES += $(check_DATA)
 coverage: check
 	gcovr --root $(top_srcdir) --filter '$(abs_top_srcdir)/src/' --print-summary --fail-under-line 90 .
 
-TESTS = $(mount_tests) $(check_PROGRAMS)
+TESTS = $(python_tests) $(check_PROGRAMS)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 AM_TESTS_ENVIRONMENT = \
 	export TENSORFS='$(abs_top_builddir)/tensorfs' SANITIZERS='$(SANITIZERS)' \
 	PYTHONPATH='$(abs_top_srcdir)/tests' PYTHONDONTWRITEBYTECODE=1;
 
-EXTRA_DIST += $(mount_tests) tests/drivers/slow_reads.c tests/fuzz/mutate.c
-EXTRA_DIST += \
-	tests/fuzz/seeds.py \
-	tests/harness.py \
-	tests/samples/__init__.py \
-	tests/samples/af3.py \
-	tests/samples/gguf.py \
-	tests/samples/numpy.py \
-	tests/samples/pytorch.py \
-	tests/samples/safetensors.py \
-	tests/samples/vxz.py \
-	tests/samples/zarr.py
+EXTRA_DIST += $(python_tests) tests/support/slow_reads.c tests/fuzz/mutate.c
+EXTRA_DIST += tests/fixtures tests/fuzz/seeds.py tests/harness.py tests/samples

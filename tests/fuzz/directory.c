@@ -7,7 +7,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
-#include "../drivers/walk.h"
+#include "../support/walk.h"
 #include "base/directories.h"
 #include "target.h"
 

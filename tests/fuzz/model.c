@@ -6,7 +6,7 @@
 #include "target.h"
 #include "view/view.h"
 
-#define MOST_TENSORS 24
+#define MOST_ITEMS 24
 #define END_BYTES 4096
 
 static void read_ends(struct tfs_source *source)
@@ -30,29 +30,14 @@ static void read_json(struct tfs_source *source)
 	tfs_source_put(source);
 }
 
-static void read_views(struct tfs_model *model, struct tfs_ctx *ctx)
+static void read_view(const struct tfs_view *view, struct tfs_model *model, struct tfs_ctx *ctx)
 {
+	bool is_json = tfs_text_ends(tfs_text_of(view->items ? view->suffix : view->name), ".json");
 	struct tfs_source *source;
 
-	for (size_t i = 0; i < tfs_min(model->tensors.count, MOST_TENSORS); i++) {
-		const struct tfs_tensor *tensor = &model->tensors.items[i];
-
-		read_ends(tfs_raw_view.open(model, tensor));
-		read_json(tfs_meta_view.open(model, tensor));
-		if (tfs_view_shows(&tfs_npy_view, tensor))
-			read_ends(tfs_npy_view.open(model, tensor));
-	}
-	for (size_t i = 0; i < model->metadata.count; i++)
-		if (model->metadata.items[i].long_count &&
-		    !tfs_open_array(&model->metadata.items[i], &source, ctx))
-			read_json(source);
-	if (!tfs_open_summary(model, &source, ctx))
-		read_json(source);
-	if (!tfs_open_table(model, &source, ctx))
-		read_ends(source);
-	if (!tfs_open_export(model, &source, ctx))
-		read_ends(source);
-	tfs_model_verify(model, ctx);
+	for (size_t i = 0; i < tfs_min(tfs_item_count(model, view->items), MOST_ITEMS); i++)
+		if (tfs_view_shows(view, model, i) && !view->open(model, i, &source, ctx))
+			(is_json ? read_json : read_ends)(source);
 }
 
 static const struct tfs_format *chosen_format(void)
@@ -71,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct tfs_format *format = chosen_format();
 	struct tfs_model_file file = {"model", "model", NULL, source_of(data, size)};
 	struct tfs_identity identity;
-	struct tfs_ctx ctx = {0};
+	struct tfs_ctx ctx = {.listing = true};
 	struct tfs_model *model;
 
 	if (!runtime)
@@ -84,7 +69,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		tfs_model_add_file(model, &file, &ctx);
 		tfs_model_absorb(model, format->read(model, file.source, &ctx), &ctx);
 		tfs_model_sort(model, &ctx);
-		read_views(model, &ctx);
+		for (const struct tfs_view *const *view = tfs_views; *view; view++)
+			read_view(*view, model, &ctx);
+		tfs_model_verify(model, &ctx);
 	}
 	tfs_model_free(model);
 	tfs_source_put(file.source);

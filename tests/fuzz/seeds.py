@@ -61,7 +61,7 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         ]
     return seeds | {
         "zstd_scan": seeds["stream.zstd"],
-        "zstd_weights": weights_seeds(),
+        "zstd_blocks": weights_seeds(),
         "directory.catalog": catalog_seeds(folder),
         "directory.zarr": zarr_seeds(folder),
         "seek_index": [bytes(400)],

@@ -16,7 +16,7 @@ MIB = 1 << 20
 class Slow(harness.Case):
     def most_in_flight(self, *args):
         report = self.tmp / "report"
-        self.env |= {"LD_PRELOAD": str(harness.BUILD / "tests/drivers/slow_reads.so"), "SLOW_READ_MS": "20"}
+        self.env |= {"LD_PRELOAD": str(harness.BUILD / "tests/support/slow_reads.so"), "SLOW_READ_MS": "20"}
         self.env |= {"SLOW_READ_REPORT": str(report), "ASAN_OPTIONS": "verify_asan_link_order=0"}
         self.run_tensorfs(*args)
         return int(report.read_text().split()[1])

@@ -29,7 +29,7 @@ class Robustness(harness.Case):
             first = self.src / sample.name
             if not first.exists():
                 first = min(self.src.glob(f"{stem}[-.]*"))
-            print(sample.name, self.drive("drivers/faults", first), end="")
+            print(sample.name, self.drive("support/faults", first), end="")
 
 
 if __name__ == "__main__":

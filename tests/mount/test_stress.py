@@ -55,7 +55,7 @@ class Stress(harness.Case):
     def test_every_byte_is_right_and_memory_stays_flat(self):
         expected = self.write_models()
         with self.mount(options="cache_size=1M") as mnt:
-            command = [harness.BUILD / "tests/drivers/stress", str(SECONDS)]
+            command = [harness.BUILD / "tests/support/stress", str(SECONDS)]
             for number, (path, content) in enumerate(expected.items()):
                 (self.tmp / str(number)).write_bytes(content)
                 command += [mnt / path, self.tmp / str(number)]

@@ -3,9 +3,9 @@
 
 #include <zstd.h>
 
+#include "../support/support.h"
 #include "format/format.h"
 #include "stream/stream.h"
-#include "support.h"
 
 #define TEXT(literal) literal, sizeof(literal) - 1
 

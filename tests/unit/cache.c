@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "support.h"
+#include "../support/support.h"
 
 #define CHUNK_BYTES 10000
 #define READERS 8

@@ -9,10 +9,10 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "../support/support.h"
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "codec/codec.h"
-#include "support.h"
 
 #define CODECS (TFS_CODEC_BLOSC + 1)
 #define SMALL 3000

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "../support/support.h"
 #include "base/bytes.h"
-#include "support.h"
 #include "tensor/convert.h"
 #include "tensor/convert/kernel.h"
 

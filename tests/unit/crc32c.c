@@ -1,7 +1,7 @@
 #include "config.h"
 
+#include "../support/support.h"
 #include "base/crc32c.h"
-#include "support.h"
 
 START_TEST(good_crc32c_either_way)
 {

@@ -4,7 +4,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "recording.h"
+#include "../support/recording.h"
 
 enum {
 	RAW = -MAX_WBITS,

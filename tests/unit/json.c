@@ -2,9 +2,9 @@
 
 #include <math.h>
 
+#include "../support/support.h"
 #include "base/json_writer.h"
 #include "base/limits.h"
-#include "support.h"
 
 static struct tfs_ctx ctx;
 

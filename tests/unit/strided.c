@@ -5,8 +5,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "../support/support.h"
 #include "base/limits.h"
-#include "support.h"
 
 #define MOST_AXES 5
 

@@ -3,8 +3,8 @@
 
 #include <lzma.h>
 
+#include "../support/recording.h"
 #include "base/bytes.h"
-#include "recording.h"
 
 #define BLOCK_HEADER LZMA_STREAM_HEADER_SIZE /* the offset of the first */
 

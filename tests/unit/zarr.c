@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "../support/support.h"
 #include "format/zarr/array.h"
-#include "support.h"
 
 static const char metadata[] = "{\"shape\": [8], \"chunks\": [8], \"dtype\": \"|u1\", "
 			       "\"order\": \"C\"}";

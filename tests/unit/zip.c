@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "../support/support.h"
 #include "base/bytes.h"
 #include "base/limits.h"
-#include "support.h"
 
 /* Places in a central directory entry. */
 enum {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <zstd.h>
 
-#include "recording.h"
+#include "../support/recording.h"
 #include "stream/zstd/blocks.h"
 #include "stream/zstd/frames.h"
 
@@ -92,9 +92,9 @@ static size_t decoded_size(ZSTD_DCtx *context, struct tfs_input *in, size_t len)
 {
 	static char block[TFS_ZSTD_BLOCK_BYTES];
 	ZSTD_outBuffer out = {block, sizeof(block), 0};
-	ZSTD_inBuffer in = {tfs_input_at(in), len, 0};
+	ZSTD_inBuffer given = {tfs_input_at(in), len, 0};
 
-	ck_assert(!ZSTD_isError(ZSTD_decompressStream(context, &out, &in)));
+	ck_assert(!ZSTD_isError(ZSTD_decompressStream(context, &out, &given)));
 	in->offset += len;
 	return out.pos;
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <zstd.h>
 
+#include "../support/recording.h"
 #include "base/bytes.h"
-#include "recording.h"
 #include "stream/map.h"
 #include "stream/zstd/frames.h"
 

@@ -14,7 +14,7 @@ DELAY_MS = 20
 
 
 def row(work: str, report: Path, *args: object) -> Row:
-    library = Path(TENSORFS).parent / "tests/drivers/slow_reads.so"
+    library = Path(TENSORFS).parent / "tests/support/slow_reads.so"
     slow = {"LD_PRELOAD": str(library), "SLOW_READ_MS": str(DELAY_MS), "SLOW_READ_REPORT": str(report)}
     (ours,) = medians(partial(seconds, run, TENSORFS, *args, stdout=subprocess.DEVNULL, env=os.environ | slow))
     reads = int(report.read_text().split()[0])

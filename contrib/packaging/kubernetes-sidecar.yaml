@@ -1,5 +1,5 @@
 # A sidecar mounts a volume of models, and the mount propagates to the application's container.
-# It needs Kubernetes 1.29 or later, and the image from contrib/Containerfile.
+# It needs Kubernetes 1.29 or later, and the image from contrib/packaging/Containerfile.
 #
 # Not run: this file has been parsed as YAML, but applied to no cluster. The sidecar's command and
 # its probe have been run outside a container.

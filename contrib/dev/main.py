@@ -19,7 +19,7 @@ def print_row(row: Row) -> bool:
 
 
 def main(kind: str, *names: str) -> int:
-    known = sorted(path.stem.removeprefix(f"{kind}_") for path in Path(__file__).parent.glob(f"{kind}_*.py"))
+    known = sorted(path.stem.removeprefix(f"{kind}_") for path in Path(__file__).parent.glob(f"{kind}/{kind}_*.py"))
     if not set(names) <= set(known):
         print(f"contrib/{kind} takes some of: {' '.join(known)}", file=sys.stderr)
         return 2

@@ -14,8 +14,10 @@ static int read_range(struct tfs_handle *handle, char *bytes, size_t len, uint64
 	struct tfs_reply reply;
 	int rc = tfs_handle_read(handle, offset, len, &reply, ctx);
 
-	for (size_t i = 0; !rc && i < reply.loan_count; i++)
-		bytes = mempcpy(bytes, reply.loans[i].bytes, reply.loans[i].len);
+	for (size_t i = 0; !rc && i < reply.ref_count; i++)
+		bytes = mempcpy(bytes,
+				(char *)tfs_chunk_data(reply.refs[i].chunk) + reply.refs[i].offset,
+				reply.refs[i].len);
 	if (!rc && reply.copy)
 		memcpy(bytes, reply.copy, reply.copy_len);
 	tfs_reply_free(&reply);

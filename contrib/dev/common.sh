@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What the scripts in contrib/ share.
 
-top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
 # configure_in NAME [OPTION...]: prepares build/NAME, unless it has these options already.
 configure_in() {
@@ -45,7 +45,7 @@ use_python() {
 	export PATH=$folder/bin:$PATH
 }
 
-# run_tools KIND [NAME...]: runs contrib/tools/KIND_NAME.py, or all of that kind.
+# run_tools KIND [NAME...]: runs contrib/dev/KIND/KIND_NAME.py, or all of that kind.
 run_tools() {
-	PYTHONPATH=$top/contrib/tools:$top/tests python3 -B "$top/contrib/tools/main.py" "$@"
+	PYTHONPATH=$top/contrib/dev/$1:$top/tests python3 -B "$top/contrib/dev/main.py" "$@"
 }
