@@ -28,6 +28,7 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
 python_tests = \
 	tests/cli/test_commands.py \
+	tests/cli/test_indexes.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \

@@ -1,4 +1,4 @@
-"""Runs the built program and real mounts for the tests in mount/."""
+"""Runs the built program and real mounts for the Python tests."""
 
 import contextlib
 import faulthandler
@@ -127,9 +127,8 @@ class Case(unittest.TestCase):
         self.assertFalse(path.exists())
 
     def assert_soon(self, condition):
-        """A change is promised within two seconds, so the first look after that must see it."""
-        wait_until(condition, 2)
-        self.assertTrue(condition())
+        """unit/tree.c holds the time that a change takes to show, with a clock of its own."""
+        self.assertTrue(wait_until(condition))
 
     def assert_eio(self, path):
         with self.assertRaisesRegex(OSError, "Input/output error"):

@@ -8,8 +8,10 @@
 
 #include "mount/internal.h"
 
-/* With the age that the tree allows a scan, a change shows within two seconds. */
-#define KERNEL_CACHE_SECONDS 1.0
+#define KERNEL_CACHE_SECONDS 1
+_Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS < 2 * TFS_NS_PER_SECOND,
+	       "a change shows within two seconds");
+
 #define BACKGROUND_REQUESTS 48	   /* fewer than the workers, so read-ahead cannot take them all */
 #define REQUEST_BYTES (512 * 1024) /* a read of 1 MiB keeps two workers busy */
 #define STATFS_BLOCK_BYTES 4096

@@ -16,9 +16,6 @@
 #define TFS_GENERATION_BITS 9
 #define TFS_NODE_BUCKETS 16384
 
-/* How long a look at the disk is trusted. */
-#define TFS_FRESH_NS (500 * TFS_NS_PER_MS)
-
 /* A folder's children at one moment. It does not change. */
 struct tfs_children {
 	atomic_uint refs;

@@ -7,10 +7,14 @@
 
 #include <limits.h>
 
+#include "base/clock.h"
 #include "disk/disk.h"
 #include "model/model.h"
 
 #define TFS_ROOT_INODE 1
+
+/* How long a look at the disk is trusted. */
+#define TFS_FRESH_NS (500 * TFS_NS_PER_MS)
 
 struct tfs_tree;
 struct tfs_directory;

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
 import harness
 from samples import Tensor, compress, noise, zarr
@@ -57,13 +56,17 @@ class Mounting(harness.Case):
     def test_good_mount_over_the_source_or_above_it(self):
         (self.src / "link.safetensors").symlink_to(self.src / "m.safetensors")
         (self.src / "round.safetensors").symlink_to("../src/m.safetensors")
+        under = os.open(self.src, os.O_RDONLY)
+        self.addCleanup(os.close, under)
         with self.mount(point=self.src):
-            time.sleep(0.6)  # past the scan that came before the mount
+            os.mkdir("new", dir_fd=under)
+            self.assert_soon((self.src / "new").exists)  # so the folder was scanned under the mount
             for name in ("m", "link", "round"):
                 self.assert_model(self.src / f"{name}.safetensors", layer(0))
         inner = self.write("inner/m.safetensors", encode(layer(1)))
         with self.mount(inner, point=self.src):
-            time.sleep(0.6)
+            os.utime("inner/m.safetensors", (1, 1), dir_fd=under)
+            self.assert_soon(lambda: self.src.stat().st_mtime == 1)
             self.assert_model(self.src, layer(1))
 
     def test_good_tools(self):

@@ -101,7 +101,13 @@ class Tree(harness.Case):
             self.assertEqual((mnt / "deep/er/notes.txt").read_bytes(), b"unchanged")
             self.assertEqual((mnt / "notes.txt.gz").read_bytes(), (self.src / "notes.txt.gz").read_bytes())
             self.assertEqual((model / "files/m.safetensors").read_bytes(), data)
-            totals = {"tensor_count": 3, "parameter_count": 519, "nbytes": 1064, "metadata": {"format": "pt"}}
+            totals = {
+                "tensor_count": 3,
+                "skipped_count": 0,
+                "parameter_count": 519,
+                "nbytes": 1064,
+                "metadata": {"format": "pt"},
+            }
             self.assertEqual(
                 self.json(model / "model.json"),
                 {"format": "safetensors", "files": ["m.safetensors.zst"], **totals, "warnings": []},

@@ -1,12 +1,13 @@
 """Compressed models: how much is decoded, the seek index, and the spill."""
 
+import contextlib
 import functools
 import os
 import random
 import resource
 import signal
 import subprocess
-import time
+from pathlib import Path
 
 import harness
 from samples import Tensor, compress, noise, weights, zarr
@@ -212,20 +213,24 @@ class Seeking(harness.Case):
         header = frame({"a": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}})
         return self.write("m.safetensors.gz", compress(header, "gzip") + compress(bytes(64 * MIB), "gzip") * 1000)
 
-    def is_idle(self, mnt):
-        before = self.stats(mnt)["bytes_decoded"]
-        time.sleep(0.2)
-        return self.stats(mnt)["bytes_decoded"] == before
+    def is_idle(self):
+        """Whether every thread of the daemon sleeps."""
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return all(") S " in path.read_text() for path in Path(f"/proc/{self.daemon}/task").glob("*/stat"))
+        return False
+
+    def wait_for_decoding(self, mnt, amount):
+        goal = self.stats(mnt)["bytes_decoded"] + amount
+        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] > goal, harness.TIME_LIMIT / 4))
 
     def start_long_read(self, mnt, flag="iflag=direct"):
-        before = self.stats(mnt)["bytes_decoded"]
         reader = subprocess.Popen(
             ["dd", f"if={mnt}/raw/a.bin", "of=/dev/null", flag, "bs=1M", "skip=60000", "count=1"],
             stderr=subprocess.DEVNULL,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.addCleanup(reader.kill)
-        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] > before + 20 * MIB))
+        self.wait_for_decoding(mnt, 20 * MIB)
         return reader
 
     def test_good_ctrl_c_ends_a_long_wait_and_other_signals_do_not(self):
@@ -233,11 +238,11 @@ class Seeking(harness.Case):
             for flag in ("iflag=direct", "iflag=fullblock"):
                 reader = self.start_long_read(mnt, flag)
                 reader.send_signal(signal.SIGUSR1)
-                time.sleep(0.3)
+                self.wait_for_decoding(mnt, 500 * MIB)
                 self.assertIsNone(reader.poll())
                 reader.send_signal(signal.SIGINT)
                 self.assertEqual(reader.wait(10), -signal.SIGINT)
-                self.assertTrue(harness.wait_until(lambda: self.is_idle(mnt), 10))
+                self.assertTrue(harness.wait_until(self.is_idle))
             self.assertEqual(harness.read_at(mnt / "raw/a.bin", 5, 3), bytes(3))
             self.assert_absent(mnt / "errors.txt")
 

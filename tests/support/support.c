@@ -2,8 +2,14 @@
 
 #include "support.h"
 
+#include <ftw.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/directories.h"
 
 #define TIME_LIMIT_SECONDS 300
 
@@ -25,6 +31,57 @@ struct tfs_source *test_source(const void *bytes, size_t len)
 	source = tfs_memory_new(&copy);
 	ck_assert_ptr_nonnull(source);
 	return source;
+}
+
+static char directory[PATH_MAX];
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	(void)status;
+	(void)type;
+	(void)walk;
+	return remove(path);
+}
+
+static void remove_directory(void)
+{
+	nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *test_directory(void)
+{
+	const char *scratch = getenv("TMPDIR");
+	char pattern[PATH_MAX];
+
+	snprintf(pattern, sizeof(pattern), "%s/tensorfs-test-XXXXXX", scratch ? scratch : "/tmp");
+	ck_assert(mkdtemp(pattern) && realpath(pattern, directory) && chdir(directory) == 0);
+	atexit(remove_directory);
+	return directory;
+}
+
+void test_write(const char *path, const void *bytes, size_t len)
+{
+	char folder[PATH_MAX];
+	FILE *file;
+
+	snprintf(folder, sizeof(folder), "./%s", path);
+	*strrchr(folder, '/') = '\0';
+	ck_assert(tfs_make_directories(folder, S_IRWXU));
+	file = fopen(path, "we");
+	ck_assert(file && fwrite(bytes, 1, len, file) == len && fclose(file) == 0);
+}
+
+void test_write_model(const char *path, const char *tensor, char value)
+{
+	struct tfs_buf file = {0};
+
+	tfs_buf_le(&file, 0, 8);
+	tfs_buf_printf(&file, "{\"%s\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]}}",
+		       tensor);
+	tfs_store_le(file.data, file.len - 8, 8);
+	tfs_buf_putc(&file, value);
+	test_write(path, file.data, file.len);
+	tfs_buf_free(&file);
 }
 
 uint64_t test_random(uint64_t *state)

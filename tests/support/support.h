@@ -33,6 +33,13 @@ struct tfs_runtime *test_runtime(uint64_t cache_bytes);
 /* A source that holds a copy of the bytes. */
 struct tfs_source *test_source(const void *bytes, size_t len);
 
+/* Makes a directory that is removed when the test ends. The paths below are relative to it. */
+const char *test_directory(void);
+void test_write(const char *path, const void *bytes, size_t len);
+
+/* A safetensors file whose one tensor is the one byte `value`. */
+void test_write_model(const char *path, const char *tensor, char value);
+
 /* A seeded sequence: the same on every run. */
 uint64_t test_random(uint64_t *state);
 void test_fill_random(void *bytes, size_t len, uint64_t seed);

@@ -1,8 +1,129 @@
+/* Which files make a model, and what it takes to find that out. */
 #include "config.h"
 
+#include <unistd.h>
+
 #include "../support/support.h"
+#include "catalog/catalog.h"
+#include "catalog/naming.h"
+
+static struct tfs_scan_request request = {.directory = ""};
+static struct tfs_ctx ctx;
+
+static void set_up(void)
+{
+	request.runtime = test_runtime(1 << 20);
+	assert_ok(tfs_disk_new(request.runtime, &(struct tfs_disk_config){.root = test_directory()},
+			       &request.disk, &ctx),
+		  &ctx);
+}
+
+static void tear_down(struct tfs_listing *listing)
+{
+	tfs_listing_put(listing);
+	tfs_pool_drain(request.runtime->pool);
+	tfs_disk_free(request.disk);
+	tfs_runtime_free(request.runtime);
+}
+
+/* `expected` has each entry's name, and for a model its counts of files and of diagnostics. */
+static struct tfs_listing *scan(const char *expected)
+{
+	struct tfs_listing *listing;
+	struct tfs_buf found = {0};
+
+	assert_ok(tfs_listing_scan(&request, &listing, &ctx), &ctx);
+	for (size_t i = 0; i < listing->entries.count; i++) {
+		const struct tfs_entry *entry = &listing->entries.items[i];
+
+		tfs_buf_printf(&found, entry->kind == TFS_ENTRY_MODEL ? "%s:%zu:%zu " : "%s ",
+			       entry->name, entry->file_count, entry->diagnostic_count);
+	}
+	ck_assert_str_eq(found.data, expected);
+	tfs_buf_free(&found);
+	return listing;
+}
+
+START_TEST(good_numbered_names)
+{
+	static const struct {
+		const char *name;
+		enum tfs_numbering numbering;
+		const char *whole; /* NULL if the name has no such number */
+		uint64_t number;
+	} cases[] = {
+		{"m-00002-of-00003.gguf", TFS_SHARD, "m.gguf", 2},
+		{"m-4-of-3.gguf", TFS_SHARD, NULL, 0},
+		{"._m-1-of-3.gguf", TFS_SHARD, NULL, 0},
+		{"m.gguf.part2of3", TFS_PART, "m.gguf", 2},
+		{"af3.7.bin.zst", TFS_COUNTED_PART, "af3.bin.zst", 7},
+		{"m.gguf-split-c", TFS_LETTERED_PART, "m.gguf", 2},
+		{"m.gguf.partba", TFS_LETTERED_PART, "m.gguf", 26},
+		{"m.gguf.a", TFS_LETTERED_PART, NULL, 0},
+		{"...aa", TFS_LETTERED_PART, NULL, 0},
+	};
+
+	for (size_t i = 0; i < TFS_COUNT(cases); i++) {
+		struct tfs_numbered parsed;
+		bool found = tfs_parse_numbered(cases[i].name, cases[i].numbering, &parsed);
+
+		ck_assert_pstr_eq(found ? parsed.whole : NULL, cases[i].whole);
+		ck_assert_uint_eq(found ? parsed.number : 0, cases[i].number);
+	}
+}
+END_TEST
+
+START_TEST(good_grouping_and_a_second_scan_that_reads_nothing)
+{
+	const char *expected = "gap.safetensors:1:2 m.safetensors:2:0 notes unnamed:1:0 ";
+	struct tfs_listing *first, *second;
+	uint64_t bytes_read;
+
+	set_up();
+	test_write_model("m-1-of-2.safetensors", "a", 1);
+	test_write_model("m-2-of-2.safetensors", "b", 2);
+	test_write_model("gap-2-of-3.safetensors", "a", 1);
+	test_write_model("unnamed", "a", 1);
+	test_write("notes", "text", 4);
+	request.previous = first = scan(expected);
+	bytes_read = request.runtime->source_bytes_read;
+	second = scan(expected);
+	ck_assert_uint_eq(request.runtime->source_bytes_read, bytes_read);
+	request.focus = "m-2-of-2.safetensors";
+	tfs_listing_put(scan("m.safetensors:2:0 "));
+	tfs_listing_put(first);
+	tear_down(second);
+}
+END_TEST
+
+START_TEST(good_two_paths_share_a_file_and_a_model_sees_its_neighbours)
+{
+	struct tfs_source *neighbour;
+	struct tfs_model *models[2];
+	struct tfs_listing *listing;
+
+	set_up();
+	test_write_model("a.safetensors", "w", 1);
+	test_write("config.json", "{}", 2);
+	ck_assert_int_eq(symlink("a.safetensors", "b.safetensors"), 0);
+	listing = scan("a.safetensors:1:0 b.safetensors:1:0 config.json ");
+	for (size_t i = 0; i < 2; i++)
+		assert_ok(tfs_model_load(request.runtime, request.disk, "",
+					 &listing->entries.items[i], &models[i], &ctx),
+			  &ctx);
+	ck_assert_ptr_eq(models[0]->files.items[0].source, models[1]->files.items[0].source);
+	assert_ok(tfs_store_open(models[1]->store, "config.json", &neighbour, NULL, &ctx), &ctx);
+	ck_assert_uint_eq(neighbour->size, 2);
+	tfs_source_put(neighbour);
+	tfs_model_free(models[0]);
+	tfs_model_free(models[1]);
+	tear_down(listing);
+}
+END_TEST
 
 void add_tests(TCase *tests)
 {
-	(void)tests;
+	tcase_add_test(tests, good_numbered_names);
+	tcase_add_test(tests, good_grouping_and_a_second_scan_that_reads_nothing);
+	tcase_add_test(tests, good_two_paths_share_a_file_and_a_model_sees_its_neighbours);
 }

@@ -96,23 +96,22 @@ static int goes_on(struct tfs_source *file, uint64_t offset, struct tfs_ctx *ctx
 	return tfs_source_read(file, &last, 1, offset - 1, ctx);
 }
 
-/* On failure the table holds the records before the fault, or none past a limit. */
+/* On failure the table holds the records before the fault, or none if they have no end. */
 static int walk(struct tfs_source *file, struct tfs_buf *table, struct tfs_ctx *ctx)
 {
 	struct tfs_input input = {.source = file};
-	size_t count = 0;
-	int rc = 0;
+	int more = 0, rc = 0;
 
-	while (!rc && (rc = goes_on(file, input.offset, ctx)) > 0) {
-		if (++count > TFS_MAX_TENSORS)
-			rc = tfs_fail_too_many(ctx, "records", TFS_MAX_TENSORS);
+	for (size_t number = 1; !rc && (more = goes_on(file, input.offset, ctx)) > 0; number++) {
+		if (number > TFS_MAX_TENSORS)
+			rc = more = tfs_fail_too_many(ctx, "records", TFS_MAX_TENSORS);
 		else
-			rc = copy_header(&input, count, table, ctx);
+			rc = copy_header(&input, number, table, ctx);
 	}
-	if (rc == -TFS_ELIMIT)
+	if (more == -TFS_ELIMIT)
 		tfs_buf_truncate(table, 0);
 	tfs_input_free(&input);
-	return rc;
+	return rc ? rc : more;
 }
 
 /* `name` is scratch space. */
