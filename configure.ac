@@ -34,6 +34,8 @@ TFS_LIBRARY([zlib], [zlib1g-dev], [zlib-devel])
 TFS_LIBRARY([libcjson], [libcjson-dev], [cjson-devel])
 TFS_LIBRARY([blosc], [libblosc-dev], [blosc-devel])
 TFS_LIBRARY([liblz4], [liblz4-dev], [lz4-devel])
+TFS_LIBRARY([libxxhash], [libxxhash-dev], [xxhash-devel])
+TFS_LIBRARY([libisal], [libisal-dev], [isa-l-devel])
 TFS_LIBRARY([nettle], [nettle-dev], [nettle-devel])
 PKG_CHECK_MODULES([DEPS], [$modules])
 AC_CHECK_LIB([bz2], [BZ2_bzDecompressInit], [DEPS_LIBS="$DEPS_LIBS -lbz2 -lm"],

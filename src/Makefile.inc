@@ -187,8 +187,13 @@ libtensorfs_a_SOURCES += \
 	src/stream/decoder.c \
 	src/stream/decoder.h \
 	src/stream/discover.c \
+	src/stream/draft.c \
+	src/stream/draft.h \
+	src/stream/enter.c \
 	src/stream/forward.c \
 	src/stream/gzip/gzip.c \
+	src/stream/gzip/restart.c \
+	src/stream/gzip/restart.h \
 	src/stream/index.c \
 	src/stream/index.h \
 	src/stream/input_ahead.c \
@@ -198,8 +203,10 @@ libtensorfs_a_SOURCES += \
 	src/stream/point.c \
 	src/stream/point.h \
 	src/stream/read.c \
+	src/stream/skim.c \
 	src/stream/stream.c \
 	src/stream/stream.h \
+	src/stream/verify.c \
 	src/stream/xz/frames.c \
 	src/stream/xz/frames.h \
 	src/stream/xz/xz.c \
@@ -207,6 +214,7 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/blocks.c \
 	src/stream/zstd/blocks.h \
 	src/stream/zstd/decoder.h \
+	src/stream/zstd/entry.c \
 	src/stream/zstd/frames.c \
 	src/stream/zstd/frames.h \
 	src/stream/zstd/huffman.c \

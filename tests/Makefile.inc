@@ -15,6 +15,7 @@ check_PROGRAMS = \
 	tests/unit/xz_stream \
 	tests/unit/zarr \
 	tests/unit/zip \
+	tests/unit/zstd_entry \
 	tests/unit/zstd_restart \
 	tests/unit/zstd_stream
 
@@ -65,6 +66,7 @@ fuzz_targets = \
 	tests/fuzz/model \
 	tests/fuzz/seek_index \
 	tests/fuzz/stream \
+	tests/fuzz/zstd_entry \
 	tests/fuzz/zstd_scan \
 	tests/fuzz/zstd_blocks
 if FUZZERS
@@ -84,6 +86,8 @@ tests_fuzz_seek_index_SOURCES = tests/fuzz/seek_index.c $(fuzz_main)
 tests_fuzz_seek_index_LDADD = $(fuzz_libraries)
 tests_fuzz_stream_SOURCES = tests/fuzz/stream.c $(fuzz_main)
 tests_fuzz_stream_LDADD = $(fuzz_libraries)
+tests_fuzz_zstd_entry_SOURCES = tests/fuzz/zstd_entry.c $(fuzz_main)
+tests_fuzz_zstd_entry_LDADD = $(fuzz_libraries)
 tests_fuzz_zstd_scan_SOURCES = tests/fuzz/zstd_scan.c $(fuzz_main)
 tests_fuzz_zstd_scan_LDADD = $(fuzz_libraries)
 tests_fuzz_zstd_blocks_SOURCES = tests/fuzz/zstd_blocks.c $(fuzz_main)

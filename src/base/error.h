@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #define TFS_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
@@ -32,8 +33,9 @@ struct tfs_ctx {
 	struct tfs_error error;
 	bool (*cancelled)(void *arg); /* thread-safe */
 	void *cancel_arg;
-	bool sequential; /* the reader goes in order, and is being read ahead of */
-	bool listing;	 /* a parser reads, not a user, so the limits on inflation apply */
+	bool sequential;    /* the reader goes in order, and is being read ahead of */
+	bool listing;	    /* a parser reads, not a user, so the limits on inflation apply */
+	uint64_t waited_ns; /* for slow storage, so far */
 };
 
 /* The same request, for another thread. */

@@ -44,6 +44,7 @@ struct tfs_cache {
 	size_t bucket_count, chunk_count;
 	struct tfs_list in_memory, in_spill, dropped; /* oldest first */
 	uint64_t spilling_bytes; /* counted in `stats.bytes`, but on their way out */
+	_Atomic uint64_t reserved_bytes;
 	struct tfs_cache_stats stats;
 };
 
@@ -212,12 +213,18 @@ static void move_to_spill(struct tfs_cache *cache, struct tfs_chunk *chunk)
 	unpin(chunk);
 }
 
+static uint64_t room_for_chunks(const struct tfs_cache *cache)
+{
+	return cache->stats.limit_bytes -
+	       tfs_min(cache->reserved_bytes, cache->stats.limit_bytes / 2);
+}
+
 static void evict_and_unlock(struct tfs_cache *cache)
 {
 	while (!tfs_list_empty(&cache->dropped) &&
 	       tfs_now_ns() - oldest(&cache->dropped)->dropped_ns > REMEMBER_DROPPED_NS)
 		drop(oldest(&cache->dropped));
-	while (cache->stats.bytes - cache->spilling_bytes > cache->stats.limit_bytes &&
+	while (cache->stats.bytes - cache->spilling_bytes > room_for_chunks(cache) &&
 	       !tfs_list_empty(&cache->in_memory)) {
 		struct tfs_chunk *chunk = oldest(&cache->in_memory);
 
@@ -362,6 +369,40 @@ struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded 
 	return chunk;
 }
 
+void tfs_cache_release(struct tfs_chunk_key key)
+{
+	struct tfs_cache *cache = key.owner->cache;
+	struct tfs_chunk *chunk;
+
+	pthread_mutex_lock(&cache->lock);
+	chunk = look_up(key);
+	if (chunk && chunk->spilled) {
+		drop(chunk);
+	} else if (chunk && chunk->costly) {
+		chunk->costly = false;
+		pin(chunk);
+		unpin(chunk);
+	}
+	pthread_mutex_unlock(&cache->lock);
+}
+
+void tfs_cache_remove(struct tfs_chunk_key key)
+{
+	struct tfs_cache *cache = key.owner->cache;
+	struct tfs_chunk *chunk;
+
+	pthread_mutex_lock(&cache->lock);
+	chunk = look_up(key);
+	if (chunk)
+		drop(chunk);
+	pthread_mutex_unlock(&cache->lock);
+}
+
+void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes)
+{
+	cache->reserved_bytes += (uint64_t)bytes;
+}
+
 struct tfs_chunk *tfs_chunk_get(struct tfs_chunk *chunk)
 {
 	pthread_mutex_lock(&chunk->cache->lock);
@@ -417,6 +458,20 @@ int tfs_chunk_read(struct tfs_chunk *chunk, void *buf, size_t len, uint64_t offs
 		pthread_mutex_unlock(&chunk->cache->lock);
 	}
 	return rc;
+}
+
+int tfs_chunk_bytes(struct tfs_chunk *chunk, struct tfs_buf *room, const uint8_t **bytes,
+		    struct tfs_ctx *ctx)
+{
+	char *copy;
+
+	*bytes = chunk->data;
+	if (chunk->data)
+		return 0;
+	tfs_buf_truncate(room, 0);
+	copy = tfs_buf_extend(room, chunk->size);
+	*bytes = (const uint8_t *)copy;
+	return copy ? tfs_chunk_read(chunk, copy, chunk->size, 0, ctx) : tfs_no_memory(ctx);
 }
 
 void tfs_cache_owner_init(struct tfs_cache_owner *owner, struct tfs_cache *cache)

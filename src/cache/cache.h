@@ -5,6 +5,7 @@
 #ifndef TFS_CACHE_CACHE_H
 #define TFS_CACHE_CACHE_H
 
+#include "base/buf.h"
 #include "base/list.h"
 #include "cache/spill.h"
 
@@ -40,6 +41,9 @@ struct tfs_cache_stats {
 
 struct tfs_cache *tfs_cache_new(uint64_t limit_bytes, struct tfs_spill *spill);
 void tfs_cache_free(struct tfs_cache *cache);
+
+/* Counts other memory against the limit, though never more than half; negative to give it back. */
+void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes);
 struct tfs_cache_stats tfs_cache_stats(struct tfs_cache *cache);
 
 void tfs_cache_owner_init(struct tfs_cache_owner *owner, struct tfs_cache *cache);
@@ -63,6 +67,13 @@ struct tfs_chunk *tfs_cache_find(struct tfs_chunk_key key);
 struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded decoded);
 bool tfs_cache_holds(struct tfs_chunk_key key);
 
+/* The chunk is no longer costly: it leaves the spill, or memory too if a long scan has passed it.
+ */
+void tfs_cache_release(struct tfs_chunk_key key);
+
+/* Takes the chunk out of the cache. */
+void tfs_cache_remove(struct tfs_chunk_key key);
+
 struct tfs_chunk *tfs_chunk_get(struct tfs_chunk *chunk);
 void tfs_chunk_put(struct tfs_chunk *chunk);
 size_t tfs_chunk_size(const struct tfs_chunk *chunk);
@@ -75,6 +86,10 @@ void *tfs_chunk_data(const struct tfs_chunk *chunk);
  * leaves the cache, unless it is costly, so that the next one reuses its memory while that is warm.
  */
 void tfs_chunk_consume(struct tfs_chunk *chunk, size_t len);
+
+/* All of its bytes: in place, or else read from the spill into `room`, which the caller frees. */
+int tfs_chunk_bytes(struct tfs_chunk *chunk, struct tfs_buf *room, const uint8_t **bytes,
+		    struct tfs_ctx *ctx);
 
 /* Copies a range out of memory or the spill. */
 int tfs_chunk_read(struct tfs_chunk *chunk, void *buf, size_t len, uint64_t offset,

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define SLOTS 256
+#define MOST_ALWAYS_KEPT 64
 
 struct slot {
 	uint64_t id;
@@ -16,21 +17,24 @@ struct slot {
 };
 
 struct tfs_decoder_pool {
+	struct tfs_cache *cache;
 	uint64_t limit_bytes;
-	size_t always_kept;
 	pthread_mutex_t lock; /* guards the rest */
+	size_t always_kept;
 	uint64_t bytes;
 	uint64_t last_id;
 	size_t count;
 	struct slot slots[SLOTS]; /* oldest first */
 };
 
-struct tfs_decoder_pool *tfs_decoder_pool_new(uint64_t limit_bytes, size_t always_kept)
+struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes,
+					      size_t always_kept)
 {
 	struct tfs_decoder_pool *pool = calloc(1, sizeof(*pool));
 
 	if (!pool)
 		return NULL;
+	pool->cache = cache;
 	pool->limit_bytes = limit_bytes;
 	pool->always_kept = always_kept;
 	pthread_mutex_init(&pool->lock, NULL);
@@ -50,6 +54,7 @@ static struct slot remove_slot(struct tfs_decoder_pool *pool, size_t index)
 	struct slot *slots = pool->slots, left = slots[index];
 
 	pool->bytes -= left.bytes;
+	tfs_cache_reserve(pool->cache, -(int64_t)left.bytes);
 	pool->count--;
 	memmove(&slots[index], &slots[index + 1], (pool->count - index) * sizeof(*slots));
 	return left;
@@ -64,6 +69,7 @@ uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint6
 	id = ++pool->last_id;
 	pool->slots[pool->count++] = (struct slot){id, bytes, object, destroy};
 	pool->bytes += bytes;
+	tfs_cache_reserve(pool->cache, (int64_t)bytes);
 	while (pool->count == SLOTS ||
 	       (pool->bytes > pool->limit_bytes && pool->count > pool->always_kept)) {
 		struct slot oldest = remove_slot(pool, 0);
@@ -76,7 +82,7 @@ uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint6
 	return id;
 }
 
-void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id)
+void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id, bool wanted)
 {
 	void *object = NULL;
 
@@ -84,6 +90,8 @@ void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id)
 	for (size_t i = pool->count; !object && i-- > 0;)
 		if (pool->slots[i].id == id)
 			object = remove_slot(pool, i).object;
+	if (!object && wanted && pool->always_kept < MOST_ALWAYS_KEPT)
+		pool->always_kept++;
 	pthread_mutex_unlock(&pool->lock);
 	return object;
 }

@@ -5,20 +5,23 @@
 #ifndef TFS_CACHE_DECODER_POOL_H
 #define TFS_CACHE_DECODER_POOL_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "cache/cache.h"
 
 struct tfs_decoder_pool;
 
-/* The latest `always_kept` objects stay whatever their size. */
-struct tfs_decoder_pool *tfs_decoder_pool_new(uint64_t limit_bytes, size_t always_kept);
+/* The latest `always_kept` objects stay whatever their size. The cache makes room for them. */
+struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes,
+					      size_t always_kept);
 void tfs_decoder_pool_free(struct tfs_decoder_pool *pool);
 
 /* Returns an id. `destroy` may run on any thread, and must touch nothing but the object. */
 uint64_t tfs_decoder_pool_put(struct tfs_decoder_pool *pool, void *object, uint64_t bytes,
 			      void (*destroy)(void *));
 
-/* The object, or NULL if it was destroyed. */
-void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id);
+/*
+ * The object, or NULL if it was destroyed. Each such loss of one that is `wanted` makes the pool
+ * keep one more, so that any number of files that are read by turns soon all keep their decoders.
+ */
+void *tfs_decoder_pool_take(struct tfs_decoder_pool *pool, uint64_t id, bool wanted);
 
 #endif

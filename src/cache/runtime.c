@@ -27,8 +27,10 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);
-	runtime->young_decoders = tfs_decoder_pool_new(YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
-	runtime->old_decoders = tfs_decoder_pool_new(OLD_DECODER_BYTES, OLD_DECODERS_KEPT);
+	runtime->young_decoders =
+		tfs_decoder_pool_new(runtime->cache, YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
+	runtime->old_decoders =
+		tfs_decoder_pool_new(runtime->cache, OLD_DECODER_BYTES, OLD_DECODERS_KEPT);
 	if (runtime->pool && runtime->spill && runtime->cache && runtime->young_decoders &&
 	    runtime->old_decoders)
 		return runtime;

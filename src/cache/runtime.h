@@ -14,6 +14,7 @@ struct tfs_runtime_config {
 	unsigned threads;
 	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
 	bool indexing;	       /* the user has asked for all of each stream to be decoded */
+	bool verify_first;     /* no byte of a frame is served before all of it is verified */
 };
 
 struct tfs_runtime {
@@ -29,6 +30,8 @@ struct tfs_runtime {
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
 	_Atomic uint64_t source_bytes_read;
 	_Atomic uint64_t index_bytes_written;
+	_Atomic uint64_t state_bytes; /* of large restart points that the spill did not take */
+	_Atomic uint64_t states_offered;
 };
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);

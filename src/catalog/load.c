@@ -98,6 +98,21 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 	return added ? added : rc;
 }
 
+static void mark_data_end(const struct tfs_model *part)
+{
+	uint64_t end = 0;
+
+	/* Of a tensor with a source of its own, only the first byte has a known place in the file.
+	 */
+	for (size_t i = 0; i < part->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &part->tensors.items[i];
+
+		if (tensor->nbytes)
+			end = tfs_max(end, tensor->offset + (tensor->source ? 1 : tensor->nbytes));
+	}
+	tfs_stream_set_data_end(part->files.items[0].source, end);
+}
+
 static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
 {
 	uint64_t size = part->files.items[0].source->size, needed = 0;
@@ -123,6 +138,7 @@ static int read_entry_file(const struct load *load, const struct tfs_entry_file 
 		return tfs_fail_not_model(&identity, listed->name, ctx);
 	part->format = identity.format->name;
 	rc = identity.format->read(part, part->files.items[0].source, ctx);
+	mark_data_end(part);
 	if (!rc && listed->layer)
 		rc = tfs_name_layer_tensors(part, listed->layer, ctx);
 	return rc ? rc : check_length(part, ctx);

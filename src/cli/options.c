@@ -31,6 +31,7 @@ void print_settings_help(void)
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
 	       "  views=A:B:...        which of %s exist (all)\n"
+	       "  verify=end|first     when the checksum of a compressed frame must pass (end)\n"
 	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n"
 	       "\n"
 	       "  -h, --help           show this help\n"
@@ -148,6 +149,12 @@ static bool parse_symlinks(struct options *options, const char *value)
 	return options->tree.links_inside_only || strcmp(value, "all") == 0;
 }
 
+static bool parse_verify(struct options *options, const char *value)
+{
+	options->tree.runtime.verify_first = strcmp(value, "first") == 0;
+	return options->tree.runtime.verify_first || strcmp(value, "end") == 0;
+}
+
 static const struct {
 	const char *name;
 	bool (*parse)(struct options *options, const char *value);
@@ -158,6 +165,7 @@ static const struct {
 	{"spill_size", parse_spill_size, "a size such as 8G"},
 	{"threads", parse_threads, "a number from 1 to 1024"},
 	{"views", parse_views, "some of the views that --help lists, joined by colons"},
+	{"verify", parse_verify, "end or first"},
 	{"symlinks", parse_symlinks, "all or inside"},
 };
 

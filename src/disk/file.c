@@ -111,7 +111,7 @@ static long times_slept(void)
 static int read_whole(const struct file *file, int fd, char *buf, size_t len, uint64_t offset,
 		      struct tfs_ctx *ctx)
 {
-	uint64_t start_ns = tfs_now_ns();
+	uint64_t start_ns = tfs_now_ns(), elapsed_ns;
 	long slept = times_slept();
 
 	for (size_t done = 0; done < len;) {
@@ -123,8 +123,11 @@ static int read_whole(const struct file *file, int fd, char *buf, size_t len, ui
 			return tfs_fail_errno(ctx, "read");
 		done += got < 0 ? 0 : (size_t)got;
 	}
-	if (tfs_now_ns() - start_ns > SLOW_READ_NS && times_slept() != slept)
+	elapsed_ns = tfs_now_ns() - start_ns;
+	if (elapsed_ns > SLOW_READ_NS && times_slept() != slept) {
+		ctx->waited_ns += elapsed_ns;
 		tfs_pool_widen(file->disk->runtime->pool);
+	}
 	file->disk->runtime->source_bytes_read += len;
 	return 0;
 }

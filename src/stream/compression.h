@@ -12,7 +12,7 @@
 #define TFS_STREAM_COMPRESSION_H
 
 #include "base/limits.h"
-#include "source/source.h"
+#include "stream/draft.h"
 
 #define TFS_PIECE_BYTES (512 * TFS_KIB)
 
@@ -27,10 +27,17 @@ struct tfs_frame {
 	uint64_t detail; /* the compression's own; kept in the index */
 };
 
+enum tfs_point_kind {
+	TFS_POINT_SPAN,	     /* decodes its span alone */
+	TFS_POINT_RESUMABLE, /* the same, and a first decode can go on from it */
+	TFS_POINT_ENTRY,     /* drafts its one piece, whose matches need the pieces before */
+};
+
 /* Offsets are in decoded bytes from the start of the frame. */
 struct tfs_restart {
-	uint64_t start;	      /* the start of a piece, never 0 */
-	uint64_t end;	      /* the end of its last piece, or TFS_UNKNOWN for the frame's */
+	uint64_t start; /* the start of a piece, never 0 */
+	uint64_t end;	/* the end of its last piece, or TFS_UNKNOWN for the frame's */
+	enum tfs_point_kind kind;
 	struct tfs_buf state; /* the compression's own, input positions included; untrusted */
 };
 
@@ -46,7 +53,7 @@ struct tfs_decoder_start {
 	struct tfs_source *input; /* borrowed; `destroy` must not touch it */
 	struct tfs_frame frame;
 	const struct tfs_restart *restart; /* borrowed for the call; NULL for the frame's start */
-	bool recording;			   /* only from the frame's start */
+	bool recording;			   /* from the frame's start, or from a resumable point */
 };
 
 /* The first member of each kind of decoder. One thread uses it at a time. */
@@ -67,6 +74,44 @@ struct tfs_decoder {
 		      struct tfs_step *step, struct tfs_ctx *ctx);
 	void (*destroy)(struct tfs_decoder *decoder);
 	uint64_t memory_bytes; /* roughly what it has touched so far */
+};
+
+/* One call of `skim`. It starts zeroed, but for the first two. */
+struct tfs_skim {
+	struct tfs_buf resume; /* where to go on, in the compression's own terms; empty for the
+				  frame's start */
+	uint64_t position;     /* the decoded offset of that place */
+	TFS_ARRAY(struct tfs_restart) pieces; /* an entry point for each, with its true `end` */
+	uint64_t sequences;
+	uint64_t in_end; /* if the frame has ended; otherwise 0 */
+};
+
+/*
+ * For a compression whose frames can be entered without decoding what comes before. Any damage that
+ * these report only leaves the frame to a decoder, which alone decides that a file is damaged.
+ */
+struct tfs_entry_ops {
+	/* Cuts pieces just as a recording decoder does, until `position` passes `until`. Those
+	 * before a failure count. */
+	int (*skim)(struct tfs_source *input, const struct tfs_frame *frame, uint64_t until,
+		    struct tfs_skim *skim, struct tfs_ctx *ctx);
+
+	/* Fills in a draft whose `bytes` and `len` are set. */
+	int (*draft)(struct tfs_source *input, const struct tfs_restart *entry,
+		     struct tfs_draft *draft, struct tfs_ctx *ctx);
+
+	/* For a finished draft: sets `point` to one that needs no other piece, unless the index has
+	 * no room. */
+	int (*seal)(const struct tfs_restart *entry, const struct tfs_draft *draft,
+		    struct tfs_restart *point, struct tfs_ctx *ctx);
+
+	/* The checksum that the frame ends in, or TFS_UNKNOWN. Its `in_end` is known. */
+	int (*stated_checksum)(struct tfs_source *input, const struct tfs_frame *frame,
+			       uint64_t *checksum, struct tfs_ctx *ctx);
+	void *(*hash_new)(void);
+	void (*hash_add)(void *hash, const void *bytes, size_t len);
+	uint64_t (*hash_value)(void *hash);
+	void (*hash_free)(void *hash);
 };
 
 typedef int tfs_frame_fn(void *arg, const struct tfs_frame *frame, struct tfs_ctx *ctx);
@@ -100,6 +145,8 @@ struct tfs_compression {
 	 */
 	int (*bound)(struct tfs_source *input, uint64_t in_len, uint64_t *bytes,
 		     struct tfs_ctx *ctx);
+
+	const struct tfs_entry_ops *entry; /* optional */
 
 	int (*start)(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
 		     struct tfs_ctx *ctx);

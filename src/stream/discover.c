@@ -91,10 +91,11 @@ int tfs_stream_open_map(struct tfs_stream *stream, struct tfs_ctx *ctx)
 }
 
 /* Another process, such as `tensorfs index`, may have got further since we looked. */
-static bool has_fuller_index(const struct tfs_index *index, size_t piece_count, struct tfs_ctx *ctx)
+static bool has_fuller_index(const struct tfs_index *index, size_t progress, struct tfs_ctx *ctx)
 {
 	struct tfs_map stored = {0};
-	bool fuller = tfs_index_load(index, &stored, ctx) && stored.piece_count > piece_count;
+	bool fuller = tfs_index_load(index, &stored, ctx) &&
+		      stored.piece_count + stored.decoded_pieces > progress;
 
 	tfs_map_free(&stored);
 	return fuller;
@@ -104,7 +105,7 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
 	struct tfs_index_draft draft = {0};
 	struct tfs_index index = stream->index;
-	size_t piece_count = stream->map.piece_count;
+	size_t progress = stream->map.piece_count + stream->map.decoded_pieces;
 	bool whole = tfs_map_is_whole(&stream->map);
 	int rc = 0;
 
@@ -113,7 +114,7 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	stream->index_state = TFS_INDEX_CURRENT;
 	tfs_index_draft(&draft, &index.key, &stream->map);
 	pthread_mutex_unlock(&stream->lock);
-	if (whole || !has_fuller_index(&index, piece_count, ctx))
+	if (whole || !has_fuller_index(&index, progress, ctx))
 		rc = tfs_index_save(&index, &draft, ctx);
 	tfs_index_draft_free(&draft);
 	pthread_mutex_lock(&stream->lock);
@@ -129,7 +130,8 @@ void tfs_stream_note_progress(struct tfs_stream *stream)
 	bool complete = count && map->complete_frames == count;
 
 	/* No read goes past the last byte, so no read would find out that the stream ends there. */
-	if (complete && !stream->discovering &&
+	if (count && map->frames.items[count - 1].progress != TFS_FRAME_OPEN &&
+	    !stream->discovering &&
 	    map->frames.items[count - 1].frame.in_end == stream->source.inner->size)
 		map->ended = true;
 	if (!map->ended)

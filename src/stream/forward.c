@@ -20,7 +20,7 @@
 #define MAX_IDLE_DECODERS 64
 
 enum mode {
-	RECORDING, /* from the start of a frame that was never decoded to its end */
+	RECORDING, /* a frame that is not complete, from its start or a resumable point */
 	REPLAYING, /* from the start of a complete frame */
 	RESTARTED, /* from a restart point */
 };
@@ -36,6 +36,8 @@ struct live_decoder {
 	uint64_t furthest_wanted; /* the furthest byte that anyone has asked of it */
 	uint64_t ahead;		  /* read-ahead wants it to get this far */
 	enum mode mode;
+	bool from_point;
+	uint64_t span_start; /* of the span that it is recording */
 	bool busy;
 	struct tfs_decoder *decoder;   /* while it is busy */
 	struct tfs_decoder_pool *pool; /* while it is idle */
@@ -66,7 +68,8 @@ static void destroy_decoder(void *object)
 static void end_decoder(struct live_decoder *live)
 {
 	tfs_list_remove(&live->link);
-	destroy_decoder(live->busy ? live->decoder : tfs_decoder_pool_take(live->pool, live->id));
+	destroy_decoder(live->busy ? live->decoder
+				   : tfs_decoder_pool_take(live->pool, live->id, false));
 	free(live);
 }
 
@@ -201,7 +204,8 @@ static int decode(struct tfs_stream *stream, const struct live_decoder *live, st
 		stream->runtime->bytes_decoded += len;
 		out->fingerprint = tfs_fingerprint(bytes, len);
 		if (out->known && (live->position + len != out->expected.end ||
-				   out->fingerprint != out->expected.fingerprint))
+				   (out->expected.state != TFS_PIECE_SKIMMED &&
+				    out->fingerprint != out->expected.fingerprint)))
 			rc = fail_changed(ctx);
 	}
 	if (rc || !len) {
@@ -212,8 +216,43 @@ static int decode(struct tfs_stream *stream, const struct live_decoder *live, st
 		bytes = tfs_heap_shrink(bytes, len);
 	out->chunk = tfs_cache_insert(out->key, (struct tfs_decoded){bytes, len, out->costly});
 	if (out->step.restart.start)
-		tfs_point_make(stream->runtime, &out->step.restart, &out->point);
+		tfs_point_make(stream->runtime, &out->step.restart,
+			       out->step.restart.kind == TFS_POINT_RESUMABLE, &out->point);
 	return out->chunk ? 0 : tfs_no_memory(ctx);
+}
+
+void tfs_stream_add_waiter(struct tfs_stream *stream, struct tfs_waiter *waiter)
+{
+	tfs_list_append(&stream->waiters, &waiter->link);
+}
+
+bool tfs_stream_find_piece(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			   struct tfs_waiter *waiter)
+{
+	size_t piece = tfs_map_piece_at(frame, waiter->offset - frame->start);
+
+	if (!waiter->chunk && piece < frame->pieces.count) {
+		waiter->chunk_start = frame->start + tfs_map_piece_start(frame, piece);
+		waiter->chunk = tfs_cache_find(tfs_stream_chunk_key(stream, waiter->chunk_start));
+	}
+	return waiter->chunk != NULL;
+}
+
+void tfs_stream_hand_out(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 struct tfs_chunk *chunk, uint64_t start)
+{
+	bool trusted = !tfs_map_is_corrupt(frame) &&
+		       (tfs_map_is_complete(frame) || stream->verify == TFS_VERIFY_AT_END);
+
+	tfs_list_for_each (link, &stream->waiters) {
+		struct tfs_waiter *waiter = TFS_CONTAINER(link, struct tfs_waiter, link);
+
+		if (!waiter->chunk && waiter->offset - start < tfs_chunk_size(chunk) &&
+		    (trusted || waiter->internal)) {
+			waiter->chunk = tfs_chunk_get(chunk);
+			waiter->chunk_start = start;
+		}
+	}
 }
 
 /* Enters the piece in the map, and hands it to those who wait for it. */
@@ -222,47 +261,37 @@ static int publish(struct tfs_stream *stream, struct live_decoder *live, const s
 {
 	struct tfs_map_frame *frame = &stream->map.frames.items[live->frame];
 	bool finished = live->mode == RECORDING && out->step.finished;
-	uint64_t start = frame->start + live->position;
-	bool trusted = !tfs_map_is_corrupt(frame) &&
-		       (frame->complete || stream->verify == TFS_VERIFY_AT_END);
+	size_t piece = tfs_map_piece_at(frame, live->position);
+	uint64_t end = live->position + out->step.len;
+	int rc = out->chunk && piece == frame->pieces.count
+			 ? tfs_map_add_piece(&stream->map, frame, out->step.len, ctx)
+			 : 0;
 
-	if (live->mode == RECORDING && !frame->complete &&
-	    live->position == tfs_map_frontier(frame)) {
-		int rc = tfs_map_add_piece(&stream->map, frame, out->step.len, out->fingerprint,
-					   finished, ctx);
-
-		if (rc)
-			return rc;
-		if (finished)
-			frame->frame.in_end = out->step.in_end;
+	/* Another thread may have added the piece meanwhile. */
+	if (!rc && (out->chunk ? frame->pieces.items[piece].end != end : !finished))
+		rc = fail_changed(ctx);
+	if (!rc && finished)
+		rc = end == tfs_map_frontier(frame)
+			     ? tfs_map_end_frame(&stream->map, frame, out->step.in_end,
+						 TFS_FRAME_COMPLETE, ctx)
+			     : fail_changed(ctx);
+	if (rc)
+		return rc;
+	if (live->mode == RECORDING)
 		tfs_stream_map_changed(stream);
-	}
-	/* An index may list the last piece of a frame that it calls unfinished. */
-	if (finished && !frame->complete)
-		return fail_changed(ctx);
 	if (out->point.holder && stream->recovery == TFS_RECOVERY_NONE)
 		tfs_map_add_point(frame, &out->point);
-	if (out->chunk)
-		frame->pieces.items[tfs_map_piece_at(frame, live->position)].seen = true;
-	live->position += out->step.len;
-	if (finished)
-		live->end = live->position;
-	tfs_list_for_each (link, &stream->waiters) {
-		struct tfs_waiter *waiter = TFS_CONTAINER(link, struct tfs_waiter, link);
-
-		if (!waiter->chunk && waiter->offset >= start &&
-		    waiter->offset - start < out->step.len && trusted) {
-			waiter->chunk = tfs_chunk_get(out->chunk);
-			waiter->chunk_start = start;
-		}
+	if (out->step.restart.start)
+		live->span_start = out->step.restart.end == TFS_UNKNOWN ? out->step.restart.start
+									: out->step.restart.end;
+	if (out->chunk) {
+		tfs_map_see_piece(&stream->map, &frame->pieces.items[piece], out->fingerprint);
+		tfs_stream_hand_out(stream, frame, out->chunk, frame->start + live->position);
 	}
+	live->position = end;
+	if (finished)
+		live->end = end;
 	return 0;
-}
-
-/* The span that is being recorded starts where the last point's ends, if that has an end. */
-static uint64_t open_span_start(const struct tfs_point *last)
-{
-	return last->end == TFS_UNKNOWN ? last->start : last->end;
 }
 
 static int step(struct tfs_stream *stream, struct live_decoder *live, bool *cancelled,
@@ -277,14 +306,14 @@ static int step(struct tfs_stream *stream, struct live_decoder *live, bool *canc
 	out.known = piece < frame->pieces.count;
 	if (out.known)
 		out.expected = frame->pieces.items[piece];
-	else if (frame->points.count)
-		span.start = open_span_start(&frame->points.items[frame->points.count - 1]);
-	out.costly = stream->compression->slow ||
-		     (out.known ? span.end : live->position) - span.start > CHEAP_SPAN_BYTES;
+	if (live->mode == RECORDING && !(out.known && span.point))
+		span = (struct tfs_span){.start = live->span_start, .end = live->position};
+	out.costly = stream->compression->slow || span.end - span.start > CHEAP_SPAN_BYTES;
 
 	pthread_mutex_unlock(&stream->lock);
 	rc = decode(stream, live, &out, ctx);
 	pthread_mutex_lock(&stream->lock);
+	stream->listing_cost += ctx->listing ? out.step.len : 0;
 	if (!rc && live->generation == stream->generation)
 		rc = publish(stream, live, &out, ctx);
 
@@ -298,8 +327,18 @@ static int step(struct tfs_stream *stream, struct live_decoder *live, bool *canc
 	return rc;
 }
 
-/* Throws away a map that has proved wrong. */
-static void start_over(struct tfs_stream *stream)
+static void delete_index(struct tfs_stream *stream)
+{
+	struct tfs_index_key key = stream->index.key;
+
+	if (!stream->index.runtime)
+		return;
+	pthread_mutex_unlock(&stream->lock);
+	tfs_index_delete(stream->runtime, &key);
+	pthread_mutex_lock(&stream->lock);
+}
+
+void tfs_stream_start_over(struct tfs_stream *stream)
 {
 	stream->generation++;
 	tfs_stream_end_decoders(stream);
@@ -311,6 +350,8 @@ static void start_over(struct tfs_stream *stream)
 		tfs_map_rewind(&stream->map);
 		stream->recovery = TFS_RECOVERY_NO_POINTS;
 	}
+	pthread_cond_broadcast(&stream->changed);
+	delete_index(stream);
 }
 
 static int record_fault(struct tfs_stream *stream, struct tfs_map_frame *frame, struct tfs_ctx *ctx)
@@ -323,6 +364,7 @@ static int record_fault(struct tfs_stream *stream, struct tfs_map_frame *frame, 
 	if (!frame->fault)
 		return tfs_no_memory(ctx);
 	*frame->fault = ctx->error;
+	delete_index(stream);
 	return 0;
 }
 
@@ -330,22 +372,12 @@ static int record_fault(struct tfs_stream *stream, struct tfs_map_frame *frame, 
 static int handle_damage(struct tfs_stream *stream, const struct live_decoder *live, int rc,
 			 struct tfs_ctx *ctx)
 {
-	bool has_index = stream->index_state != TFS_INDEX_OFF;
-	struct tfs_index_key key = stream->index.key;
-
-	if (live->mode == RESTARTED || stream->origin == TFS_MAP_FROM_INDEX) {
-		if (live->decoder && rc != -TFS_ETRUNCATED)
-			stream->verify = TFS_VERIFY_FIRST;
-		start_over(stream);
-		rc = 0;
-	} else {
-		rc = record_fault(stream, &stream->map.frames.items[live->frame], ctx);
-	}
-	pthread_mutex_unlock(&stream->lock);
-	if (has_index)
-		tfs_index_delete(stream->runtime, &key);
-	pthread_mutex_lock(&stream->lock);
-	return rc;
+	if (!live->from_point && stream->origin != TFS_MAP_FROM_INDEX)
+		return record_fault(stream, &stream->map.frames.items[live->frame], ctx);
+	if (live->decoder && rc != -TFS_ETRUNCATED)
+		stream->verify = TFS_VERIFY_FIRST;
+	tfs_stream_start_over(stream);
+	return 0;
 }
 
 static void make_idle(struct tfs_stream *stream, struct live_decoder *live)
@@ -386,7 +418,8 @@ static int release(struct tfs_stream *stream, struct live_decoder *live, int rc,
 }
 
 static struct live_decoder *add_decoder(struct tfs_stream *stream,
-					const struct tfs_map_frame *frame, struct tfs_span span)
+					const struct tfs_map_frame *frame, struct tfs_span span,
+					uint64_t offset)
 {
 	struct live_decoder *live = calloc(1, sizeof(*live));
 
@@ -396,9 +429,11 @@ static struct live_decoder *add_decoder(struct tfs_stream *stream,
 	live->frame = (size_t)(frame - stream->map.frames.items);
 	live->frame_start = frame->start;
 	live->position = span.start;
-	live->mode = frame->complete ? REPLAYING : RECORDING;
-	if (span.point)
+	live->mode = tfs_map_is_complete(frame) ? REPLAYING : RECORDING;
+	if (span.point && offset < tfs_map_frontier(frame))
 		live->mode = RESTARTED;
+	live->from_point = span.point != NULL;
+	live->span_start = span.start;
 	live->end = live->mode == RECORDING ? TFS_UNKNOWN : span.end;
 	tfs_list_append(&stream->decoders, &live->link);
 	return live;
@@ -410,7 +445,7 @@ static int drive(struct tfs_stream *stream, struct live_decoder *idle,
 		 struct tfs_ctx *ctx)
 {
 	struct tfs_span span = tfs_map_span_at(frame, offset);
-	struct live_decoder *live = idle ? idle : add_decoder(stream, frame, span);
+	struct live_decoder *live = idle ? idle : add_decoder(stream, frame, span, offset);
 	bool cancelled = false;
 	int rc = 0;
 
@@ -421,7 +456,8 @@ static int drive(struct tfs_stream *stream, struct live_decoder *idle,
 	live->ahead = ahead;
 	if (!idle) {
 		rc = start_decoder(stream, live, span.point, ctx);
-	} else if (!(live->decoder = tfs_decoder_pool_take(live->pool, live->id))) {
+	} else if (!(live->decoder = tfs_decoder_pool_take(
+			     live->pool, live->id, live->pool == stream->runtime->old_decoders))) {
 		end_decoder(live);
 		return 0;
 	}

@@ -27,7 +27,9 @@ struct tfs_frame_ends {
 /* A copy of a map, so that it can be written with no lock held. All zeros to begin with. */
 struct tfs_index_draft {
 	struct tfs_buf table;
-	TFS_ARRAY(struct tfs_point) points;
+	struct tfs_source *old;		    /* the index that the map was loaded from, or NULL */
+	TFS_ARRAY(struct tfs_point) points; /* those whose states it lacks */
+	uint64_t states_end;
 	struct tfs_frame_ends ends;
 };
 

@@ -26,14 +26,15 @@ enum tfs_index_state {
 /* How far the stream has had to back off. It only rises. */
 enum tfs_recovery {
 	TFS_RECOVERY_NONE,
-	TFS_RECOVERY_NO_POINTS, /* a restart point of our own has failed, so no more are made */
+	TFS_RECOVERY_NO_POINTS, /* a restart point of our own has failed, so no more are made or
+				   skimmed */
 };
 
 /* When a frame's checksum is verified. */
 enum tfs_verify {
 	TFS_VERIFY_AT_END,
-	TFS_VERIFY_FIRST, /* before any of it is served, as once the file has differed from the map
-			   */
+	TFS_VERIFY_FIRST, /* before any of it is served, on request, or once the file has differed
+			     from the map */
 };
 
 struct tfs_stream {
@@ -45,7 +46,6 @@ struct tfs_stream {
 	struct tfs_cache_owner chunks;
 	_Atomic uint64_t span_bytes; /* where the latest read-ahead was */
 	_Atomic uint64_t sane_bytes; /* this much of its start is within the limit on inflation */
-	atomic_bool may_list_far;    /* the whole of it is within the limit too */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
@@ -58,7 +58,10 @@ struct tfs_stream {
 	enum tfs_index_state index_state;
 	enum tfs_recovery recovery;
 	enum tfs_verify verify;
-	bool discovering; /* a thread is looking for frames */
+	uint64_t data_end;     /* see tfs_stream_set_data_end() */
+	uint64_t listing_cost; /* roughly, the bytes that listings have had decoded */
+	bool may_list_far;     /* the whole of it is within the limit on inflation */
+	bool discovering;      /* a thread is looking for frames */
 };
 
 /* A reader who needs the piece that holds `offset`. Whoever decodes it pins it for them. */
@@ -67,11 +70,32 @@ struct tfs_waiter {
 	uint64_t offset;
 	struct tfs_chunk *chunk;
 	uint64_t chunk_start;
+	bool internal; /* it serves nothing, so it may have a piece that is not verified */
 };
 
 static inline struct tfs_chunk_key tfs_stream_chunk_key(struct tfs_stream *stream, uint64_t start)
 {
 	return (struct tfs_chunk_key){&stream->chunks, start, stream->generation};
+}
+
+/* A frame, by what stays valid while the lock is released. */
+struct tfs_frame_ref {
+	uint64_t generation;
+	size_t number;
+};
+
+static inline struct tfs_frame_ref tfs_stream_ref(const struct tfs_stream *stream,
+						  const struct tfs_map_frame *frame)
+{
+	return (struct tfs_frame_ref){stream->generation,
+				      (size_t)(frame - stream->map.frames.items)};
+}
+
+/* NULL if the map has been thrown away since. */
+static inline struct tfs_map_frame *tfs_stream_frame(const struct tfs_stream *stream,
+						     struct tfs_frame_ref ref)
+{
+	return ref.generation == stream->generation ? &stream->map.frames.items[ref.number] : NULL;
 }
 
 static inline void tfs_stream_map_changed(struct tfs_stream *stream)
@@ -102,6 +126,64 @@ int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_map_frame *fr
 void tfs_stream_advance_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			      uint64_t from, uint64_t to, struct tfs_ctx *ctx);
 void tfs_stream_end_decoders(struct tfs_stream *stream);
+
+/* The waiter takes itself off the list again. */
+void tfs_stream_add_waiter(struct tfs_stream *stream, struct tfs_waiter *waiter);
+
+/* Pins the cached piece that holds a byte of the frame, if there is one. */
+bool tfs_stream_find_piece(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			   struct tfs_waiter *waiter);
+
+/* Gives a new piece, which lies at `start` in the stream, to those who wait for it. */
+void tfs_stream_hand_out(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 struct tfs_chunk *chunk, uint64_t start);
+
+/* Throws away the map and its index, when the file has turned out to differ from them. */
+void tfs_stream_start_over(struct tfs_stream *stream);
+
+/* skim.c */
+
+#define TFS_FIRST_SKIMMED_BYTES (2 * TFS_PIECE_BYTES) /* a header before this is just decoded */
+
+/* Whether skimming may find the piece that holds this byte of the frame, which has none yet. */
+bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 uint64_t offset);
+
+/* Skims toward that byte, or waits while another thread does. Look again after. */
+int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
+		    struct tfs_ctx *ctx);
+
+/* enter.c: pieces made from their entry points. */
+
+/* Whether entering the frame is still likely to cost less than decoding it from its start. */
+bool tfs_stream_is_entered(const struct tfs_map_frame *frame);
+bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			  size_t piece);
+
+/* Makes the piece, or declines it, or waits while another thread is at it. Look again after. */
+int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
+		     struct tfs_ctx *ctx);
+
+/* Gets nearer to the waiter's piece by whatever means is best. Look again after. */
+int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,
+			struct tfs_waiter *waiter, struct tfs_ctx *ctx);
+
+/* verify.c: the checksum of a frame whose pieces are made in any order. */
+
+/* For a worker: hashes the pieces whose turn it is, for as long as they are in the cache. */
+void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
+			    struct tfs_ctx *ctx);
+
+/* For a reader, who may have the piece evicted: sees it hashed first, if its turn is near. */
+void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
+			     struct tfs_ctx *ctx);
+
+/*
+ * Returns once the frame is complete, or the map has been thrown away. With `again`, it also
+ * decodes every piece that only another process has seen.
+ */
+int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
+			    struct tfs_ctx *ctx);
 
 /* read.c: the operations of the source. They take the lock themselves. */
 int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,

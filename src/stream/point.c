@@ -16,6 +16,14 @@ enum packing {
 #define COMPRESSION_LEVEL 1
 #define STATE_IN_MEMORY_BYTES TFS_KIB /* a larger one goes to the spill */
 
+#define STATE_STEP_BYTES (3 * TFS_MIB)
+
+struct kept_state {
+	struct tfs_source source;
+	struct tfs_runtime *runtime;
+	char bytes[];
+};
+
 struct spilled_state {
 	struct tfs_source source;
 	struct tfs_spilled *spilled;
@@ -101,7 +109,47 @@ static struct tfs_source *spill_state(struct tfs_runtime *runtime, const struct 
 	return NULL;
 }
 
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
+/* Each STATE_STEP_BYTES in memory halves the share of optional points that is kept. */
+static bool has_room_in_memory(struct tfs_runtime *runtime)
+{
+	uint64_t halvings = tfs_min(runtime->state_bytes / STATE_STEP_BYTES, 32);
+
+	return runtime->states_offered++ % (UINT64_C(1) << halvings) == 0;
+}
+
+static int read_kept(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		     struct tfs_ctx *ctx)
+{
+	(void)ctx;
+	memcpy(buf, ((struct kept_state *)source)->bytes + offset, len);
+	return 0;
+}
+
+static uint64_t charge(const struct tfs_source *state)
+{
+	return state->size > STATE_IN_MEMORY_BYTES ? state->size : 0;
+}
+
+static void destroy_kept(struct tfs_source *source)
+{
+	((struct kept_state *)source)->runtime->state_bytes -= charge(source);
+}
+
+static struct tfs_source *keep_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
+{
+	static const struct tfs_source_ops ops = {.read = read_kept, .destroy = destroy_kept};
+	struct kept_state *holder =
+		tfs_source_alloc(sizeof(*holder) + state->len, &ops, NULL, state->len);
+
+	if (!holder)
+		return NULL;
+	holder->runtime = runtime;
+	memcpy(holder->bytes, tfs_buf_text(state), state->len);
+	runtime->state_bytes += charge(&holder->source);
+	return &holder->source;
+}
+
+bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart, bool optional,
 		    struct tfs_point *point)
 {
 	struct tfs_buf *state = &restart->state;
@@ -109,6 +157,7 @@ bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
 	*point = (struct tfs_point){
 		.start = restart->start,
 		.end = restart->end,
+		.kind = restart->kind,
 		.state_len = (uint32_t)state->len,
 		.state_crc = (uint32_t)tfs_index_crc(state),
 	};
@@ -116,8 +165,9 @@ bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
 		return false;
 	if (state->len > STATE_IN_MEMORY_BYTES)
 		point->holder = spill_state(runtime, state);
-	if (!point->holder)
-		point->holder = tfs_memory_new(state);
+	if (!point->holder &&
+	    (state->len <= STATE_IN_MEMORY_BYTES || !optional || has_room_in_memory(runtime)))
+		point->holder = keep_state(runtime, state);
 	return point->holder != NULL;
 }
 
@@ -128,6 +178,7 @@ int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, s
 
 	restart->start = point->start;
 	restart->end = point->end;
+	restart->kind = point->kind;
 	if (rc == -ENOMEM)
 		return rc;
 	if (rc || (uint32_t)tfs_index_crc(&restart->state) != point->state_crc)

@@ -35,8 +35,12 @@ static inline uint64_t tfs_index_crc(const struct tfs_buf *bytes)
 	return lzma_crc64((const uint8_t *)tfs_buf_text(bytes), bytes->len, 0);
 }
 
-/* Turns a new restart into a point whose holder the caller puts. False if there is no memory. */
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart,
+/*
+ * Turns a new restart into a point whose holder the caller puts. False if there is no memory; or if
+ * there is no spill, many states are in memory, and the point is `optional`: an earlier one can
+ * serve.
+ */
+bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart, bool optional,
 		    struct tfs_point *point);
 
 /* The reverse. A state that is gone or altered is TFS_ECORRUPT. The caller frees the state. */

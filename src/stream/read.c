@@ -4,6 +4,7 @@
 #include "stream/internal.h"
 
 #define FRAME_END (TFS_MAX_FILE_BYTES - 1)
+#define MOST_TRAILING_BYTES TFS_MAX_HEADER_BYTES
 
 /* So much input may decode to so much. A slow compression gets room for any AlphaFold 3 model. */
 #define SAMPLED_BYTES (4 * TFS_MIB)
@@ -24,25 +25,41 @@ static bool is_near(const struct tfs_map *map, uint64_t offset, uint64_t limit)
 }
 
 /*
- * A listing may go past the limit of a header only if the file's first blocks do not promise to
- * inflate without end. Tensors may be all zeros, so a user's reads have no such limit.
+ * Called before a listing has more decoded or skimmed, toward byte `offset` of the stream. Once
+ * that has cost as much as the largest header, it may go on only if the file's first blocks do not
+ * promise to inflate without end. Tensors may be all zeros, so a user's reads have no such limit.
  */
+static bool needs_listing_check(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+				uint64_t offset, const struct tfs_ctx *ctx)
+{
+	size_t piece;
+
+	if (!ctx->listing || offset <= TFS_MAX_HEADER_BYTES || stream->may_list_far ||
+	    !stream->compression->bound || stream->runtime->config.indexing)
+		return false;
+	if (!frame || stream->listing_cost > TFS_MAX_HEADER_BYTES)
+		return true;
+	offset -= frame->start;
+	piece = tfs_map_piece_at(frame, offset);
+	/* A piece of zstd that is near a point or the frame's start is cheap, and is counted
+	 * instead. */
+	return !stream->compression->entry ||
+	       !(offset < TFS_FIRST_SKIMMED_BYTES || tfs_map_span_at(frame, offset).point ||
+		 (piece < frame->pieces.count ? tfs_stream_can_enter(stream, frame, piece)
+					      : tfs_stream_can_skim(stream, frame, offset)));
+}
+
 static int check_listing(struct tfs_stream *stream, uint64_t offset, struct tfs_ctx *ctx)
 {
 	uint64_t limit = stream->compression->slow ? MAX_SLOWLY_INFLATED_BYTES : MAX_INFLATED_BYTES;
 	uint64_t bytes = 0;
-	bool near;
-	int rc;
+	int rc = tfs_stream_open_map(stream, ctx);
 
-	if (!ctx->listing || offset <= TFS_MAX_HEADER_BYTES || stream->may_list_far ||
-	    !stream->compression->bound || stream->runtime->config.indexing)
-		return 0;
-	pthread_mutex_lock(&stream->lock);
-	rc = tfs_stream_open_map(stream, ctx);
-	near = is_near(&stream->map, offset, limit);
-	pthread_mutex_unlock(&stream->lock);
-	if (!rc && !near)
+	if (!rc && !is_near(&stream->map, offset, limit)) {
+		pthread_mutex_unlock(&stream->lock);
 		rc = stream->compression->bound(stream->source.inner, SAMPLED_BYTES, &bytes, ctx);
+		pthread_mutex_lock(&stream->lock);
+	}
 	stream->may_list_far = !rc && bytes <= limit;
 	if (rc || bytes <= limit)
 		return rc;
@@ -62,55 +79,105 @@ static int check_fault(const struct tfs_stream *stream, const struct tfs_map_fra
 
 static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, struct tfs_ctx *ctx)
 {
-	const struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, waiter->offset);
-	uint64_t offset;
+	struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, waiter->offset);
 	int rc;
 
 	if (!frame && stream->map.ended)
 		return tfs_fail_ends_after(ctx, tfs_map_size(&stream->map));
 	if (!frame)
 		return tfs_stream_discover(stream, ctx);
-	offset = waiter->offset - frame->start;
-	rc = check_fault(stream, frame, offset, ctx);
+	rc = check_fault(stream, frame, waiter->offset - frame->start, ctx);
 	if (rc)
 		return rc;
-	if (stream->verify == TFS_VERIFY_FIRST && !frame->complete)
-		return tfs_stream_advance(stream, frame, FRAME_END, ctx);
-	if (offset < tfs_map_frontier(frame)) {
-		waiter->chunk_start =
-			frame->start + tfs_map_piece_start(frame, tfs_map_piece_at(frame, offset));
-		waiter->chunk = tfs_cache_find(tfs_stream_chunk_key(stream, waiter->chunk_start));
-	}
-	return waiter->chunk ? 0 : tfs_stream_advance(stream, frame, offset, ctx);
+	if (stream->verify == TFS_VERIFY_FIRST && !tfs_map_is_complete(frame))
+		return needs_listing_check(stream, NULL, FRAME_END, ctx)
+			       ? check_listing(stream, FRAME_END, ctx)
+			       : tfs_stream_verify_frame(stream, tfs_stream_ref(stream, frame),
+							 false, ctx);
+	if (needs_listing_check(stream, frame, waiter->offset, ctx))
+		return check_listing(stream, waiter->offset, ctx);
+	return tfs_stream_approach(stream, frame, waiter, ctx);
 }
 
-/* Pins the piece that holds the waiter's byte. */
-static int await_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, struct tfs_ctx *ctx)
+/* Whether a user's read that ends here must not return before its frame is verified. */
+static bool ends_frame(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+		       uint64_t offset, uint64_t end)
 {
+	uint64_t frame_end = frame->start + frame->frame.size;
+
+	return frame->progress == TFS_FRAME_SKIMMED && stream->compression->entry &&
+	       (end == frame_end || (offset < stream->data_end && stream->data_end <= end &&
+				     frame_end - stream->data_end <= MOST_TRAILING_BYTES));
+}
+
+/* A frame with no checksum has nothing more to show. */
+static int verify_if_checksummed(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+				 struct tfs_ctx *ctx)
+{
+	struct tfs_frame_ref ref = tfs_stream_ref(stream, frame);
+	struct tfs_frame extent = frame->frame;
+	uint64_t checksum;
+	int rc;
+
+	pthread_mutex_unlock(&stream->lock);
+	rc = stream->compression->entry->stated_checksum(stream->source.inner, &extent, &checksum,
+							 ctx);
+	pthread_mutex_lock(&stream->lock);
+	return rc || checksum == TFS_UNKNOWN ? rc
+					     : tfs_stream_verify_frame(stream, ref, false, ctx);
+}
+
+/* Pins the piece that holds the waiter's byte, for a read of `len` bytes. It may be of an old map.
+ */
+static int await_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, size_t len,
+		       struct tfs_ctx *ctx)
+{
+	const struct tfs_map_frame *frame;
+	struct tfs_frame_ref ref;
+	uint64_t end;
 	int rc = 0;
 
-	pthread_mutex_lock(&stream->lock);
-	tfs_list_append(&stream->waiters, &waiter->link);
+	tfs_stream_add_waiter(stream, waiter);
 	while (!rc && !waiter->chunk)
 		rc = seek_piece(stream, waiter, ctx);
 	tfs_list_remove(&waiter->link);
-	pthread_mutex_unlock(&stream->lock);
-	if (rc)
-		tfs_chunk_put(waiter->chunk);
-	return rc;
+	frame = tfs_map_frame_at(&stream->map, waiter->offset);
+	if (rc || !frame || ctx->listing || tfs_map_is_complete(frame))
+		return rc;
+	ref = tfs_stream_ref(stream, frame);
+	end = tfs_min(waiter->offset + len, waiter->chunk_start + tfs_chunk_size(waiter->chunk));
+	tfs_stream_hash_through(stream, ref, tfs_map_piece_at(frame, waiter->offset - frame->start),
+				ctx);
+	frame = tfs_stream_frame(stream, ref);
+	return frame && ends_frame(stream, frame, waiter->offset, end)
+		       ? verify_if_checksummed(stream, frame, ctx)
+		       : 0;
 }
 
 int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
-	struct tfs_waiter waiter = {.offset = offset};
-	int rc = check_listing(stream, offset, ctx);
+	struct tfs_waiter waiter = {0};
+	bool current;
+	int rc;
 
-	if (!rc)
-		rc = await_piece(stream, &waiter, ctx);
-	if (rc)
+	/* Verifying may have shown the piece to be wrong, and thrown the map away. */
+	do {
+		uint64_t generation;
+
+		tfs_chunk_put(waiter.chunk);
+		waiter = (struct tfs_waiter){.offset = offset};
+		pthread_mutex_lock(&stream->lock);
+		generation = stream->generation;
+		rc = await_piece(stream, &waiter, len, ctx);
+		current = generation == stream->generation;
+		pthread_mutex_unlock(&stream->lock);
+	} while (!rc && !current);
+	if (rc) {
+		tfs_chunk_put(waiter.chunk);
 		return rc;
+	}
 	ref->chunk = waiter.chunk;
 	ref->offset = offset - waiter.chunk_start;
 	ref->len = tfs_min(len, tfs_chunk_size(ref->chunk) - ref->offset);
@@ -126,11 +193,11 @@ int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 	uint64_t last = tfs_min(wanted - 1, FRAME_END);
-	int rc = check_listing(stream, last, ctx);
+	int rc = 0;
 
 	pthread_mutex_lock(&stream->lock);
 	while (!rc) {
-		const struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, last);
+		struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, last);
 
 		if (!frame) {
 			*have = tfs_map_known_end(&stream->map);
@@ -145,7 +212,13 @@ int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 			*have = wanted;
 			break;
 		}
-		if (!rc)
+		if (rc)
+			break;
+		if (needs_listing_check(stream, frame, last, ctx))
+			rc = check_listing(stream, last, ctx);
+		else if (tfs_stream_can_skim(stream, frame, last - frame->start))
+			rc = tfs_stream_skim(stream, frame, last - frame->start, ctx);
+		else
 			rc = tfs_stream_advance(stream, frame, last - frame->start, ctx);
 	}
 	pthread_mutex_unlock(&stream->lock);
@@ -159,30 +232,16 @@ struct verification {
 	size_t first_frame;
 };
 
-/* Decodes whatever of one frame this process has not. */
 static int verify_frame(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	const struct verification *pass = arg;
-	struct tfs_stream *stream = pass->stream;
-	size_t piece = 0;
-	int rc = 0;
+	int rc;
 
-	pthread_mutex_lock(&stream->lock);
-	while (!rc && stream->generation == pass->generation) {
-		const struct tfs_map_frame *frame =
-			&stream->map.frames.items[pass->first_frame + index];
-
-		while (piece < frame->pieces.count && frame->pieces.items[piece].seen)
-			piece++;
-		if (frame->fault)
-			rc = tfs_fail_with(ctx, frame->fault);
-		else if (piece < frame->pieces.count || !frame->complete)
-			rc = tfs_stream_advance(stream, frame, tfs_map_piece_start(frame, piece),
-						ctx);
-		else
-			break;
-	}
-	pthread_mutex_unlock(&stream->lock);
+	pthread_mutex_lock(&pass->stream->lock);
+	rc = tfs_stream_verify_frame(
+		pass->stream, (struct tfs_frame_ref){pass->generation, pass->first_frame + index},
+		true, ctx);
+	pthread_mutex_unlock(&pass->stream->lock);
 	return rc;
 }
 
@@ -190,9 +249,12 @@ int tfs_stream_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 	struct verification pass = {.stream = stream};
-	int rc = check_listing(stream, FRAME_END, ctx);
+	int rc;
 
 	pthread_mutex_lock(&stream->lock);
+	rc = needs_listing_check(stream, NULL, FRAME_END, ctx)
+		     ? check_listing(stream, FRAME_END, ctx)
+		     : 0;
 	while (!rc) {
 		size_t count = stream->map.frames.count;
 
@@ -228,29 +290,84 @@ static uint64_t skip_cached(struct tfs_stream *stream, const struct tfs_map_fram
 	return from;
 }
 
-/* Read-ahead is one job for each span, so that spans decode side by side. */
+/* The frame that holds this byte, with its pieces skimmed toward `to`; NULL if read-ahead should
+ * stop. */
+static struct tfs_map_frame *find_ahead(struct tfs_stream *stream, uint64_t from, uint64_t to,
+					struct tfs_ctx *ctx)
+{
+	for (int rc = 0; !rc;) {
+		struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, from);
+
+		if (frame ? frame->fault != NULL : stream->map.ended)
+			break;
+		if (!frame)
+			rc = tfs_stream_discover(stream, ctx);
+		else if (from - frame->start >= tfs_map_frontier(frame) &&
+			 tfs_stream_can_skim(stream, frame, from - frame->start))
+			rc = tfs_stream_skim(stream, frame, to - 1 - frame->start, ctx);
+		else
+			return frame;
+	}
+	return NULL;
+}
+
+/*
+ * Queues a job for each piece of a range that can be entered, and one for the rest. Pieces that
+ * were taken out of order would have those before them drafted, and copied again later.
+ */
+static void queue_pieces(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 uint64_t from, uint64_t to)
+{
+	for (size_t piece = tfs_map_piece_at(frame, from);
+	     from < to && tfs_stream_can_enter(stream, frame, piece); piece++) {
+		tfs_source_prefetch(&stream->source, frame->start + from, 1);
+		from = frame->pieces.items[piece].end;
+	}
+	if (from < to)
+		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
+}
+
+/* Read-ahead is one job for each span or entered piece, so that those are decoded side by side. */
 static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t to,
 			      struct tfs_ctx *ctx)
 {
-	const struct tfs_map_frame *frame;
-	uint64_t span_end;
+	struct tfs_map_frame *frame = find_ahead(stream, from, to, ctx);
+	struct tfs_frame_ref ref;
+	struct tfs_span span;
+	size_t piece;
+	bool entered;
 
-	while (!(frame = tfs_map_frame_at(&stream->map, from)))
-		if (stream->map.ended || tfs_stream_discover(stream, ctx))
-			return;
-	if (frame->fault)
+	if (!frame)
 		return;
 	from -= frame->start;
 	to -= frame->start;
-	span_end = tfs_map_span_at(frame, from).end;
-	stream->span_bytes = span_end - tfs_map_span_at(frame, from).start;
-	if (span_end < to) {
-		tfs_source_prefetch(&stream->source, frame->start + span_end, to - span_end);
-		to = span_end;
+	ref = tfs_stream_ref(stream, frame);
+	piece = tfs_map_piece_at(frame, from);
+	entered = tfs_stream_can_enter(stream, frame, piece);
+	span = tfs_map_span_at(frame, from);
+	if (entered)
+		span = (struct tfs_span){tfs_map_piece_start(frame, piece),
+					 frame->pieces.items[piece].end, NULL};
+	else if (!span.point && from < TFS_FIRST_SKIMMED_BYTES &&
+		 tfs_stream_can_skim(stream, frame, TFS_UNKNOWN))
+		span.end = TFS_FIRST_SKIMMED_BYTES;
+	stream->span_bytes = span.end - span.start;
+	if (span.end < to && entered) {
+		queue_pieces(stream, frame, from, to);
+		return;
+	}
+	if (span.end < to) {
+		tfs_source_prefetch(&stream->source, frame->start + span.end, to - span.end);
+		to = span.end;
 	}
 	from = skip_cached(stream, frame, from, to);
-	if (from < to)
+	if (from >= to || (entered && frame->pieces.items[piece].busy))
+		return;
+	if (entered)
+		tfs_stream_enter(stream, frame, piece, ctx);
+	else
 		tfs_stream_advance_ahead(stream, frame, from, to, ctx);
+	tfs_stream_hash_cached(stream, ref, ctx);
 }
 
 static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,

@@ -15,9 +15,13 @@ static int try_inflating(struct tfs_stream *stream, uint64_t len, struct tfs_ctx
 			      tfs_min(stream->source.inner->size, len / TFS_MAX_HEADER_RATIO));
 	struct tfs_source *trial =
 		start ? tfs_stream_new(stream->runtime, stream->compression, start, NULL) : NULL;
+	int rc = trial ? 0 : tfs_no_memory(ctx);
 	uint8_t last;
-	int rc = trial ? tfs_source_read(trial, &last, 1, len - 1, ctx) : tfs_no_memory(ctx);
 
+	if (!rc) {
+		((struct tfs_stream *)trial)->verify = TFS_VERIFY_AT_END;
+		rc = tfs_source_read(trial, &last, 1, len - 1, ctx);
+	}
 	tfs_source_put(trial);
 	tfs_source_put(start);
 	if (!rc)
@@ -92,6 +96,7 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 		return NULL;
 	stream->runtime = runtime;
 	stream->compression = compression;
+	stream->verify = runtime->config.verify_first ? TFS_VERIFY_FIRST : TFS_VERIFY_AT_END;
 	if (version && runtime->config.cache_dir) {
 		stream->index = (struct tfs_index){
 			runtime, input, {.mtime_ns = version->mtime_ns}, version->ctime_ns};
@@ -163,6 +168,16 @@ void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note)
 		tfs_buf_add(&stream->map.note, note.data, note.len);
 	tfs_stream_map_changed(stream);
 	tfs_stream_save(stream, &(struct tfs_ctx){0});
+	pthread_mutex_unlock(&stream->lock);
+}
+
+void tfs_stream_set_data_end(struct tfs_source *source, uint64_t end)
+{
+	struct tfs_stream *stream = lock_if_stream(source);
+
+	if (!stream)
+		return;
+	stream->data_end = end;
 	pthread_mutex_unlock(&stream->lock);
 }
 

@@ -49,6 +49,12 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
 int tfs_stream_get_note(struct tfs_source *source, struct tfs_buf *note, struct tfs_ctx *ctx);
 void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
 
+/*
+ * Says where the last tensor ends. A read that gets there verifies the frame as one to the frame's
+ * end does, since no user reads the padding or the zip directory that follows.
+ */
+void tfs_stream_set_data_end(struct tfs_source *source, uint64_t end);
+
 /* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
 int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);
 

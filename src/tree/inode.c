@@ -101,7 +101,8 @@ static int find_in_model(uint64_t number, bool fresh, struct tfs_inode *inode, s
 			tfs_loaded_find(inode->node, bits(number, GENERATION_SHIFT, INDEX_SHIFT));
 	if (rc || !inode->loaded || !tfs_inode_exists(inode))
 		return rc ? rc : tfs_fail_stale(ctx);
-	if (bits(number, INDEX_SHIFT, VIEW_SHIFT)) {
+	if (bits(number, INDEX_SHIFT, VIEW_SHIFT) &&
+	    tfs_inode_view(inode)->items != TFS_ITEMS_NONE) {
 		rc = tfs_inode_names(inode, &names, ctx);
 		if (rc || bits(number, INDEX_SHIFT, VIEW_SHIFT) >= names->nodes.count)
 			return rc ? rc : tfs_fail_stale(ctx);

@@ -45,6 +45,12 @@ def weights_seeds() -> list[bytes]:
     return [compress(data, "zstd", "-1", "--no-check", f"--stream-size={len(data)}") for data in contents]
 
 
+def entry_seeds() -> list[bytes]:
+    """Small frames of several pieces, with no checksum: rows that repeat, each with a few new bytes."""
+    rows = b"".join(weights(300, row % 3) * 90 + noise(9, row) + bytes(row * 2000) for row in range(30))
+    return [compress(rows, "zstd", *flags, "--no-check") for flags in (["-1"], ["-19"], ["-3", "--zstd=wlog=16"])]
+
+
 def all_seeds(folder: Path) -> dict[str, list[bytes]]:
     seeds: dict[str, list[bytes]] = {}
     for sample in samples.write_all(folder):
@@ -61,6 +67,7 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         ]
     return seeds | {
         "zstd_scan": seeds["stream.zstd"],
+        "zstd_entry": entry_seeds(),
         "zstd_blocks": weights_seeds(),
         "directory.catalog": catalog_seeds(folder),
         "directory.zarr": zarr_seeds(folder),

@@ -15,7 +15,9 @@ static void compare(struct tfs_cursor frame, const struct tfs_zstd_header *heade
 {
 	static uint8_t content[64], theirs[TFS_PIECE_BYTES];
 	struct tfs_zstd_dictionary dictionary = {content, sizeof(content), sizeof(content)};
-	struct tfs_zstd_span span = {.size = header->content_bytes, .entropy.repeats = {1, 4, 8}};
+	struct tfs_zstd_span span = {.size = header->content_bytes,
+				     .entropy.repeats = {1, 4, 8},
+				     .window_log = TFS_ZSTD_BLOCK_LOG};
 	struct tfs_cursor blocks = {.at = frame.at + header->len, .left = frame.left - header->len};
 	uint8_t *ours = malloc(span.size);
 

@@ -107,7 +107,7 @@ class Af3(harness.Case):
         source = self.write("m.bin.zst", compress(data, "zstd", "-1"))
         with self.mount(source) as model:
             listing = (model / "tensors.tsv").read_text()
-            self.assertGreaterEqual(self.stats(model)["bytes_decoded"], len(data))
+            self.assertGreater(self.stats(model)["bytes_decoded"], 2 * len(LARGE[LAST].data))
         with self.mount(source) as model:
             self.assertEqual((model / "tensors.tsv").read_text(), listing)
             # Telling the format takes the first bytes.

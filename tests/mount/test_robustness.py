@@ -6,7 +6,7 @@ import harness
 import samples
 from fuzz import seeds
 
-ROUNDS = {"directory": 40, "seek_index": 40, "stream": 60, "zstd_scan": 60}
+ROUNDS = {"directory": 40, "seek_index": 40, "stream": 60, "zstd_entry": 60, "zstd_scan": 60}
 
 
 class Robustness(harness.Case):

@@ -139,10 +139,34 @@ class Seeking(harness.Case):
     def test_good_an_index_goes_as_far_as_was_read_and_then_grows(self):
         source = self.model()
         names = list(TENSORS)
-        self.assertLess(self.decoded_by(source, names[5:6]), 0.45)
-        self.assertLess(self.decoded_by(source, names[3:4]), 0.1)
+        self.assertLess(self.decoded_by(source, names[5:6]), 0.15)
+        self.assertLess(self.decoded_by(source, names[5:6]), 0.1)
         self.decoded_by(source, names[-1:])
         self.assertLess(self.decoded_by(source, names[-2:-1]), 0.1)
+
+    def test_good_one_process_for_each_tensor_repeats_no_pass(self):
+        for source in self.model(), self.model("gzip", "-1"):
+            self.assertLess(sum(self.decoded_by(source, [name]) for name in list(TENSORS)[:-1]), 2)
+            self.decoded_by(source, list(TENSORS)[-1:])
+            self.assertLess(self.decoded_by(source, list(TENSORS)[-1:], "verify=first"), 0.1)
+
+    def test_bad_checksum_of_gzip_is_found_by_the_process_that_gets_there(self):
+        data = compressed("gzip", "-1")
+        source = self.write("m.safetensors.gz", data[:-8] + bytes([data[-8] ^ 1]) + data[-7:])
+        self.decoded_by(source, list(TENSORS)[8:9])
+        done = self.run_tensorfs("cat", source, f"raw/{list(TENSORS)[-1]}.bin", status=1)
+        self.assertIn(b"checksum mismatch", done.stderr)
+
+    def test_good_files_read_by_turns_keep_their_decoders(self):
+        tensors, data = repetitive()
+        packed = compress(data, "xz", "--lzma2=preset=0,dict=64M")
+        for number in range(8):
+            self.write(f"{number}.safetensors.xz", packed)
+        with self.mount() as mnt:
+            for name, tensor in tensors.items():
+                for number in range(8):
+                    self.assertTrue((mnt / f"{number}.safetensors.xz/raw/{name}.bin").read_bytes() == tensor.data)
+            self.assertLess(self.stats(mnt)["bytes_decoded"], 8 * 1.6 * len(data))
 
     def test_good_an_index_serves_a_copy_elsewhere_from_a_read_only_directory(self):
         source = self.model()

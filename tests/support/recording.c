@@ -3,6 +3,7 @@
 #include "recording.h"
 
 #include <stdlib.h>
+#include <zstd.h>
 
 #include "base/bytes.h"
 
@@ -326,7 +327,7 @@ void assert_damaged_states(const struct recording *recording)
 
 	ck_assert_uint_gt(frame->points.count, 0);
 	for (uint64_t round = 0, seed = 1; round < 120; round++) {
-		struct tfs_restart damaged = {point->start, point->end, {0}};
+		struct tfs_restart damaged = {point->start, point->end, point->kind, {0}};
 		size_t at = round / 3 % point->state.len;
 		struct tfs_ctx ctx = {0};
 		bool same;
@@ -341,4 +342,36 @@ void assert_damaged_states(const struct recording *recording)
 		tfs_buf_free(&damaged.state);
 	}
 	ck_assert_uint_gt(refusals, 0);
+}
+
+static void set(ZSTD_CCtx *context, ZSTD_cParameter parameter, int value)
+{
+	ck_assert(!ZSTD_isError(ZSTD_CCtx_setParameter(context, parameter, value)));
+}
+
+struct tfs_buf test_zstd(const struct tfs_buf *data, struct zstd_settings settings)
+{
+	ZSTD_CCtx *context = ZSTD_createCCtx();
+	struct tfs_buf file = {0};
+	size_t room = 2 * data->len + 1024;
+	ZSTD_outBuffer out = {tfs_buf_extend(&file, room), room, 0};
+	ZSTD_inBuffer in = {data->data, 0, 0};
+
+	set(context, ZSTD_c_compressionLevel, settings.level);
+	set(context, ZSTD_c_windowLog, settings.window_log);
+	set(context, ZSTD_c_enableLongDistanceMatching, settings.long_mode);
+	set(context, ZSTD_c_checksumFlag, 1);
+	if (settings.stated_size)
+		ZSTD_CCtx_setPledgedSrcSize(context, data->len);
+	for (uint64_t seed = 1; in.size < data->len;) {
+		size_t step = settings.flush_bytes ? test_random(&seed) % settings.flush_bytes
+						   : data->len;
+
+		in.size = tfs_min(data->len, in.size + step);
+		ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_flush) == 0);
+	}
+	ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_end) == 0);
+	ZSTD_freeCCtx(context);
+	tfs_buf_truncate(&file, out.pos);
+	return file;
 }

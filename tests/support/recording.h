@@ -19,6 +19,19 @@ enum data_kind {
 
 struct tfs_buf test_data(enum data_kind kind, size_t len, uint64_t seed);
 
+#define PICK(seed, array) (array)[test_random(seed) % TFS_COUNT(array)]
+
+struct zstd_settings {
+	int level;
+	int window_log; /* 0 for the level's own */
+	bool long_mode;
+	bool stated_size;
+	size_t flush_bytes; /* at most this much goes between flushes; 0 for none */
+};
+
+/* One frame, with a checksum. */
+struct tfs_buf test_zstd(const struct tfs_buf *data, struct zstd_settings settings);
+
 struct recorded_frame {
 	struct tfs_frame frame;
 	uint64_t start; /* in the content */

@@ -8,49 +8,9 @@
 #include "stream/zstd/blocks.h"
 #include "stream/zstd/frames.h"
 
-struct settings {
-	int level;
-	int window_log; /* 0 for the level's own */
-	bool long_mode;
-	bool stated_size;
-	size_t flush_bytes; /* at most this much goes between flushes; 0 for none */
-};
-
-static void set(ZSTD_CCtx *context, ZSTD_cParameter parameter, int value)
+static struct recording round_trip(struct tfs_buf data, struct zstd_settings settings)
 {
-	ck_assert(!ZSTD_isError(ZSTD_CCtx_setParameter(context, parameter, value)));
-}
-
-static struct tfs_buf compress(const struct tfs_buf *data, struct settings settings)
-{
-	ZSTD_CCtx *context = ZSTD_createCCtx();
-	struct tfs_buf file = {0};
-	size_t room = 2 * data->len + 1024;
-	ZSTD_outBuffer out = {tfs_buf_extend(&file, room), room, 0};
-	ZSTD_inBuffer in = {data->data, 0, 0};
-
-	set(context, ZSTD_c_compressionLevel, settings.level);
-	set(context, ZSTD_c_windowLog, settings.window_log);
-	set(context, ZSTD_c_enableLongDistanceMatching, settings.long_mode);
-	set(context, ZSTD_c_checksumFlag, 1);
-	if (settings.stated_size)
-		ZSTD_CCtx_setPledgedSrcSize(context, data->len);
-	for (uint64_t seed = 1; in.size < data->len;) {
-		size_t step = settings.flush_bytes ? test_random(&seed) % settings.flush_bytes
-						   : data->len;
-
-		in.size = tfs_min(data->len, in.size + step);
-		ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_flush) == 0);
-	}
-	ck_assert(ZSTD_compressStream2(context, &out, &in, ZSTD_e_end) == 0);
-	ZSTD_freeCCtx(context);
-	tfs_buf_truncate(&file, out.pos);
-	return file;
-}
-
-static struct recording round_trip(struct tfs_buf data, struct settings settings)
-{
-	struct tfs_buf file = compress(&data, settings);
+	struct tfs_buf file = test_zstd(&data, settings);
 	struct recording recording = assert_decodes(&tfs_zstd, &file, &data);
 
 	tfs_buf_free(&file);
@@ -176,7 +136,6 @@ static size_t count_decoded_as_weights(const struct recording *recording)
 	return count;
 }
 
-#define PICK(seed, array) (array)[test_random(seed) % TFS_COUNT(array)]
 #define ALL_TABLES ((1U << TFS_ZSTD_TABLES) - 1)
 
 START_TEST(good_any_settings_and_data)
@@ -188,7 +147,7 @@ START_TEST(good_any_settings_and_data)
 	size_t points = 0, as_weights = 0;
 
 	for (uint64_t round = 0, seed = 1; round < 4 * DATA_KINDS; round++) {
-		struct settings settings = {.level = PICK(&seed, levels)};
+		struct zstd_settings settings = {.level = PICK(&seed, levels)};
 		size_t len = 3 * TFS_MIB + test_random(&seed) % TFS_MIB;
 		struct recording recording;
 		struct census census;
@@ -219,7 +178,7 @@ START_TEST(good_high_levels)
 {
 	struct recording recording =
 		round_trip(test_data(_i == 19 ? DATA_BF16 : DATA_MIXED, 2 * TFS_MIB, 5),
-			   (struct settings){.level = _i, .window_log = 16});
+			   (struct zstd_settings){.level = _i, .window_log = 16});
 
 	ck_assert_uint_gt(scan_all(&recording).matches, 0);
 	ck_assert_uint_gt(recording.point_count, 0);
@@ -231,7 +190,7 @@ START_TEST(good_weights_get_a_point_for_each_piece)
 {
 	struct recording recording =
 		round_trip(test_data(_i ? DATA_F32 : DATA_BF16, 6 * TFS_MIB, 2),
-			   (struct settings){.level = 3});
+			   (struct zstd_settings){.level = 3});
 
 	ck_assert_uint_eq(recording.point_count, recording.piece_count - 1);
 	ck_assert_uint_lt(recording.index_bytes, recording.input->size / 200);
@@ -243,8 +202,9 @@ END_TEST
 
 START_TEST(good_dense_matches_widen_the_spans)
 {
-	struct recording recording = round_trip(test_data(DATA_TEXT, 8 * TFS_MIB, 3),
-						(struct settings){.level = 1, .window_log = 18});
+	struct recording recording =
+		round_trip(test_data(DATA_TEXT, 8 * TFS_MIB, 3),
+			   (struct zstd_settings){.level = 1, .window_log = 18});
 
 	ck_assert_uint_gt(recording.point_count, 1);
 	ck_assert_uint_lt(recording.point_count, recording.piece_count / 2);
@@ -262,8 +222,8 @@ START_TEST(good_matches_from_far_back)
 
 	for (size_t at = 10 * TFS_MIB; at < data.len; at += TFS_PIECE_BYTES)
 		memcpy(data.data + at, data.data + at - 10 * TFS_MIB, 5000);
-	recording = round_trip(data,
-			       (struct settings){.level = 1, .window_log = 30, .long_mode = true});
+	recording = round_trip(
+		data, (struct zstd_settings){.level = 1, .window_log = 30, .long_mode = true});
 	ck_assert_uint_lt(recording.input->size, recording.content.len - 30000);
 	ck_assert_uint_eq(count_decoded_as_weights(&recording), recording.point_count);
 	ck_assert_uint_eq(covered_bytes(&recording), recording.content.len - TFS_PIECE_BYTES);
@@ -380,7 +340,7 @@ static void check_bounds(void *arg, struct tfs_zstd_match match)
 START_TEST(bad_blocks_stay_within_bounds)
 {
 	struct tfs_buf data = test_data(DATA_TEXT, 4000, 6);
-	struct tfs_buf file = compress(&data, (struct settings){.level = 3});
+	struct tfs_buf file = test_zstd(&data, (struct zstd_settings){.level = 3});
 	size_t skip = 6 + TFS_ZSTD_BLOCK_HEADER_BYTES, refusals = 0;
 	size_t len = tfs_load_uint(file.data + 6, TFS_ZSTD_BLOCK_HEADER_BYTES, false) >> 3;
 
@@ -418,7 +378,7 @@ START_TEST(good_huffman_tables_of_any_shape)
 
 		tfs_buf_putc(&data, (char)(test_random(&seed) % most));
 	}
-	recording = round_trip(data, (struct settings){.level = 1, .window_log = 12});
+	recording = round_trip(data, (struct zstd_settings){.level = 1, .window_log = 12});
 	ck_assert_uint_gt(count_decoded_as_weights(&recording), 0);
 	recording_free(&recording);
 }
@@ -427,7 +387,7 @@ END_TEST
 START_TEST(bad_weights_stay_within_bounds)
 {
 	struct recording recording = round_trip(test_data(DATA_BF16, TFS_PIECE_BYTES + 200000, 7),
-						(struct settings){.level = 3});
+						(struct zstd_settings){.level = 3});
 	size_t refusals = 0;
 
 	ck_assert_uint_eq(count_decoded_as_weights(&recording), 1);

@@ -4,22 +4,20 @@
  * A gzip file is a row of members, each a header that starts 1f 8b 08, deflate data, and the CRC-32
  * and length of its content. Nothing says where a member ends but decoding it.
  *
- * Deflate data is a row of blocks that start at any bit and reach back at most 32 KiB. So the state
- * of a restart point is the block's offset in the input (8 bytes), how many bits of the byte before
- * that belong to the block (1 byte), and the window.
+ * zlib makes the first decode, because it can stop between blocks. See restart.h for the rest.
  */
 #include "config.h"
 
 #define ZLIB_CONST
+#include <isa-l/crc.h>
 #include <zlib.h>
 
-#include "stream/decoder.h"
+#include "stream/gzip/restart.h"
 #include "stream/point.h"
 
-#define WINDOW_BYTES (32 * TFS_KIB)
-#define STATE_HEAD_BYTES 9
 #define READ_BYTES (32 * TFS_KIB)
-#define MEMORY_BYTES (WINDOW_BYTES + READ_BYTES + 16 * TFS_KIB)
+#define MEMORY_BYTES (TFS_DEFLATE_WINDOW_BYTES + READ_BYTES + 16 * TFS_KIB)
+#define TRAILER_BYTES 8
 
 /* A little under two pieces, so that the second one usually has a block boundary to end at. */
 #define SPAN_BYTES (2 * TFS_PIECE_BYTES - 128 * TFS_KIB)
@@ -40,8 +38,9 @@ static const uint8_t magic[] = {0x1f, 0x8b, Z_DEFLATED};
 struct inflater {
 	struct tfs_library_decoder common;
 	z_stream zlib;
-	bool raw; /* zlib checks a gzip member's CRC; a zip member's is left to us */
-	uLong crc;
+	bool in_zip;
+	bool raw; /* zlib sees no gzip header, so the CRC is left to us */
+	uint32_t crc;
 	uint64_t index_bytes;
 	uint64_t last_try;	  /* the position at which a point was last considered */
 	struct tfs_restart point; /* at the start of the next piece, and given with it */
@@ -60,29 +59,29 @@ static int fail_zlib(struct inflater *inflater, int status, struct tfs_ctx *ctx)
 
 static int save_state(struct inflater *inflater, struct tfs_buf *state, struct tfs_ctx *ctx)
 {
-	struct tfs_buf plain = {0};
+	uint8_t window[TFS_DEFLATE_WINDOW_BYTES];
+	struct tfs_deflate_state saved = {
+		.offset = inflater->common.in.offset,
+		.bits = (unsigned)inflater->zlib.data_type & UNUSED_BITS,
+		.window = window,
+		.crc = inflater->raw ? inflater->crc : (uint32_t)inflater->zlib.adler,
+		.index_bytes = inflater->index_bytes,
+	};
 	uInt window_len = 0;
-	Bytef *window;
-	int rc;
 
-	tfs_buf_le(&plain, inflater->common.in.offset, 8);
-	tfs_buf_le(&plain, (unsigned)inflater->zlib.data_type & UNUSED_BITS, 1);
-	window = (Bytef *)tfs_buf_extend(&plain, WINDOW_BYTES);
-	if (window)
-		inflateGetDictionary(&inflater->zlib, window, &window_len);
-	tfs_buf_truncate(&plain, STATE_HEAD_BYTES + window_len);
-	rc = tfs_state_pack(&plain, state, ctx);
-	tfs_buf_free(&plain);
-	return rc;
+	inflateGetDictionary(&inflater->zlib, window, &window_len);
+	saved.window_len = window_len;
+	return tfs_deflate_state_save(&saved, state, ctx);
 }
 
 /* Ends the piece at this block boundary, if the index can afford a point. */
 static int try_point(struct inflater *inflater, struct tfs_output *output, struct tfs_ctx *ctx)
 {
 	const struct tfs_library_decoder *common = &inflater->common;
-	struct tfs_restart point = {.start = common->position, .end = TFS_UNKNOWN};
+	struct tfs_restart point = {
+		.start = common->position, .end = TFS_UNKNOWN, .kind = TFS_POINT_RESUMABLE};
 	int rc = save_state(inflater, &point.state, ctx);
-	uint64_t cost = TFS_INDEX_POINT_BYTES + point.state.len;
+	uint64_t cost = tfs_deflate_point_cost(&point);
 
 	inflater->last_try = common->position;
 	if (rc || inflater->index_bytes + cost >
@@ -97,19 +96,42 @@ static int try_point(struct inflater *inflater, struct tfs_output *output, struc
 	return 0;
 }
 
-static int end_frame(struct inflater *inflater, struct tfs_ctx *ctx)
+static int check_trailer(struct inflater *inflater, struct tfs_ctx *ctx)
+{
+	struct tfs_input *in = &inflater->common.in;
+	int rc = tfs_input_need(in, TRAILER_BYTES, ctx);
+
+	if (rc)
+		return rc;
+	if (tfs_le32(tfs_input_at(in)) != inflater->crc)
+		return tfs_input_corrupt(in, "checksum mismatch", ctx);
+	if (tfs_le32(tfs_input_at(in) + 4) != (uint32_t)inflater->common.position)
+		return tfs_input_corrupt(in, "incorrect length check", ctx);
+	in->offset += TRAILER_BYTES;
+	return 0;
+}
+
+static int check_zip_member(struct inflater *inflater, struct tfs_ctx *ctx)
 {
 	struct tfs_library_decoder *common = &inflater->common;
 
-	common->ended = true;
-	if (!inflater->raw || !common->recording)
-		return 0;
 	if (common->frame.detail != TFS_UNKNOWN && common->frame.detail != inflater->crc)
 		return tfs_input_corrupt(&common->in, "checksum mismatch", ctx);
 	/* Like other readers of zip files, allow slack after a member's data. */
 	if (common->frame.in_end != TFS_UNKNOWN)
-		common->in.offset += common->frame.in_end - common->in.offset;
+		common->in.offset = common->frame.in_end;
 	return 0;
+}
+
+static int end_frame(struct inflater *inflater, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	if (inflater->raw && inflater->common.recording)
+		rc = inflater->in_zip ? check_zip_member(inflater, ctx)
+				      : check_trailer(inflater, ctx);
+	inflater->common.ended = !rc;
+	return rc;
 }
 
 static int run_zlib(struct inflater *inflater, struct tfs_output *output)
@@ -126,7 +148,7 @@ static int run_zlib(struct inflater *inflater, struct tfs_output *output)
 	status = inflate(zlib, output->may_close ? Z_BLOCK : Z_NO_FLUSH);
 	given = output->left - zlib->avail_out;
 	if (inflater->raw && common->recording)
-		inflater->crc = crc32(inflater->crc, output->at, (uInt)given);
+		inflater->crc = crc32_gzip_refl(inflater->crc, output->at, given);
 	tfs_decoder_advance(common, tfs_input_left(&common->in) - zlib->avail_in, output, given);
 	return status;
 }
@@ -181,52 +203,43 @@ static void destroy(struct tfs_decoder *decoder)
 	tfs_decoder_free(&inflater->common);
 }
 
-static int restore_state(struct inflater *inflater, struct tfs_cursor state, struct tfs_ctx *ctx)
-{
-	struct tfs_input *in = &inflater->common.in;
-	uint64_t offset = tfs_take_le(&state, 8);
-	int bits = (int)tfs_take_le(&state, 1);
-	int rc, status;
-
-	if (state.overrun || offset <= in->offset || offset > TFS_MAX_FILE_BYTES ||
-	    bits > UNUSED_BITS || state.left > WINDOW_BYTES)
-		return tfs_fail_state(ctx);
-	in->offset += offset - 1 - in->offset;
-	rc = tfs_input_need(in, 1, ctx);
-	if (rc)
-		return rc;
-	status = inflatePrime(&inflater->zlib, bits, tfs_input_at(in)[0] >> (8 - bits));
-	in->offset += 1;
-	if (status == Z_OK)
-		status = inflateSetDictionary(&inflater->zlib, state.at, (uInt)state.left);
-	return status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
-}
-
 static int resume(struct inflater *inflater, const struct tfs_restart *point, struct tfs_ctx *ctx)
 {
 	struct tfs_buf storage = {0};
-	struct tfs_cursor state;
-	int rc = tfs_state_unpack(&point->state, STATE_HEAD_BYTES + WINDOW_BYTES, &storage, &state,
-				  ctx);
+	struct tfs_deflate_state state;
+	int rc = tfs_deflate_state_load(point, &inflater->common.in, &storage, &state, ctx);
+	int status;
 
-	if (!rc)
-		rc = restore_state(inflater, state, ctx);
+	if (!rc) {
+		status = inflatePrime(&inflater->zlib, (int)state.bits, state.first_bits);
+		if (status == Z_OK)
+			status = inflateSetDictionary(&inflater->zlib, state.window,
+						      (uInt)state.window_len);
+		rc = status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
+		inflater->crc = state.crc;
+		inflater->index_bytes = state.index_bytes + tfs_deflate_point_cost(point);
+		inflater->last_try = inflater->common.position = point->start;
+	}
 	tfs_buf_free(&storage);
 	return rc;
 }
 
-static int start_inflater(const char *format, bool raw, const struct tfs_decoder_start *start,
+static int start_inflater(const char *format, bool in_zip, const struct tfs_decoder_start *start,
 			  struct tfs_decoder **decoder, struct tfs_ctx *ctx)
 {
-	struct inflater *inflater = tfs_decoder_alloc(sizeof(*inflater), format, start);
+	struct inflater *inflater;
 	int rc, status;
 
+	if (start->restart && !start->recording)
+		return tfs_deflate_restart(format, start, decoder, ctx);
+	inflater = tfs_decoder_alloc(sizeof(*inflater), format, start);
 	if (!inflater)
 		return tfs_no_memory(ctx);
 	inflater->common.call_library = call_library;
 	inflater->common.decoder = (struct tfs_decoder){decode, destroy, MEMORY_BYTES};
-	inflater->raw = raw;
-	status = inflateInit2(&inflater->zlib, raw || start->restart ? RAW_DEFLATE : GZIP_MEMBER);
+	inflater->in_zip = in_zip;
+	inflater->raw = in_zip || start->restart;
+	status = inflateInit2(&inflater->zlib, inflater->raw ? RAW_DEFLATE : GZIP_MEMBER);
 	rc = status == Z_OK ? 0 : fail_zlib(inflater, status, ctx);
 	if (!rc && start->restart)
 		rc = resume(inflater, start->restart, ctx);

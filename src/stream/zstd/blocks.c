@@ -1,6 +1,6 @@
 /*
- * Blocks are taken two at a time. zstd_huffman.c decodes the literals of both, and then the scanner
- * gives each block's few sequences, which are carried out here.
+ * Blocks are taken two at a time. huffman.c decodes the literals of both, and then the scanner
+ * gives each block's sequences, which say where the literals go and what matches lie between.
  */
 #include "config.h"
 
@@ -17,14 +17,15 @@ struct block {
 	/* Of a compressed block: its literals, which lie in rows, and how many were copied. */
 	const uint8_t *rows;
 	size_t row_len, literals, copied;
+	bool one_literal; /* `rows` is the one byte that they all are */
 };
 
 struct decoding {
-	const struct tfs_zstd_dictionary *dictionary;
-	uint8_t *out;
-	size_t len, size;
-	struct block *block;	       /* the one that is being written */
-	bool strayed;		       /* a match reached back past the dictionary */
+	struct tfs_draft *draft;
+	size_t len;	     /* of the draft so far */
+	struct block *block; /* the one that is being written */
+	unsigned defined;    /* the tables that the span has set so far */
+	bool failed;
 	struct tfs_cursor description; /* of the latest Huffman table */
 	struct tfs_zstd_scanner scanner;
 	struct tfs_huffman huffman;
@@ -46,15 +47,16 @@ static bool take_block(struct decoding *decoding, struct tfs_cursor *input, size
 	literals = tfs_zstd_take_literals(&body);
 	block->literals = block->row_len = literals.count;
 	block->rows = literals.content.at;
-	if (body.overrun || literals.type == TFS_ZSTD_RAW_LITERALS)
+	block->one_literal = literals.type == TFS_ZSTD_RLE_LITERALS;
+	if (body.overrun || literals.type < TFS_ZSTD_HUFFMAN_LITERALS)
 		return !body.overrun;
 	if (literals.type == TFS_ZSTD_HUFFMAN_LITERALS)
 		decoding->description = tfs_huffman_take_description(&literals.content);
-	block->row_len = tfs_huffman_row_len(literals.count);
+	*coded = (struct tfs_huffman_input){literals.count, !literals.four_streams,
+					    decoding->description, literals.content};
+	block->row_len = tfs_huffman_row_len(coded);
 	block->rows = decoding->huffman.rows + slot * TFS_HUFFMAN_STREAMS * TFS_HUFFMAN_ROW_BYTES;
-	*coded =
-		(struct tfs_huffman_input){literals.count, decoding->description, literals.content};
-	return literals.four_streams;
+	return true;
 }
 
 static void copy_literals(struct decoding *decoding, size_t count)
@@ -65,56 +67,49 @@ static void copy_literals(struct decoding *decoding, size_t count)
 		size_t row = block->copied / block->row_len, skip = block->copied % block->row_len;
 
 		step = tfs_min(count, block->row_len - skip);
-		memcpy(decoding->out + decoding->len,
-		       block->rows + row * TFS_HUFFMAN_ROW_BYTES + skip, step);
+		if (block->one_literal)
+			memset(decoding->draft->bytes + decoding->len, block->rows[0], step);
+		else
+			memcpy(decoding->draft->bytes + decoding->len,
+			       block->rows + row * TFS_HUFFMAN_ROW_BYTES + skip, step);
 		block->copied += step;
 		decoding->len += step;
 	}
 }
 
-static void copy_match(struct decoding *decoding, size_t offset, size_t len)
+static void add_sequence(void *arg, struct tfs_zstd_sequence sequence)
 {
-	const struct tfs_zstd_dictionary *dictionary = decoding->dictionary;
-	size_t back = offset - tfs_min(offset, decoding->len), done = tfs_min(len, back);
-	uint8_t *to = decoding->out + decoding->len;
+	struct decoding *decoding = arg;
+	struct tfs_match *match = TFS_PUSH(&decoding->draft->matches);
 
-	decoding->len += len;
-	if (back > dictionary->content_len) {
-		decoding->strayed = true;
-		return;
-	}
-	memcpy(to, dictionary->bytes + dictionary->len - back, done);
-	/* A match that overlaps its source repeats it, so each step can go twice as far back. */
-	for (size_t step; done < len; done += step, offset *= 2) {
-		step = tfs_min(len - done, offset);
-		memcpy(to + done, to + done - offset, step);
-	}
-}
-
-static void run_sequence(void *decoding, struct tfs_zstd_sequence sequence)
-{
 	copy_literals(decoding, sequence.literals);
-	copy_match(decoding, sequence.offset, sequence.len);
+	if (match)
+		*match = (struct tfs_match){(uint32_t)decoding->len, sequence.len, sequence.offset};
+	decoding->len += sequence.len;
+	decoding->failed |= !match || sequence.offset > decoding->draft->window_bytes;
 }
 
 static bool write_block(struct decoding *decoding, struct block *block)
 {
-	size_t room = tfs_min(decoding->size - decoding->len, TFS_ZSTD_BLOCK_BYTES);
-	struct tfs_zstd_scan scan = {.max_bytes = room, .sequence = run_sequence, .arg = decoding};
+	size_t room = tfs_min(decoding->draft->len - decoding->len, TFS_ZSTD_BLOCK_BYTES);
+	struct tfs_zstd_scan scan = {.max_bytes = room, .sequence = add_sequence, .arg = decoding};
 
 	if (block->header.type == TFS_ZSTD_COMPRESSED) {
 		decoding->block = block;
 		if (!tfs_zstd_scan_block(&decoding->scanner, block->body, &scan))
 			return false;
 		copy_literals(decoding, block->literals - block->copied);
-		return !decoding->strayed;
+		decoding->draft->detail |= scan.repeated & ~decoding->defined;
+		decoding->defined |= scan.defined;
+		return !decoding->failed;
 	}
 	if (block->header.size > room)
 		return false;
 	if (block->header.type == TFS_ZSTD_RLE)
-		memset(decoding->out + decoding->len, block->body.at[0], block->header.size);
+		memset(decoding->draft->bytes + decoding->len, block->body.at[0],
+		       block->header.size);
 	else
-		memcpy(decoding->out + decoding->len, block->body.at, block->header.size);
+		memcpy(decoding->draft->bytes + decoding->len, block->body.at, block->header.size);
 	decoding->len += block->header.size;
 	return true;
 }
@@ -133,9 +128,8 @@ static bool decode_pair(struct decoding *decoding, struct tfs_cursor *input)
 	return sound;
 }
 
-bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
-			    const struct tfs_zstd_dictionary *dictionary, struct tfs_cursor blocks,
-			    uint8_t *out)
+bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
+			   struct tfs_draft *draft)
 {
 	const struct tfs_zstd_description *inherited = &span->entropy.tables[TFS_ZSTD_HUFFMAN];
 	struct decoding *decoding = malloc(sizeof(*decoding)); /* too large to zero for nothing */
@@ -143,16 +137,37 @@ bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
 
 	if (!decoding)
 		return false;
-	decoding->dictionary = dictionary;
-	decoding->out = out;
-	decoding->len = 0;
-	decoding->size = (size_t)span->size;
-	decoding->strayed = false;
+	draft->window_bytes = UINT64_C(1) << span->window_log;
+	decoding->draft = draft;
+	decoding->len = decoding->defined = 0;
+	decoding->failed = false;
 	decoding->description = (struct tfs_cursor){.at = inherited->bytes, .left = inherited->len};
-	sound = tfs_zstd_scanner_resume(&decoding->scanner, &span->entropy);
+	sound = span->size == draft->len && draft->len <= UINT32_MAX &&
+		tfs_zstd_scanner_resume(&decoding->scanner, &span->entropy, span->inherited);
 	while (sound && blocks.left)
 		sound = decode_pair(decoding, &blocks);
-	sound = sound && decoding->len == decoding->size;
+	sound = sound && decoding->len == draft->len;
 	free(decoding);
+	return sound;
+}
+
+bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
+			    const struct tfs_zstd_dictionary *dictionary, struct tfs_cursor blocks,
+			    uint8_t *out)
+{
+	struct tfs_draft draft = {.bytes = out, .len = (size_t)span->size};
+	bool sound = tfs_zstd_draft_blocks(span, blocks, &draft);
+
+	for (size_t i = 0; sound && i < draft.matches.count; i++) {
+		struct tfs_match match = draft.matches.items[i];
+		size_t len = tfs_match_outside(match), back = len ? match.offset - match.at : 0;
+
+		sound = back <= dictionary->content_len;
+		if (sound && len)
+			memcpy(out + match.at, dictionary->bytes + dictionary->len - back, len);
+	}
+	if (sound)
+		tfs_draft_finish(&draft);
+	free(draft.matches.items);
 	return sound;
 }

@@ -1,13 +1,17 @@
-/* A shortcut past libzstd for spans like those of weights, which are nearly all literals. */
+/* Our own decoder of zstd blocks. It is quick where they are nearly all literals, as in weights. */
 #ifndef TFS_STREAM_ZSTD_BLOCKS_H
 #define TFS_STREAM_ZSTD_BLOCKS_H
 
 #include "stream/zstd/span.h"
 
 /*
- * Fills `out` with the span's `size` bytes. False leaves the span to libzstd: it is damaged, has a
- * rare kind of literals, or there is no memory.
+ * Fills in a draft whose `bytes` has room for the span, and sets its `detail` to the tables that
+ * the span inherits. False leaves the span to libzstd: it is damaged, or there is no memory.
  */
+bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
+			   struct tfs_draft *draft);
+
+/* The same, and finishes it from the dictionary. */
 bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
 			    const struct tfs_zstd_dictionary *dictionary, struct tfs_cursor blocks,
 			    uint8_t *out);

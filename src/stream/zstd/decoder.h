@@ -1,4 +1,4 @@
-/* What zstd.c and zstd_restart.c share. */
+/* What zstd.c, restart.c and entry.c share. */
 #ifndef TFS_STREAM_ZSTD_DECODER_H
 #define TFS_STREAM_ZSTD_DECODER_H
 
@@ -29,6 +29,8 @@ static inline struct tfs_zstd_decoder *tfs_zstd_of(struct tfs_decoder *decoder)
 {
 	return TFS_CONTAINER(decoder, struct tfs_zstd_decoder, common.decoder);
 }
+
+extern const struct tfs_entry_ops tfs_zstd_entry;
 
 /* Call only when libzstd is needed: it asks the processor what it can do, which is slow in a VM. */
 int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx);

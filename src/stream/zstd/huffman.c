@@ -127,13 +127,14 @@ static bool build_table(struct tfs_cursor description, uint16_t *table)
 
 static bool open_lanes(struct tfs_huffman_input input, struct lane *lanes)
 {
+	size_t streams = input.one_stream ? 1 : TFS_HUFFMAN_STREAMS;
 	struct tfs_cursor lengths =
-		tfs_take_cursor(&input.streams, (TFS_HUFFMAN_STREAMS - 1) * STREAM_LENGTH_BYTES);
-	size_t row_len = tfs_huffman_row_len(input.count);
+		tfs_take_cursor(&input.streams, (streams - 1) * STREAM_LENGTH_BYTES);
+	size_t row_len = tfs_huffman_row_len(&input);
 
-	if (input.count > TFS_ZSTD_BLOCK_BYTES)
+	if (row_len > TFS_ZSTD_BLOCK_BYTES / TFS_HUFFMAN_STREAMS)
 		return false;
-	for (struct lane *lane = lanes; lane < lanes + TFS_HUFFMAN_STREAMS; lane++) {
+	for (struct lane *lane = lanes; lane < lanes + streams; lane++) {
 		uint64_t len = lengths.left ? tfs_take_le(&lengths, STREAM_LENGTH_BYTES)
 					    : input.streams.left;
 

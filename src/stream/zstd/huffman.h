@@ -14,6 +14,7 @@
 /* One block's literals. With a `count` of 0 the rest is ignored. */
 struct tfs_huffman_input {
 	size_t count;
+	bool one_stream; /* then there are at most 1,023, and all go into the first row */
 	struct tfs_cursor description; /* of the table; other bytes may follow it */
 	struct tfs_cursor streams;     /* the lengths of the first three, then all four */
 };
@@ -27,9 +28,10 @@ struct tfs_huffman {
 	uint16_t tables[TFS_HUFFMAN_BLOCKS][1 << TFS_HUFFMAN_MAX_BITS];
 };
 
-static inline size_t tfs_huffman_row_len(size_t count)
+static inline size_t tfs_huffman_row_len(const struct tfs_huffman_input *input)
 {
-	return (size_t)tfs_div_up(count, TFS_HUFFMAN_STREAMS);
+	return input->one_stream ? input->count
+				 : (size_t)tfs_div_up(input->count, TFS_HUFFMAN_STREAMS);
 }
 
 /* Takes the description of a table. The result is overrun if it is cut off. */

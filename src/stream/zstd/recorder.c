@@ -42,9 +42,7 @@ struct tfs_zstd_recorder *tfs_zstd_recorder_new(uint64_t in_start, uint64_t wind
 		return NULL;
 	tfs_zstd_scanner_init(&recorder->scanner);
 	recorder->in_start = recorder->span.in_end = in_start;
-	recorder->span.window_log = TFS_ZSTD_BLOCK_LOG;
-	while (UINT64_C(1) << recorder->span.window_log < window_bytes)
-		recorder->span.window_log++;
+	recorder->span.window_log = tfs_zstd_window_log(window_bytes);
 	return recorder;
 }
 
@@ -89,12 +87,9 @@ static void open_span(struct tfs_zstd_recorder *recorder)
 static void add_excerpt(void *arg, struct tfs_zstd_match match)
 {
 	struct tfs_zstd_recorder *recorder = arg;
-	struct tfs_zstd_excerpts *excerpts = &recorder->excerpts;
-	struct tfs_zstd_excerpt excerpt = {(uint32_t)match.distance, (uint32_t)match.len,
-					   (uint32_t)excerpts->bytes.len};
 
-	tfs_buf_add(&excerpts->list, &excerpt, sizeof(excerpt));
-	tfs_buf_add(&excerpts->bytes, recorder->decoded + match.at, match.len);
+	tfs_zstd_add_excerpt(&recorder->excerpts, match.distance, recorder->decoded + match.at,
+			     match.len);
 }
 
 static void scan_block(struct tfs_zstd_recorder *recorder, struct tfs_cursor body,

@@ -21,20 +21,20 @@ enum table_mode {
 void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner)
 {
 	scanner->entropy = (struct tfs_zstd_entropy){.repeats = {1, 4, 8}};
-	scanner->known = scanner->rle = 0;
+	scanner->known = scanner->rle = scanner->predefined = 0;
 }
 
 bool tfs_zstd_scanner_resume(struct tfs_zstd_scanner *scanner,
-			     const struct tfs_zstd_entropy *entropy)
+			     const struct tfs_zstd_entropy *entropy, unsigned known)
 {
 	scanner->entropy = *entropy;
-	scanner->known = (1U << TFS_ZSTD_TABLES) - 1;
-	scanner->rle = 0;
+	scanner->known = known;
+	scanner->rle = scanner->predefined = 0;
 	for (enum tfs_zstd_table kind = TFS_ZSTD_OFFSETS; kind < TFS_ZSTD_TABLES; kind++) {
 		struct tfs_cursor description = {.at = entropy->tables[kind].bytes,
 						 .left = entropy->tables[kind].len};
 
-		if (!tfs_fse_read(&scanner->fse[kind], kind, &description))
+		if (known & 1U << kind && !tfs_fse_read(&scanner->fse[kind], kind, &description))
 			return false;
 	}
 	return true;
@@ -59,7 +59,9 @@ struct tfs_zstd_literals tfs_zstd_take_literals(struct tfs_cursor *body)
 		literals.count = (size_t)(header >> (width == 1 ? 3 : 4));
 		len = literals.type == TFS_ZSTD_RLE_LITERALS ? 1 : literals.count;
 	}
-	literals.content = tfs_take_cursor(body, len);
+	literals.section_len = width + len;
+	literals.content = (struct tfs_cursor){body->at, tfs_min(len, body->left), body->overrun};
+	tfs_take(body, len);
 	return literals;
 }
 
@@ -125,6 +127,14 @@ static bool scan_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kin
 
 	if (mode == REPEAT_MODE)
 		return repeat_table(scanner, kind, scan);
+	/* Most blocks of weights use these, and building a table takes longer than their sequences.
+	 */
+	if (mode == PREDEFINED_MODE && scanner->predefined & 1U << kind) {
+		scan->defined |= 1U << kind;
+		return true;
+	}
+	scanner->predefined =
+		(scanner->predefined & ~(1U << kind)) | (unsigned)(mode == PREDEFINED_MODE) << kind;
 	if (mode == RLE_MODE)
 		return tfs_fse_read_rle(&scanner->fse[kind], kind, from) &&
 		       define_table(scanner, kind, start, 0, scan);
@@ -219,18 +229,32 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bit
 	}
 }
 
+bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head,
+			size_t *literals_len, struct tfs_zstd_scan *scan)
+{
+	struct tfs_zstd_literals literals = tfs_zstd_take_literals(&head);
+
+	*literals_len = literals.section_len;
+	scan->decoded_bytes = literals.count;
+	return !literals.content.overrun && literals.count <= scan->max_bytes &&
+	       scan_huffman(scanner, literals, scan);
+}
+
+bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
+			struct tfs_zstd_scan *scan)
+{
+	scan->sequence_count = take_sequence_count(&tail);
+	if (tail.overrun || !scan->sequence_count)
+		return !tail.overrun && !tail.left;
+	return scan_tables(scanner, &tail, scan) &&
+	       scan_sequences(scanner, tfs_zstd_bits_of(tail), scan->sequence_count, scan);
+}
+
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
 			 struct tfs_zstd_scan *scan)
 {
-	struct tfs_zstd_literals literals = tfs_zstd_take_literals(&body);
-	size_t count = take_sequence_count(&body);
+	size_t literals_len;
 
-	scan->decoded_bytes = literals.count;
-	if (body.overrun || literals.count > scan->max_bytes ||
-	    !scan_huffman(scanner, literals, scan))
-		return false;
-	if (!count)
-		return !body.left;
-	return scan_tables(scanner, &body, scan) &&
-	       scan_sequences(scanner, tfs_zstd_bits_of(body), count, scan);
+	return tfs_zstd_scan_head(scanner, body, &literals_len, scan) &&
+	       tfs_take(&body, literals_len) && tfs_zstd_scan_tail(scanner, body, scan);
 }

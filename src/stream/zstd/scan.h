@@ -18,8 +18,9 @@ struct tfs_zstd_entropy {
 /* Sets of tables have a bit for each enum tfs_zstd_table. */
 struct tfs_zstd_scanner {
 	struct tfs_zstd_entropy entropy;
-	unsigned known; /* the tables that any block has set */
-	unsigned rle;	/* those of them that are now in RLE mode */
+	unsigned known;	     /* the tables that any block has set */
+	unsigned rle;	     /* those of them that are now in RLE mode */
+	unsigned predefined; /* and in predefined mode */
 	struct tfs_fse_table fse[TFS_ZSTD_TABLES];
 };
 
@@ -34,6 +35,7 @@ struct tfs_zstd_literals {
 	enum tfs_zstd_literals_type type;
 	size_t count;
 	bool four_streams;
+	size_t section_len; /* with its header */
 	struct tfs_cursor content;
 };
 
@@ -60,6 +62,7 @@ struct tfs_zstd_scan {
 
 	/* Results. */
 	size_t decoded_bytes;
+	size_t sequence_count;
 	unsigned defined;
 	unsigned repeated;
 };
@@ -67,16 +70,27 @@ struct tfs_zstd_scan {
 /* For the start of a frame. */
 void tfs_zstd_scanner_init(struct tfs_zstd_scanner *scanner);
 
-/* For a restart, whose entropy has every table. False if one is not valid. */
+/* For a restart, whose entropy has the set of tables `known`. False if one is not valid. */
 bool tfs_zstd_scanner_resume(struct tfs_zstd_scanner *scanner,
-			     const struct tfs_zstd_entropy *entropy);
+			     const struct tfs_zstd_entropy *entropy, unsigned known);
 
-/* Takes the first part of a compressed block. */
+/* Takes the first part of a compressed block. If that is cut off, `content` has what there is. */
 struct tfs_zstd_literals tfs_zstd_take_literals(struct tfs_cursor *body);
 
 /* False if the body is not valid or gives too much. After that the scanner is of no use. */
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
 			 struct tfs_zstd_scan *scan);
+
+/*
+ * The same in two halves, for a skim, which skips what lies between. The first needs only the
+ * block's first TFS_ZSTD_HEAD_BYTES, and gives the length of its literals; the second takes all
+ * after those.
+ */
+#define TFS_ZSTD_HEAD_BYTES (5 + 129)
+bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head,
+			size_t *literals_len, struct tfs_zstd_scan *scan);
+bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
+			struct tfs_zstd_scan *scan);
 
 /* Whether a compressed block decodes to nothing. */
 bool tfs_zstd_body_is_empty(struct tfs_cursor body);

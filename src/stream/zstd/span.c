@@ -49,6 +49,16 @@ static uint64_t take_number(struct tfs_cursor *cursor)
 	return 0;
 }
 
+void tfs_zstd_add_excerpt(struct tfs_zstd_excerpts *excerpts, uint64_t distance,
+			  const uint8_t *bytes, size_t len)
+{
+	struct tfs_zstd_excerpt excerpt = {(uint32_t)distance, (uint32_t)len,
+					   (uint32_t)excerpts->bytes.len};
+
+	tfs_buf_add(&excerpts->list, &excerpt, sizeof(excerpt));
+	tfs_buf_add(&excerpts->bytes, bytes, len);
+}
+
 static void sort_by_byte(const struct tfs_zstd_excerpt *from, struct tfs_zstd_excerpt *to,
 			 size_t count, unsigned shift)
 {
@@ -153,8 +163,10 @@ static bool take_extent(struct tfs_cursor *state, struct tfs_zstd_span *span)
 }
 
 /* libzstd checks these when it loads the dictionary. */
-static bool take_entropy(struct tfs_cursor *state, struct tfs_zstd_entropy *entropy)
+static bool take_entropy(struct tfs_cursor *state, struct tfs_zstd_span *span)
 {
+	struct tfs_zstd_entropy *entropy = &span->entropy;
+
 	for (size_t i = 0; i < TFS_ZSTD_REPEATS; i++)
 		entropy->repeats[i] = (uint32_t)take_number(state);
 	for (size_t i = 0; i < TFS_ZSTD_TABLES; i++) {
@@ -165,8 +177,10 @@ static bool take_entropy(struct tfs_cursor *state, struct tfs_zstd_entropy *entr
 		if (!bytes || len > sizeof(table->bytes))
 			return false;
 		*table = tfs_zstd_predefined[i];
-		if (len)
+		if (len) {
 			table->len = (uint8_t)len;
+			span->inherited |= 1U << i;
+		}
 		memcpy(table->bytes, bytes, (size_t)len);
 	}
 	return true;
@@ -206,8 +220,11 @@ static int load_state(struct tfs_cursor state, uint64_t start, struct tfs_zstd_s
 	uint64_t reach = take_number(&state);
 	uint8_t *content;
 
-	if (!valid || !take_entropy(&state, &span->entropy) || reach < LEAST_REACH ||
-	    reach > tfs_min(start, UINT64_C(1) << span->window_log))
+	if (!valid || !take_entropy(&state, span))
+		return tfs_fail_state(ctx);
+	if (!dictionary)
+		return 0;
+	if (reach < LEAST_REACH || reach > tfs_min(start, UINT64_C(1) << span->window_log))
 		return tfs_fail_state(ctx);
 	/*
 	 * Not zeroed: that could take longer than the decoding. A true state sets every byte that

@@ -3,6 +3,7 @@
 #define TFS_STREAM_ZSTD_SPAN_H
 
 #include "stream/point.h"
+#include "stream/zstd/frames.h"
 #include "stream/zstd/scan.h"
 
 /* A span whose excerpts take more memory than this gets no point. */
@@ -30,6 +31,19 @@ struct tfs_zstd_excerpts {
 	struct tfs_buf bytes;
 };
 
+void tfs_zstd_add_excerpt(struct tfs_zstd_excerpts *excerpts, uint64_t distance,
+			  const uint8_t *bytes, size_t len);
+
+/* `window_bytes` as a span's `window_log`. */
+static inline unsigned tfs_zstd_window_log(uint64_t window_bytes)
+{
+	unsigned log = TFS_ZSTD_BLOCK_LOG;
+
+	while (UINT64_C(1) << log < window_bytes)
+		log++;
+	return log;
+}
+
 /* Appends the state of a restart point. May reorder the excerpts. */
 int tfs_zstd_span_save(const struct tfs_zstd_span *span, struct tfs_zstd_excerpts *excerpts,
 		       struct tfs_buf *state, struct tfs_ctx *ctx);
@@ -41,7 +55,8 @@ struct tfs_zstd_dictionary {
 	size_t content_len; /* it ends the dictionary */
 };
 
-/* Turns a point into its span and a dictionary, whose bytes the caller frees even on failure. */
+/* Turns a point into its span and, unless that is NULL, a dictionary, whose bytes the caller frees
+ * even on failure. */
 int tfs_zstd_span_load(const struct tfs_restart *point, struct tfs_zstd_span *span,
 		       struct tfs_zstd_dictionary *dictionary, struct tfs_ctx *ctx);
 

@@ -186,5 +186,6 @@ const struct tfs_compression tfs_zstd = {
 	.list_frames = tfs_zstd_list_frames,
 	.next_frame = tfs_zstd_next_frame,
 	.bound = tfs_zstd_bound,
+	.entry = &tfs_zstd_entry,
 	.start = start_decoder,
 };

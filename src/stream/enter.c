@@ -1,0 +1,384 @@
+/*
+ * Makes a piece from its entry point: drafts it, and then takes what its matches lack from the
+ * pieces before. Those that are not at hand are only drafted, and kept for when they are wanted
+ * themselves. A thread waits only for earlier pieces, so threads cannot wait for each other in a
+ * circle.
+ */
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/crc32c.h"
+#include "stream/internal.h"
+#include "stream/point.h"
+
+/* A lead-in may take this many windows, within these bounds. */
+#define LEAD_IN_WINDOWS 4
+#define LEAST_LEAD_IN_BYTES (8 * TFS_MIB)
+#define MOST_LEAD_IN_BYTES (64 * TFS_MIB)
+
+/* Finished pieces are kept for their successors within the window, but no further back than this.
+ */
+#define MOST_KEPT_BYTES (16 * TFS_MIB)
+#define SPARE_KEPT_PIECES 2 /* threads finish a little out of order */
+
+/* One call of tfs_stream_enter(). */
+struct job {
+	struct tfs_stream *stream;
+	struct tfs_frame_ref ref;
+	uint64_t frame_start;
+	struct tfs_buf room; /* for a chunk that is in the spill */
+	uint64_t lead_in_bytes;
+};
+
+/* A draft in the cache is this, then its matches, then its bytes. */
+struct packed_draft {
+	uint64_t match_count, window_bytes, detail;
+};
+
+bool tfs_stream_is_entered(const struct tfs_map_frame *frame)
+{
+	return !frame->entering || frame->entering->lead_in_bytes <=
+					   tfs_max(tfs_map_frontier(frame), MOST_LEAD_IN_BYTES);
+}
+
+bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			  size_t piece)
+{
+	return stream->compression->entry && piece < frame->pieces.count &&
+	       tfs_map_entry_of(frame, piece) && !frame->pieces.items[piece].declined &&
+	       tfs_stream_is_entered(frame);
+}
+
+static int fail_declined(struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, TFS_ELIMIT, "a piece is left to a decoder");
+}
+
+static struct tfs_chunk_key key_of(const struct job *job, uint64_t start, bool draft)
+{
+	return (struct tfs_chunk_key){&job->stream->chunks,
+				      (job->frame_start + start) | (uint64_t)draft << 63,
+				      job->ref.generation};
+}
+
+static struct tfs_chunk *pack_draft(const struct job *job, const struct tfs_draft *draft,
+				    uint64_t start)
+{
+	struct packed_draft head = {draft->matches.count, draft->window_bytes, draft->detail};
+	size_t matches_len = draft->matches.count * sizeof(struct tfs_match),
+	       len = sizeof(head) + matches_len + draft->len;
+	uint8_t *packed = malloc(len), *at = packed;
+
+	if (!packed)
+		return NULL;
+	at = mempcpy(at, &head, sizeof(head));
+	if (matches_len)
+		at = mempcpy(at, draft->matches.items, matches_len);
+	memcpy(at, draft->bytes, draft->len);
+	return tfs_cache_insert(key_of(job, start, true), (struct tfs_decoded){packed, len, true});
+}
+
+/* The draft's matches and *bytes point into the chunk, or into the job's room. */
+static int unpack_draft(struct job *job, struct tfs_chunk *chunk, struct tfs_draft *draft,
+			const uint8_t **bytes, struct tfs_ctx *ctx)
+{
+	int rc = tfs_chunk_bytes(chunk, &job->room, bytes, ctx);
+	struct packed_draft *head =
+		tfs_chunk_data(chunk) ? tfs_chunk_data(chunk) : (void *)job->room.data;
+
+	if (rc)
+		return rc;
+	*draft = (struct tfs_draft){
+		.matches = {(struct tfs_match *)(head + 1), head->match_count, 0},
+		.window_bytes = head->window_bytes,
+		.detail = head->detail};
+	*bytes = (const uint8_t *)(draft->matches.items + head->match_count);
+	draft->len = tfs_chunk_size(chunk) - (size_t)(*bytes - (const uint8_t *)head);
+	return 0;
+}
+
+static int copy_draft(struct job *job, struct tfs_chunk *chunk, struct tfs_draft *draft,
+		      struct tfs_ctx *ctx)
+{
+	struct tfs_draft cached;
+	const uint8_t *bytes;
+	size_t matches_len;
+	int rc = unpack_draft(job, chunk, &cached, &bytes, ctx);
+
+	if (rc)
+		return rc;
+	matches_len = cached.matches.count * sizeof(struct tfs_match);
+	cached.bytes = memcpy(draft->bytes, bytes, draft->len);
+	*draft = cached;
+	draft->matches.items = malloc(matches_len + 1);
+	if (!draft->matches.items)
+		return tfs_no_memory(ctx);
+	memcpy(draft->matches.items, cached.matches.items, matches_len);
+	return 0;
+}
+
+/* Marks the piece busy, releases the lock, and drafts it. The caller frees `entry` and `draft`. */
+static int start_piece(struct job *job, struct tfs_map_frame *frame, size_t piece,
+		       struct tfs_restart *entry, struct tfs_draft *draft, struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = job->stream;
+	struct tfs_point point = *tfs_map_entry_of(frame, piece);
+	struct tfs_chunk *cached = tfs_cache_find(key_of(job, point.start, true));
+	int rc;
+
+	draft->len = frame->pieces.items[piece].end - point.start;
+	frame->pieces.items[piece].busy = true;
+	if (cached)
+		frame->entering->lead_in_bytes -=
+			tfs_min(draft->len, frame->entering->lead_in_bytes);
+	tfs_source_get(point.holder);
+	pthread_mutex_unlock(&stream->lock);
+	draft->bytes = malloc(draft->len);
+	rc = draft->bytes ? tfs_point_load(&point, entry, ctx) : tfs_no_memory(ctx);
+	if (!rc)
+		rc = cached ? copy_draft(job, cached, draft, ctx)
+			    : stream->compression->entry->draft(stream->source.inner, entry, draft,
+								ctx);
+	if (!rc && !cached)
+		stream->runtime->bytes_decoded += draft->len;
+	tfs_chunk_put(cached);
+	tfs_source_put(point.holder);
+	return rc;
+}
+
+/* Takes the lock again, and ends what start_piece() began. NULL if the map has been thrown away. */
+static struct tfs_map_frame *end_piece(const struct job *job, size_t piece)
+{
+	struct tfs_map_frame *frame;
+
+	pthread_mutex_lock(&job->stream->lock);
+	frame = tfs_stream_frame(job->stream, job->ref);
+	if (frame)
+		frame->pieces.items[piece].busy = false;
+	pthread_cond_broadcast(&job->stream->changed);
+	return frame;
+}
+
+static int draft_for_lead_in(struct job *job, struct tfs_map_frame *frame, size_t piece,
+			     struct tfs_chunk **chunk, struct tfs_ctx *ctx)
+{
+	struct tfs_restart entry = {0};
+	struct tfs_draft draft = {0};
+	int rc = start_piece(job, frame, piece, &entry, &draft, ctx);
+
+	if (!rc && !(*chunk = pack_draft(job, &draft, entry.start)))
+		rc = tfs_no_memory(ctx);
+	tfs_buf_free(&entry.state);
+	free(draft.matches.items);
+	free(draft.bytes);
+	frame = end_piece(job, piece);
+	if (frame)
+		frame->entering->lead_in_bytes += draft.len;
+	return rc;
+}
+
+/* With the lock held: one step toward the waiter's piece, finished or else as a `draft`. */
+static int approach_earlier(struct job *job, struct tfs_waiter *waiter, struct tfs_chunk **draft,
+			    struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = job->stream;
+	struct tfs_map_frame *frame = tfs_stream_frame(stream, job->ref);
+	uint64_t offset = waiter->offset - job->frame_start;
+	size_t piece;
+
+	if (!frame || tfs_map_is_corrupt(frame))
+		return fail_declined(ctx);
+	if (tfs_stream_find_piece(stream, frame, waiter))
+		return 0;
+	piece = tfs_map_piece_at(frame, offset);
+	if (frame->pieces.items[piece].busy)
+		return tfs_wait(&stream->changed, &stream->lock, ctx);
+	if (!tfs_map_entry_of(frame, piece)) {
+		/* Only from the frame's start could a decoder get to a later piece that has no
+		 * point. */
+		if (piece && !tfs_map_span_at(frame, offset).point)
+			return fail_declined(ctx);
+		job->lead_in_bytes += TFS_PIECE_BYTES;
+		frame->entering->lead_in_bytes += TFS_PIECE_BYTES;
+		return tfs_stream_advance(stream, frame, offset, ctx);
+	}
+	job->lead_in_bytes += TFS_PIECE_BYTES;
+	waiter->chunk_start = job->frame_start + tfs_map_piece_start(frame, piece);
+	*draft = tfs_cache_find(key_of(job, waiter->chunk_start - job->frame_start, true));
+	return *draft ? 0 : draft_for_lead_in(job, frame, piece, draft, ctx);
+}
+
+/* Has the lead-in take what it can from the last piece that it needs. */
+static int take_from_earlier(struct job *job, struct tfs_lead_in *lead_in, struct tfs_ctx *ctx)
+{
+	struct tfs_waiter waiter = {.offset = job->frame_start + lead_in->end - 1,
+				    .internal = true};
+	struct tfs_chunk *draft = NULL;
+	struct tfs_draft piece = {0};
+	const uint8_t *bytes;
+	int rc = tfs_check_cancel(ctx);
+
+	pthread_mutex_lock(&job->stream->lock);
+	tfs_stream_add_waiter(job->stream, &waiter);
+	while (!rc && !waiter.chunk && !draft)
+		rc = approach_earlier(job, &waiter, &draft, ctx);
+	tfs_list_remove(&waiter.link);
+	if (!rc && !tfs_stream_frame(job->stream, job->ref))
+		rc = fail_declined(ctx);
+	pthread_mutex_unlock(&job->stream->lock);
+	if (!rc && draft) {
+		rc = unpack_draft(job, draft, &piece, &bytes, ctx);
+	} else if (!rc) {
+		piece.len = tfs_chunk_size(waiter.chunk);
+		rc = tfs_chunk_bytes(waiter.chunk, &job->room, &bytes, ctx);
+	}
+	if (!rc)
+		tfs_lead_in_take(lead_in, &piece, bytes, waiter.chunk_start - job->frame_start);
+	tfs_chunk_put(draft);
+	tfs_chunk_put(waiter.chunk);
+	return rc;
+}
+
+static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start,
+			struct tfs_ctx *ctx)
+{
+	uint64_t limit =
+		tfs_min(tfs_max(LEAD_IN_WINDOWS * draft->window_bytes, LEAST_LEAD_IN_BYTES),
+			MOST_LEAD_IN_BYTES);
+	struct tfs_lead_in lead_in;
+	int rc = 0;
+
+	tfs_lead_in_init(&lead_in, draft, start);
+	while (!rc && (lead_in.end || lead_in.failed))
+		rc = lead_in.failed || job->lead_in_bytes > limit
+			     ? fail_declined(ctx)
+			     : take_from_earlier(job, &lead_in, ctx);
+	tfs_lead_in_end(&lead_in);
+	return rc;
+}
+
+static size_t kept_pieces(const struct tfs_map_frame *frame)
+{
+	return tfs_div_up(tfs_min(frame->entering->window_bytes, MOST_KEPT_BYTES),
+			  TFS_PIECE_BYTES - TFS_PIECE_BYTES / 8) +
+	       SPARE_KEPT_PIECES;
+}
+
+/* Whether a later piece, which may not be skimmed yet, may need this one as its lead-in. */
+static bool is_needed_later(const struct tfs_map_frame *frame, size_t piece)
+{
+	for (size_t next = piece + 1; next <= piece + kept_pieces(frame); next++) {
+		if (next == frame->pieces.count)
+			return frame->progress == TFS_FRAME_OPEN;
+		if (tfs_map_entry_of(frame, next))
+			return true;
+	}
+	return false;
+}
+
+/* What finishing a piece has made. */
+struct result {
+	struct tfs_chunk *chunk;
+	uint64_t fingerprint;
+	struct tfs_point point; /* one that needs no lead-in, if it has a holder */
+};
+
+/* Gives the draft's bytes to the cache, as costly for now. */
+static int keep_piece(struct job *job, const struct tfs_restart *entry, struct tfs_draft *draft,
+		      struct result *result, struct tfs_ctx *ctx)
+{
+	struct tfs_restart sealed = {0};
+	int rc = job->stream->compression->entry->seal(entry, draft, &sealed, ctx);
+
+	if (!rc && sealed.start)
+		tfs_point_make(job->stream->runtime, &sealed, true, &result->point);
+	tfs_buf_free(&sealed.state);
+	if (rc)
+		return rc;
+	result->chunk = tfs_cache_insert(key_of(job, entry->start, false),
+					 (struct tfs_decoded){draft->bytes, draft->len, true});
+	draft->bytes = NULL;
+	tfs_cache_remove(key_of(job, entry->start, true));
+	return result->chunk ? 0 : tfs_no_memory(ctx);
+}
+
+static void publish(const struct job *job, struct tfs_map_frame *frame, size_t piece,
+		    struct result *result)
+{
+	struct tfs_stream *stream = job->stream;
+	uint64_t start = tfs_map_piece_start(frame, piece);
+
+	if (frame->pieces.items[piece].state == TFS_PIECE_SKIMMED || result->point.holder)
+		tfs_stream_map_changed(stream);
+	tfs_map_see_piece(&stream->map, &frame->pieces.items[piece], result->fingerprint);
+	/* As in any span that ends a frame. */
+	if (frame->progress != TFS_FRAME_OPEN && piece + 1 == frame->pieces.count)
+		result->point.end = TFS_UNKNOWN;
+	if (result->point.holder && tfs_map_entry_of(frame, piece))
+		tfs_map_add_point(frame, &result->point);
+	tfs_stream_hand_out(stream, frame, result->chunk, frame->start + start);
+	if (!is_needed_later(frame, piece))
+		tfs_cache_release(key_of(job, start, false));
+	if (piece >= kept_pieces(frame))
+		tfs_cache_release(
+			key_of(job, tfs_map_piece_start(frame, piece - kept_pieces(frame)), false));
+}
+
+int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
+		     struct tfs_ctx *ctx)
+{
+	struct job job = {stream, tfs_stream_ref(stream, frame), frame->start, {0}, 0};
+	struct tfs_piece known = frame->pieces.items[piece];
+	struct tfs_ctx own = {.cancelled = ctx->cancelled, .cancel_arg = ctx->cancel_arg};
+	struct tfs_restart entry = {0};
+	struct tfs_draft draft = {0};
+	struct result result = {0};
+	int rc;
+
+	if (known.busy)
+		return tfs_wait(&stream->changed, &stream->lock, ctx);
+	if (!tfs_map_entering(frame))
+		return tfs_no_memory(ctx);
+	rc = start_piece(&job, frame, piece, &entry, &draft, &own);
+	if (!rc)
+		rc = finish_draft(&job, &draft, entry.start, &own);
+	result.fingerprint = rc ? 0 : tfs_fingerprint(draft.bytes, draft.len);
+	if (!rc && known.state != TFS_PIECE_SKIMMED && known.fingerprint != result.fingerprint)
+		rc = fail_declined(&own);
+	if (!rc)
+		rc = keep_piece(&job, &entry, &draft, &result, &own);
+	frame = end_piece(&job, piece);
+	if (frame && !rc) {
+		frame->entering->window_bytes = draft.window_bytes;
+		publish(&job, frame, piece, &result);
+	} else if (frame && tfs_is_damage(rc)) {
+		frame->pieces.items[piece].declined = true;
+	}
+	stream->listing_cost += ctx->listing ? draft.len + job.lead_in_bytes : 0;
+	pthread_mutex_unlock(&stream->lock);
+	tfs_chunk_put(result.chunk);
+	tfs_source_put(result.point.holder);
+	tfs_buf_free(&entry.state);
+	tfs_buf_free(&job.room);
+	free(draft.matches.items);
+	free(draft.bytes);
+	pthread_mutex_lock(&stream->lock);
+	return rc && !tfs_is_damage(rc) ? tfs_fail_with(ctx, &own.error) : 0;
+}
+
+int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,
+			struct tfs_waiter *waiter, struct tfs_ctx *ctx)
+{
+	uint64_t offset = waiter->offset - frame->start;
+	size_t piece = tfs_map_piece_at(frame, offset);
+
+	if (tfs_stream_find_piece(stream, frame, waiter))
+		return 0;
+	if (piece == frame->pieces.count && tfs_stream_can_skim(stream, frame, offset))
+		return tfs_stream_skim(stream, frame, offset, ctx);
+	if (tfs_stream_can_enter(stream, frame, piece))
+		return tfs_stream_enter(stream, frame, piece, ctx);
+	return tfs_stream_advance(stream, frame, offset, ctx);
+}

@@ -1,0 +1,194 @@
+/* Reads of a zstd frame that was never decoded, in any order, against what libzstd was given. */
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "../support/recording.h"
+#include "stream/internal.h"
+
+#define READ_BYTES (100 * TFS_KIB)
+
+static struct tfs_runtime *runtime;
+static struct tfs_buf data, file;
+static struct tfs_ctx ctx;
+
+static struct tfs_source *open_stream(struct tfs_runtime_config config)
+{
+	static const struct tfs_file_version version = {1, 1};
+	struct tfs_source *input = test_source(file.data, file.len), *stream;
+
+	config.cache_bytes = config.cache_bytes ? config.cache_bytes : 64 * TFS_MIB;
+	config.threads = 2;
+	runtime = tfs_runtime_new(&config);
+	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
+	tfs_source_put(input);
+	return stream;
+}
+
+/* The stream recovers from a wrong piece, so a sound file must also have given it no cause to. */
+static void close_stream(struct tfs_source *source, bool sound)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+
+	tfs_pool_drain(runtime->pool);
+	ck_assert(!sound || stream->generation == 0);
+	if (sound)
+		assert_ok(tfs_stream_save_index(source, &ctx), &ctx);
+	tfs_source_put(source);
+	tfs_runtime_free(runtime);
+}
+
+static int read_at(struct tfs_source *stream, uint64_t offset)
+{
+	static uint8_t bytes[READ_BYTES];
+	size_t len = tfs_min(sizeof(bytes), data.len - offset);
+	int rc = tfs_source_read(stream, bytes, len, offset, &ctx);
+
+	ck_assert_msg(rc || memcmp(bytes, data.data + offset, len) == 0, "wrong bytes at %zu",
+		      (size_t)offset);
+	return rc;
+}
+
+static void make_weights(size_t len, struct zstd_settings settings)
+{
+	data = test_data(DATA_BF16, len, 1);
+	file = test_zstd(&data, settings);
+}
+
+/* Repeats rows and ties stretches to earlier ones, which makes chains of matches across pieces. */
+static void add_copies(uint64_t *seed)
+{
+	static const size_t distances[] = {1, 2, 7, 4096, 70000, 600000, 1900000};
+
+	for (uint64_t count = test_random(seed) % 40; count; count--) {
+		size_t distance = PICK(seed, distances), len = test_random(seed) % (300 * TFS_KIB);
+		size_t at = distance + test_random(seed) % (data.len - distance - len);
+
+		for (size_t i = at; i < at + len; i++)
+			data.data[i] = data.data[i - distance];
+	}
+}
+
+START_TEST(good_any_settings_data_and_order)
+{
+	static const int levels[] = {-20, -1, 1, 2, 3, 3, 5, 7, 9, 12};
+	static const int window_logs[] = {0, 0, 10, 13, 16, 18, 20, 24};
+	static const size_t flushes[] = {0, 0, 3000, 200000};
+	size_t entered = 0;
+
+	for (uint64_t round = 0, seed = 1 + (uint64_t)_i; round < 2 * DATA_KINDS; round++) {
+		struct zstd_settings settings = {.level = PICK(&seed, levels)};
+		struct tfs_source *stream;
+
+		settings.window_log = PICK(&seed, window_logs);
+		settings.long_mode = test_random(&seed) % 4 == 0;
+		settings.stated_size = test_random(&seed) % 2;
+		settings.flush_bytes = PICK(&seed, flushes);
+		data = test_data((enum data_kind)(round % DATA_KINDS),
+				 5 * TFS_MIB + test_random(&seed) % TFS_MIB, seed);
+		add_copies(&seed);
+		file = test_zstd(&data, settings);
+		stream = open_stream(
+			(struct tfs_runtime_config){.cache_bytes = (1 + round % 3 * 8) * TFS_MIB});
+		assert_ok(read_at(stream, data.len - 2 * READ_BYTES), &ctx);
+		entered += runtime->bytes_decoded < data.len - TFS_PIECE_BYTES;
+		for (int i = 0; i < 12; i++)
+			assert_ok(read_at(stream, test_random(&seed) % data.len), &ctx);
+		assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+		for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
+			assert_ok(read_at(stream, offset), &ctx);
+		close_stream(stream, true);
+		tfs_buf_free(&data);
+		tfs_buf_free(&file);
+	}
+	ck_assert_uint_ge(entered, 4);
+}
+END_TEST
+
+START_TEST(good_a_first_read_decodes_only_a_lead_in)
+{
+	static const int levels[] = {-5, 1, 3, 16};
+	struct tfs_source *stream;
+
+	make_weights(16 * TFS_MIB, (struct zstd_settings){.level = levels[_i], .window_log = 20});
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, data.len - TFS_MIB), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, 5 * TFS_MIB);
+	close_stream(stream, true);
+}
+END_TEST
+
+START_TEST(good_an_unstated_size_needs_no_decoding)
+{
+	struct tfs_source *stream;
+	uint64_t size;
+
+	make_weights(8 * TFS_MIB + 5, (struct zstd_settings){.level = 3});
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(tfs_source_size(stream, &size, &ctx), &ctx);
+	ck_assert_uint_eq(size, data.len);
+	ck_assert_uint_eq(runtime->bytes_decoded, 0);
+	close_stream(stream, true);
+}
+END_TEST
+
+START_TEST(good_reading_in_order_verifies_for_nothing)
+{
+	struct tfs_source *stream;
+
+	make_weights(16 * TFS_MIB, (struct zstd_settings){.level = 3});
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 8 * TFS_MIB});
+	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
+		assert_ok(read_at(stream, offset), &ctx);
+	ck_assert(tfs_map_is_complete(((struct tfs_stream *)stream)->map.frames.items));
+	ck_assert_uint_eq(runtime->bytes_decoded, data.len);
+	close_stream(stream, true);
+}
+END_TEST
+
+START_TEST(good_the_index_remembers_the_verifying_pass)
+{
+	struct tfs_runtime_config config = {.cache_dir = test_directory()};
+	struct tfs_source *stream;
+
+	make_weights(16 * TFS_MIB, (struct zstd_settings){.level = 3});
+	stream = open_stream(config);
+	assert_ok(read_at(stream, data.len - 1), &ctx);
+	ck_assert_uint_ge(runtime->bytes_decoded, data.len);
+	close_stream(stream, true);
+	config.verify_first = _i;
+	stream = open_stream(config);
+	assert_ok(read_at(stream, data.len - 1), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, TFS_PIECE_BYTES);
+	close_stream(stream, true);
+}
+END_TEST
+
+START_TEST(bad_literal_in_a_skipped_block_is_found_at_the_last_byte)
+{
+	struct tfs_source *stream;
+
+	data = test_data(DATA_NOISE, 16 * TFS_MIB, 1);
+	file = test_zstd(&data, (struct zstd_settings){.level = 3});
+	file.data[4 * TFS_MIB + 5000] ^= 1;
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, 14 * TFS_MIB), &ctx);
+	assert_fails(read_at(stream, data.len - 1), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	assert_fails(read_at(stream, 14 * TFS_MIB), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	close_stream(stream, false);
+
+	stream = open_stream((struct tfs_runtime_config){.verify_first = true});
+	assert_fails(read_at(stream, 0), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	close_stream(stream, false);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+	tcase_add_loop_test(tests, good_any_settings_data_and_order, 0, 3);
+	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
+	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
+	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
+	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
+	tcase_add_test(tests, bad_literal_in_a_skipped_block_is_found_at_the_last_byte);
+}
