@@ -1,4 +1,12 @@
 libtensorfs_a_SOURCES += \
+	src/archive/archive.h \
+	src/archive/archive_disk.c \
+	src/archive/snapshot.c \
+	src/archive/snapshot.h \
+	src/archive/table.c \
+	src/archive/table.h \
+	src/archive/tar.c \
+	src/archive/tar.h \
 	src/base/arena.c \
 	src/base/arena.h \
 	src/base/buf.c \
@@ -72,11 +80,14 @@ libtensorfs_a_SOURCES += \
 	src/codec/xz.c \
 	src/codec/zstd.c \
 	src/disk/access.h \
+	src/disk/descriptors.c \
 	src/disk/disk.c \
 	src/disk/disk.h \
 	src/disk/disk_store.c \
 	src/disk/file.c \
-	src/disk/internal.h \
+	src/disk/host.c \
+	src/disk/host.h \
+	src/disk/kind.h \
 	src/disk/path.c \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \

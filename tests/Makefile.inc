@@ -30,6 +30,7 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_indexes.py \
+	tests/formats/test_archives.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
@@ -61,6 +62,7 @@ tests/support/slow_reads.so: tests/support/slow_reads.c
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(CC) -I. -shared -fPIC -o $@ $(srcdir)/tests/support/slow_reads.c
 
 fuzz_targets = \
+	tests/fuzz/archive \
 	tests/fuzz/directory \
 	tests/fuzz/json \
 	tests/fuzz/model \
@@ -76,6 +78,8 @@ else
 fuzz_main = tests/fuzz/mutate.c
 endif
 fuzz_libraries = libtensorfs.a $(DEPS_LIBS)
+tests_fuzz_archive_SOURCES = tests/fuzz/archive.c $(fuzz_main)
+tests_fuzz_archive_LDADD = $(fuzz_libraries)
 tests_fuzz_directory_SOURCES = tests/fuzz/directory.c tests/support/walk.c $(fuzz_main)
 tests_fuzz_directory_LDADD = $(fuzz_libraries)
 tests_fuzz_json_SOURCES = tests/fuzz/json.c tests/fuzz/target.h $(fuzz_main)

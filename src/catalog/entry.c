@@ -174,7 +174,7 @@ int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
 		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
 			rc = tfs_corrupt(ctx, "the size of its parts overflows");
 		size += parts[i]->size;
-		version->mtime_ns = tfs_max(version->mtime_ns, tfs_ns_of(status.st_mtim));
+		version->mtime_ns = tfs_max(version->mtime_ns, tfs_index_time_ns(&status));
 		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
 	}
 	if (!rc)

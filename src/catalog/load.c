@@ -123,7 +123,8 @@ static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
 		if (!tfs_tensor_is_present(part, tensor))
 			needed = tfs_max(needed, tensor->offset + tensor->nbytes);
 	}
-	return needed ? tfs_fail_truncated(ctx, needed - size) : 0;
+	return needed ? tfs_fail_truncated(ctx, needed - size)
+		      : tfs_source_check_whole(part->files.items[0].source, ctx);
 }
 
 static int read_entry_file(const struct load *load, const struct tfs_entry_file *listed,

@@ -1,13 +1,15 @@
 /*
- * The source directory. Every path is resolved here, under the rules of access: symbolic links
- * obey `symlinks=`, and no path ever enters our own mount. A file is given as a `directory`,
- * relative to the root and "" for the root itself, and a `name` relative to that. Thread-safe.
+ * SOURCE as a tree of files: a directory, or what an archive holds. Every path is resolved here,
+ * under the rules of access: symbolic links obey `symlinks=`, and no path ever enters our own
+ * mount. A file is given as a `directory`, relative to the root and "" for the root itself, and a
+ * `name` relative to that. Thread-safe.
  */
 #ifndef TFS_DISK_DISK_H
 #define TFS_DISK_DISK_H
 
 #include <limits.h>
 
+#include "base/clock.h"
 #include "cache/runtime.h"
 #include "disk/access.h"
 #include "source/store.h"
@@ -23,16 +25,24 @@ struct tfs_disk_config {
 	bool shared; /* other users read through us, so directories on the way narrow a mode */
 };
 
+/* The disk of a directory. */
 int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *config,
 		 struct tfs_disk **disk, struct tfs_ctx *ctx);
 
 /* After all its files, stores and jobs have ended. */
 void tfs_disk_free(struct tfs_disk *disk);
 
+/* Empty for an archive. */
 const char *tfs_disk_root(const struct tfs_disk *disk);
 
 /* Keeps paths off this device too, wherever else the mount may appear. */
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
+
+/*
+ * Fails with the first fault of the disk as a whole, which only an archive can have. With `verify`,
+ * or while the runtime is indexing, it first reads all of it to compare its checksums.
+ */
+int tfs_disk_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
 
 /* Follows links. One to nothing is -ENOLINK, and a path that the rules forbid is -EXDEV. */
 int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
@@ -44,6 +54,15 @@ bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char
 
 /* Changes with the inode, size, mtime or ctime. Never TFS_ABSENT. */
 uint64_t tfs_stamp_of(const struct stat *status);
+
+/*
+ * The time under which a file's seek index is kept. Members of archives often share an mtime, so
+ * each has a number in st_rdev that tells it apart. For other regular files that field is 0.
+ */
+static inline uint64_t tfs_index_time_ns(const struct stat *status)
+{
+	return tfs_ns_of(status->st_mtim) + status->st_rdev;
+}
 
 static inline int tfs_fail_stale(struct tfs_ctx *ctx)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "disk/internal.h"
+#include "disk/disk.h"
 
 struct directory {
 	struct tfs_store store;
@@ -13,6 +13,18 @@ struct directory {
 	char path[];
 };
 
+/*
+ * What a damaged archive lacks may have been lost, so a chunk must not pass for an absent one. A
+ * parser that only asks which files there are gets -ENOENT.
+ */
+static int check_absence(struct directory *directory, int rc, struct tfs_ctx *ctx)
+{
+	int fault =
+		rc == -ENOENT && !ctx->listing ? tfs_disk_check(directory->disk, false, ctx) : 0;
+
+	return fault ? fault : rc;
+}
+
 static int directory_stamp(struct tfs_store *store, const char *name, uint64_t *stamp,
 			   struct tfs_ctx *ctx)
 {
@@ -20,6 +32,7 @@ static int directory_stamp(struct tfs_store *store, const char *name, uint64_t *
 	struct stat status;
 	int rc = tfs_disk_stat(directory->disk, directory->path, name, &status, ctx);
 
+	rc = check_absence(directory, rc, ctx);
 	*stamp = rc ? TFS_ABSENT : tfs_stamp_of(&status);
 	return rc == -ENOENT ? 0 : rc;
 }
@@ -34,7 +47,7 @@ static int directory_open(struct tfs_store *store, const char *name, struct tfs_
 
 	if (!rc)
 		*stamp = tfs_stamp_of(&status);
-	return rc;
+	return check_absence(directory, rc, ctx);
 }
 
 static int visit(struct directory *directory, const char *path, const char *name, tfs_name_fn *each,

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "disk/internal.h"
+#include "disk/host.h"
 
 /* O_NONBLOCK, because opening a FIFO would otherwise wait for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
@@ -26,7 +26,7 @@ struct path {
 
 struct file {
 	struct tfs_source source;
-	struct tfs_disk *disk;
+	struct tfs_host *host;
 	uint64_t stamp;
 	struct tfs_registered registered;
 	struct tfs_descriptor descriptor;
@@ -38,17 +38,17 @@ static int use_descriptor(struct file *file, int offered)
 {
 	int fd;
 
-	pthread_mutex_lock(&file->disk->lock);
+	pthread_mutex_lock(&file->host->lock);
 	if (file->descriptor.fd < 0 && offered >= 0) {
 		file->descriptor.fd = offered;
-		file->disk->open_files++;
+		file->host->open_files++;
 	}
 	fd = file->descriptor.fd;
 	if (fd >= 0) {
 		file->descriptor.users++;
 		tfs_list_remove(&file->descriptor.idle);
 	}
-	pthread_mutex_unlock(&file->disk->lock);
+	pthread_mutex_unlock(&file->host->lock);
 	if (offered >= 0 && offered != fd)
 		close(offered);
 	return fd;
@@ -56,18 +56,18 @@ static int use_descriptor(struct file *file, int offered)
 
 static void release_descriptor(struct file *file, bool failed)
 {
-	struct tfs_disk *disk = file->disk;
+	struct tfs_host *host = file->host;
 
-	pthread_mutex_lock(&disk->lock);
+	pthread_mutex_lock(&host->lock);
 	file->descriptor.failed |= failed;
 	if (--file->descriptor.users == 0 && file->descriptor.failed) {
-		tfs_descriptor_close_and_unlock(disk, &file->descriptor);
+		tfs_descriptor_close_and_unlock(host, &file->descriptor);
 		return;
 	}
 	if (!file->descriptor.users)
-		tfs_list_append(&disk->idle_files, &file->descriptor.idle);
-	pthread_mutex_unlock(&disk->lock);
-	tfs_disk_close_idle(disk, disk->most_open_files);
+		tfs_list_append(&host->idle_files, &file->descriptor.idle);
+	pthread_mutex_unlock(&host->lock);
+	tfs_host_close_idle(host, host->most_open_files);
 }
 
 /* Returns the descriptor or a negative error. */
@@ -78,7 +78,7 @@ static int get_descriptor(struct file *file, struct tfs_ctx *ctx)
 	for (const struct path *path = file->paths; fd < 0 && path; path = path->next) {
 		struct stat status;
 
-		fd = tfs_disk_open(file->disk, path->directory, path->name, OPEN_FLAGS, &status,
+		fd = tfs_host_open(file->host, path->directory, path->name, OPEN_FLAGS, &status,
 				   ctx);
 		if (fd >= 0 && tfs_stamp_of(&status) == file->stamp)
 			return use_descriptor(file, fd);
@@ -126,9 +126,9 @@ static int read_whole(const struct file *file, int fd, char *buf, size_t len, ui
 	elapsed_ns = tfs_now_ns() - start_ns;
 	if (elapsed_ns > SLOW_READ_NS && times_slept() != slept) {
 		ctx->waited_ns += elapsed_ns;
-		tfs_pool_widen(file->disk->runtime->pool);
+		tfs_pool_widen(file->host->runtime->pool);
 	}
-	file->disk->runtime->source_bytes_read += len;
+	file->host->runtime->source_bytes_read += len;
 	return 0;
 }
 
@@ -197,9 +197,9 @@ static void file_destroy(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
 
-	tfs_registry_remove(&file->disk->files, &file->registered);
-	pthread_mutex_lock(&file->disk->lock);
-	tfs_descriptor_close_and_unlock(file->disk, &file->descriptor);
+	tfs_registry_remove(&file->host->files, &file->registered);
+	pthread_mutex_lock(&file->host->lock);
+	tfs_descriptor_close_and_unlock(file->host, &file->descriptor);
 	for (struct path *path = file->paths, *next; path; path = next) {
 		next = path->next;
 		free(path);
@@ -228,19 +228,7 @@ static void wait_for_writes(int fd, const struct stat *status)
 		lseek(fd, status->st_size, SEEK_DATA);
 }
 
-static int check_servable(const struct tfs_disk *disk, const struct stat *status,
-			  struct tfs_access shown, struct tfs_ctx *ctx)
-{
-	shown.mode &= TFS_ALL_READ;
-	if (!S_ISREG(status->st_mode))
-		return tfs_corrupt(ctx, "not a regular file");
-	if (disk->shared && tfs_access_common(shown, tfs_access_of(status)) != shown.mode)
-		return tfs_fail(ctx, EACCES,
-				"more private than the rest of the model, so allow_other hides it");
-	return 0;
-}
-
-static struct file *new_file(struct tfs_disk *disk, const char *directory, const char *name,
+static struct file *new_file(struct tfs_host *host, const char *directory, const char *name,
 			     const struct stat *status)
 {
 	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
@@ -256,7 +244,7 @@ static struct file *new_file(struct tfs_disk *disk, const char *directory, const
 	memcpy(path->directory, directory, directory_bytes);
 	path->name = memcpy(path->directory + directory_bytes, name, name_bytes);
 	file->paths = path;
-	file->disk = disk;
+	file->host = host;
 	file->stamp = tfs_stamp_of(status);
 	file->descriptor.fd = -1;
 	tfs_list_init(&file->descriptor.idle);
@@ -266,14 +254,14 @@ static struct file *new_file(struct tfs_disk *disk, const char *directory, const
 /* Returns `new`, or else the same file that is open already, which learns the new path. */
 static struct file *share(struct file *new)
 {
-	struct file *file = TFS_CONTAINER(tfs_registry_share(&new->disk->files, &new->registered,
+	struct file *file = TFS_CONTAINER(tfs_registry_share(&new->host->files, &new->registered,
 							     new->stamp, &new->source.refs),
 					  struct file, registered);
 	struct path *path = new->paths, *known;
 
 	if (file == new)
 		return new;
-	pthread_mutex_lock(&file->disk->lock);
+	pthread_mutex_lock(&file->host->lock);
 	for (known = file->paths; known; known = known->next)
 		if (strcmp(known->name, path->name) == 0 &&
 		    strcmp(known->directory, path->directory) == 0)
@@ -283,18 +271,19 @@ static struct file *share(struct file *new)
 		path->next = file->paths;
 		file->paths = path;
 	}
-	pthread_mutex_unlock(&file->disk->lock);
+	pthread_mutex_unlock(&file->host->lock);
 	tfs_source_put(&new->source);
 	return file;
 }
 
-int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct tfs_access shown, struct tfs_source **out, struct stat *status,
-		  struct tfs_ctx *ctx)
+int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,
+		       struct tfs_access shown, struct tfs_source **out, struct stat *status,
+		       struct tfs_ctx *ctx)
 {
-	int fd = tfs_disk_open(disk, directory, name, OPEN_FLAGS, status, ctx);
-	int rc = fd < 0 ? fd : check_servable(disk, status, shown, ctx);
-	struct file *file = rc ? NULL : new_file(disk, directory, name, status);
+	struct tfs_host *host = (struct tfs_host *)disk;
+	int fd = tfs_host_open(host, directory, name, OPEN_FLAGS, status, ctx);
+	int rc = fd < 0 ? fd : tfs_disk_check_servable(disk, status, shown, ctx);
+	struct file *file = rc ? NULL : new_file(host, directory, name, status);
 
 	if (!file) {
 		if (fd >= 0)

@@ -14,12 +14,10 @@
 #include <linux/openat2.h>
 #endif
 
-#include "disk/internal.h"
-
-#define MAX_LINKS 40
+#include "disk/host.h"
 
 struct walk {
-	const struct tfs_disk *disk;
+	const struct tfs_host *host;
 	char at[PATH_MAX];   /* canonical; empty for "/" */
 	char base[PATH_MAX]; /* the reader has already passed the directories down to here */
 	unsigned links;
@@ -40,18 +38,18 @@ static const char *under(const char *path, const char *ancestor)
 /* A path to use with root_fd, which still shows the source when the mount lies over it. */
 static const char *from_root(const struct walk *walk)
 {
-	const char *rest = under(walk->at, walk->disk->root);
+	const char *rest = under(walk->at, walk->host->root);
 
 	if (rest)
 		return *rest ? rest : ".";
 	return walk->at[0] ? walk->at : "/";
 }
 
-static bool in_own_mount(const struct tfs_disk *disk, const char *path)
+static bool in_own_mount(const struct tfs_host *host, const char *path)
 {
-	if (!disk->mount_point || !under(path, disk->mount_point))
+	if (!host->mount_point || !under(path, host->mount_point))
 		return false;
-	return !under(path, disk->root) || !under(disk->root, disk->mount_point);
+	return !under(path, host->root) || !under(host->root, host->mount_point);
 }
 
 static int refuse_own_mount(struct tfs_ctx *ctx)
@@ -71,7 +69,7 @@ static void pass_directory(struct walk *walk, const struct stat *status)
 {
 	struct tfs_access access = tfs_access_of(status);
 
-	if (!walk->disk->shared || (access.mode & TFS_ALL_SEARCH) == TFS_ALL_SEARCH ||
+	if (!walk->host->disk.shared || (access.mode & TFS_ALL_SEARCH) == TFS_ALL_SEARCH ||
 	    under(walk->base, walk->at))
 		return;
 	access.mode = (access.mode & TFS_ALL_SEARCH) * 7;
@@ -95,21 +93,17 @@ static int walk_path(struct walk *walk, const char *path, bool more_follows, str
 static int follow_link(struct walk *walk, bool more_follows, struct tfs_ctx *ctx)
 {
 	char target[PATH_MAX];
-	ssize_t len = readlinkat(walk->disk->root_fd, from_root(walk), target, sizeof(target) - 1);
+	ssize_t len = readlinkat(walk->host->root_fd, from_root(walk), target, sizeof(target) - 1);
 	int rc;
 
-	if (len < 0 || ++walk->links > MAX_LINKS)
+	if (len < 0 || ++walk->links > TFS_MAX_LINKS)
 		return fail_open(len < 0 ? errno : ELOOP, ctx);
 	target[len] = '\0';
 	step_up(walk);
 	if (target[0] == '/')
 		walk->at[0] = '\0';
 	rc = walk_path(walk, target, more_follows, ctx);
-	if (rc != -ENOENT)
-		return rc;
-	/* A Zarr chunk that is not fetched yet must not pass for an absent one. */
-	return tfs_cure(ctx, tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing"),
-			"download it");
+	return rc == -ENOENT ? tfs_fail_dangling(ctx) : rc;
 }
 
 static int step_down(struct walk *walk, const char *name, size_t len, bool more_follows,
@@ -121,13 +115,13 @@ static int step_down(struct walk *walk, const char *name, size_t len, bool more_
 	if (used + len + 2 > sizeof(walk->at))
 		return fail_open(ENAMETOOLONG, ctx);
 	snprintf(walk->at + used, sizeof(walk->at) - used, "/%.*s", (int)len, name);
-	if (under(walk->disk->root, walk->at))
+	if (under(walk->host->root, walk->at))
 		return 0;
-	if (in_own_mount(walk->disk, walk->at))
+	if (in_own_mount(walk->host, walk->at))
 		return refuse_own_mount(ctx);
-	if (fstatat(walk->disk->root_fd, from_root(walk), &status, AT_SYMLINK_NOFOLLOW) != 0)
+	if (fstatat(walk->host->root_fd, from_root(walk), &status, AT_SYMLINK_NOFOLLOW) != 0)
 		return fail_open(errno, ctx);
-	if (status.st_dev == walk->disk->own_device)
+	if (status.st_dev == walk->host->own_device)
 		return refuse_own_mount(ctx);
 	if (S_ISLNK(status.st_mode))
 		return follow_link(walk, more_follows, ctx);
@@ -154,11 +148,11 @@ static int walk_path(struct walk *walk, const char *path, bool more_follows, str
 
 static int resolve(struct walk *walk, const char *directory, const char *name, struct tfs_ctx *ctx)
 {
-	const struct tfs_disk *disk = walk->disk;
-	bool chosen = disk->chosen_name && !directory[0] && strcmp(name, disk->chosen_name) == 0;
+	const struct tfs_host *host = walk->host;
+	bool chosen = host->chosen_name && !directory[0] && strcmp(name, host->chosen_name) == 0;
 	int rc;
 
-	snprintf(walk->at, sizeof(walk->at), "%s", strcmp(disk->root, "/") == 0 ? "" : disk->root);
+	snprintf(walk->at, sizeof(walk->at), "%s", strcmp(host->root, "/") == 0 ? "" : host->root);
 	rc = walk_path(walk, directory, true, ctx);
 	memcpy(walk->base, walk->at, sizeof(walk->base));
 	walk->narrowed = false;
@@ -166,9 +160,9 @@ static int resolve(struct walk *walk, const char *directory, const char *name, s
 		rc = walk_path(walk, name, false, ctx);
 	if (rc)
 		return rc;
-	if (in_own_mount(disk, walk->at))
+	if (in_own_mount(host, walk->at))
 		return refuse_own_mount(ctx);
-	if (disk->links_inside_only && !chosen && !under(walk->at, disk->root))
+	if (host->links_inside_only && !chosen && !under(walk->at, host->root))
 		return tfs_cure(
 			ctx, tfs_fail(ctx, EXDEV, "it leads out of the source directory"),
 			"mount a directory that holds the target too, or use -o symlinks=all");
@@ -206,14 +200,14 @@ static int finish_open(int fd, struct stat *status, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static int open_by_walking(const struct tfs_disk *disk, const char *directory, const char *name,
+static int open_by_walking(const struct tfs_host *host, const char *directory, const char *name,
 			   int flags, struct stat *status, struct tfs_ctx *ctx)
 {
-	struct walk walk = {.disk = disk};
+	struct walk walk = {.host = host};
 	int fd = resolve(&walk, directory, name, ctx);
 
 	if (!fd)
-		fd = finish_open(open_direct(disk->root_fd, from_root(&walk), flags, false), status,
+		fd = finish_open(open_direct(host->root_fd, from_root(&walk), flags, false), status,
 				 ctx);
 	if (fd >= 0 && walk.narrowed)
 		status->st_mode = (status->st_mode & S_IFMT) |
@@ -221,19 +215,19 @@ static int open_by_walking(const struct tfs_disk *disk, const char *directory, c
 	return fd;
 }
 
-int tfs_disk_open_path(struct tfs_disk *disk, const char *directory, const char *name, int flags,
+int tfs_host_open_path(struct tfs_host *host, const char *directory, const char *name, int flags,
 		       struct stat *status, struct tfs_ctx *ctx)
 {
 	char path[PATH_MAX];
 	int fd;
 
 	flags |= O_CLOEXEC;
-	if (disk->shared && strchr(name, '/'))
-		return open_by_walking(disk, directory, name, flags, status, ctx);
+	if (host->disk.shared && strchr(name, '/'))
+		return open_by_walking(host, directory, name, flags, status, ctx);
 	if (snprintf(path, sizeof(path), "./%s/%s", directory, name) >= (int)sizeof(path))
 		return fail_open(ENAMETOOLONG, ctx);
-	fd = open_direct(disk->root_fd, path, flags, true);
+	fd = open_direct(host->root_fd, path, flags, true);
 	if (fd < 0 && (errno == ELOOP || errno == EXDEV || errno == EAGAIN))
-		return open_by_walking(disk, directory, name, flags, status, ctx);
+		return open_by_walking(host, directory, name, flags, status, ctx);
 	return finish_open(fd, status, ctx);
 }

@@ -255,6 +255,13 @@ int tfs_source_check_inflation(struct tfs_source *source, uint64_t len, struct t
 	return source ? source->ops->check_inflation(source, len, ctx) : 0;
 }
 
+int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	while (source && !source->ops->check_whole)
+		source = source->inner;
+	return source ? source->ops->check_whole(source, ctx) : 0;
+}
+
 bool tfs_source_is_growing(struct tfs_source *source)
 {
 	while (source && !source->ops->is_growing)

@@ -40,6 +40,7 @@ struct tfs_source_ops {
 	int (*verify)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*revalidate)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*check_inflation)(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
+	int (*check_whole)(struct tfs_source *source, struct tfs_ctx *ctx);
 	bool (*is_growing)(struct tfs_source *source);
 
 	/* Releases what the source holds, apart from its `inner` and its own record. */
@@ -130,6 +131,9 @@ int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 /* For a new open: -ESTALE if the file has changed, so that the model must be read again. Takes
  * NULL. */
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* Fails if the file is known to lack bytes that its size counts, as in an archive that is cut. */
+int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx);
 
 /* Whether a program is still writing the file. May wait a moment to see. */
 bool tfs_source_is_growing(struct tfs_source *source);

@@ -1,9 +1,10 @@
-/* Opens SOURCE, which is a directory or a model. */
+/* Opens SOURCE, which is a directory, a model or an archive. */
 #include "config.h"
 
 #include <libgen.h>
 #include <stdlib.h>
 
+#include "archive/archive.h"
 #include "tree/internal.h"
 
 /* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
@@ -34,11 +35,11 @@ static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
 			    &tree->disk, ctx);
 }
 
-static int open_top(struct tfs_tree *tree, struct tfs_ctx *ctx)
+/* Makes the top folder, and looks in it for a model under the name `focus`. */
+static int open_top(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
 {
 	struct tfs_children *children = NULL;
 	struct stat status;
-	bool is_model;
 	int rc = tfs_disk_stat(tree->disk, "", "", &status, ctx);
 
 	if (rc)
@@ -49,13 +50,45 @@ static int open_top(struct tfs_tree *tree, struct tfs_ctx *ctx)
 		return tfs_no_memory(ctx);
 	tfs_node_register(tree->top, NULL, &tree->top_entry);
 	rc = tfs_folder_children(tree->top, &children, ctx);
-	is_model = children && children->count;
+	*is_model = children && children->count;
 	tfs_children_put(children);
+	return rc;
+}
+
+/* Starts again, with the folder that the file holds as SOURCE. */
+static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
+{
+	int rc = tfs_archive_disk_new(tree->runtime, tree->focus, tree->config.log, &tree->disk,
+				      ctx);
+
+	if (rc == -EINVAL)
+		return tfs_cure(
+			ctx,
+			tfs_fail(ctx, EINVAL, "neither a directory nor a model nor an archive"),
+			"give the directory that holds it");
+	if (rc)
+		return rc;
+	tfs_node_put(tree->top);
+	tree->top = NULL;
+	tree->last_serial = 0;
+	free(tree->focus);
+	tree->focus = strdup(".");
+	return tree->focus ? open_top(tree, is_model, ctx) : tfs_no_memory(ctx);
+}
+
+static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	bool is_model = false;
+	int rc = open_disk(tree, ctx);
+
+	if (!rc)
+		rc = open_top(tree, &is_model, ctx);
+	/* A tar file starts with a member's name, which may look like the magic of a model. */
+	if (!rc && strcmp(tree->focus, ".") != 0 &&
+	    (!is_model || tfs_is_tar_file(tree->runtime, tree->disk, tree->focus)))
+		rc = enter_archive(tree, &is_model, ctx);
 	if (rc || is_model)
 		return rc;
-	if (strcmp(tree->focus, ".") != 0)
-		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "neither a directory nor a model"),
-				"give the directory that holds it");
 	free(tree->focus);
 	tree->focus = NULL;
 	tfs_node_invalidate(tree->top);
@@ -73,9 +106,7 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 	pthread_mutex_init(&tree->lock, NULL);
 	pthread_cond_init(&tree->finished, NULL);
 	tree->runtime = tfs_runtime_new(&config->runtime);
-	rc = tree->runtime ? open_disk(tree, ctx) : tfs_no_memory(ctx);
-	if (!rc)
-		rc = open_top(tree, ctx);
+	rc = tree->runtime ? open_source(tree, ctx) : tfs_no_memory(ctx);
 	if (rc) {
 		tfs_error_set_file(ctx, config->source);
 		if (rc == -ENOENT)

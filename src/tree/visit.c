@@ -121,11 +121,35 @@ static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_c
 	return rc;
 }
 
+/* Comes first, since a checksum that fails here spoils the bytes of the models under it. */
+static int visit_disk(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
+{
+	int rc = tfs_disk_check(tree->disk, visitor->download != NULL, ctx);
+	struct tfs_model *model;
+
+	if (!rc || tfs_ends_request(rc))
+		return rc;
+	if (!visitor->download) {
+		visitor->unreadable(visitor->arg, ctx);
+		return 0;
+	}
+	model = tfs_model_new(tree->runtime);
+	if (!model)
+		return tfs_no_memory(ctx);
+	model->format = "file";
+	tfs_model_fault(model, &ctx->error);
+	rc = visitor->download(visitor->arg, "", model, ctx);
+	tfs_model_free(model);
+	return rc;
+}
+
 int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
 {
 	struct walk walk = {.visitor = visitor};
-	int rc = visit_folder(tree->top, &walk, ctx);
+	int rc = visit_disk(tree, visitor, ctx);
 
+	if (!rc)
+		rc = visit_folder(tree->top, &walk, ctx);
 	tfs_hash_free(&walk.folders);
 	return rc;
 }

@@ -21,6 +21,8 @@
 #define MAX_TRAILING_BYTES (4 * TFS_MIB) /* searched if the end record is not in the tail */
 #define ZIP64_FIELD 1
 #define FLAG_ENCRYPTED 1
+#define FLAG_SIZES_FOLLOW 8 /* they come after the data, and are not in the local header */
+#define MADE_ON_UNIX 3
 
 struct extent {
 	uint64_t start, len;
@@ -105,10 +107,6 @@ static int find_directory(struct tfs_zip *zip, struct extent *directory, struct 
 		return tfs_fail(ctx, TFS_ELIMIT, "a zip directory of %s is over the limit of %s",
 				tfs_size_text(directory->len).text,
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	if (!rc && directory->len > TFS_MAX_HEADER_BYTES)
-		return tfs_fail(ctx, TFS_ELIMIT, "a header of %s is over the limit of %s",
-				tfs_size_text(directory->len).text,
-				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	return rc;
 }
 
@@ -137,6 +135,19 @@ static bool widen(struct tfs_zip_entry *entry, struct tfs_cursor extra)
 	return true;
 }
 
+/* The fields from the flags to the size, which a local header and the directory have alike. */
+static struct tfs_zip_entry common_fields(const uint8_t *bytes)
+{
+	return (struct tfs_zip_entry){
+		.encrypted = tfs_le16(bytes) & FLAG_ENCRYPTED,
+		.method = tfs_le16(bytes + 2),
+		.dos_time = tfs_le32(bytes + 4),
+		.crc = tfs_le32(bytes + 8),
+		.packed_size = tfs_le32(bytes + 12),
+		.size = tfs_le32(bytes + 16),
+	};
+}
+
 static int read_entry(struct tfs_zip *zip, struct tfs_input *input, uint64_t end,
 		      struct tfs_ctx *ctx)
 {
@@ -152,15 +163,10 @@ static int read_entry(struct tfs_zip *zip, struct tfs_input *input, uint64_t end
 		     : damaged(ctx);
 	if (rc)
 		return rc;
-	*entry = (struct tfs_zip_entry){
-		.encrypted = tfs_le16(bytes + 8) & FLAG_ENCRYPTED,
-		.method = tfs_le16(bytes + 10),
-		.crc = tfs_le32(bytes + 16),
-		.packed_size = tfs_le32(bytes + 20),
-		.size = tfs_le32(bytes + 24),
-		.start = tfs_le32(bytes + 42),
-		.position = (uint32_t)zip->entries.count,
-	};
+	*entry = common_fields(bytes + 8);
+	entry->mode = bytes[5] == MADE_ON_UNIX ? tfs_le16(bytes + 40) : 0;
+	entry->start = tfs_le32(bytes + 42);
+	entry->position = (uint32_t)zip->entries.count;
 	name_len = tfs_le16(bytes + 28);
 	extra_len = tfs_le16(bytes + 30);
 	len = name_len + extra_len + tfs_le16(bytes + 32);
@@ -207,4 +213,50 @@ int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx)
 	if (!rc)
 		set_limits(zip, directory.start);
 	return rc;
+}
+
+/* Adds the member at the input's offset, and moves past its data. */
+static int read_local_header(struct tfs_zip *zip, struct tfs_input *input, struct tfs_ctx *ctx)
+{
+	struct tfs_zip_entry entry, *added;
+	uint64_t start = input->offset;
+	size_t name_len, extra_len;
+	const uint8_t *bytes;
+	int rc = tfs_input_take(input, TFS_ZIP_HEADER_BYTES, &bytes, ctx);
+
+	if (rc)
+		return rc;
+	if (memcmp(bytes, "PK\3\4", 4) != 0 || tfs_le16(bytes + 6) & FLAG_SIZES_FOLLOW ||
+	    input->taken > TFS_MAX_HEADER_BYTES)
+		return damaged(ctx);
+	entry = common_fields(bytes + 6);
+	name_len = tfs_le16(bytes + 26);
+	extra_len = tfs_le16(bytes + 28);
+	rc = tfs_input_take(input, name_len + extra_len, &bytes, ctx);
+	if (rc)
+		return rc;
+	if (!widen(&entry, (struct tfs_cursor){.at = bytes + name_len, .left = extra_len}) ||
+	    !tfs_fits(input->offset, entry.packed_size, TFS_MAX_FILE_BYTES))
+		return damaged(ctx);
+	input->offset += entry.packed_size;
+	entry.start = start;
+	entry.limit = input->offset;
+	entry.position = (uint32_t)zip->entries.count;
+	entry.name = tfs_arena_text(&zip->names, (const char *)bytes, name_len);
+	added = entry.name ? TFS_PUSH(&zip->entries) : NULL;
+	if (!added)
+		return tfs_no_memory(ctx);
+	*added = entry;
+	return 0;
+}
+
+int tfs_zip_read_local_headers(struct tfs_zip *zip, struct tfs_ctx *ctx)
+{
+	struct tfs_input input = {.source = zip->archive};
+	int rc = 0;
+
+	while (!rc)
+		rc = read_local_header(zip, &input, ctx);
+	tfs_input_free(&input);
+	return tfs_is_damage(rc) ? 0 : rc;
 }

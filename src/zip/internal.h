@@ -5,6 +5,8 @@
 #include "base/arena.h"
 #include "zip/zip.h"
 
+#define TFS_ZIP_HEADER_BYTES 30 /* of a member, before its name */
+
 struct tfs_zip_entry {
 	const char *name;
 	uint64_t start; /* of its local header */
@@ -13,6 +15,8 @@ struct tfs_zip_entry {
 	uint64_t size;
 	uint32_t crc;
 	uint32_t position; /* in the central directory */
+	uint32_t dos_time; /* the date in the upper half */
+	uint16_t mode;	   /* as st_mode; 0 if it has none */
 	uint16_t method;
 	bool encrypted;
 	bool superseded; /* a later entry has its name */
@@ -35,6 +39,9 @@ static inline bool tfs_zip_is_file(const struct tfs_zip_entry *entry)
 
 /* Fills `entries` and `end`. */
 int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx);
+
+/* Fills `entries` from the members' own headers, as far as they lead. */
+int tfs_zip_read_local_headers(struct tfs_zip *zip, struct tfs_ctx *ctx);
 
 int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 		       struct tfs_zip_member *member, struct tfs_ctx *ctx);

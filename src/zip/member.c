@@ -11,7 +11,6 @@
 #include "stream/stream.h"
 #include "zip/internal.h"
 
-#define HEADER_BYTES 30
 #define METHOD_STORED 0
 #define METHOD_DEFLATE 8
 #define MAX_DEFLATE_RATIO 1032 /* a match of 258 bytes takes at least two bits */
@@ -63,8 +62,9 @@ static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint
 	return tfs_source_prefetch(source->inner, offset, len);
 }
 
-bool tfs_zip_is_deflated(const struct tfs_source *member)
+bool tfs_zip_is_deflated(struct tfs_source *member)
 {
+	member = tfs_source_unwrap(member);
 	return member->ops->read == member_read &&
 	       ((const struct member *)member)->entry->method == METHOD_DEFLATE;
 }
@@ -171,7 +171,7 @@ static int check_entry(const struct tfs_zip_entry *entry, struct tfs_ctx *ctx)
 	    (entry->method == METHOD_STORED ? entry->size != entry->packed_size
 					    : entry->size / MAX_DEFLATE_RATIO > entry->packed_size))
 		return tfs_corrupt(ctx, "its data cannot have the size that it claims");
-	if (!tfs_fits(entry->start, HEADER_BYTES + strlen(entry->name), entry->limit))
+	if (!tfs_fits(entry->start, TFS_ZIP_HEADER_BYTES + strlen(entry->name), entry->limit))
 		return tfs_corrupt(ctx, "it overlaps what follows it");
 	return 0;
 }
@@ -180,9 +180,10 @@ static int find_data(const struct tfs_zip_entry *entry, const uint8_t *header, u
 		     struct tfs_ctx *ctx)
 {
 	if (memcmp(header, "PK\3\4", 4) != 0 ||
-	    memcmp(header + HEADER_BYTES, entry->name, strlen(entry->name)) != 0)
+	    memcmp(header + TFS_ZIP_HEADER_BYTES, entry->name, strlen(entry->name)) != 0)
 		return tfs_corrupt(ctx, "its header is not where the directory says");
-	*offset = entry->start + HEADER_BYTES + tfs_le16(header + 26) + tfs_le16(header + 28);
+	*offset =
+		entry->start + TFS_ZIP_HEADER_BYTES + tfs_le16(header + 26) + tfs_le16(header + 28);
 	if (!tfs_fits(*offset, entry->packed_size, entry->limit))
 		return tfs_corrupt(ctx, "it overlaps what follows it");
 	return 0;
@@ -197,8 +198,8 @@ int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 	*member = (struct tfs_zip_member){.packed_size = entry->packed_size,
 					  .stored = entry->method == METHOD_STORED};
 	if (!rc)
-		rc = tfs_source_load(zip->archive, entry->start, HEADER_BYTES + strlen(entry->name),
-				     &header, ctx);
+		rc = tfs_source_load(zip->archive, entry->start,
+				     TFS_ZIP_HEADER_BYTES + strlen(entry->name), &header, ctx);
 	if (!rc)
 		rc = name_member(
 			entry, find_data(entry, (uint8_t *)header.data, &member->offset, ctx), ctx);
@@ -211,10 +212,10 @@ int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 
 struct tfs_text tfs_zip_first_name(const uint8_t *head, size_t len)
 {
-	if (len < HEADER_BYTES || memcmp(head, "PK\3\4", 4) != 0)
+	if (len < TFS_ZIP_HEADER_BYTES || memcmp(head, "PK\3\4", 4) != 0)
 		return (struct tfs_text){0};
-	return (struct tfs_text){(const char *)head + HEADER_BYTES,
-				 tfs_min(tfs_le16(head + 26), len - HEADER_BYTES)};
+	return (struct tfs_text){(const char *)head + TFS_ZIP_HEADER_BYTES,
+				 tfs_min(tfs_le16(head + 26), len - TFS_ZIP_HEADER_BYTES)};
 }
 
 static int check_member(void *arg, size_t index, struct tfs_ctx *ctx)

@@ -5,6 +5,7 @@
 #include "config.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "zip/internal.h"
 
@@ -185,8 +186,9 @@ static void zip_destroy(struct tfs_store *store)
 	free(zip);
 }
 
-int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct tfs_store **store,
-		 struct tfs_ctx *ctx)
+static int open_zip(struct tfs_runtime *runtime, struct tfs_source *archive,
+		    int (*read_entries)(struct tfs_zip *zip, struct tfs_ctx *ctx),
+		    struct tfs_store **store, struct tfs_ctx *ctx)
 {
 	static const struct tfs_store_ops ops = {
 		.stamp = zip_stamp, .open = zip_open, .list = zip_list, .destroy = zip_destroy};
@@ -200,7 +202,7 @@ int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct
 	atomic_init(&zip->store.refs, 1);
 	zip->runtime = runtime;
 	zip->archive = tfs_source_get(archive);
-	rc = tfs_zip_read_directory(zip, ctx);
+	rc = read_entries(zip, ctx);
 	if (!rc)
 		rc = index_names(zip, ctx);
 	if (rc)
@@ -208,6 +210,53 @@ int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct
 	else
 		*store = &zip->store;
 	return rc;
+}
+
+int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct tfs_store **store,
+		 struct tfs_ctx *ctx)
+{
+	return open_zip(runtime, archive, tfs_zip_read_directory, store, ctx);
+}
+
+int tfs_zip_salvage(struct tfs_runtime *runtime, struct tfs_source *archive,
+		    struct tfs_store **store, struct tfs_ctx *ctx)
+{
+	return open_zip(runtime, archive, tfs_zip_read_local_headers, store, ctx);
+}
+
+/* In local time, to two seconds. */
+static time_t time_of(uint32_t dos_time)
+{
+	return mktime(&(struct tm){
+		.tm_year = (int)(dos_time >> 25) + 80,
+		.tm_mon = (int)(dos_time >> 21 & 15) - 1,
+		.tm_mday = (int)(dos_time >> 16 & 31),
+		.tm_hour = (int)(dos_time >> 11 & 31),
+		.tm_min = (int)(dos_time >> 5 & 63),
+		.tm_sec = (int)(dos_time & 31) * 2,
+		.tm_isdst = -1,
+	});
+}
+
+bool tfs_zip_describe(struct tfs_store *store, size_t index, struct tfs_zip_info *info)
+{
+	const struct tfs_zip *zip = (struct tfs_zip *)store;
+	const struct tfs_zip_entry *entry;
+
+	if (index >= zip->by_name.count)
+		return false;
+	entry = zip->by_name.items[index];
+	*info = (struct tfs_zip_info){entry->name, entry->size, entry->mode,
+				      time_of(entry->dos_time)};
+	return true;
+}
+
+int tfs_zip_open_at(struct tfs_store *store, size_t index, struct tfs_zip_member *member,
+		    struct tfs_ctx *ctx)
+{
+	struct tfs_zip *zip = (struct tfs_zip *)store;
+
+	return tfs_zip_open_entry(zip, zip->by_name.items[index], member, ctx);
 }
 
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx)

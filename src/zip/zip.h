@@ -2,6 +2,8 @@
 #ifndef TFS_ZIP_ZIP_H
 #define TFS_ZIP_ZIP_H
 
+#include <sys/types.h>
+
 #include "base/text.h"
 #include "cache/runtime.h"
 #include "source/store.h"
@@ -17,6 +19,22 @@ struct tfs_zip_member {
 /* Reads the central directory. Of members with one name, only the last exists. */
 int tfs_zip_open(struct tfs_runtime *runtime, struct tfs_source *archive, struct tfs_store **store,
 		 struct tfs_ctx *ctx);
+
+/* For an archive without a sound directory: finds the members that lie before the damage. */
+int tfs_zip_salvage(struct tfs_runtime *runtime, struct tfs_source *archive,
+		    struct tfs_store **store, struct tfs_ctx *ctx);
+
+struct tfs_zip_info {
+	const char *name; /* borrowed; a directory's ends in a slash */
+	uint64_t size;
+	mode_t mode; /* with the file's type; 0 if it has none */
+	time_t mtime;
+};
+
+/* Members by number, in the order of their names. False past the last. */
+bool tfs_zip_describe(struct tfs_store *store, size_t index, struct tfs_zip_info *info);
+int tfs_zip_open_at(struct tfs_store *store, size_t index, struct tfs_zip_member *member,
+		    struct tfs_ctx *ctx);
 
 /* Calls `each` with the full name of every member that is a file, in storage order. */
 int tfs_zip_for_each(struct tfs_store *store, tfs_name_fn *each, void *arg, struct tfs_ctx *ctx);
@@ -35,7 +53,7 @@ int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zi
 			struct tfs_ctx *ctx);
 
 /* Whether a source that a zip store opened is deflated, and so decodes from its first byte. */
-bool tfs_zip_is_deflated(const struct tfs_source *member);
+bool tfs_zip_is_deflated(struct tfs_source *member);
 
 /* Names the member in the recorded cause, unless a read of it did. */
 void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx);

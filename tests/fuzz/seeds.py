@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import samples
-from samples import compress, gguf, noise, safetensors, weights
+from samples import archive, compress, gguf, noise, safetensors, weights
 
 
 def bundle(files: dict[str, bytes]) -> bytes:
@@ -66,6 +66,7 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
             compress(long, program, *flags),
         ]
     return seeds | {
+        "archive": [*archive.archives().values(), b"".join(archive.sparse()) + archive.END],
         "zstd_scan": seeds["stream.zstd"],
         "zstd_entry": entry_seeds(),
         "zstd_blocks": weights_seeds(),

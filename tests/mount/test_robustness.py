@@ -5,6 +5,7 @@ import subprocess
 import harness
 import samples
 from fuzz import seeds
+from samples import archive
 
 ROUNDS = {"directory": 40, "seek_index": 40, "stream": 60, "zstd_entry": 60, "zstd_scan": 60}
 
@@ -30,6 +31,11 @@ class Robustness(harness.Case):
             if not first.exists():
                 first = min(self.src.glob(f"{stem}[-.]*"))
             print(sample.name, self.drive("support/faults", first), end="")
+
+    def test_injected_failures_in_archives(self):
+        archives = archive.archives()
+        for name in ("gnu.nemo", "pax.tgz", "deflated.zip"):
+            print(name, self.drive("support/faults", self.write(name, archives[name])), end="")
 
 
 if __name__ == "__main__":

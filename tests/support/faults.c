@@ -70,10 +70,10 @@ static void compare(struct walk *walk, const char *path, int rc, struct tfs_text
 	size_t at = 0;
 
 	(void)walk;
-	saw_error |= rc || strcmp(path, "/errors.txt") == 0;
+	saw_error |= rc || tfs_text_ends(tfs_text_of(path), "/errors.txt");
 	while (at < truth_count && truth[at].path != key)
 		at++;
-	if (rc || strcmp(path, "/errors.txt") == 0)
+	if (rc || tfs_text_ends(tfs_text_of(path), "/errors.txt"))
 		return;
 	if (at < truth_count && truth[at].content == tfs_hash(bytes.data, bytes.len, 0)) {
 		right_files++;
@@ -81,8 +81,8 @@ static void compare(struct walk *walk, const char *path, int rc, struct tfs_text
 	}
 	/* With part of a model unread, what describes the whole may differ. Its data may not. */
 	saw_difference = true;
-	if (!tfs_text_ends(tfs_text_of(path), ".json") && strcmp(path, "/tensors.tsv") != 0 &&
-	    at < truth_count) {
+	if (!tfs_text_ends(tfs_text_of(path), ".json") &&
+	    !tfs_text_ends(tfs_text_of(path), "/tensors.tsv") && at < truth_count) {
 		fprintf(stderr, "%s has wrong bytes\n", path);
 		exit(EXIT_FAILURE);
 	}

@@ -1,18 +1,18 @@
-/* What the files of the disk share. */
-#ifndef TFS_DISK_INTERNAL_H
-#define TFS_DISK_INTERNAL_H
+/* The kind of disk that is a directory of the host's own filesystem. */
+#ifndef TFS_DISK_HOST_H
+#define TFS_DISK_HOST_H
 
 #include <pthread.h>
 
-#include "disk/disk.h"
+#include "disk/kind.h"
 
-struct tfs_disk {
+struct tfs_host {
+	struct tfs_disk disk;
 	struct tfs_runtime *runtime;
 	char *root;
 	char *mount_point;
 	char *chosen_name;
 	bool links_inside_only;
-	bool shared;
 	int root_fd;
 	_Atomic dev_t own_device;
 
@@ -22,7 +22,7 @@ struct tfs_disk {
 	size_t open_files, most_open_files;
 };
 
-/* A file's place in the pool of descriptors. Under the disk's lock. */
+/* A file's place in the pool of descriptors. Under the host's lock. */
 struct tfs_descriptor {
 	int fd; /* or -1 */
 	unsigned users;
@@ -31,17 +31,22 @@ struct tfs_descriptor {
 };
 
 /* Called with the lock held, which it releases, since closing can wait for storage. */
-void tfs_descriptor_close_and_unlock(struct tfs_disk *disk, struct tfs_descriptor *descriptor);
+void tfs_descriptor_close_and_unlock(struct tfs_host *host, struct tfs_descriptor *descriptor);
 
 /* Opens a path with open(2)'s flags, and returns the descriptor or a negative error. */
-int tfs_disk_open_path(struct tfs_disk *disk, const char *directory, const char *name, int flags,
+int tfs_host_open_path(struct tfs_host *host, const char *directory, const char *name, int flags,
 		       struct stat *status, struct tfs_ctx *ctx);
 
 /* The same, but it waits a little for a descriptor when the process has none left. */
-int tfs_disk_open(struct tfs_disk *disk, const char *directory, const char *name, int flags,
+int tfs_host_open(struct tfs_host *host, const char *directory, const char *name, int flags,
 		  struct stat *status, struct tfs_ctx *ctx);
 
 /* Closes idle descriptors until no more than `count` files are open. */
-void tfs_disk_close_idle(struct tfs_disk *disk, size_t count);
+void tfs_host_close_idle(struct tfs_host *host, size_t count);
+
+/* The `open_file` of this kind. */
+int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,
+		       struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		       struct tfs_ctx *ctx);
 
 #endif

@@ -1,0 +1,300 @@
+/* An archive as a disk. Every operation looks at the file, and reads it again if it has changed. */
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "archive/archive.h"
+#include "archive/snapshot.h"
+#include "disk/kind.h"
+
+/* A file that is being written would otherwise be read again for each name of a listing. */
+#define REREAD_PAUSE_NS (200 * TFS_NS_PER_MS)
+
+/* Odd, so that multiples of it differ. */
+#define SPREAD UINT64_C(0x9e3779b97f4a7c15)
+
+struct archive {
+	struct tfs_disk disk;
+	struct tfs_runtime *runtime;
+	struct tfs_disk *host;
+	void (*log)(struct tfs_text lines);
+
+	pthread_mutex_t lock; /* guards the next four */
+	pthread_cond_t finished;
+	bool busy; /* a thread is reading the file */
+	uint64_t next_read_ns;
+	struct tfs_snapshot *current;
+
+	char name[];
+};
+
+static void log_faults(const struct archive *archive, const struct tfs_snapshot *snapshot)
+{
+	if (archive->log && snapshot->table.faults.len)
+		archive->log(tfs_text_in(&snapshot->table.faults));
+}
+
+/* With the lock held, which it releases while it reads. The old snapshot is the caller's to put. */
+static int read_again(struct archive *archive, struct tfs_snapshot **old, struct tfs_ctx *ctx)
+{
+	struct tfs_snapshot *new;
+	int rc;
+
+	archive->busy = true;
+	pthread_mutex_unlock(&archive->lock);
+	rc = tfs_snapshot_new(archive->runtime, archive->host, archive->name, &new, ctx);
+	if (!rc && !tfs_text_equal(tfs_text_in(&new->table.faults),
+				   tfs_text_in(&archive->current->table.faults)))
+		log_faults(archive, new);
+	pthread_mutex_lock(&archive->lock);
+	if (!rc) {
+		*old = archive->current;
+		archive->current = new;
+	}
+	archive->busy = false;
+	archive->next_read_ns = rc == -EINTR ? 0 : tfs_now_ns() + REREAD_PAUSE_NS;
+	pthread_cond_broadcast(&archive->finished);
+	return rc;
+}
+
+/* The caller puts the snapshot, which is NULL on failure. */
+static int get_snapshot(struct tfs_disk *disk, struct tfs_snapshot **snapshot, struct tfs_ctx *ctx)
+{
+	struct archive *archive = (struct archive *)disk;
+	struct tfs_snapshot *old = NULL;
+	struct stat status;
+	int rc = tfs_disk_stat(archive->host, "", archive->name, &status, ctx);
+
+	pthread_mutex_lock(&archive->lock);
+	while (!rc && archive->busy)
+		rc = tfs_wait(&archive->finished, &archive->lock, ctx);
+	if (!rc && tfs_stamp_of(&status) != tfs_stamp_of(&archive->current->status) &&
+	    tfs_now_ns() >= archive->next_read_ns)
+		rc = read_again(archive, &old, ctx);
+	*snapshot = rc ? NULL : archive->current;
+	if (!rc)
+		archive->current->refs++;
+	pthread_mutex_unlock(&archive->lock);
+	tfs_snapshot_put(old);
+	return rc;
+}
+
+/* The caller puts the snapshot, after a failure too. */
+static int find(struct tfs_disk *disk, const char *directory, const char *name,
+		struct tfs_snapshot **snapshot, uint32_t *index, struct tfs_ctx *ctx)
+{
+	int rc = get_snapshot(disk, snapshot, ctx);
+
+	*index = 0;
+	if (!rc)
+		rc = tfs_table_resolve(&(*snapshot)->table, directory, index, ctx);
+	return rc ? rc : tfs_table_resolve(&(*snapshot)->table, name, index, ctx);
+}
+
+/* Turns the status of the archive's file into that of its top folder. */
+static void describe_root(struct stat *status)
+{
+	mode_t readers = status->st_mode & TFS_ALL_READ;
+
+	status->st_mode = S_IFDIR | readers | readers >> 2;
+	status->st_dev = 0;
+	status->st_ino = 0;
+	status->st_size = 0;
+}
+
+/* A member belongs to the archive's owner, who may read it whatever its own mode says. */
+static mode_t mode_of(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
+		      uint32_t index)
+{
+	const struct tfs_member *members = snapshot->table.members.items;
+	mode_t mode = members[index].content.mode, allowed = snapshot->status.st_mode & ACCESSPERMS;
+
+	if (S_ISDIR(mode))
+		allowed = (allowed & TFS_ALL_READ) | (allowed & TFS_ALL_READ) >> 2;
+	/* A link must not lead other users past a folder that they may not enter. */
+	for (uint32_t at = members[index].parent; disk->shared && at; at = members[at].parent)
+		allowed &= ((members[at].content.mode | S_IXUSR) & TFS_ALL_SEARCH) * 7;
+	return (mode | S_IRUSR | (S_ISDIR(mode) ? S_IXUSR : 0)) & (S_IFMT | allowed);
+}
+
+static void describe(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
+		     uint32_t index, struct stat *status)
+{
+	const struct tfs_content *content = &snapshot->table.members.items[index].content;
+
+	*status = snapshot->status;
+	if (!index) {
+		describe_root(status);
+		return;
+	}
+	status->st_mode = mode_of(disk, snapshot, index);
+	status->st_size = (off_t)content->size;
+	/* With the archive's stamp in it, a member's changes whenever the archive does. */
+	status->st_dev = tfs_stamp_of(&snapshot->status);
+	status->st_ino = index;
+	status->st_rdev = tfs_index_time_ns(&snapshot->status) +
+			  SPREAD * ((uint64_t)snapshot->status.st_size + content->position);
+	if (content->mtime)
+		status->st_mtim = (struct timespec){.tv_sec = content->mtime};
+}
+
+static int archive_stat(struct tfs_disk *disk, const char *directory, const char *name,
+			struct stat *status, struct tfs_ctx *ctx)
+{
+	struct archive *archive = (struct archive *)disk;
+	struct tfs_snapshot *snapshot;
+	uint32_t index;
+	int rc;
+
+	/* A look at the mount point does not wait for a large archive to be read again. */
+	if (!directory[0] && !name[0]) {
+		rc = tfs_disk_stat(archive->host, "", archive->name, status, ctx);
+		if (!rc)
+			describe_root(status);
+		return rc;
+	}
+	rc = find(disk, directory, name, &snapshot, &index, ctx);
+	if (!rc)
+		describe(disk, snapshot, index, status);
+	tfs_snapshot_put(snapshot);
+	return rc;
+}
+
+static bool archive_read_link(struct tfs_disk *disk, const char *directory, const char *name,
+			      char target[PATH_MAX])
+{
+	const char *slash = strrchr(name, '/'), *found = NULL;
+	struct tfs_snapshot *snapshot;
+	uint32_t index;
+
+	snprintf(target, PATH_MAX, "%.*s", slash ? (int)(slash - name) : 0, name);
+	if (!find(disk, directory, target, &snapshot, &index, &(struct tfs_ctx){0})) {
+		index = tfs_table_child(&snapshot->table, index,
+					tfs_text_of(slash ? slash + 1 : name));
+		found = snapshot->table.members.items[index].content.target;
+	}
+	snprintf(target, PATH_MAX, "%s", found ? found : "");
+	tfs_snapshot_put(snapshot);
+	return target[0];
+}
+
+static int add_names(const struct tfs_member *members, uint32_t folder, struct tfs_names *names,
+		     struct tfs_ctx *ctx)
+{
+	if (!S_ISDIR(members[folder].content.mode))
+		return tfs_fail(ctx, ENOENT, "missing");
+	for (uint32_t at = members[folder].first_child; at; at = members[at].next_sibling)
+		if (!tfs_names_add(names, members[at].name))
+			return tfs_no_memory(ctx);
+	return 0;
+}
+
+static int archive_list(struct tfs_disk *disk, const char *directory, const char *name,
+			struct tfs_names *names, struct tfs_ctx *ctx)
+{
+	struct tfs_snapshot *snapshot;
+	uint32_t index;
+	int rc = find(disk, directory, name, &snapshot, &index, ctx);
+
+	if (!rc)
+		rc = add_names(snapshot->table.members.items, index, names, ctx);
+	tfs_snapshot_put(snapshot);
+	return rc;
+}
+
+static int archive_open_file(struct tfs_disk *disk, const char *directory, const char *name,
+			     struct tfs_access shown, struct tfs_source **file, struct stat *status,
+			     struct tfs_ctx *ctx)
+{
+	struct tfs_snapshot *snapshot;
+	uint32_t index;
+	int rc = find(disk, directory, name, &snapshot, &index, ctx);
+
+	if (!rc) {
+		describe(disk, snapshot, index, status);
+		rc = tfs_disk_check_servable(disk, status, shown, ctx);
+	}
+	if (!rc)
+		rc = tfs_snapshot_open(snapshot, &snapshot->table.members.items[index].content,
+				       file, ctx);
+	tfs_snapshot_put(snapshot);
+	return rc;
+}
+
+static int archive_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx)
+{
+	struct tfs_snapshot *snapshot;
+	int rc = get_snapshot(disk, &snapshot, ctx);
+
+	if (!rc)
+		rc = tfs_snapshot_check(snapshot, verify, ctx);
+	tfs_snapshot_put(snapshot);
+	return rc;
+}
+
+static void archive_avoid(struct tfs_disk *disk, dev_t device)
+{
+	tfs_disk_avoid(((struct archive *)disk)->host, device);
+}
+
+static void archive_destroy(struct tfs_disk *disk)
+{
+	struct archive *archive = (struct archive *)disk;
+
+	tfs_snapshot_put(archive->current);
+	tfs_disk_free(archive->host);
+	pthread_cond_destroy(&archive->finished);
+	pthread_mutex_destroy(&archive->lock);
+	free(archive);
+}
+
+static int read_first(struct archive *archive, struct tfs_disk *host, struct tfs_ctx *ctx)
+{
+	const struct tfs_snapshot *snapshot;
+	int rc = tfs_snapshot_new(archive->runtime, host, archive->name, &archive->current, ctx);
+
+	if (rc)
+		return rc;
+	snapshot = archive->current;
+	if (!snapshot->recognised)
+		return tfs_fail(ctx, EINVAL, "not an archive");
+	if (!snapshot->has_members && snapshot->table.faults.len)
+		return tfs_fail_with(ctx, &snapshot->table.first_fault);
+	log_faults(archive, snapshot);
+	return 0;
+}
+
+int tfs_archive_disk_new(struct tfs_runtime *runtime, const char *name,
+			 void (*log)(struct tfs_text lines), struct tfs_disk **disk,
+			 struct tfs_ctx *ctx)
+{
+	static const struct tfs_disk_ops ops = {
+		.stat = archive_stat,
+		.read_link = archive_read_link,
+		.list = archive_list,
+		.open_file = archive_open_file,
+		.check = archive_check,
+		.avoid = archive_avoid,
+		.destroy = archive_destroy,
+	};
+	struct archive *archive = calloc(1, sizeof(*archive) + strlen(name) + 1);
+	int rc;
+
+	if (!archive)
+		return tfs_no_memory(ctx);
+	archive->disk = (struct tfs_disk){&ops, "", (*disk)->shared};
+	archive->runtime = runtime;
+	archive->log = log;
+	memcpy(archive->name, name, strlen(name) + 1);
+	pthread_mutex_init(&archive->lock, NULL);
+	pthread_cond_init(&archive->finished, NULL);
+	rc = read_first(archive, *disk, ctx);
+	if (rc) {
+		archive_destroy(&archive->disk);
+		return rc;
+	}
+	archive->host = *disk;
+	*disk = &archive->disk;
+	return 0;
+}

@@ -1,0 +1,46 @@
+/* What a kind of disk implements: a directory (host.h), or an archive. */
+#ifndef TFS_DISK_KIND_H
+#define TFS_DISK_KIND_H
+
+#include "disk/disk.h"
+
+#define TFS_MAX_LINKS 40 /* on one path */
+
+/* See the functions of disk.h. `list` may give any order, and `check` is optional. */
+struct tfs_disk_ops {
+	int (*stat)(struct tfs_disk *disk, const char *directory, const char *name,
+		    struct stat *status, struct tfs_ctx *ctx);
+	bool (*read_link)(struct tfs_disk *disk, const char *directory, const char *name,
+			  char target[PATH_MAX]);
+	int (*list)(struct tfs_disk *disk, const char *directory, const char *name,
+		    struct tfs_names *names, struct tfs_ctx *ctx);
+	int (*open_file)(struct tfs_disk *disk, const char *directory, const char *name,
+			 struct tfs_access shown, struct tfs_source **file, struct stat *status,
+			 struct tfs_ctx *ctx);
+	int (*check)(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
+	void (*avoid)(struct tfs_disk *disk, dev_t device);
+	void (*destroy)(struct tfs_disk *disk);
+};
+
+/* The first member of each kind of disk. */
+struct tfs_disk {
+	const struct tfs_disk_ops *ops;
+	const char *root;
+	bool shared;
+};
+
+/* A Zarr chunk that is not fetched yet must not pass for an absent one. */
+static inline int tfs_fail_dangling(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx, tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing"),
+			"download it");
+}
+
+/* Appends a copy. False if there is no memory. */
+bool tfs_names_add(struct tfs_names *names, const char *name);
+
+/* For `open_file`: fails unless this is a regular file that may be `shown`. */
+int tfs_disk_check_servable(const struct tfs_disk *disk, const struct stat *status,
+			    struct tfs_access shown, struct tfs_ctx *ctx);
+
+#endif
