@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Past this, decoding forward is likely to be quicker. */
-#define MAX_STEPS 1000000
+#define MAX_STEPS 250000
 
 /* `len` bytes at `at` in the draft equal those at `from` in the frame. */
 struct tfs_missing {

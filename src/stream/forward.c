@@ -368,12 +368,17 @@ static int record_fault(struct tfs_stream *stream, struct tfs_map_frame *frame, 
 	return 0;
 }
 
-/* Damage is the file's only if neither an index nor a restart point can be the cause. */
+/* Damage is the file's only if no index, restart point or skim can be the cause. */
 static int handle_damage(struct tfs_stream *stream, const struct live_decoder *live, int rc,
 			 struct tfs_ctx *ctx)
 {
-	if (!live->from_point && stream->origin != TFS_MAP_FROM_INDEX)
-		return record_fault(stream, &stream->map.frames.items[live->frame], ctx);
+	struct tfs_map_frame *frame = &stream->map.frames.items[live->frame];
+	bool is_cut_off = rc == -TFS_ETRUNCATED && live->mode == RECORDING && live->decoder;
+
+	if (stream->origin != TFS_MAP_FROM_INDEX &&
+	    (is_cut_off ||
+	     !(live->from_point || (frame->entering && stream->recovery == TFS_RECOVERY_NONE))))
+		return record_fault(stream, frame, ctx);
 	if (live->decoder && rc != -TFS_ETRUNCATED)
 		stream->verify = TFS_VERIFY_FIRST;
 	tfs_stream_start_over(stream);

@@ -240,7 +240,8 @@ static bool parse_frame(struct tfs_cursor *table, uint32_t version, struct tfs_m
 	progress = tfs_take_le(table, 1);
 	pieces = tfs_take_le(table, 8);
 	points = tfs_take_le(table, 8);
-	if (table->overrun || progress > TFS_FRAME_SKIMMED || tfs_map_add_frame(map, &frame, &ctx))
+	if (table->overrun || progress > TFS_FRAME_SKIMMED ||
+	    (progress == TFS_FRAME_SKIMMED && !pieces) || tfs_map_add_frame(map, &frame, &ctx))
 		return false;
 	mapped = &map->frames.items[map->frames.count - 1];
 	return parse_pieces(table, pieces, map, mapped) &&

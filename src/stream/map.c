@@ -26,6 +26,8 @@ void tfs_map_rewind(struct tfs_map *map)
 		struct tfs_map_frame *frame = &map->frames.items[i];
 		struct tfs_map_frame kept = {.frame = frame->frame, .start = frame->start};
 
+		if (frame->size_unproven && !map->ended)
+			kept.frame.size = kept.frame.in_end = TFS_UNKNOWN;
 		if (tfs_map_is_corrupt(frame)) {
 			kept.fault = frame->fault;
 			frame->fault = NULL;
@@ -111,6 +113,7 @@ int tfs_map_end_frame(struct tfs_map *map, struct tfs_map_frame *frame, uint64_t
 		return fail_size(ctx);
 	if (tfs_map_is_complete(frame))
 		return 0;
+	frame->size_unproven = progress == TFS_FRAME_SKIMMED && frame->frame.size == TFS_UNKNOWN;
 	frame->frame.size = tfs_map_frontier(frame);
 	frame->frame.in_end = in_end;
 	frame->progress = progress;

@@ -59,6 +59,7 @@ struct tfs_map_frame {
 	TFS_ARRAY(struct tfs_piece) pieces; /* as far as it has been decoded or skimmed */
 	TFS_ARRAY(struct tfs_point) points;
 	enum tfs_frame_progress progress;
+	bool size_unproven; /* only a skim says so, which a damaged block would mislead */
 	struct tfs_entering *entering; /* or NULL */
 	struct tfs_error *fault;
 };

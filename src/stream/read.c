@@ -68,6 +68,28 @@ static int check_listing(struct tfs_stream *stream, uint64_t offset, struct tfs_
 	return tfs_cure(ctx, rc, "if the file is sound, run tensorfs index on it first");
 }
 
+static int verify_whole_frame(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			      struct tfs_ctx *ctx)
+{
+	if (needs_listing_check(stream, NULL, FRAME_END, ctx))
+		return check_listing(stream, FRAME_END, ctx);
+	return tfs_stream_verify_frame(stream, tfs_stream_ref(stream, frame), false, ctx);
+}
+
+/* A wrong size would shift all the frames after, so one that a skim has found is verified first. */
+static int find_frames(struct tfs_stream *stream, struct tfs_ctx *ctx)
+{
+	const struct tfs_map *map = &stream->map;
+	const struct tfs_map_frame *last =
+		map->frames.count ? &map->frames.items[map->frames.count - 1] : NULL;
+
+	if (last && last->progress == TFS_FRAME_SKIMMED &&
+	    last->frame.in_end < stream->source.inner->size &&
+	    (last->size_unproven || stream->origin == TFS_MAP_FROM_INDEX))
+		return verify_whole_frame(stream, last, ctx);
+	return tfs_stream_discover(stream, ctx);
+}
+
 static int check_fault(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 		       uint64_t offset, struct tfs_ctx *ctx)
 {
@@ -85,15 +107,12 @@ static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, stru
 	if (!frame && stream->map.ended)
 		return tfs_fail_ends_after(ctx, tfs_map_size(&stream->map));
 	if (!frame)
-		return tfs_stream_discover(stream, ctx);
+		return find_frames(stream, ctx);
 	rc = check_fault(stream, frame, waiter->offset - frame->start, ctx);
 	if (rc)
 		return rc;
 	if (stream->verify == TFS_VERIFY_FIRST && !tfs_map_is_complete(frame))
-		return needs_listing_check(stream, NULL, FRAME_END, ctx)
-			       ? check_listing(stream, FRAME_END, ctx)
-			       : tfs_stream_verify_frame(stream, tfs_stream_ref(stream, frame),
-							 false, ctx);
+		return verify_whole_frame(stream, frame, ctx);
 	if (needs_listing_check(stream, frame, waiter->offset, ctx))
 		return check_listing(stream, waiter->offset, ctx);
 	return tfs_stream_approach(stream, frame, waiter, ctx);
@@ -203,7 +222,7 @@ int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 			*have = tfs_map_known_end(&stream->map);
 			if (stream->map.ended)
 				break;
-			rc = tfs_stream_discover(stream, ctx);
+			rc = find_frames(stream, ctx);
 			continue;
 		}
 		*have = frame->start + tfs_map_frontier(frame);
@@ -269,7 +288,7 @@ int tfs_stream_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 		} else if (stream->map.ended) {
 			break;
 		} else {
-			rc = tfs_stream_discover(stream, ctx);
+			rc = find_frames(stream, ctx);
 		}
 	}
 	pthread_mutex_unlock(&stream->lock);
@@ -301,7 +320,7 @@ static struct tfs_map_frame *find_ahead(struct tfs_stream *stream, uint64_t from
 		if (frame ? frame->fault != NULL : stream->map.ended)
 			break;
 		if (!frame)
-			rc = tfs_stream_discover(stream, ctx);
+			rc = find_frames(stream, ctx);
 		else if (from - frame->start >= tfs_map_frontier(frame) &&
 			 tfs_stream_can_skim(stream, frame, from - frame->start))
 			rc = tfs_stream_skim(stream, frame, to - 1 - frame->start, ctx);

@@ -17,19 +17,30 @@
  * before that. The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
  */
 #define BYTES_PER_SEQUENCE 64
-#define FREE_SEQUENCES 200000
+#define FREE_SEQUENCES 20000
 #define INPUT_BYTES_PER_FREE_SEQUENCE 512
 
 /* Each block costs a read. Decoding takes about a nanosecond a byte, and reads far ahead. */
 #define FREE_WAIT_NS (50 * TFS_NS_PER_MS)
+
+/* A piece takes about 200 bytes of memory, and its input may be as short as 16. */
+#define FREE_PIECES 32768
+#define INPUT_BYTES_PER_PIECE (16 * TFS_KIB)
 
 bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 uint64_t offset)
 {
 	return stream->compression->entry && stream->recovery == TFS_RECOVERY_NONE &&
 	       !frame->fault && frame->progress == TFS_FRAME_OPEN &&
+	       stream->map.piece_count <
+		       FREE_PIECES + stream->source.inner->size / INPUT_BYTES_PER_PIECE &&
 	       frame->frame.size > SMALLEST_FRAME_BYTES && offset >= TFS_FIRST_SKIMMED_BYTES &&
 	       !(frame->entering && frame->entering->skim_ended);
+}
+
+static int fail_differs(struct tfs_ctx *ctx)
+{
+	return tfs_corrupt(ctx, "a skim differs from the map");
 }
 
 /* A decoder may have got to the piece first. */
@@ -43,7 +54,7 @@ static int add_piece(struct tfs_stream *stream, struct tfs_map_frame *frame,
 	struct tfs_point point;
 
 	if (!rc && frame->pieces.items[piece].end != entry->end)
-		rc = tfs_corrupt(ctx, "a skim differs from the map");
+		rc = fail_differs(ctx);
 	if (!rc && entry->start && tfs_point_make(stream->runtime, entry, false, &point)) {
 		tfs_map_add_point(frame, &point);
 		tfs_source_put(point.holder);
@@ -65,12 +76,17 @@ static int merge(struct tfs_stream *stream, struct tfs_map_frame *frame, struct 
 {
 	struct tfs_entering *entering = frame->entering;
 	int added = 0;
+	bool ended = !rc && skim->in_end &&
+		     (frame->frame.in_end == TFS_UNKNOWN || frame->frame.in_end == skim->in_end);
 
+	/* The last byte must not be served from a frame that is not known to end there. */
 	for (size_t i = 0; !added && i < skim->pieces.count; i++)
-		added = add_piece(stream, frame, &skim->pieces.items[i], ctx);
-	if (!rc && !added && skim->in_end && frame->frame.in_end != TFS_UNKNOWN &&
-	    frame->frame.in_end != skim->in_end)
-		added = tfs_corrupt(ctx, "a skim differs from the map");
+		added = skim->pieces.items[i].end < frame->frame.size ||
+					(ended && i + 1 == skim->pieces.count)
+				? add_piece(stream, frame, &skim->pieces.items[i], ctx)
+				: fail_differs(ctx);
+	if (!rc && !added && skim->in_end && !ended)
+		added = fail_differs(ctx);
 	if (!rc && !added && skim->in_end)
 		added = tfs_map_end_frame(&stream->map, frame, skim->in_end, TFS_FRAME_SKIMMED,
 					  ctx);

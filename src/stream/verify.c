@@ -17,7 +17,7 @@ static bool is_hashed_here(const struct tfs_stream *stream, const struct tfs_map
 	    !tfs_stream_is_entered(frame))
 		return false;
 	return frame->progress == TFS_FRAME_SKIMMED ||
-	       (frame->entering && !frame->entering->skim_ended);
+	       (frame->entering && tfs_stream_can_skim(stream, frame, TFS_UNKNOWN));
 }
 
 /* Pins a known piece, unless the frame fails or the map is thrown away first. */

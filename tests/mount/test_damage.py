@@ -25,11 +25,6 @@ def cap():
         resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
 
 
-def small_frames(count):
-    """Records of zeros whose frames are too small to skim, and state no size."""
-    return compress(af3.record("a/b", "uint8", [1_000_000], bytes(1_000_000)), "zstd", "-1") * count
-
-
 class Damage(harness.Case):
     def test_bad_impostors(self):
         impostors = {
@@ -147,7 +142,7 @@ class Damage(harness.Case):
             return compress(start, program, "-1") + compress(unit * (SPAN // len(unit)), program, "-1") * copies
 
         record = af3.header("a/b", "uint8", [SPAN], SPAN)
-        records = {"zstd": small_frames(10_000), "xz": compress(record + bytes(SPAN), "xz", "-1") * 200}
+        records = {program: compress(record + bytes(SPAN), program, "-1") * 200 for program in ("zstd", "xz")}
         tiny, named = (af3.record(f"a/{name}", "uint8", [1], b"x") for name in ("b", "b" * 4000))
         member = b"PK\3\4" + bytes(22) + b"\5\0\0\0a.npy"
         legacy = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {})) + b"\x80\2"
@@ -166,4 +161,73 @@ class Damage(harness.Case):
                 "cut.bin.xz": (records["xz"][:-30], no_end),
                 "tiny.bin.zst": (endless(tiny, tiny, copies=4), header),
                 "named.bin.zst": (endless(named, named, copies=8), header),
-                "member.npz.zst": (endless(member, b"\0"), "no central directory"),
+                "member.npz.zst": (endless(member, b"\0"), no_end),
+                "unknown.gguf.zst": (endless(UNKNOWN_TYPE, b"\0"), no_end),
+                "keys.gguf.zst": (endless(keys, key), header),
+                "legacy.pt.zst": (endless(legacy, b"N"), header),
+                "padded.pt.zst": (padding + endless(legacy, b"N"), header),
+                "short.pt.zst": (compress(legacy + b"N" * (5 << 20), "zstd"), header),
+                "stored.pt.zst": (compress(stored, "zstd"), header),
+                "items.safetensors.zst": (endless(items, b"1,"), header),
+                "items.safetensors.xz": (endless(items, b"1,", "xz"), header),
+                "items.safetensors.gz": (compress(items + b"1," * (SPAN // 2), "gzip"), header),
+                "spaces.zarr.zip": (store.getvalue(), header),
+            }
+        )
+        self.run_tensorfs("check", self.src / "records.bin.zst", status=1, preexec_fn=cap)
+        self.run_tensorfs("cat", self.src / "records.bin.zst", "files/records.bin", status=1, preexec_fn=cap)
+        with self.mount() as mnt:
+            self.assert_fault(mnt / "records.bin.zst", no_end)
+            self.assert_eio(mnt / "records.bin.zst/files/records.bin")
+
+    def test_good_zeros_are_no_bomb(self):
+        record = compress(af3.header("a/b", "uint8", [SPAN], SPAN) + bytes(SPAN), "zstd")
+        self.assertIn(b"a/b", self.run_tensorfs("ls", self.write("zeros.bin.zst", record * 3)).stdout)
+        entry = {"t": {"dtype": "U8", "shape": [200 * SPAN], "data_offsets": [0, 200 * SPAN]}}
+        zeros = compress(frame(json.dumps(entry).encode()), "zstd") + compress(bytes(SPAN), "zstd") * 200
+        done = self.run_tensorfs("cat", "--length", "9", self.write("zeros.safetensors.zst", zeros), "raw/t.bin")
+        self.assertEqual(done.stdout, bytes(9))
+
+    def test_good_small_blocks_and_listed_frames_are_no_bomb(self):
+        ones = af3.record("a/b", "float32", [20 << 20], b"\0\0\x80\x3f" * (20 << 20))
+        self.run_tensorfs("ls", self.write("ones.bin.zst", compress(ones, "zstd", "-1", "--zstd=wlog=10")))
+        tail = compress(UNKNOWN_TYPE, "xz") + compress(bytes(SPAN), "xz", "-0") * 40
+        self.run_tensorfs("ls", self.write("unknown.gguf.xz", tail))
+
+    def test_good_index_lifts_the_limit_on_inflation(self):
+        source = self.write("m.bin.zst", compress(af3.record("a/b", "uint8", [SPAN], bytes(SPAN)), "zstd") * 129)
+        self.run_tensorfs("ls", source, status=1)
+        self.run_tensorfs("index", source)
+        self.assertIn(b"a/b", self.run_tensorfs("ls", source).stdout)
+
+    def test_good_large_header_that_packs_as_usual(self):
+        text = json.dumps({"__metadata__": {"notes": noise(9 << 20).hex()}}).encode()
+        self.run_tensorfs("check", self.write("m.safetensors.zst", compress(frame(text), "zstd", "-1")))
+
+    def assert_refused_cheaply(self, hostile):
+        for name, (content, cause) in hostile.items():
+            done = self.run_tensorfs("ls", self.write(name, content), status=1, preexec_fn=cap)
+            blamed = ".zgroup" if name.endswith(".zarr.zip") else name
+            self.assertRegex(done.stderr.decode(), f"^tensorfs: {blamed}: .*({cause})")
+
+    def test_good_a_web_of_links_ends(self):
+        for here in range(12):
+            self.write(f"d{here}/m.safetensors", encode(layer(0)))
+            for there in range(12):
+                (self.src / f"d{here}/to{there}").symlink_to(f"../d{there}")
+        paths = [row.split()[0] for row in self.run_tensorfs("ls", self.src).stdout.decode().splitlines()[1:]]
+        self.assertEqual(len({(self.src / path).resolve() for path in paths}), 12)
+        self.assertLessEqual(len(paths), 12 * 8)
+
+    def test_good_loops_and_special_files_are_left_out(self):
+        self.write("sub/kept", b"x")
+        os.mkfifo(self.src / "sub/model.gguf")
+        for link, target in {"a": "b", "b": "a", "up": "..", "here": ".", "null": "/dev/null", "dead": "x"}.items():
+            (self.src / "sub" / link).symlink_to(target)
+        with self.mount() as mnt:
+            self.assertEqual(os.listdir(mnt / "sub"), ["kept"])
+        self.assertIn(b"neither", self.run_tensorfs("ls", self.src / "sub/model.gguf", status=2).stderr)
+
+
+if __name__ == "__main__":
+    harness.main()

@@ -183,6 +183,85 @@ START_TEST(bad_literal_in_a_skipped_block_is_found_at_the_last_byte)
 }
 END_TEST
 
+/* The offset in the file of the block that starts this far into a frame of raw blocks. */
+static size_t raw_block_at(size_t header_len, size_t offset)
+{
+	return header_len + offset / (128 * TFS_KIB) * (128 * TFS_KIB + 3);
+}
+
+START_TEST(bad_size_of_one_frame_does_not_shift_the_next)
+{
+	static const uint8_t first[] = "\x28\xb5\x2f\xfd\x04\x58", zeros[] = {2, 0, 0x10, 0},
+			     last[] = {3, 1, 0, 0};
+	struct tfs_buf second;
+	struct tfs_source *stream;
+
+	data = test_data(DATA_NOISE, 4 * TFS_MIB, 1);
+	second = test_zstd(&data, (struct zstd_settings){.level = 3, .stated_size = true});
+	tfs_buf_add(&file, first, sizeof(first) - 1);
+	for (int i = 0; i < 24; i++)
+		tfs_buf_add(&file, zeros, sizeof(zeros));
+	tfs_buf_add(&file, last, sizeof(last));
+	tfs_buf_le(&file, 0, 4); /* the checksum of other content */
+	tfs_buf_add(&file, second.data, second.len);
+	stream = open_stream((struct tfs_runtime_config){0});
+	for (int i = 0; i < 2; i++)
+		assert_fails(read_at(stream, 3 * TFS_MIB + 99), &ctx, TFS_ECORRUPT,
+			     "checksum mismatch");
+	close_stream(stream, false);
+	tfs_buf_free(&second);
+}
+END_TEST
+
+START_TEST(bad_stated_size_that_ends_a_piece)
+{
+	struct tfs_source *stream;
+
+	data = test_data(DATA_NOISE, 9 * TFS_MIB, 1);
+	file = test_zstd(&data, (struct zstd_settings){.level = 3, .stated_size = true});
+	ck_assert_uint_eq(tfs_le32((uint8_t *)file.data + 6), data.len);
+	tfs_store_le((uint8_t *)file.data + 6, 8 * TFS_MIB, 4);
+	tfs_buf_truncate(&data, 8 * TFS_MIB);
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_fails(read_at(stream, data.len - 1), &ctx, TFS_ECORRUPT, "size");
+	close_stream(stream, false);
+}
+END_TEST
+
+START_TEST(bad_last_block_in_an_indexed_frame)
+{
+	struct tfs_runtime_config config = {.cache_dir = test_directory()};
+	struct tfs_source *stream;
+
+	data = test_data(DATA_NOISE, 9 * TFS_MIB, 1);
+	file = test_zstd(&data, (struct zstd_settings){.level = 3});
+	stream = open_stream(config);
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	close_stream(stream, true);
+	file.data[raw_block_at(6, 4 * TFS_MIB + (size_t)_i * 128 * TFS_KIB)] |= 1;
+	stream = open_stream(config);
+	ck_assert(tfs_is_damage(tfs_source_verify(stream, &ctx)));
+	close_stream(stream, false);
+}
+END_TEST
+
+START_TEST(bad_endless_zeros_are_skimmed_only_so_far)
+{
+	static const uint8_t header[] = "\x28\xb5\x2f\xfd\x00\x58", zeros[] = {2, 0, 0x10, 0};
+	struct tfs_source *stream;
+	uint64_t size;
+
+	tfs_buf_add(&file, header, sizeof(header) - 1);
+	for (int i = 0; i < 1000000; i++)
+		tfs_buf_add(&file, zeros, sizeof(zeros));
+	stream = open_stream((struct tfs_runtime_config){0});
+	ctx.listing = true;
+	assert_fails(tfs_source_size(stream, &size, &ctx), &ctx, TFS_ELIMIT, "inflates");
+	ck_assert_uint_lt(((struct tfs_stream *)stream)->map.piece_count, 40000);
+	close_stream(stream, false);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, good_any_settings_data_and_order, 0, 3);
@@ -191,4 +270,8 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
 	tcase_add_test(tests, bad_literal_in_a_skipped_block_is_found_at_the_last_byte);
+	tcase_add_test(tests, bad_size_of_one_frame_does_not_shift_the_next);
+	tcase_add_test(tests, bad_stated_size_that_ends_a_piece);
+	tcase_add_loop_test(tests, bad_last_block_in_an_indexed_frame, 2, 4);
+	tcase_add_test(tests, bad_endless_zeros_are_skimmed_only_so_far);
 }

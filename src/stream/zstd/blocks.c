@@ -26,6 +26,7 @@ struct decoding {
 	struct block *block; /* the one that is being written */
 	unsigned defined;    /* the tables that the span has set so far */
 	bool failed;
+	bool goes_on;		       /* as in the span */
 	struct tfs_cursor description; /* of the latest Huffman table */
 	struct tfs_zstd_scanner scanner;
 	struct tfs_huffman huffman;
@@ -42,6 +43,8 @@ static bool take_block(struct decoding *decoding, struct tfs_cursor *input, size
 	    !tfs_zstd_parse_block(tfs_take_le(input, TFS_ZSTD_BLOCK_HEADER_BYTES), &block->header))
 		return false;
 	body = block->body = tfs_take_cursor(input, block->header.body_len);
+	if (block->header.last && (input->left || decoding->goes_on))
+		return false;
 	if (body.overrun || block->header.type != TFS_ZSTD_COMPRESSED)
 		return !body.overrun;
 	literals = tfs_zstd_take_literals(&body);
@@ -141,6 +144,7 @@ bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor b
 	decoding->draft = draft;
 	decoding->len = decoding->defined = 0;
 	decoding->failed = false;
+	decoding->goes_on = span->goes_on;
 	decoding->description = (struct tfs_cursor){.at = inherited->bytes, .left = inherited->len};
 	sound = span->size == draft->len && draft->len <= UINT32_MAX &&
 		tfs_zstd_scanner_resume(&decoding->scanner, &span->entropy, span->inherited);

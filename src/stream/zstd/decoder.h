@@ -20,7 +20,6 @@ struct tfs_zstd_decoder {
 
 	/* For a restart. */
 	struct tfs_zstd_span span;
-	bool span_is_last;
 	struct tfs_zstd_dictionary dictionary;
 	struct tfs_buf span_bytes;
 };

@@ -29,12 +29,11 @@ static int fail_block(struct tfs_ctx *ctx)
  * kept. */
 static struct tfs_zstd_span piece_at(const struct skimmer *skimmer, uint64_t in_start)
 {
-	return (struct tfs_zstd_span){in_start,
-				      in_start,
-				      0,
-				      skimmer->piece.window_log,
-				      skimmer->scanner.entropy,
-				      skimmer->scanner.known & ~skimmer->scanner.rle};
+	return (struct tfs_zstd_span){.in_start = in_start,
+				      .in_end = in_start,
+				      .window_log = skimmer->piece.window_log,
+				      .entropy = skimmer->scanner.entropy,
+				      .inherited = skimmer->scanner.known & ~skimmer->scanner.rle};
 }
 
 static int scan_compressed(struct skimmer *skimmer, size_t body_len, size_t *decoded,

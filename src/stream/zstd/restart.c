@@ -35,7 +35,7 @@ static int decode_as_frame(struct tfs_zstd_decoder *zstd, uint8_t *frame, size_t
 	if (rc)
 		return rc;
 	put_span_header(zstd, frame);
-	if (!zstd->span_is_last || !in_len) {
+	if (zstd->span.goes_on || !in_len) {
 		tfs_store_le(frame + frame_len, EMPTY_LAST_BLOCK, TFS_ZSTD_BLOCK_HEADER_BYTES);
 		frame_len += TFS_ZSTD_BLOCK_HEADER_BYTES;
 	}
@@ -139,7 +139,7 @@ int tfs_zstd_start_span(struct tfs_zstd_decoder *zstd, const struct tfs_restart 
 {
 	int rc = tfs_zstd_span_load(point, &zstd->span, &zstd->dictionary, ctx);
 
-	zstd->span_is_last = point->end == TFS_UNKNOWN;
+	zstd->span.goes_on = point->end != TFS_UNKNOWN;
 	zstd->header.window_bytes = rc ? 0 : UINT64_C(1) << zstd->span.window_log;
 	zstd->common.in.offset = zstd->span.in_start;
 	zstd->common.in.end = zstd->span.in_end;

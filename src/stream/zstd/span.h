@@ -15,7 +15,9 @@ struct tfs_zstd_span {
 	uint64_t size; /* decoded */
 	unsigned window_log;
 	struct tfs_zstd_entropy entropy; /* at its start */
-	unsigned inherited;		 /* the tables of `entropy` that it uses */
+	bool goes_on; /* its frame is known to, so no block of it may say that it is the last; not
+			 saved */
+	unsigned inherited; /* the tables of `entropy` that it uses */
 };
 
 /* Bytes of the window that a span copies. They start `distance` bytes before the span. */
