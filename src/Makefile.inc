@@ -67,6 +67,7 @@ libtensorfs_a_SOURCES += \
 	src/catalog/shard_index.c \
 	src/catalog/shard_index.h \
 	src/catalog/shards.c \
+	src/catalog/unpack.c \
 	src/codec/blosc.c \
 	src/codec/bzip2.c \
 	src/codec/codec.c \
@@ -275,6 +276,7 @@ libtensorfs_a_SOURCES += \
 	src/tree/node.c \
 	src/tree/tree.c \
 	src/tree/tree.h \
+	src/tree/unpacked.c \
 	src/tree/views.c \
 	src/tree/visit.c \
 	src/view/export.c \
@@ -306,6 +308,7 @@ tensorfs_SOURCES += \
 	src/cli/ls.c \
 	src/cli/main.c \
 	src/cli/mount.c \
+	src/cli/names.c \
 	src/cli/options.c \
 	src/cli/output_file.c \
 	src/cli/output_file.h \

@@ -39,6 +39,7 @@ python_tests = \
 	tests/mount/test_gguf.py \
 	tests/mount/test_mounting.py \
 	tests/mount/test_numpy.py \
+	tests/mount/test_plain.py \
 	tests/mount/test_pytorch.py \
 	tests/mount/test_remote.py \
 	tests/mount/test_robustness.py \

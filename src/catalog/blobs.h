@@ -10,9 +10,19 @@
  * counts: a shared store of blobs links on to names that are other hashes.
  */
 bool tfs_blob_digest(struct tfs_disk *disk, const char *directory, const char *name,
-		     char hex[TFS_SHA256_HEX_BYTES + 1]);
+		     char hex[TFS_SHA256_HEX_BYTES + 1], bool *packed);
 
 /* Whether a file of this listing is the download of a blob that is not there yet. */
 bool tfs_blob_is_unfinished(const struct tfs_listing *listing, const char *name);
+
+/* Whether this name is a digest and a compression's suffix. */
+bool tfs_blob_is_packed(const char *name);
+
+/*
+ * For a path that is missing, or is a link to nothing: finds what it would lead to, with a
+ * compression's suffix added, and puts that in its place.
+ */
+int tfs_find_packed(struct tfs_disk *disk, const char *directory, char path[PATH_MAX],
+		    struct stat *status, struct tfs_ctx *ctx);
 
 #endif

@@ -18,7 +18,8 @@ enum tfs_entry_kind {
 enum tfs_file_role {
 	TFS_ROLE_TENSORS,
 	TFS_ROLE_INDEX,
-	TFS_ROLE_OTHER, /* only shown under files/ */
+	TFS_ROLE_OTHER,	 /* only shown under files/ */
+	TFS_ROLE_PACKED, /* the same, and its name says that it is compressed */
 };
 
 /* One file of a model, which may be split into several on the disk. */
@@ -49,10 +50,12 @@ struct tfs_entry {
 	uint64_t stamp;	    /* of its last file */
 	bool unreachable;   /* its storage fails, so the rest may be wrong */
 	uint64_t signature; /* changes with any file behind the entry */
+	bool unlisted;	    /* it is found only by its name */
 
 	/* For a model: */
 	const struct tfs_format *format; /* as far as the listing can tell */
 	bool is_directory;
+	bool is_unpacked; /* it is shown as its one file, decompressed and joined */
 	struct tfs_entry_file *files, *last_file;
 	struct tfs_diagnostic *diagnostics, *last_diagnostic;
 	size_t file_count, diagnostic_count;
@@ -75,8 +78,9 @@ struct tfs_scan_request {
 	struct tfs_runtime *runtime;
 	struct tfs_disk *disk;
 	const char *directory;
-	const char *focus; /* if set, only the model with this file; "." is the directory */
+	const char *focus; /* if set, only the model with this file or name; "." is the directory */
 	bool plain;	   /* look for no models */
+	bool unpack;	   /* show files as if they were unpacked, and no models */
 	const struct tfs_listing *previous; /* if set, files that have not changed are not read */
 };
 

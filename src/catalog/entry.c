@@ -111,7 +111,7 @@ int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tf
 		       enum tfs_file_role role, struct tfs_ctx *ctx)
 {
 	struct tfs_entry_file listed = {
-		.name = item->name, .role = role, .paths = &item->name, .path_count = 1};
+		.name = item->name, .role = role, .paths = &item->path, .path_count = 1};
 
 	tfs_entry_claim(scan, entry, item);
 	return tfs_entry_add_file(scan, entry, &listed, ctx);

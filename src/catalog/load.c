@@ -27,6 +27,8 @@ struct load {
 	size_t claimant_count;
 };
 
+const struct tfs_format tfs_no_format = {.name = "file"};
+
 /* The model of one file, which is later merged into the whole. */
 static struct tfs_model *new_part(const struct load *load)
 {
@@ -37,24 +39,34 @@ static struct tfs_model *new_part(const struct load *load)
 	return part;
 }
 
+/* The name of a blob that was compressed where it lay gives the digest of its content. */
 static int add_digest(const struct load *load, const struct tfs_entry_file *listed,
 		      struct tfs_model *part, struct tfs_source *stored, struct tfs_ctx *ctx)
 {
+	struct tfs_source *content = part->files.items[part->files.count - 1].source;
 	char hex[TFS_SHA256_HEX_BYTES + 1];
 	uint64_t offset = 0;
+	bool packed = false;
 	int rc = 0;
 
-	if (listed->sha256)
-		return tfs_model_add_check(part, tfs_digested_new(stored, listed->sha256), ctx);
-	/* Each part of a file that is split by bytes is a blob of its own. */
-	for (size_t i = 0; !rc && i < listed->path_count; i++) {
-		struct stat status = {.st_size = (off_t)stored->size};
-		struct tfs_source *range;
-
-		if (listed->path_count > 1)
-			rc = tfs_disk_stat(load->disk, load->directory, listed->paths[i], &status,
+	if (listed->sha256) {
+		packed = tfs_compression_suffix(tfs_text_of(listed->paths[0]));
+		return tfs_model_add_check(
+			part, tfs_digested_new(packed ? content : stored, listed->sha256), ctx);
+	}
+	if (listed->path_count == 1 &&
+	    tfs_blob_digest(load->disk, load->directory, listed->paths[0], hex, &packed))
+		return tfs_model_add_check(part, tfs_digested_new(packed ? content : stored, hex),
 					   ctx);
-		if (!rc && tfs_blob_digest(load->disk, load->directory, listed->paths[i], hex)) {
+	/* Each part of a file that is split by bytes is a blob of its own. */
+	for (size_t i = 0; !rc && listed->path_count > 1 && i < listed->path_count; i++) {
+		struct tfs_source *range;
+		struct stat status = {0};
+
+		rc = tfs_disk_stat(load->disk, load->directory, listed->paths[i], &status, ctx);
+		if (!rc &&
+		    tfs_blob_digest(load->disk, load->directory, listed->paths[i], hex, &packed) &&
+		    !packed) {
 			range = tfs_slice_new(stored, offset, (uint64_t)status.st_size);
 			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
 						 ctx);
@@ -81,6 +93,11 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 
 	if (!rc)
 		rc = tfs_identify(part->runtime, stored, listed->name, identity, ctx);
+	if (!rc && listed->role == TFS_ROLE_PACKED && !identity->compression)
+		rc = stored->size
+			     ? tfs_corrupt(ctx,
+					   "not compressed with zstd, xz or gzip, as its name says")
+			     : tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
 	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, &version)))
 		rc = tfs_no_memory(ctx);
 	if (!rc && identity->compression) {
@@ -341,6 +358,7 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 									       : tfs_pytorch)
 						  .name;
 	model->is_directory = entry->is_directory;
+	model->is_unpacked = entry->is_unpacked;
 	model->stored_bytes = entry->is_directory ? 0 : entry->size;
 	model->opened_with_faults = model->fault_count > 0;
 	*out = model;
@@ -351,7 +369,6 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      const struct tfs_listing *listing, const struct tfs_entry *file,
 		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx)
 {
-	static const struct tfs_format none = {.name = "file"};
 	char hex[TFS_SHA256_HEX_BYTES + 1];
 	struct tfs_entry_file listed = {
 		.name = file->name, .role = TFS_ROLE_OTHER, .paths = &listed.name, .path_count = 1};
@@ -359,10 +376,11 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 	int rc;
 
 	*model = NULL;
-	if (among_blobs ? !tfs_blob_is_unfinished(listing, file->name)
-			: !tfs_blob_digest(disk, listing->directory, file->name, hex))
+	if (among_blobs
+		    ? !tfs_blob_is_unfinished(listing, file->name)
+		    : !tfs_blob_digest(disk, listing->directory, file->name, hex, &(bool){false}))
 		return 0;
-	entry.format = &none;
+	entry.format = &tfs_no_format;
 	entry.files = &listed;
 	entry.file_count = 1;
 	rc = tfs_model_load(runtime, disk, listing->directory, &entry, model, ctx);

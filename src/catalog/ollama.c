@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "base/sha256.h"
+#include "catalog/blobs.h"
 #include "catalog/scan.h"
 
 #define MEDIA_TYPE "application/vnd.ollama.image."
@@ -141,6 +142,9 @@ static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *
 	int rc = stat_blob(scan, '-', hex, "", path, &status, ctx);
 
 	snprintf(name, sizeof(name), "sha256-%s", hex);
+	if (rc == -ENOENT)
+		rc = tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+				     ctx);
 	if (rc == -ENOENT) /* the spelling before March 2024 */
 		rc = stat_blob(scan, ':', hex, "", path, &status, ctx);
 	if (rc == -ENOENT && !stat_blob(scan, '-', hex, "-partial", path, &status, ctx))

@@ -8,10 +8,10 @@
 
 static bool concerns_focus(const struct tfs_scan *scan, const struct tfs_series *series)
 {
-	for (size_t i = 0; scan->request->focus && i < series->count; i++)
-		if (strcmp(series->files[i].item->name, scan->request->focus) == 0)
+	for (size_t i = 0; tfs_scan_focus(scan) && i < series->count; i++)
+		if (strcmp(series->files[i].item->name, tfs_scan_focus(scan)) == 0)
 			return true;
-	return !scan->request->focus;
+	return !tfs_scan_focus(scan);
 }
 
 /* Fills in the listed's paths, and returns a key for its result. */
@@ -23,7 +23,7 @@ static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 	for (size_t i = 0; i < series->count && series->files[i].number == number + i; i++) {
 		const struct tfs_item *item = series->files[i].item;
 
-		listed->paths[listed->path_count++] = item->name;
+		listed->paths[listed->path_count++] = item->path;
 		key = tfs_hash(item->name, strlen(item->name), key ^ tfs_stamp_of(&item->status));
 	}
 	return key;

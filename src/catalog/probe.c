@@ -138,7 +138,7 @@ static int find_marker(struct tfs_scan *scan, struct tfs_item *item, struct tfs_
 
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
-	struct tfs_entry_file listed = {.name = item->name, .paths = &item->name, .path_count = 1};
+	struct tfs_entry_file listed = {.name = item->name, .paths = &item->path, .path_count = 1};
 	uint64_t key = tfs_hash(item->name, strlen(item->name), tfs_stamp_of(&item->status));
 
 	if (!S_ISDIR(item->status.st_mode))

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "catalog/blobs.h"
 #include "format/identify.h"
 
 static bool is_index_name(const char *name)
@@ -13,6 +14,12 @@ static bool is_index_name(const char *name)
 	char whole[NAME_MAX + 1];
 
 	return tfs_parse_index_name(name, whole);
+}
+
+/* Unpacking one model takes finding its files first. */
+static bool finds_models(const struct tfs_scan *scan)
+{
+	return !scan->request->plain && (!scan->request->unpack || scan->request->focus);
 }
 
 /* Whether two names may be in one series. */
@@ -39,6 +46,11 @@ static int choose_items(struct tfs_scan *scan, const struct tfs_names *names, st
 		return tfs_no_memory(ctx);
 	if (focus && strcmp(focus, ".") == 0)
 		scan->items[scan->item_count++].name = focus;
+	/* A set of files may have a name that none of them has. */
+	scan->by_name = focus && strcmp(focus, ".") != 0;
+	for (size_t i = 0; scan->by_name && i < names->list.count; i++)
+		scan->by_name = strcmp(focus, names->list.items[i]) != 0;
+	all |= scan->by_name;
 	for (size_t i = 0; !all && i < names->list.count; i++)
 		all = is_index_name(names->list.items[i]);
 	for (size_t i = 0; i < names->list.count; i++)
@@ -52,11 +64,35 @@ static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
 
+	item->path = item->name;
 	item->failure = tfs_disk_stat(scan->request->disk, scan->request->directory, item->name,
 				      &item->status, ctx);
 	if (item->failure)
 		item->status = (struct stat){0};
 	return item->failure == -ENOMEM ? -ENOMEM : 0;
+}
+
+/* Compressing the blobs of a cache leaves each link to them dangling. */
+static int find_packed_targets(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < scan->item_count; i++) {
+		struct tfs_item *item = &scan->items[i];
+		char path[PATH_MAX];
+		struct stat status;
+
+		if (item->failure != -ENOLINK)
+			continue;
+		snprintf(path, sizeof(path), "%s", item->name);
+		if (tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+				    ctx))
+			continue;
+		*item = (struct tfs_item){.name = item->name,
+					  .path = tfs_arena_string(&scan->listing->arena, path),
+					  .status = status};
+		if (!item->path)
+			return tfs_no_memory(ctx);
+	}
+	return 0;
 }
 
 /* A link to nothing under a model's name stays, as a model whose file is missing. */
@@ -69,7 +105,7 @@ static void drop_unusable_items(struct tfs_scan *scan)
 
 		if (S_ISREG(item->status.st_mode) || S_ISDIR(item->status.st_mode) ||
 		    tfs_item_is_unreachable(item) ||
-		    (item->failure == -ENOLINK && !scan->request->plain &&
+		    (item->failure == -ENOLINK && finds_models(scan) &&
 		     tfs_format_promised(tfs_text_of(item->name))))
 			scan->items[kept++] = *item;
 	}
@@ -109,7 +145,7 @@ static int probe_item(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
-	const char *focus = scan->request->focus;
+	const char *focus = tfs_scan_focus(scan);
 
 	if (item->entry_plus_one || item->failure || (focus && !may_join_focus(focus, item->name)))
 		return 0;
@@ -151,8 +187,10 @@ static int add_file(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx
 	struct tfs_entry *entry;
 	int rc;
 
-	if (!format && !scan->request->plain)
+	if (!format && finds_models(scan))
 		format = tfs_format_promised((struct tfs_text){name.data, name.len - unfinished});
+	if (!format && item->path != item->name)
+		return tfs_entry_add_unpacked(scan, item, item->name, ctx);
 	rc = tfs_entry_add(scan, item->name, format ? TFS_ENTRY_MODEL : TFS_ENTRY_FILE, &entry,
 			   ctx);
 	if (rc)
@@ -232,36 +270,38 @@ static int rename_sets(struct tfs_scan *scan, size_t set_count, struct tfs_ctx *
 	return rc;
 }
 
-static void sort_entries(struct tfs_scan *scan)
+static void keep_only_focus(struct tfs_scan *scan)
 {
-	struct tfs_listing *listing = scan->listing;
-	const struct tfs_item *focus =
-		scan->request->focus ? tfs_scan_find(scan, scan->request->focus) : NULL;
+	const struct tfs_item *item = tfs_scan_find(scan, scan->request->focus);
+	struct tfs_entry *entries = scan->listing->entries.items;
+	size_t count = scan->listing->entries.count, found = item ? item->entry_plus_one - 1 : 0;
+
+	while (!item && found < count && strcmp(entries[found].name, scan->request->focus) != 0)
+		found++;
+	scan->listing->entries.count = found < count && entries[found].kind == TFS_ENTRY_MODEL &&
+				       !entries[found].is_unpacked;
+	if (scan->listing->entries.count)
+		entries[0] = entries[found];
+}
+
+static void sort_entries(struct tfs_listing *listing)
+{
 	struct tfs_entry *entries = listing->entries.items;
 	size_t kept = 0;
 
-	if (focus && entries[focus->entry_plus_one - 1].kind == TFS_ENTRY_MODEL)
-		entries[kept++] = entries[focus->entry_plus_one - 1];
-	if (!scan->request->focus && entries) {
+	if (entries)
 		qsort(entries, listing->entries.count, sizeof(*entries), entry_by_name);
-		/* A manifest's TAG.projector has no other name to take. */
-		for (size_t i = 0; i < listing->entries.count; i++)
-			if (!kept || strcmp(entries[kept - 1].name, entries[i].name) != 0)
-				entries[kept++] = entries[i];
-	}
+	/* A manifest's TAG.projector has no other name to take. */
+	for (size_t i = 0; i < listing->entries.count; i++)
+		if (!kept || strcmp(entries[kept - 1].name, entries[i].name) != 0)
+			entries[kept++] = entries[i];
 	listing->entries.count = kept;
 }
 
-static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
+static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
-	int rc = tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, stat_item, scan,
-				   ctx);
-	size_t set_count;
+	int rc = 0;
 
-	drop_unusable_items(scan);
-	if (!rc && !scan->request->plain)
-		rc = group_models(scan, ctx);
-	set_count = scan->listing->entries.count;
 	for (size_t i = 0; !rc && i < scan->item_count; i++) {
 		struct tfs_item *item = &scan->items[i];
 
@@ -269,10 +309,34 @@ static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 			rc = S_ISDIR(item->status.st_mode) ? add_directory(scan, item, ctx)
 							   : add_file(scan, item, ctx);
 	}
+	return rc;
+}
+
+static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	const struct tfs_scan_request *request = scan->request;
+	int rc = tfs_pool_for_each(request->runtime->pool, scan->item_count, stat_item, scan, ctx);
+	size_t set_count = 0;
+
+	if (!rc)
+		rc = find_packed_targets(scan, ctx);
+	drop_unusable_items(scan);
+	if (!rc && finds_models(scan)) {
+		rc = group_models(scan, ctx);
+		set_count = scan->listing->entries.count;
+	} else if (!rc) {
+		rc = tfs_group_unpacked(scan, ctx);
+	}
+	if (!rc)
+		rc = add_free_items(scan, ctx);
 	if (!rc)
 		rc = rename_sets(scan, set_count, ctx);
+	if (!rc && request->focus)
+		keep_only_focus(scan);
+	if (!rc && request->focus && request->unpack)
+		rc = tfs_unpack_models(scan, ctx);
 	if (!rc)
-		sort_entries(scan);
+		sort_entries(scan->listing);
 	return rc;
 }
 

@@ -22,6 +22,7 @@ struct tfs_probe_result {
 /* One name in the directory. */
 struct tfs_item {
 	const char *name;
+	const char *path; /* the name; or for a link to nothing, its target as it was compressed */
 	struct stat status; /* all zeros for a link to nothing */
 	int failure;	    /* of stat */
 	struct tfs_probe_result probed;
@@ -33,7 +34,14 @@ struct tfs_scan {
 	struct tfs_listing *listing;
 	struct tfs_item *items; /* by name */
 	size_t item_count;
+	bool by_name; /* the focus is no file's name, so it may be a set's */
 };
+
+/* The file that the wanted model has, or NULL if all files matter. */
+static inline const char *tfs_scan_focus(const struct tfs_scan *scan)
+{
+	return scan->by_name ? NULL : scan->request->focus;
+}
 
 /* Numbered files that belong together, in the order of their numbers. */
 struct tfs_series {
@@ -117,12 +125,25 @@ int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
 
+/* unpack.c: claims the item for an entry that shows it decompressed, under this name. */
+int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const char *name,
+			   struct tfs_ctx *ctx);
+
+/* unpack.c: makes an entry for each free file that is shown decompressed. */
+int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx);
+
+/* unpack.c: replaces the models so far by an entry for each of their files. */
+int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx);
+
 /* ollama.c: fills in the result on a file that starts with `head`, if it is a manifest. */
 int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
 		       struct tfs_probe_result *result, struct tfs_ctx *ctx);
 
 /* ollama.c: gives the tensors of one blob the names that follow from its layer's. */
 int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx);
+
+/* load.c: the format of a model that is only a file. */
+extern const struct tfs_format tfs_no_format;
 
 /* entry.c: opens a listed's paths and joins them. */
 int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,

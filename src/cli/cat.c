@@ -45,6 +45,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	int rc;
 
 	options->tree.log = log_fault;
+	options->tree.unpack = options->plain_layout;
 	rc = open_tree(options, options->operands[0], &tree, ctx);
 	if (rc)
 		return report(rc, ctx);

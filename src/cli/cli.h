@@ -28,6 +28,8 @@ struct options {
 	struct tfs_tree_config tree; /* but for its source */
 	char cache_dir[PATH_MAX];
 	bool links_chosen;
+	bool plain_layout; /* for commands that take paths in the mount; the others work on models
+			    */
 	struct tfs_buf fuse_options;
 	unsigned flags;
 	const char *view;
@@ -77,6 +79,13 @@ static inline enum exit_status worse(enum exit_status a, enum exit_status b)
 {
 	return a > b ? a : b;
 }
+
+/* names.c: where *source is hf:NAME or ollama:NAME and no existing path, writes that model's path
+ * to `room` and points to it. */
+int resolve_name(const char **source, char room[PATH_MAX], struct tfs_ctx *ctx);
+
+/* names.c: the same for a model's directory in one of our mounts, which stands for its files. */
+void resolve_mounted_model(const char **source, char room[PATH_MAX]);
 
 /* visit.c */
 

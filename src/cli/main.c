@@ -115,6 +115,21 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
 	return 0;
 }
 
+static enum exit_status run(const struct command *command, struct options *options,
+			    struct tfs_ctx *ctx)
+{
+	char paths[2][PATH_MAX];
+	bool is_diff = command == &diff_command;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i <= is_diff; i++) {
+		if (is_diff)
+			resolve_mounted_model(&options->operands[i], paths[i]);
+		rc = resolve_name(&options->operands[i], paths[i], ctx);
+	}
+	return rc ? report(rc, ctx) : command->run(options, ctx);
+}
+
 int main(int argc, char **argv)
 {
 	const struct command *command = &mount_command;
@@ -135,7 +150,7 @@ int main(int argc, char **argv)
 		print_usage(stderr, command);
 	} else if (!answered) {
 		watch_progress(&ctx);
-		status = command->run(&options, &ctx);
+		status = run(command, &options, &ctx);
 	}
 	tfs_buf_free(&options.fuse_options);
 	die_if_signalled();

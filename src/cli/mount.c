@@ -20,13 +20,18 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	bool readable = true;
 	int rc = 0;
 
-	/* A SOURCE that is not there is reported below, with no mount point made for it. */
-	if (realpath(config.source, source) || errno == ENOTCONN) {
-		rc = tfs_mount_prepare(options->operands[1], mount_point, ctx);
-		options->tree.mount_point = mount_point;
-		config.source = realpath(config.source, source) ? source : config.source;
+	/* A SOURCE that is not there is reported, with no mount point made for it. */
+	if (!realpath(config.source, source) && errno != ENOTCONN) {
+		rc = open_tree(options, config.source, &tree, ctx);
+		tfs_tree_free(tree);
+		tree = NULL;
 	}
+	if (!rc)
+		rc = tfs_mount_prepare(options->operands[1], mount_point, ctx);
+	options->tree.mount_point = mount_point;
+	config.source = realpath(config.source, source) ? source : config.source;
 	options->tree.log = tfs_mount_log;
+	options->tree.unpack = options->plain_layout;
 	if (!rc)
 		rc = open_tree(options, options->operands[0], &tree, ctx);
 	if (!rc) {

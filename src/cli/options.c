@@ -26,6 +26,7 @@ void print_settings_help(void)
 
 	tfs_buf_view_names(&views, is_optional, " and ");
 	printf("Settings, given as -o NAME=VALUE,...:\n"
+	       "  layout=tensors|plain show models as tensors, or all files as if unpacked (tensors)\n"
 	       "  cache_size=SIZE      memory for decoded chunks (256M)\n"
 	       "  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
@@ -149,6 +150,12 @@ static bool parse_symlinks(struct options *options, const char *value)
 	return options->tree.links_inside_only || strcmp(value, "all") == 0;
 }
 
+static bool parse_layout(struct options *options, const char *value)
+{
+	options->plain_layout = strcmp(value, "plain") == 0;
+	return options->plain_layout || strcmp(value, "tensors") == 0;
+}
+
 static bool parse_verify(struct options *options, const char *value)
 {
 	options->tree.runtime.verify_first = strcmp(value, "first") == 0;
@@ -160,6 +167,7 @@ static const struct {
 	bool (*parse)(struct options *options, const char *value);
 	const char *expected;
 } settings[] = {
+	{"layout", parse_layout, "tensors or plain"},
 	{"cache_size", parse_cache_size, "a size such as 512M"},
 	{"cache_dir", parse_cache_dir, "a directory or none"},
 	{"spill_size", parse_spill_size, "a size such as 8G"},

@@ -14,6 +14,8 @@
 #include "disk/access.h"
 #include "source/store.h"
 
+#define TFS_MAX_LINKS 40 /* on one path */
+
 struct tfs_disk;
 
 /* The strings are copied. */

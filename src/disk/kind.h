@@ -4,8 +4,6 @@
 
 #include "disk/disk.h"
 
-#define TFS_MAX_LINKS 40 /* on one path */
-
 /* See the functions of disk.h. `list` may give any order, and `check` is optional. */
 struct tfs_disk_ops {
 	int (*stat)(struct tfs_disk *disk, const char *directory, const char *name,

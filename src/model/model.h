@@ -96,6 +96,8 @@ struct tfs_model {
 	bool live;	/* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
 	bool is_directory;
+	bool is_unpacked; /* it is one file with no tensors, which is shown in place of a directory
+			   */
 	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
 	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */

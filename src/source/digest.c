@@ -20,15 +20,16 @@ static int digested_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	struct sha256_ctx sha;
 
 	sha256_init(&sha);
-	for (uint64_t offset = 0; offset < source->size; offset += BATCH_BYTES) {
-		size_t len = tfs_min(BATCH_BYTES, source->size - offset);
+	for (uint64_t offset = 0, len = BATCH_BYTES; len == BATCH_BYTES; offset += len) {
 		int rc = tfs_check_cancel(ctx);
+		size_t got;
 
 		if (!rc)
-			rc = tfs_source_read(source, batch, len, offset, ctx);
+			rc = tfs_source_read_some(source->inner, batch, BATCH_BYTES, offset, &got,
+						  ctx);
 		if (rc)
 			return rc;
-		sha256_update(&sha, len, batch);
+		sha256_update(&sha, len = got, batch);
 	}
 	tfs_sha256_hex(&sha, hex);
 	if (strcmp(hex, ((struct digested *)source)->hex) != 0)

@@ -83,8 +83,10 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 	int view;
 
 	if (!directory->inode.node) {
-		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
-		return strcmp(name, TFS_STATS_FILE_NAME) == 0;
+		bool is_stats = strcmp(name, TFS_STATS_FILE_NAME) == 0;
+
+		*child = (struct tfs_inode){.index = is_stats ? TFS_STATS_FILE : TFS_ERRORS_FILE};
+		return is_stats || strcmp(name, TFS_ERRORS_FILE_NAME) == 0;
 	}
 	if (directory->names)
 		return find_in_view(directory, tfs_text_of(name), child);
@@ -94,6 +96,20 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 	}
 	view = tfs_view_find(tfs_text_of(name));
 	return view >= 0 && find_view(directory, (unsigned)view, child);
+}
+
+static int stat_child(struct tfs_tree *tree, struct tfs_inode child, struct tfs_status *status,
+		      struct tfs_ctx *ctx)
+{
+	int rc;
+
+	if (!child.node || !child.node->is_unpacked)
+		return tfs_inode_stat(tree, &child, status, ctx);
+	rc = tfs_unpacked_enter(&child, ctx);
+	if (!rc)
+		rc = tfs_inode_stat(tree, &child, status, ctx);
+	tfs_loaded_put(child.loaded);
+	return rc;
 }
 
 int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
@@ -107,9 +123,8 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		return tfs_tree_stat(tree, TFS_STATS_DIRECTORY, status, ctx);
 	rc = enter(tree, parent, &directory, ctx);
 	if (!rc)
-		rc = find_child(&directory, name, &child)
-			     ? tfs_inode_stat(tree, &child, status, ctx)
-			     : tfs_fail(ctx, ENOENT, "no such file");
+		rc = find_child(&directory, name, &child) ? stat_child(tree, child, status, ctx)
+							  : tfs_fail(ctx, ENOENT, "no such file");
 	leave(&directory);
 	return rc;
 }
@@ -187,13 +202,17 @@ static bool next_child(const struct tfs_directory *directory, uint64_t *position
 		       struct tfs_inode *child, struct tfs_dirent *entry)
 {
 	if (!directory->inode.node) {
-		*child = (struct tfs_inode){.index = TFS_STATS_FILE};
-		set_name(entry, tfs_text_of(TFS_STATS_FILE_NAME), "");
-		return (*position)++ == 0;
+		*child = (struct tfs_inode){.index = *position ? TFS_ERRORS_FILE : TFS_STATS_FILE};
+		set_name(entry, tfs_text_of(*position ? TFS_ERRORS_FILE_NAME : TFS_STATS_FILE_NAME),
+			 "");
+		return (*position)++ <= directory->tree->unpack;
 	}
 	if (directory->names)
 		return next_in_view(directory, position, child, entry);
 	if (directory->children) {
+		while (*position < directory->children->count &&
+		       directory->children->nodes[*position]->unlisted)
+			++*position;
 		if (*position >= directory->children->count)
 			return false;
 		*child = (struct tfs_inode){.node = directory->children->nodes[(*position)++]};
@@ -238,6 +257,8 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	if (!next_child(directory, &position, &child, entry))
 		return false;
 	*cursor = position + FIRST_CHILD;
+	if (child.node && child.node->is_unpacked)
+		return name_only(entry, tfs_unpacked_number(child.node), false);
 	cheap = !child.view || !(tfs_inode_view(&child)->slow_size || tfs_inode_view(&child)->live);
 	entry->complete =
 		with_status && cheap &&

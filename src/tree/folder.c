@@ -43,7 +43,8 @@ static bool is_hidden(const struct tfs_node *folder, const struct tfs_entry *ent
 static bool stays(const struct tfs_node *node, const struct tfs_entry *entry)
 {
 	return entry->unreachable ||
-	       (node->kind == entry->kind &&
+	       (node->kind == entry->kind && node->is_unpacked == entry->is_unpacked &&
+		node->unlisted == entry->unlisted &&
 		(entry->kind != TFS_ENTRY_FILE || entry->signature == node->entry->signature));
 }
 
@@ -110,14 +111,17 @@ static int scan(struct tfs_node *folder, struct tfs_ctx *ctx)
 		.runtime = tree->runtime,
 		.disk = tree->disk,
 		.directory = folder->path,
-		.focus = folder == tree->top ? tree->focus : NULL,
+		.unpack = tree->unpack,
 		.plain = folder->kind == TFS_ENTRY_PLAIN_FOLDER,
 		.previous = old ? old->listing : NULL,
 	};
 	struct tfs_listing *listing;
-	int rc = tfs_listing_scan(&request, &listing, ctx);
 	bool filled;
+	int rc;
 
+	if (folder == tree->top)
+		request.focus = tree->focus ? tree->focus : tree->unpacked_focus;
+	rc = tfs_listing_scan(&request, &listing, ctx);
 	if (rc)
 		return rc;
 	children =

@@ -112,7 +112,7 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 	if (tfs_inode_is_directory(inode))
 		return tfs_fail(ctx, EISDIR, "a directory");
 	if (!inode->node)
-		return tfs_open_stats(tree->runtime, &handle->source, ctx);
+		return tfs_open_own_file(tree, inode->index, &handle->source, ctx);
 	rc = inode->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
 	if (rc == -ESTALE)
 		tfs_node_invalidate(inode->node);

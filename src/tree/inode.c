@@ -119,7 +119,7 @@ int tfs_inode_find(struct tfs_tree *tree, uint64_t number, bool fresh, struct tf
 	int rc = 0;
 
 	*inode = (struct tfs_inode){0};
-	if (number == TFS_STATS_DIRECTORY || number == TFS_STATS_FILE)
+	if (number >= TFS_STATS_DIRECTORY && number <= TFS_ERRORS_FILE)
 		inode->index = (uint32_t)number;
 	else if (number == TFS_ROOT_INODE)
 		rc = find_root(tree, fresh, inode, ctx);
@@ -174,7 +174,7 @@ static int find_size(struct tfs_tree *tree, const struct tfs_inode *inode, uint6
 
 	if (inode->node)
 		return tfs_inode_size(inode, size, ctx);
-	rc = tfs_open_stats(tree->runtime, &stats, ctx);
+	rc = tfs_open_own_file(tree, inode->index, &stats, ctx);
 	*size = rc ? 0 : stats->size;
 	tfs_source_put(stats);
 	return rc;
@@ -205,6 +205,11 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct 
 	if (generated) {
 		stat->st_mode &= TFS_ALL_READ;
 		stat->st_size = (off_t)size;
+	}
+	/* It names files in all folders, some of which others may not be able to list. */
+	if (!inode->node && inode->index == TFS_ERRORS_FILE) {
+		stat->st_mode = S_IRUSR;
+		stat->st_uid = getuid();
 	}
 	if (is_directory && (generated || (inode->node != tree->top && !inode->node->name[0])))
 		stat->st_mode |= (stat->st_mode & TFS_ALL_READ) >> 2;

@@ -14,6 +14,7 @@
 
 #define TFS_SERIAL_BITS 26
 #define TFS_GENERATION_BITS 9
+#define TFS_GENERATIONS (1U << TFS_GENERATION_BITS)
 #define TFS_NODE_BUCKETS 16384
 
 /* A folder's children at one moment. It does not change. */
@@ -29,7 +30,8 @@ struct tfs_node {
 	uint32_t serial;
 	uint32_t parent_serial;
 	enum tfs_entry_kind kind;
-	const char *name; /* the end of `path`; empty for the top and for a mirror */
+	bool is_unpacked, unlisted; /* as in its entry */
+	const char *name;	    /* the end of `path`; empty for the top and for a mirror */
 
 	/* Under the tree's lock: */
 	struct tfs_node *next_in_bucket;
@@ -78,6 +80,8 @@ struct tfs_tree {
 	struct tfs_runtime *runtime;
 	struct tfs_disk *disk;
 	char *focus; /* if SOURCE is a model: its name in the top folder, whose only child it is */
+	char *unpacked_focus; /* the same with layout=plain, where the top folder holds its files */
+	bool unpack;	      /* set once it is known what SOURCE is */
 	struct tfs_entry top_entry;
 	struct tfs_node *top;
 	atomic_bool numbers_reused;
@@ -90,7 +94,7 @@ struct tfs_tree {
 
 /* What an inode number stands for. It holds references; all zeros holds none. */
 struct tfs_inode {
-	struct tfs_node *node;	   /* NULL for .tensorfs and its file, which `index` tells apart */
+	struct tfs_node *node;	   /* NULL for .tensorfs and its files, which `index` tells apart */
 	struct tfs_loaded *loaded; /* NULL for the node itself, until a model is entered */
 	unsigned view;	/* one more than its position in tfs_views; 0 for the node itself */
 	uint32_t index; /* a node of the view's name tree */
@@ -133,6 +137,18 @@ void tfs_loaded_drop_replaced(struct tfs_node *node);
 /* Adds a failure to errors.txt, unless it was a cancellation. Returns `rc`. */
 int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx);
 
+/* unpacked.c: a node that `is_unpacked` is a model, but is shown as the file of one view. */
+
+/* Turns the node's inode into that file's. The caller puts its `loaded`. */
+int tfs_unpacked_enter(struct tfs_inode *inode, struct tfs_ctx *ctx);
+
+/* The number that the file has or will have, without reading it. */
+uint64_t tfs_unpacked_number(struct tfs_node *node);
+
+/* Opens a file of .tensorfs, whose errors.txt has the faults of all such nodes. */
+int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
+		      struct tfs_ctx *ctx);
+
 /* views.c: what lies in a model's directory. These take inodes that have `loaded` and a view. */
 static inline const struct tfs_view *tfs_inode_view(const struct tfs_inode *inode)
 {
@@ -159,8 +175,10 @@ int tfs_inode_size(const struct tfs_inode *inode, uint64_t *size, struct tfs_ctx
 /* inode.c */
 #define TFS_STATS_DIRECTORY 2
 #define TFS_STATS_FILE 3
+#define TFS_ERRORS_FILE 4
 #define TFS_STATS_DIRECTORY_NAME ".tensorfs"
 #define TFS_STATS_FILE_NAME "stats.json"
+#define TFS_ERRORS_FILE_NAME "errors.txt"
 
 /* With `fresh`, the inode must still be what the disk holds; otherwise it need only be in use. */
 int tfs_inode_find(struct tfs_tree *tree, uint64_t number, bool fresh, struct tfs_inode *inode,

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "tree/internal.h"
 
-#define GENERATIONS (1U << TFS_GENERATION_BITS)
 #define RETRY_COST_FACTOR 10 /* retries take at most this fraction of the time */
 
 static struct tfs_loaded *find_locked(struct tfs_node *node, unsigned generation)
@@ -47,7 +46,7 @@ int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx)
 {
 	if (rc == -ESTALE)
 		tfs_node_invalidate(loaded->node);
-	else if (rc && rc != -EINTR)
+	else if (rc && rc != -EINTR && !(loaded->entry.is_unpacked && loaded->faults_at_load))
 		tfs_model_fault(loaded->model, &ctx->error);
 	return rc;
 }
@@ -112,11 +111,11 @@ static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
 	unsigned tries = 0;
 
 	do {
-		if (++tries > GENERATIONS)
+		if (++tries > TFS_GENERATIONS)
 			return false;
-		loaded->generation = node->generations_made++ % GENERATIONS;
+		loaded->generation = node->generations_made++ % TFS_GENERATIONS;
 	} while (find_locked(node, loaded->generation));
-	if (node->generations_made > GENERATIONS)
+	if (node->generations_made > TFS_GENERATIONS)
 		node->tree->numbers_reused = true;
 	if (node->layout_hash != loaded->layout_hash)
 		node->layout_generation = loaded->generation;

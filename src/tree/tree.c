@@ -8,7 +8,7 @@
 #include "tree/internal.h"
 
 /* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
-static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
+static int open_disk(struct tfs_tree *tree, bool *missing, struct tfs_ctx *ctx)
 {
 	const struct tfs_tree_config *config = &tree->config;
 	const char *slash = strrchr(config->source, '/');
@@ -16,9 +16,11 @@ static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
 	struct stat status;
 	bool is_file;
 
-	if (stat(config->source, &status) != 0)
+	/* It may be the name of a set of files, or a link to a blob that has been compressed. */
+	*missing = stat(config->source, &status) != 0;
+	if (*missing && (errno != ENOENT || !config->source[0] || (slash && !slash[1])))
 		return tfs_fail_errno(ctx, "open");
-	is_file = !S_ISDIR(status.st_mode);
+	is_file = *missing || !S_ISDIR(status.st_mode);
 	directory = strdup(config->source);
 	tree->focus = strdup(!is_file ? "." : slash ? slash + 1 : config->source);
 	if (!directory || !tree->focus ||
@@ -78,18 +80,26 @@ static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *
 
 static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)
 {
-	bool is_model = false;
-	int rc = open_disk(tree, ctx);
+	bool is_model = false, missing;
+	int rc = open_disk(tree, &missing, ctx);
 
 	if (!rc)
 		rc = open_top(tree, &is_model, ctx);
+	if (missing && !rc && !is_model) {
+		errno = ENOENT;
+		return tfs_fail_errno(ctx, "open");
+	}
 	/* A tar file starts with a member's name, which may look like the magic of a model. */
 	if (!rc && strcmp(tree->focus, ".") != 0 &&
 	    (!is_model || tfs_is_tar_file(tree->runtime, tree->disk, tree->focus)))
 		rc = enter_archive(tree, &is_model, ctx);
-	if (rc || is_model)
+	if (rc || (is_model && !tree->config.unpack))
 		return rc;
-	free(tree->focus);
+	tree->unpack = tree->config.unpack;
+	if (is_model && strcmp(tree->focus, ".") != 0)
+		tree->unpacked_focus = tree->focus;
+	else
+		free(tree->focus);
 	tree->focus = NULL;
 	tfs_node_invalidate(tree->top);
 	return 0;
@@ -129,6 +139,7 @@ void tfs_tree_free(struct tfs_tree *tree)
 	pthread_cond_destroy(&tree->finished);
 	pthread_mutex_destroy(&tree->lock);
 	free(tree->focus);
+	free(tree->unpacked_focus);
 	free(tree);
 }
 

@@ -26,6 +26,7 @@ struct tfs_tree_config {
 	const char *source;
 	const char *mount_point; /* canonical, or NULL */
 	unsigned views;
+	bool unpack; /* layout=plain */
 	bool links_inside_only;
 	bool shared;			    /* other users read through us */
 	void (*log)(struct tfs_text lines); /* hears each fault once; may be NULL */

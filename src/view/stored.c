@@ -1,4 +1,4 @@
-/* The views that pass stored bytes on: raw/NAME.bin, f32/NAME.bin and files/. */
+/* The views that pass stored bytes on: raw/NAME.bin, f32/NAME.bin, files/, and an unpacked file. */
 #include "config.h"
 
 #include "tensor/convert.h"
@@ -84,4 +84,24 @@ const struct tfs_view tfs_files_view = {
 	.slow_size = true,
 	.shows = shows_file,
 	.open = open_file,
+};
+
+static bool is_unpacked(const struct tfs_model *model)
+{
+	return model->is_unpacked;
+}
+
+static int open_unpacked(struct tfs_model *model, size_t item, struct tfs_source **source,
+			 struct tfs_ctx *ctx)
+{
+	if (model->opened_with_faults)
+		return tfs_corrupt(ctx, "it cannot be unpacked");
+	return open_file(model, item, source, ctx);
+}
+
+const struct tfs_view tfs_unpacked_view = {
+	.name = "unpacked",
+	.slow_size = true,
+	.exists = is_unpacked,
+	.open = open_unpacked,
 };

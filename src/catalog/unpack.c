@@ -1,0 +1,177 @@
+/* Entries that show a compressed or split file as the one file that it would be unpacked to. */
+#include "config.h"
+
+#include <stdio.h>
+
+#include "catalog/blobs.h"
+#include "catalog/scan.h"
+#include "format/identify.h"
+
+/* False if the name has no compression's suffix, or nothing else. */
+static bool drop_suffix(const char *name, char bare[NAME_MAX + 1])
+{
+	struct tfs_text whole = tfs_text_of(name), stem = tfs_without_compression(whole);
+	bool dropped = stem.len && stem.len < whole.len && !tfs_is_only_dots(stem);
+
+	snprintf(bare, NAME_MAX + 1, "%.*s", (int)(dropped ? stem.len : whole.len), name);
+	return dropped;
+}
+
+/* The file is named by its path, since its faults are listed with those of all other folders. */
+static int add_only_file(struct tfs_scan *scan, struct tfs_entry *entry,
+			 struct tfs_entry_file listed, struct tfs_ctx *ctx)
+{
+	const char *directory = scan->request->directory;
+	char name[2 * PATH_MAX];
+
+	snprintf(name, sizeof(name), "%s%s%s", directory, directory[0] ? "/" : "", listed.name);
+	listed.name = name;
+	listed.next = NULL;
+	entry->format = &tfs_no_format;
+	entry->is_unpacked = true;
+	return tfs_entry_add_file(scan, entry, &listed, ctx);
+}
+
+int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const char *name,
+			   struct tfs_ctx *ctx)
+{
+	struct tfs_entry *entry;
+	int rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
+
+	if (rc)
+		return rc;
+	tfs_entry_claim(scan, entry, item);
+	return add_only_file(scan, entry,
+			     (struct tfs_entry_file){.name = item->name,
+						     .role = TFS_ROLE_PACKED,
+						     .paths = &item->path,
+						     .path_count = 1},
+			     ctx);
+}
+
+/* An item that another entry has claimed stays, as it is on the disk. */
+static int add_stored(struct tfs_scan *scan, const struct tfs_item *item, struct tfs_ctx *ctx)
+{
+	struct tfs_entry *entry;
+	int rc = item->path == item->name
+			 ? tfs_entry_add(scan, item->name, TFS_ENTRY_FILE, &entry, ctx)
+			 : 0;
+
+	if (rc || item->path != item->name)
+		return rc;
+	tfs_entry_count(entry, &item->status);
+	entry->unreachable = tfs_item_is_unreachable(item);
+	entry->unlisted = scan->request->unpack;
+	return 0;
+}
+
+/* Adds the model again as this file of it. A set that lacks a part gives no file at all. */
+static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs_entry_file listed,
+		       struct tfs_ctx *ctx)
+{
+	const char *slash = strrchr(listed.name, '/');
+	bool is_whole_model = model.file_count <= 1 &&
+			      (listed.path_count != 1 || strcmp(listed.name, listed.paths[0]) != 0);
+	char name[NAME_MAX + 1];
+	struct tfs_entry *entry;
+	int rc;
+
+	listed.role = drop_suffix(slash ? slash + 1 : listed.name, name) ? TFS_ROLE_PACKED
+									 : TFS_ROLE_OTHER;
+	rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
+	if (rc)
+		return rc;
+	model.name = entry->name;
+	model.files = model.last_file = NULL;
+	model.file_count = 0;
+	if (!is_whole_model)
+		model.diagnostics = NULL;
+	*entry = model;
+	entry->format = &tfs_no_format;
+	entry->is_unpacked = true;
+	return listed.path_count ? add_only_file(scan, entry, listed, ctx) : 0;
+}
+
+int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	struct tfs_listing *listing = scan->listing;
+	size_t count = listing->entries.count;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < count; i++) {
+		struct tfs_entry model = listing->entries.items[i];
+
+		if (!model.files)
+			rc = add_file_of(scan, model, (struct tfs_entry_file){.name = model.name},
+					 ctx);
+		for (const struct tfs_entry_file *file = model.files; !rc && file;
+		     file = file->next)
+			rc = add_file_of(scan, model, *file, ctx);
+	}
+	listing->entries.count -= count;
+	if (count)
+		memmove(listing->entries.items, listing->entries.items + count,
+			listing->entries.count * sizeof(struct tfs_entry));
+	return rc;
+}
+
+/* Of several files that would unpack to one name, the first in this order has it. */
+static bool is_name_taken(const struct tfs_scan *scan, const char *name,
+			  const struct tfs_item *item)
+{
+	const struct tfs_item *first = tfs_scan_find(scan, name);
+	char packed[PATH_MAX];
+
+	for (size_t i = 0; !first && tfs_compressions[i]; i++) {
+		snprintf(packed, sizeof(packed), "%s%s", name, tfs_compressions[i]->suffix);
+		first = tfs_scan_find(scan, packed);
+		if (first && S_ISDIR(first->status.st_mode))
+			first = NULL;
+	}
+	return first != item;
+}
+
+/* Parts whose whole is there too are left as they are. */
+static int join_parts(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	struct tfs_listing *listing = scan->listing;
+	size_t count, kept = 0;
+	char name[NAME_MAX + 1];
+	int rc;
+
+	ctx->listing = true;
+	rc = tfs_group_parts(scan, ctx);
+	ctx->listing = false;
+	count = listing->entries.count;
+	for (size_t i = 0; i < count; i++) {
+		drop_suffix(listing->entries.items[i].name, name);
+		if (!is_name_taken(scan, name, NULL)) {
+			listing->entries.items[kept++] = listing->entries.items[i];
+			continue;
+		}
+		for (size_t k = 0; k < scan->item_count; k++)
+			if (scan->items[k].entry_plus_one == i + 1)
+				scan->items[k].entry_plus_one = 0;
+	}
+	listing->entries.count = kept;
+	return rc ? rc : tfs_unpack_models(scan, ctx);
+}
+
+int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	bool all = scan->request->unpack;
+	int rc = all ? join_parts(scan, ctx) : 0;
+
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		struct tfs_item *item = &scan->items[i];
+		char name[NAME_MAX + 1];
+
+		if (tfs_item_is_free_file(item) && item->path == item->name &&
+		    (all || tfs_blob_is_packed(item->name)) && drop_suffix(item->name, name) &&
+		    !is_name_taken(scan, name, item))
+			rc = tfs_entry_add_unpacked(scan, item, name, ctx);
+		if (!rc && item->entry_plus_one)
+			rc = add_stored(scan, item, ctx);
+	}
+	return rc;
+}
