@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "../support/recording.h"
+#include "base/bytes.h"
 #include "stream/internal.h"
 
 #define READ_BYTES (100 * TFS_KIB)

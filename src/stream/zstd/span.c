@@ -246,6 +246,7 @@ int tfs_zstd_span_load(const struct tfs_restart *point, struct tfs_zstd_span *sp
 	struct tfs_cursor state;
 	int rc = tfs_state_unpack(&point->state, MAX_STATE_BYTES, &storage, &state, ctx);
 
+	span->goes_on = false;
 	if (!rc)
 		rc = load_state(state, point->start, span, dictionary, ctx);
 	tfs_buf_free(&storage);
