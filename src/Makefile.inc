@@ -49,11 +49,14 @@ libtensorfs_a_SOURCES += \
 	src/cache/runtime.h \
 	src/cache/spill.c \
 	src/cache/spill.h \
+	src/catalog/beside.c \
 	src/catalog/blobs.c \
 	src/catalog/blobs.h \
 	src/catalog/catalog.h \
 	src/catalog/claims.c \
 	src/catalog/claims.h \
+	src/catalog/data_file.c \
+	src/catalog/data_file.h \
 	src/catalog/entry.c \
 	src/catalog/load.c \
 	src/catalog/naming.c \
@@ -61,6 +64,7 @@ libtensorfs_a_SOURCES += \
 	src/catalog/ollama.c \
 	src/catalog/parts.c \
 	src/catalog/probe.c \
+	src/catalog/ranks.c \
 	src/catalog/scan.c \
 	src/catalog/scan.h \
 	src/catalog/series.c \
@@ -93,6 +97,16 @@ libtensorfs_a_SOURCES += \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \
 	src/format/af3/record.h \
+	src/format/dcp/assembly.c \
+	src/format/dcp/assembly.h \
+	src/format/dcp/dcp.c \
+	src/format/dcp/item.c \
+	src/format/dcp/item.h \
+	src/format/dcp/names.c \
+	src/format/dcp/names.h \
+	src/format/dcp/slices.c \
+	src/format/dcp/table.c \
+	src/format/dcp/table.h \
 	src/format/format.h \
 	src/format/formats.c \
 	src/format/gguf/gguf.c \
@@ -102,9 +116,20 @@ libtensorfs_a_SOURCES += \
 	src/format/gguf/parser.h \
 	src/format/identify.c \
 	src/format/identify.h \
+	src/format/mismatch.c \
+	src/format/mismatch.h \
 	src/format/numpy/header.c \
 	src/format/numpy/header.h \
 	src/format/numpy/numpy.c \
+	src/format/onnx/external.c \
+	src/format/onnx/graph.c \
+	src/format/onnx/numbers.c \
+	src/format/onnx/numbers.h \
+	src/format/onnx/onnx.c \
+	src/format/onnx/protobuf.c \
+	src/format/onnx/protobuf.h \
+	src/format/onnx/reader.h \
+	src/format/onnx/tensor.c \
 	src/format/pickle/latin1.c \
 	src/format/pickle/latin1.h \
 	src/format/pickle/ndarray.c \
@@ -182,6 +207,7 @@ libtensorfs_a_SOURCES += \
 	src/source/chunked.c \
 	src/source/chunked.h \
 	src/source/digest.c \
+	src/source/failed.c \
 	src/source/input.c \
 	src/source/input.h \
 	src/source/join.c \
@@ -242,6 +268,8 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/tables.c \
 	src/stream/zstd/tables.h \
 	src/stream/zstd/zstd.c \
+	src/tensor/boxes.c \
+	src/tensor/boxes.h \
 	src/tensor/convert.c \
 	src/tensor/convert.h \
 	src/tensor/convert/all_kernels.h \

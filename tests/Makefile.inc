@@ -1,6 +1,7 @@
 # A unit test NAME is tests/unit/NAME.c, and needs no more than its line here.
 check_PROGRAMS = \
 	tests/unit/af3 \
+	tests/unit/boxes \
 	tests/unit/cache \
 	tests/unit/catalog \
 	tests/unit/codec \
@@ -31,6 +32,8 @@ python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_indexes.py \
 	tests/formats/test_archives.py \
+	tests/formats/test_dcp.py \
+	tests/formats/test_onnx.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
@@ -118,4 +121,4 @@ AM_TESTS_ENVIRONMENT = \
 	PYTHONPATH='$(abs_top_srcdir)/tests' PYTHONDONTWRITEBYTECODE=1;
 
 EXTRA_DIST += $(python_tests) tests/support/slow_reads.c tests/fuzz/mutate.c
-EXTRA_DIST += tests/fixtures tests/fuzz/seeds.py tests/harness.py tests/samples
+EXTRA_DIST += tests/fixtures tests/formats/commands.py tests/fuzz/seeds.py tests/harness.py tests/samples

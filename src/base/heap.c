@@ -41,6 +41,11 @@ void tfs_heap_use_huge_pages(void)
 		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
 }
 
+void tfs_heap_trim(void)
+{
+	malloc_trim(0);
+}
+
 void *tfs_heap_shrink(void *bytes, size_t len)
 {
 	void *exact = malloc(len ? len : 1);

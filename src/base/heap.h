@@ -10,6 +10,9 @@ void tfs_heap_prepare(void);
 /* Call after a large allocation. Thread-safe, and nearly free unless the heap has grown. */
 void tfs_heap_use_huge_pages(void);
 
+/* Call after freeing many small allocations, to give their pages back. */
+void tfs_heap_trim(void);
+
 /*
  * Returns an allocation of exactly the first `len` bytes, or else the same one. realloc() would
  * leave a hole too small for the next buffer, and huge pages make such holes resident.

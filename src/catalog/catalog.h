@@ -18,8 +18,10 @@ enum tfs_entry_kind {
 enum tfs_file_role {
 	TFS_ROLE_TENSORS,
 	TFS_ROLE_INDEX,
-	TFS_ROLE_OTHER,	 /* only shown under files/ */
-	TFS_ROLE_PACKED, /* the same, and its name says that it is compressed */
+	TFS_ROLE_OTHER, /* shown under files/, and left to the format's `read_set` */
+	TFS_ROLE_DATA,	/* the same, but opened at its first read; its name tells its compression */
+	TFS_ROLE_COPY,	/* a compressed copy of such a file, shown under files/ as it is */
+	TFS_ROLE_PACKED, /* only shown, and must be compressed, as its name says */
 };
 
 /* One file of a model, which may be split into several on the disk. */
@@ -56,6 +58,7 @@ struct tfs_entry {
 	const struct tfs_format *format; /* as far as the listing can tell */
 	bool is_directory;
 	bool is_unpacked; /* it is shown as its one file, decompressed and joined */
+	bool is_beside;	  /* all of its files stay in the folder too */
 	struct tfs_entry_file *files, *last_file;
 	struct tfs_diagnostic *diagnostics, *last_diagnostic;
 	size_t file_count, diagnostic_count;

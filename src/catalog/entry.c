@@ -1,6 +1,7 @@
 /* Builds the entries of a listing. */
 #include "config.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -14,6 +15,19 @@ static int item_by_name(const void *name, const void *item)
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name)
 {
 	return bsearch(name, scan->items, scan->item_count, sizeof(*scan->items), item_by_name);
+}
+
+struct tfs_item *tfs_scan_find_file(const struct tfs_scan *scan, const char *name)
+{
+	struct tfs_item *item = tfs_scan_find(scan, name);
+
+	for (size_t i = 0; !item && tfs_compressions[i]; i++) {
+		char compressed[PATH_MAX];
+
+		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
+		item = tfs_scan_find(scan, compressed);
+	}
+	return item && !S_ISDIR(item->status.st_mode) ? item : NULL;
 }
 
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
@@ -115,6 +129,19 @@ int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tf
 
 	tfs_entry_claim(scan, entry, item);
 	return tfs_entry_add_file(scan, entry, &listed, ctx);
+}
+
+int tfs_entry_add_stored(struct tfs_scan *scan, const struct tfs_item *item, struct tfs_ctx *ctx)
+{
+	struct tfs_entry *entry;
+	int rc = tfs_entry_add(scan, item->name, TFS_ENTRY_FILE, &entry, ctx);
+
+	if (rc)
+		return rc;
+	tfs_entry_count(entry, &item->status);
+	entry->unreachable = tfs_item_is_unreachable(item);
+	entry->unlisted = scan->request->unpack;
+	return 0;
 }
 
 int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,

@@ -6,13 +6,13 @@
 
 #include "catalog/blobs.h"
 #include "catalog/claims.h"
+#include "catalog/data_file.h"
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
 #include "format/identify.h"
 
 struct load {
-	struct tfs_disk *disk;
-	const char *directory;
+	struct tfs_folder folder;
 	const struct tfs_entry *entry; /* as it was listed; a file may have been replaced since */
 	struct tfs_shard_index index;
 	struct slot {
@@ -34,8 +34,11 @@ static struct tfs_model *new_part(const struct load *load)
 {
 	struct tfs_model *part = tfs_model_new(load->model->runtime);
 
-	if (part)
-		part->store = tfs_store_get(load->model->store);
+	if (!part)
+		return NULL;
+	part->store = tfs_store_get(load->model->store);
+	part->add_neighbour = tfs_add_neighbour;
+	part->loader = &load->folder;
 	return part;
 }
 
@@ -54,8 +57,8 @@ static int add_digest(const struct load *load, const struct tfs_entry_file *list
 		return tfs_model_add_check(
 			part, tfs_digested_new(packed ? content : stored, listed->sha256), ctx);
 	}
-	if (listed->path_count == 1 &&
-	    tfs_blob_digest(load->disk, load->directory, listed->paths[0], hex, &packed))
+	if (listed->path_count == 1 && tfs_blob_digest(load->folder.disk, load->folder.directory,
+						       listed->paths[0], hex, &packed))
 		return tfs_model_add_check(part, tfs_digested_new(packed ? content : stored, hex),
 					   ctx);
 	/* Each part of a file that is split by bytes is a blob of its own. */
@@ -63,9 +66,11 @@ static int add_digest(const struct load *load, const struct tfs_entry_file *list
 		struct tfs_source *range;
 		struct stat status = {0};
 
-		rc = tfs_disk_stat(load->disk, load->directory, listed->paths[i], &status, ctx);
+		rc = tfs_disk_stat(load->folder.disk, load->folder.directory, listed->paths[i],
+				   &status, ctx);
 		if (!rc &&
-		    tfs_blob_digest(load->disk, load->directory, listed->paths[i], hex, &packed) &&
+		    tfs_blob_digest(load->folder.disk, load->folder.directory, listed->paths[i],
+				    hex, &packed) &&
 		    !packed) {
 			range = tfs_slice_new(stored, offset, (uint64_t)status.st_size);
 			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
@@ -87,8 +92,8 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 	struct tfs_model_file file = {.name = listed->name, .shown_name = shown_name};
 	struct tfs_source *stored = NULL;
 	struct tfs_file_version version;
-	int rc = tfs_entry_file_open(load->disk, load->directory, listed, load->entry->access,
-				     &stored, &version, ctx),
+	int rc = tfs_entry_file_open(load->folder.disk, load->folder.directory, listed,
+				     load->entry->access, &stored, &version, ctx),
 	    added;
 
 	if (!rc)
@@ -124,10 +129,23 @@ static void mark_data_end(const struct tfs_model *part)
 	for (size_t i = 0; i < part->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &part->tensors.items[i];
 
-		if (tensor->nbytes)
+		if (tensor->nbytes && !tensor->file && !tensor->lost)
 			end = tfs_max(end, tensor->offset + (tensor->source ? 1 : tensor->nbytes));
 	}
 	tfs_stream_set_data_end(part->files.items[0].source, end);
+}
+
+static int add_data_file(const struct load *load, const struct tfs_entry_file *listed,
+			 struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	struct tfs_source *stored;
+	int rc = tfs_add_unopened(part, &load->folder, listed->name, listed->role == TFS_ROLE_DATA,
+				  &stored, ctx);
+
+	if (!rc)
+		rc = add_digest(load, listed, part, stored, ctx);
+	tfs_source_put(stored);
+	return rc;
 }
 
 static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
@@ -137,7 +155,7 @@ static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
 	for (size_t i = 0; i < part->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &part->tensors.items[i];
 
-		if (!tfs_tensor_is_present(part, tensor))
+		if (!tensor->lost && !tfs_tensor_is_present(part, tensor))
 			needed = tfs_max(needed, tensor->offset + tensor->nbytes);
 	}
 	return needed ? tfs_fail_truncated(ctx, needed - size)
@@ -148,11 +166,14 @@ static int read_entry_file(const struct load *load, const struct tfs_entry_file 
 			   struct tfs_model *part, struct tfs_ctx *ctx)
 {
 	struct tfs_identity identity;
-	int rc = add_file(load, listed, part, &identity, ctx);
+	int rc;
 
+	if (listed->role == TFS_ROLE_DATA || listed->role == TFS_ROLE_COPY)
+		return add_data_file(load, listed, part, ctx);
+	rc = add_file(load, listed, part, &identity, ctx);
 	if (rc || listed->role != TFS_ROLE_TENSORS)
 		return rc;
-	if (!identity.format)
+	if (!identity.format || !identity.format->read)
 		return tfs_fail_not_model(&identity, listed->name, ctx);
 	part->format = identity.format->name;
 	rc = identity.format->read(part, part->files.items[0].source, ctx);
@@ -301,6 +322,8 @@ static int load_files(struct load *load, const struct tfs_entry *entry, struct t
 	if (!rc)
 		rc = tfs_pool_for_each(model->runtime->pool, load->count, load_entry_file, load,
 				       ctx);
+	if (!rc && entry->format && entry->format->read_set && !load->claimant_count)
+		rc = tfs_model_absorb(model, entry->format->read_set(model, ctx), ctx);
 	if (!rc)
 		tfs_check_claims(model, load->claimants, load->claimant_count);
 	if (!rc && !model->fault_count)
@@ -321,17 +344,18 @@ static struct tfs_store *open_store(const struct load *load)
 	const struct tfs_entry *entry = load->entry;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s%s%s", load->directory,
-		 load->directory[0] && entry->is_directory ? "/" : "",
+	snprintf(path, sizeof(path), "%s%s%s", load->folder.directory,
+		 load->folder.directory[0] && entry->is_directory ? "/" : "",
 		 entry->is_directory ? entry->name : "");
-	return tfs_directory_store_new(load->disk, path, entry->access);
+	return tfs_directory_store_new(load->folder.disk, path, entry->access);
 }
 
 int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
 		   const struct tfs_entry *entry, struct tfs_model **out, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = tfs_model_new(runtime);
-	struct load load = {.disk = disk, .directory = directory, .entry = entry, .model = model};
+	struct load load = {
+		.folder = {disk, directory, entry->access}, .entry = entry, .model = model};
 	int rc = model && (model->store = open_store(&load)) ? 0 : tfs_no_memory(ctx);
 
 	ctx->listing = true;
@@ -359,6 +383,7 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 						  .name;
 	model->is_directory = entry->is_directory;
 	model->is_unpacked = entry->is_unpacked;
+	model->is_beside = entry->is_beside;
 	model->stored_bytes = entry->is_directory ? 0 : entry->size;
 	model->opened_with_faults = model->fault_count > 0;
 	*out = model;
@@ -381,6 +406,7 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		    : !tfs_blob_digest(disk, listing->directory, file->name, hex, &(bool){false}))
 		return 0;
 	entry.format = &tfs_no_format;
+	entry.is_directory = false;
 	entry.files = &listed;
 	entry.file_count = 1;
 	rc = tfs_model_load(runtime, disk, listing->directory, &entry, model, ctx);

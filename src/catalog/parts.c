@@ -83,7 +83,7 @@ static int group(struct tfs_scan *scan, const struct tfs_series *series, struct 
 		rc = tfs_probe_joined(scan, &listed, key, &result, ctx);
 	format = result.format;
 	tfs_probe_result_keep(scan->listing, &result);
-	if (!format)
+	if (!format || !format->read || format->shown_beside)
 		format = tfs_format_promised(tfs_text_of(listed.name));
 	/* run.1.bin and run.2.bin are as likely to be two checkpoints, so the format must agree. */
 	if (!rc && format &&

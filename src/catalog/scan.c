@@ -22,11 +22,13 @@ static bool finds_models(const struct tfs_scan *scan)
 	return !scan->request->plain && (!scan->request->unpack || scan->request->focus);
 }
 
-/* Whether two names may be in one series. */
+/* Whether two names may be in one series, or in one distributed checkpoint. */
 static bool are_siblings(const char *a, const char *b)
 {
 	struct tfs_numbered first, second;
 
+	if (tfs_is_checkpoint_name(a) && tfs_is_checkpoint_name(b))
+		return true;
 	for (enum tfs_numbering numbering = TFS_SHARD; numbering <= TFS_LETTERED_PART; numbering++)
 		if (tfs_parse_numbered(a, numbering, &first) &&
 		    tfs_parse_numbered(b, numbering, &second))
@@ -212,14 +214,12 @@ static int probe_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 				 ctx);
 }
 
-/* Byte ranges are grouped before the probe, since only the first of them has a header. */
+/* Byte ranges and the files of ranks are grouped before the probe, which would misread them. */
 static int group_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	static int (*const steps[])(struct tfs_scan *, struct tfs_ctx *) = {
-		tfs_group_parts,
-		probe_items,
-		tfs_group_shards,
-		tfs_group_manifests,
+		tfs_group_parts,  tfs_group_checkpoint, probe_items,	     tfs_group_slices,
+		tfs_group_beside, tfs_group_shards,	tfs_group_manifests,
 	};
 	int rc = 0;
 
@@ -235,6 +235,8 @@ static int entry_by_name(const void *left, const void *right)
 	const struct tfs_entry *a = left, *b = right;
 	int order = strcmp(a->name, b->name);
 
+	if (!order)
+		order = tfs_compare(a->is_beside, b->is_beside);
 	return order ? order : tfs_compare(a->signature, b->signature);
 }
 
@@ -251,7 +253,7 @@ static int rename_sets(struct tfs_scan *scan, size_t set_count, struct tfs_ctx *
 		struct tfs_hash_search search = {0};
 		bool clashes;
 
-		if (set >= set_count)
+		if (set >= set_count || item->stays)
 			continue;
 		namesake = tfs_scan_find(scan, entries[set].name);
 		clashes = namesake && namesake->entry_plus_one != item->entry_plus_one;
@@ -291,7 +293,7 @@ static void sort_entries(struct tfs_listing *listing)
 
 	if (entries)
 		qsort(entries, listing->entries.count, sizeof(*entries), entry_by_name);
-	/* A manifest's TAG.projector has no other name to take. */
+	/* TAG.projector and NAME.tensors have no other name to take. */
 	for (size_t i = 0; i < listing->entries.count; i++)
 		if (!kept || strcmp(entries[kept - 1].name, entries[i].name) != 0)
 			entries[kept++] = entries[i];
@@ -305,7 +307,16 @@ static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	for (size_t i = 0; !rc && i < scan->item_count; i++) {
 		struct tfs_item *item = &scan->items[i];
 
-		if (!item->entry_plus_one)
+		if (item->stays)
+			rc = item->path == item->name
+				     ? tfs_entry_add_stored(scan, item, ctx)
+				     : tfs_entry_add_unpacked(
+					       scan,
+					       &(struct tfs_item){.name = item->name,
+								  .path = item->path,
+								  .status = item->status},
+					       item->name, ctx);
+		else if (!item->entry_plus_one)
 			rc = S_ISDIR(item->status.st_mode) ? add_directory(scan, item, ctx)
 							   : add_file(scan, item, ctx);
 	}

@@ -27,6 +27,7 @@ struct tfs_item {
 	int failure;	    /* of stat */
 	struct tfs_probe_result probed;
 	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
+	bool stays;	       /* it is also shown as an ordinary file */
 };
 
 struct tfs_scan {
@@ -75,6 +76,9 @@ static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
 /* entry.c */
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 
+/* The file of this name, or else of this name with a compression suffix; or NULL. */
+struct tfs_item *tfs_scan_find_file(const struct tfs_scan *scan, const char *name);
+
 /* An entry's address is valid until the next one is added. */
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
 		  struct tfs_entry **entry, struct tfs_ctx *ctx);
@@ -92,6 +96,9 @@ int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
 /* Claims the item, as a listed of its own. */
 int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
 		       enum tfs_file_role role, struct tfs_ctx *ctx);
+
+/* Shows an item that another entry has claimed as an ordinary file too. */
+int tfs_entry_add_stored(struct tfs_scan *scan, const struct tfs_item *item, struct tfs_ctx *ctx);
 
 /* Keeps the error in `ctx` as a fault of this file, or with its cure unset as a warning. */
 int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
@@ -120,7 +127,10 @@ int tfs_series_report_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
 			   const struct tfs_series *series, uint64_t from, uint64_t to,
 			   struct tfs_ctx *ctx);
 
-/* parts.c, shards.c and ollama.c: each makes entries of the free files that are its kind. */
+/* Each makes entries of the free files that are its kind. */
+int tfs_group_checkpoint(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_slices(struct tfs_scan *scan, struct tfs_ctx *ctx);
+int tfs_group_beside(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
@@ -134,6 +144,9 @@ int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx);
 
 /* unpack.c: replaces the models so far by an entry for each of their files. */
 int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx);
+
+/* ranks.c: whether a file of this name may be part of a distributed checkpoint. */
+bool tfs_is_checkpoint_name(const char *name);
 
 /* ollama.c: fills in the result on a file that starts with `head`, if it is a manifest. */
 int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,

@@ -67,20 +67,6 @@ static int group_series(struct tfs_scan *scan, const struct tfs_series *series, 
 					   series->first.total - 1 + from, ctx);
 }
 
-/* An index's entry also matches its name with a compression suffix. */
-static struct tfs_item *find_shard(const struct tfs_scan *scan, const char *name)
-{
-	struct tfs_item *item = tfs_scan_find(scan, name);
-
-	for (size_t i = 0; !item && tfs_compressions[i]; i++) {
-		char compressed[PATH_MAX];
-
-		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
-		item = tfs_scan_find(scan, compressed);
-	}
-	return item && !S_ISDIR(item->status.st_mode) ? item : NULL;
-}
-
 static struct tfs_entry *owner_of(const struct tfs_scan *scan, const struct tfs_item *item)
 {
 	return item && item->entry_plus_one
@@ -130,7 +116,7 @@ static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struc
 
 	if (tfs_store_check_name(name, ctx))
 		return tfs_entry_report(scan, entry, index->name, ctx);
-	item = find_shard(scan, name);
+	item = tfs_scan_find_file(scan, name);
 	if (item)
 		return owner_of(scan, item) == entry || item == index
 			       ? 0
@@ -151,7 +137,7 @@ static bool same_but_for_compression(const char *name, const char *plain)
 static int find_whole_model(struct tfs_scan *scan, const char *whole, struct tfs_entry **entry,
 			    struct tfs_ctx *ctx)
 {
-	struct tfs_item *single = find_shard(scan, whole);
+	struct tfs_item *single = tfs_scan_find_file(scan, whole);
 	int rc;
 
 	for (size_t i = 0; i < scan->listing->entries.count; i++) {
@@ -197,7 +183,7 @@ static struct match match_index(const struct tfs_scan *scan, const struct tfs_it
 	struct match match = {0};
 
 	for (const char *name = NULL; (name = next_name(index, name));) {
-		struct tfs_item *item = find_shard(scan, name);
+		struct tfs_item *item = tfs_scan_find_file(scan, name);
 
 		match.set = match.set ? match.set : owner_of(scan, item);
 		match.first = match.first ? match.first : item;

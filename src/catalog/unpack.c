@@ -49,22 +49,6 @@ int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const c
 			     ctx);
 }
 
-/* An item that another entry has claimed stays, as it is on the disk. */
-static int add_stored(struct tfs_scan *scan, const struct tfs_item *item, struct tfs_ctx *ctx)
-{
-	struct tfs_entry *entry;
-	int rc = item->path == item->name
-			 ? tfs_entry_add(scan, item->name, TFS_ENTRY_FILE, &entry, ctx)
-			 : 0;
-
-	if (rc || item->path != item->name)
-		return rc;
-	tfs_entry_count(entry, &item->status);
-	entry->unreachable = tfs_item_is_unreachable(item);
-	entry->unlisted = scan->request->unpack;
-	return 0;
-}
-
 /* Adds the model again as this file of it. A set that lacks a part gives no file at all. */
 static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs_entry_file listed,
 		       struct tfs_ctx *ctx)
@@ -84,6 +68,7 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	model.name = entry->name;
 	model.files = model.last_file = NULL;
 	model.file_count = 0;
+	model.is_beside = false;
 	if (!is_whole_model)
 		model.diagnostics = NULL;
 	*entry = model;
@@ -170,8 +155,8 @@ int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		    (all || tfs_blob_is_packed(item->name)) && drop_suffix(item->name, name) &&
 		    !is_name_taken(scan, name, item))
 			rc = tfs_entry_add_unpacked(scan, item, name, ctx);
-		if (!rc && item->entry_plus_one)
-			rc = add_stored(scan, item, ctx);
+		if (!rc && item->entry_plus_one && item->path == item->name)
+			rc = tfs_entry_add_stored(scan, item, ctx);
 	}
 	return rc;
 }

@@ -22,6 +22,7 @@ struct operand {
 	struct tfs_tree *tree;
 	struct tfs_model *model;
 	bool unreadable;
+	bool ambiguous; /* another model is shown beside its file, as this one is */
 };
 
 struct comparison {
@@ -32,13 +33,20 @@ struct comparison {
 	size_t same, different;
 };
 
+/* A model that is shown beside its file counts only where there is no other kind. */
 static int take_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
 {
 	struct operand *operand = arg;
 
 	(void)path;
-	if (operand->model)
+	if (operand->model && (*model)->is_beside) {
+		operand->ambiguous = operand->model->is_beside;
+		return 0;
+	}
+	if (operand->model && !operand->model->is_beside)
 		return tfs_fail(ctx, EINVAL, "holds several models");
+	tfs_model_free(operand->model);
+	operand->ambiguous = false;
 	operand->model = *model;
 	*model = NULL;
 	return 0;
@@ -63,8 +71,9 @@ static int open_operand(struct options *options, const char *source, struct oper
 						  .unreadable = note_unreadable,
 						  .arg = operand},
 			    ctx);
-	if (!rc && !operand->model)
-		rc = tfs_fail(ctx, EINVAL, "holds no model");
+	if (!rc && (!operand->model || operand->ambiguous))
+		rc = tfs_fail(ctx, EINVAL, "holds %s",
+			      operand->model ? "several models" : "no model");
 	if (rc == -EINVAL)
 		ctx->error.cure = "name one that tensorfs ls shows";
 	if (rc)

@@ -45,12 +45,22 @@ struct tfs_format {
 	/* Reads such a directory into a model with no files yet, watching what it depends on. */
 	int (*read_store)(struct tfs_model *model, struct tfs_store *store, struct tfs_ctx *ctx);
 
+	/*
+	 * For a format whose tensors are spread over its files: reads a model that has all of those
+	 * files, in place of `read`, which it may lack. One that could not be opened has no source,
+	 * and is a fault.
+	 */
+	int (*read_set)(struct tfs_model *model, struct tfs_ctx *ctx);
+
+	/* Programs load its file from the mount, so that stays, and the model is NAME.tensors. */
+	bool shown_beside;
+
 	/* Its shards are byte ranges named M.K.bin[.zst] or M.bin[.zst].K. */
 	bool numbered_parts;
 };
 
 extern const struct tfs_format tfs_safetensors, tfs_gguf, tfs_af3, tfs_zarr, tfs_vxz, tfs_pytorch,
-	tfs_numpy;
+	tfs_numpy, tfs_dcp, tfs_safetensors_slices, tfs_onnx;
 
 /* NULL ends it. */
 extern const struct tfs_format *const tfs_formats[];

@@ -33,6 +33,7 @@ struct tfs_tensor {
 	uint32_t file;		/* its position in the model's files */
 	uint8_t rank;
 	bool layout_in_doubt; /* served as stored, and never converted */
+	bool lost;	      /* see tfs_model_add_lost() */
 };
 
 struct tfs_model_file {
@@ -46,7 +47,10 @@ struct tfs_metadata {
 	struct tfs_text key;
 	struct tfs_json value;
 	uint64_t long_count; /* the number of items of a long array; otherwise 0 */
-	/* Optional for a long array: writes it from the file, so that `value` need not be kept. */
+	/*
+	 * Optional: reads from the file on demand, in place of `value`. It writes the items of a
+	 * long array; for any other entry it writes the whole member, key and value, or nothing.
+	 */
 	int (*write)(const void *arg, struct tfs_json_writer *out, struct tfs_ctx *ctx);
 	const void *arg; /* in the model's arena */
 };
@@ -96,11 +100,19 @@ struct tfs_model {
 	bool live;	/* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
 	bool is_directory;
-	bool is_unpacked; /* it is one file with no tensors, which is shown in place of a directory
-			   */
+	bool is_unpacked;	      /* one file with no tensors, shown as that file */
+	bool is_beside;		      /* it is shown beside its files, which stay ordinary files */
 	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
 	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
+
+	/*
+	 * Only while a file is read: appends the file of this name, relative to `store`, to
+	 * `files`, and watches it. A copy under zstd, xz or gzip stands in for it. -ENOENT if there
+	 * is none.
+	 */
+	int (*add_neighbour)(struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
+	const void *loader; /* for that function */
 
 	pthread_mutex_t fault_lock;
 	struct tfs_buf faults; /* printable lines */
@@ -122,6 +134,10 @@ int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *fil
  */
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx);
+
+/* Adds a tensor whose bytes are not to be had. The error is a fault, and what each read gives. */
+int tfs_model_add_lost(struct tfs_model *model, struct tfs_tensor tensor,
+		       const struct tfs_error *error, struct tfs_ctx *ctx);
 
 /* Copies the name. A tensor that was added already is found by it only after a merge. */
 int tfs_model_rename(struct tfs_model *part, struct tfs_tensor *tensor, struct tfs_text name,
@@ -199,11 +215,15 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 /* The tensor's raw bytes. The source must not outlive the model. */
 struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct tfs_tensor *tensor);
 
+/* The same for its values as float32, if tfs_tensor_has_f32(). */
+struct tfs_source *tfs_tensor_open_f32(const struct tfs_model *model,
+				       const struct tfs_tensor *tensor);
+
 /* Starts read-ahead of a source. If that is a view of `tensor`, it goes on into the next one. */
 void tfs_model_read_ahead(struct tfs_readahead *ahead, const struct tfs_model *model,
 			  const struct tfs_tensor *tensor, struct tfs_source *source);
 
-/* False if the tensor is known to lie past the end of its file. */
+/* False if the tensor is lost, or is known to lie past the end of its file. */
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor);
 uint64_t tfs_tensor_elements(const struct tfs_tensor *tensor);
 bool tfs_tensor_has_f32(const struct tfs_tensor *tensor);

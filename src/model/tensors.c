@@ -103,6 +103,19 @@ int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tenso
 			      TFS_QUOTE(copy.name));
 }
 
+int tfs_model_add_lost(struct tfs_model *model, struct tfs_tensor tensor,
+		       const struct tfs_error *error, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	tfs_model_fault(model, error);
+	tensor.lost = true;
+	tensor.source = tfs_failed_new(error);
+	rc = tensor.source ? tfs_model_add_tensor(model, &tensor, ctx) : tfs_no_memory(ctx);
+	tfs_source_put(tensor.source);
+	return rc;
+}
+
 const struct tfs_dtype *tfs_model_foreign_dtype(struct tfs_model *model, struct tfs_text name)
 {
 	struct tfs_dtype dtype = {TFS_FOREIGN, tfs_arena_text(&model->arena, name.data, name.len),
@@ -213,11 +226,28 @@ struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct t
 	return tfs_named_slice_new(file->source, tensor->offset, tensor->nbytes, file->name);
 }
 
+struct tfs_source *tfs_tensor_open_f32(const struct tfs_model *model,
+				       const struct tfs_tensor *tensor)
+{
+	struct tfs_source *raw = tfs_tensor_open(model, tensor), *unpadded;
+	struct tfs_source *f32 = raw ? tfs_f32_new(raw, tensor->dtype) : NULL;
+	uint64_t size = tfs_tensor_elements(tensor) * sizeof(float);
+
+	tfs_source_put(raw);
+	if (!f32 || f32->size <= size)
+		return f32;
+	/* An odd number of 4-bit values is padded to whole bytes. */
+	unpadded = tfs_slice_new(f32, 0, size);
+	tfs_source_put(f32);
+	return unpadded;
+}
+
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor)
 {
-	return tensor->source || !tensor->nbytes ||
-	       tfs_fits(tensor->offset, tensor->nbytes,
-			model->files.items[tensor->file].source->size);
+	if (tensor->source)
+		return !tensor->lost;
+	return !tensor->nbytes || tfs_fits(tensor->offset, tensor->nbytes,
+					   model->files.items[tensor->file].source->size);
 }
 
 uint64_t tfs_tensor_elements(const struct tfs_tensor *tensor)

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "tensor/convert.h"
 
 #define SEGMENT_BYTES (256 * 1024) /* of doubles, or of raw bytes */
 #define SEGMENTS_PER_THREAD 8
@@ -36,16 +35,11 @@ bool tfs_tensor_has_values(const struct tfs_tensor *tensor)
 int tfs_values_open(struct tfs_values *values, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor, bool as_bytes, struct tfs_ctx *ctx)
 {
-	struct tfs_source *source = tfs_tensor_open(model, tensor);
+	const struct tfs_dtype *stored = as_bytes ? &tfs_dtypes[TFS_U8] : wide_type(tensor);
+	struct tfs_source *source =
+		stored ? tfs_tensor_open(model, tensor) : tfs_tensor_open_f32(model, tensor);
 
-	*values = (struct tfs_values){.dtype = as_bytes ? &tfs_dtypes[TFS_U8] : wide_type(tensor)};
-	if (source && !values->dtype) {
-		struct tfs_source *raw = source;
-
-		source = tfs_f32_new(raw, tensor->dtype);
-		values->dtype = &tfs_dtypes[TFS_F32];
-		tfs_source_put(raw);
-	}
+	*values = (struct tfs_values){.dtype = stored ? stored : &tfs_dtypes[TFS_F32]};
 	if (!source)
 		return tfs_no_memory(ctx);
 	values->count = source->size / values->dtype->block_bytes;

@@ -1,5 +1,7 @@
 #include "config.h"
 
+#include <string.h>
+
 #include "base/limits.h"
 #include "source/source.h"
 
@@ -7,6 +9,7 @@ struct slice {
 	struct tfs_source source;
 	uint64_t offset;
 	const char *file;
+	char label[];
 };
 
 static int name_file(const struct slice *slice, int rc, struct tfs_ctx *ctx)
@@ -52,15 +55,39 @@ static uint64_t slice_prefetch(struct tfs_source *source, uint64_t offset, uint6
 	return tfs_source_prefetch(source->inner, slice->offset + offset, len);
 }
 
+static int slice_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	return name_file((struct slice *)source, tfs_source_revalidate(source->inner, ctx), ctx);
+}
+
+static const struct tfs_source_ops ops = {
+	.read = slice_read,
+	.reach = slice_reach,
+	.pin = slice_pin,
+	.prefetch = slice_prefetch,
+	.revalidate = slice_revalidate,
+};
+
+struct tfs_source *tfs_labelled_new(struct tfs_source *inner, const char *file)
+{
+	size_t file_bytes = strlen(file) + 1;
+	struct slice *slice =
+		tfs_source_alloc(sizeof(*slice) + file_bytes, &ops, inner, inner->size);
+
+	if (!slice)
+		return NULL;
+	slice->file = memcpy(slice->label, file, file_bytes);
+	return &slice->source;
+}
+
+const char *tfs_label_of(const struct tfs_source *labelled)
+{
+	return ((const struct slice *)labelled)->label;
+}
+
 struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len,
 				       const char *file)
 {
-	static const struct tfs_source_ops ops = {
-		.read = slice_read,
-		.reach = slice_reach,
-		.pin = slice_pin,
-		.prefetch = slice_prefetch,
-	};
 	struct slice *slice = tfs_source_alloc(sizeof(*slice), &ops, inner,
 					       len == TFS_UNKNOWN ? inner->size : len);
 

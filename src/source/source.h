@@ -152,6 +152,13 @@ struct tfs_source *tfs_slice_new(struct tfs_source *inner, uint64_t offset, uint
 struct tfs_source *tfs_named_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len,
 				       const char *file);
 
+/* All of `inner`, with a copy of `file` for its errors, and for tfs_label_of() to give back. */
+struct tfs_source *tfs_labelled_new(struct tfs_source *inner, const char *file);
+const char *tfs_label_of(const struct tfs_source *labelled);
+
+/* As large as any file. Each read, and `revalidate`, fails with this error, as damage. */
+struct tfs_source *tfs_failed_new(const struct tfs_error *error);
+
 /* The parts one after another. Their sizes are known, and their sum does not overflow. */
 struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count);
 

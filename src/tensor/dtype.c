@@ -25,7 +25,8 @@ const struct tfs_dtype tfs_dtypes[TFS_FOREIGN] = {
 	TYPE(IQ4_NL, 32, 18, NULL),    TYPE(IQ3_S, 256, 110, NULL),   TYPE(IQ2_S, 256, 82, NULL),
 	TYPE(IQ4_XS, 256, 136, NULL),  TYPE(IQ1_M, 256, 56, NULL),    TYPE(TQ1_0, 256, 54, NULL),
 	TYPE(TQ2_0, 256, 66, NULL),    TYPE(MXFP4, 32, 17, NULL),     TYPE(NVFP4, 64, 36, NULL),
-	TYPE(Q1_0, 128, 18, NULL),     TYPE(Q2_0, 64, 18, NULL),
+	TYPE(Q1_0, 128, 18, NULL),     TYPE(Q2_0, 64, 18, NULL),      TYPE(I4, 2, 1, NULL),
+	TYPE(U4, 2, 1, NULL),
 };
 
 static const char *const spellings[] = {

@@ -30,6 +30,9 @@ enum tfs_dtype_id {
 	TFS_F6_E2M3,
 	TFS_F6_E3M2,
 	TFS_F4,
+	/* safetensors has no name for these two */
+	TFS_I4,
+	TFS_U4,
 	/* ggml's block types */
 	TFS_Q4_0,
 	TFS_Q4_1,
@@ -87,6 +90,12 @@ const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endi
 static inline bool tfs_dtype_is_block(const struct tfs_dtype *dtype)
 {
 	return dtype->id >= TFS_Q4_0 && dtype->id < TFS_FOREIGN;
+}
+
+/* Whether a safetensors header can name the type. */
+static inline bool tfs_dtype_is_named_by_safetensors(const struct tfs_dtype *dtype)
+{
+	return dtype->id <= TFS_F4;
 }
 
 /* The unit that byte order applies to: half of a complex number, and 1 where there is no order. */

@@ -74,6 +74,9 @@ static bool find_in_view(const struct tfs_directory *directory, struct tfs_text 
 	name.len -= is_file ? strlen(suffix) : 0;
 	*child = directory->inode;
 	child->index = tfs_name_tree_find(directory->names, child->index, name, !is_file);
+	if (!child->index && !suffix[0])
+		child->index =
+			tfs_name_tree_find(directory->names, directory->inode.index, name, true);
 	return child->index && tfs_inode_exists(child);
 }
 

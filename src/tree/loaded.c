@@ -65,6 +65,8 @@ static uint64_t hash_layout(const struct tfs_model *model)
 
 	for (size_t i = 0; i < model->tensors.count; i++)
 		hash = hash_if_nested(hash, model->tensors.items[i].name, i);
+	for (size_t i = 0; i < model->files.count; i++)
+		hash = hash_if_nested(hash, tfs_text_of(model->files.items[i].shown_name), i);
 	for (size_t i = 0; i < model->metadata.count; i++)
 		if (model->metadata.items[i].long_count)
 			hash = hash_if_nested(hash, model->metadata.items[i].key, arrays++);

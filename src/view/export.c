@@ -25,11 +25,13 @@ struct joining {
 static const struct tfs_dtype *exported_dtype(const struct tfs_tensor *tensor)
 {
 	if (tensor->layout_in_doubt || tensor->dtype->id == TFS_C128 ||
-	    tensor->dtype->id == TFS_FOREIGN || !tfs_utf8_valid(tensor->name) ||
-	    tfs_text_is(tensor->name, "__metadata__"))
+	    !tfs_utf8_valid(tensor->name) || tfs_text_is(tensor->name, "__metadata__"))
 		return NULL;
 	if (tfs_dtype_is_block(tensor->dtype))
 		return tfs_tensor_has_f32(tensor) ? &tfs_dtypes[TFS_F32] : NULL;
+	if (!tfs_dtype_is_named_by_safetensors(tensor->dtype) ||
+	    tfs_tensor_elements(tensor) % tensor->dtype->block_elements)
+		return NULL;
 	return tensor->dtype;
 }
 

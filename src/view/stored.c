@@ -1,7 +1,6 @@
 /* The views that pass stored bytes on: raw/NAME.bin, f32/NAME.bin, files/, and an unpacked file. */
 #include "config.h"
 
-#include "tensor/convert.h"
 #include "view/view.h"
 
 static int raw_size(struct tfs_model *model, size_t item, uint64_t *size, struct tfs_ctx *ctx)
@@ -35,12 +34,7 @@ static bool shows_f32(const struct tfs_model *model, size_t item)
 static int open_f32(struct tfs_model *model, size_t item, struct tfs_source **source,
 		    struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *tensor = &model->tensors.items[item];
-	struct tfs_source *raw = tfs_tensor_open(model, tensor);
-	int rc = tfs_view_give(raw ? tfs_f32_new(raw, tensor->dtype) : NULL, source, ctx);
-
-	tfs_source_put(raw);
-	return rc;
+	return tfs_view_give(tfs_tensor_open_f32(model, &model->tensors.items[item]), source, ctx);
 }
 
 const struct tfs_view tfs_f32_view = {

@@ -61,19 +61,25 @@ static int open_summary(struct tfs_model *model, size_t item, struct tfs_source 
 {
 	struct tfs_buf text = {0};
 	struct tfs_json_writer out = {.out = &text};
+	int rc = 0;
 
 	(void)item;
 	tfs_json_begin_object(&out);
 	tfs_write_totals(&out, model);
 	tfs_json_begin_object(tfs_json_key(&out, "metadata"));
-	for (size_t i = 0; i < model->metadata.count; i++) {
+	for (size_t i = 0; !rc && i < model->metadata.count; i++) {
 		const struct tfs_metadata *entry = &model->metadata.items[i];
 
-		tfs_json_key_text(&out, entry->key);
 		if (entry->long_count)
-			write_array_reference(&out, entry);
+			write_array_reference(tfs_json_key_text(&out, entry->key), entry);
+		else if (entry->write)
+			rc = entry->write(entry->arg, &out, ctx);
 		else
-			tfs_json_put_value(&out, entry->value);
+			tfs_json_put_value(tfs_json_key_text(&out, entry->key), entry->value);
+	}
+	if (rc) {
+		tfs_buf_free(&text);
+		return rc;
 	}
 	tfs_json_end_object(&out);
 	for (size_t i = 0; i < model->summary_fields.count; i++)

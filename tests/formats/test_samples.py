@@ -38,9 +38,10 @@ class Samples(harness.Case):
 
     def test_good_every_tensor(self):
         for sample in self.samples:
-            if (self.src / sample.name).exists():
+            source = self.src / (sample.source or sample.name)
+            if source.exists():
                 with self.subTest(sample.name):
-                    self.assert_sample(self.src / sample.name, sample)
+                    self.assert_sample(source, sample)
 
     def test_good_every_file_under_every_compression(self):
         for sample, data in self.files():

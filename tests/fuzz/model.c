@@ -1,6 +1,8 @@
 /* One file of the format that FUZZ_FORMAT names: probes it, parses it, and reads its views. */
 #include "config.h"
 
+#include <stdio.h>
+
 #include "base/limits.h"
 #include "format/identify.h"
 #include "target.h"
@@ -40,6 +42,13 @@ static void read_view(const struct tfs_view *view, struct tfs_model *model, stru
 			(is_json ? read_json : read_ends)(source);
 }
 
+static int find_no_neighbour(struct tfs_model *model, const char *name, struct tfs_ctx *ctx)
+{
+	(void)model;
+	(void)name;
+	return tfs_fail(ctx, ENOENT, "missing");
+}
+
 static const struct tfs_format *chosen_format(void)
 {
 	const char *name = getenv("FUZZ_FORMAT");
@@ -58,13 +67,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct tfs_identity identity;
 	struct tfs_ctx ctx = {.listing = true};
 	struct tfs_model *model;
+	char name[32];
 
 	if (!runtime)
 		runtime = tfs_runtime_new(
 			&(struct tfs_runtime_config){.cache_bytes = TFS_MIB, .threads = 0});
 	model = tfs_model_new(runtime);
 	model->format = format->name;
-	if (!tfs_identify(runtime, file.source, "model.safetensors", &identity, &ctx) &&
+	model->add_neighbour = find_no_neighbour;
+	snprintf(name, sizeof(name), "model.%s", format->name);
+	if (!tfs_identify(runtime, file.source, name, &identity, &ctx) &&
 	    identity.format == format && !identity.compression) {
 		tfs_model_add_file(model, &file, &ctx);
 		tfs_model_absorb(model, format->read(model, file.source, &ctx), &ctx);

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import samples
-from samples import archive, compress, gguf, noise, safetensors, weights
+from samples import archive, compress, gguf, noise, onnx, safetensors, weights
 
 
 def bundle(files: dict[str, bytes]) -> bytes:
@@ -72,6 +72,9 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         "zstd_blocks": weights_seeds(),
         "directory.catalog": catalog_seeds(folder),
         "directory.zarr": zarr_seeds(folder),
+        "directory.dcp": [bundle(files_under(folder, f"{name}/*")) for name in ("dcp", "slices")],
+        "directory.onnx": [bundle(files_under(folder, "net*"))],
+        "model.onnx": [onnx.self_contained()[0]],
         "seek_index": [bytes(400)],
         "json": [b'{"a\\u0000\\n": [1, -2.5e3, NaN, "\\ud83d\\ude00", {"b": null}], "c": true}'],
     }

@@ -7,7 +7,7 @@ import threading
 
 import harness
 import samples
-from samples import Tensor, compress, noise, zarr
+from samples import Tensor, compress, dcp, noise, onnx, zarr
 from samples.safetensors import encode, layer
 
 MIB = 1 << 20
@@ -86,6 +86,27 @@ class Changes(harness.Case):
                     file.write(bytes(path.stat().st_size))
                 with contextlib.suppress(OSError):
                     self.assertNotEqual((mnt / inside).read_bytes(), before, inside)
+
+    def test_good_a_model_follows_its_external_data(self):
+        far = Tensor("U8", [9], noise(9))
+        self.write("m.onnx", onnx.encode(onnx.external("far", far, location="sub/far")))
+        with self.mount() as mnt:
+            model = mnt / "m.onnx.tensors"
+            self.assert_eio(model / "raw/far.bin")
+            for data in (far.data, far.data[::-1]):
+                self.write("sub/far", data)
+                self.assert_soon(lambda: not (model / "errors.txt").exists())
+                self.assert_model(model, {"far": far._replace(data=data)})
+                self.assertEqual((model / "files/sub/far").read_bytes(), data)
+
+    def test_good_a_new_open_sees_a_checkpoint_that_is_saved_again(self):
+        with self.mount() as mnt:
+            for step in range(2):
+                sharded = {"w": (dcp.tensor("F32", [4, 6], step), dcp.split([4, 6], 1, 2))}
+                for name, data in dcp.encode(sharded).items():
+                    self.write(name, data)
+                self.assert_soon((mnt / "checkpoint.distcp").exists)
+                self.assert_model(mnt / "checkpoint.distcp", dcp.wholes(sharded))
 
     def test_good_what_is_read_during_one_long_write_does_not_last(self):
         size = 256 * MIB

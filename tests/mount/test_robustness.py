@@ -7,7 +7,15 @@ import samples
 from fuzz import seeds
 from samples import archive
 
-ROUNDS = {"directory": 40, "seek_index": 40, "stream": 60, "zstd_entry": 60, "zstd_scan": 60}
+ROUNDS = {
+    "directory.dcp": 8,
+    "directory.onnx": 8,
+    "directory": 40,
+    "seek_index": 40,
+    "stream": 60,
+    "zstd_entry": 60,
+    "zstd_scan": 60,
+}
 
 
 class Robustness(harness.Case):
@@ -20,14 +28,14 @@ class Robustness(harness.Case):
     def test_mutations(self):
         for run in seeds.write(self.src):
             target, _, variant = run.partition(".")
-            rounds, files = ROUNDS.get(target, 500), sorted((self.src / run).iterdir())
+            rounds, files = ROUNDS.get(run, ROUNDS.get(target, 500)), sorted((self.src / run).iterdir())
             output = self.drive(f"fuzz/{target}", rounds, *files, FUZZ_FORMAT=variant, TMPDIR=str(self.tmp))
             self.assertEqual(int(output), (rounds + 1) * len(files))
 
     def test_injected_failures(self):
         for sample in samples.write_all(self.src):
             stem = sample.name.split(".")[0]
-            first = self.src / sample.name
+            first = self.src / (sample.source or sample.name)
             if not first.exists():
                 first = min(self.src.glob(f"{stem}[-.]*"))
             print(sample.name, self.drive("support/faults", first), end="")

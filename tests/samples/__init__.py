@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     name: str  # the model's file or directory in the folder, and its directory in the mount
     format: str
     tensors: dict[str, Tensor]
+    source: str = ""  # one of its files, if none is named like the directory
 
 
 def noise(size: int, seed: object = 0) -> bytes:

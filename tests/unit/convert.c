@@ -34,7 +34,7 @@ static const struct {
 	{TFS_IQ3_S, 0x08199d5a},   {TFS_IQ2_S, 0x2639ad52},	  {TFS_IQ4_XS, 0x14c18695},
 	{TFS_IQ1_M, 0x8423bbe8},   {TFS_TQ1_0, 0x0b1bcd3c},	  {TFS_TQ2_0, 0xc0fc23dc},
 	{TFS_MXFP4, 0x787a48c3},   {TFS_NVFP4, 0x15d54677},	  {TFS_Q1_0, 0xf68ef1fa},
-	{TFS_Q2_0, 0x69d9e967},
+	{TFS_Q2_0, 0x69d9e967},	   {TFS_I4, 0x67fcf33e},	  {TFS_U4, 0x4484fcac},
 };
 
 /* Every 16-bit number in order, and then as many bytes of noise. */

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "format/pickle/print.h"
 #include "format/pytorch/container.h"
 #include "format/pytorch/rebuild.h"
 #include "format/zip_checks.h"
@@ -266,4 +267,24 @@ int tfs_torch_read_zip(struct tfs_model *model, struct tfs_source *file, struct 
 		rc = read_archive(&archive, ctx);
 	close_archive(&archive);
 	return rc;
+}
+
+int tfs_torch_print_scalar(struct tfs_runtime *runtime, struct tfs_source *file,
+			   struct tfs_buf *out, struct tfs_ctx *ctx)
+{
+	struct archive archive = {0};
+	struct tfs_zip_member member = {0};
+	struct tfs_pickle pickle = {0};
+	int rc = open_archive(&archive, runtime, file, ctx);
+
+	if (!rc)
+		rc = open_member(&archive, "data", ".pkl", &member, ctx);
+	if (!rc && member.source && member.source->size <= TFS_PY_SHORT_BYTES)
+		rc = load_pickle(&archive, &member, &pickle, ctx);
+	if (!rc && pickle.root)
+		tfs_py_print_json(pickle.root, out);
+	tfs_pickle_free(&pickle);
+	tfs_source_put(member.source);
+	close_archive(&archive);
+	return rc ? rc : tfs_buf_check(out, ctx);
 }

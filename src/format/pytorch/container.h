@@ -8,6 +8,10 @@
 int tfs_torch_probe_zip(const struct tfs_probe *probe, bool promised, struct tfs_ctx *ctx);
 int tfs_torch_read_zip(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx);
 
+/* If such a file holds one boolean, number or short string and no more, appends that as JSON. */
+int tfs_torch_print_scalar(struct tfs_runtime *runtime, struct tfs_source *file,
+			   struct tfs_buf *out, struct tfs_ctx *ctx);
+
 bool tfs_torch_is_legacy(const uint8_t *head, size_t len);
 int tfs_torch_read_legacy(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx);
 

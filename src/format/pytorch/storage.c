@@ -9,16 +9,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "base/limits.h"
-
 #define MAX_KEY_BYTES 256
 #define MAX_TYPE_BYTES 32
-
-struct failed {
-	struct tfs_source source;
-	int code;
-	char cause[];
-};
 
 /* Any other class is named after its type, as torch.BFloat16Storage is after bfloat16. */
 static const struct {
@@ -160,36 +152,12 @@ void tfs_torch_storages_free(struct tfs_torch_storages *storages)
 	tfs_hash_free(&storages->keys);
 }
 
-static int failed_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
-{
-	const struct failed *failed = (struct failed *)source;
-
-	return tfs_fail(ctx, failed->code, "%s", failed->cause);
-}
-
-static int failed_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-		       struct tfs_ctx *ctx)
-{
-	(void)buf;
-	(void)len;
-	(void)offset;
-	return failed_revalidate(source, ctx);
-}
-
 int tfs_torch_storage_fail(struct tfs_model *model, struct tfs_torch_storage *storage,
 			   struct tfs_ctx *ctx)
 {
-	static const struct tfs_source_ops ops = {.read = failed_read,
-						  .revalidate = failed_revalidate};
-	size_t len = strlen(ctx->error.cause) + 1;
-	struct failed *failed =
-		tfs_source_alloc(sizeof(*failed) + len, &ops, NULL, TFS_MAX_FILE_BYTES);
-
-	if (!failed)
+	storage->place = (struct tfs_storage){.source = tfs_failed_new(&ctx->error)};
+	if (!storage->place.source)
 		return tfs_no_memory(ctx);
-	failed->code = ctx->error.code;
-	memcpy(failed->cause, ctx->error.cause, len);
-	storage->place = (struct tfs_storage){.source = &failed->source};
 	tfs_model_fault(model, &ctx->error);
 	return 0;
 }

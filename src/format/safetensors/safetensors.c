@@ -85,7 +85,7 @@ static int read_dtype(struct reader *reader, struct tfs_json name, struct tfs_te
 	if (rc)
 		return rc;
 	tensor->dtype = tfs_dtype_named(tfs_text_in(&reader->dtype));
-	if (!tensor->dtype || tfs_dtype_is_block(tensor->dtype))
+	if (!tensor->dtype || !tfs_dtype_is_named_by_safetensors(tensor->dtype))
 		return tfs_model_serve_raw(reader->model, tensor, tfs_text_in(&reader->dtype), ctx);
 	rc = tfs_shape_bytes(tensor->dtype, tensor->shape, tensor->rank, &expected, ctx);
 	if (!rc && expected != tensor->nbytes)

@@ -9,7 +9,7 @@
 
 /* clang-format off */
 #define PLAIN_TYPES(X) \
-	X(BOOL) X(U8) X(I8) X(U16) X(I16) X(F16) X(BF16) X(F4) \
+	X(BOOL) X(U8) X(I8) X(U16) X(I16) X(F16) X(BF16) X(F4) X(I4) X(U4) \
 	X(F8_E5M2) X(F8_E4M3) X(F8_E8M0) X(F8_E4M3FNUZ) X(F8_E5M2FNUZ)
 #define BLOCK_TYPES(X) \
 	X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(Q8_1) X(Q1_0) X(Q2_0) \

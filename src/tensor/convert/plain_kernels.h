@@ -85,4 +85,16 @@ INLINE void decode_F4(const uint8_t *in, f32 *out)
 		memcpy(out + 2 * i, tfs_byte_tables.e2m1_pairs[in[i]], 2 * sizeof(float));
 }
 
+INLINE void decode_I4(const uint8_t *restrict in, f32 *restrict out)
+{
+	for (unsigned i = 0; i < 2 * LANES; i++)
+		out[i] = (float)((int)(packed(in, i, 4) ^ 8) - 8);
+}
+
+INLINE void decode_U4(const uint8_t *restrict in, f32 *restrict out)
+{
+	for (unsigned i = 0; i < 2 * LANES; i++)
+		out[i] = (float)packed(in, i, 4);
+}
+
 #endif

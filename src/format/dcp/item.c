@@ -1,0 +1,233 @@
+#include "config.h"
+
+#include "format/dcp/item.h"
+
+#include <inttypes.h>
+
+#include "format/pytorch/container.h"
+#include "stream/stream.h"
+#include "zip/zip.h"
+
+/* Its `inner` is the labelled file. It may outlive the model, in a job of read-ahead. */
+struct item {
+	struct tfs_source source;
+	struct tfs_source *_Atomic elements; /* NULL until the first read */
+	struct tfs_runtime *runtime;
+	uint64_t offset, len;
+	enum tfs_dtype_id dtype;
+	bool zstd;
+	uint8_t rank;
+	uint64_t shape[];
+};
+
+struct value {
+	struct tfs_text key;
+	const struct item *item; /* among the model's checks */
+};
+
+static int name_item(const struct item *item, int rc, struct tfs_ctx *ctx)
+{
+	/* Where the file is cut off, all of its items should give one line. */
+	if (tfs_is_damage(rc) && !ctx->error.file[0])
+		tfs_error_prefix(ctx, "the item at offset %" PRIu64, item->offset);
+	if (rc)
+		tfs_error_set_file(ctx, tfs_label_of(item->source.inner));
+	return rc;
+}
+
+static int open_archive(const struct item *item, struct tfs_source **archive, struct tfs_ctx *ctx)
+{
+	struct tfs_source *range = tfs_slice_new(item->source.inner, item->offset, item->len);
+	char magic[4];
+	int rc;
+
+	*archive = range;
+	if (range && item->zstd) {
+		*archive = tfs_stream_new(item->runtime, &tfs_zstd, range, NULL);
+		tfs_source_put(range);
+	}
+	rc = *archive ? tfs_source_read(*archive, magic, sizeof(magic), 0, ctx)
+		      : tfs_no_memory(ctx);
+	if (!rc && memcmp(magic, "PK\3\4", sizeof(magic)) != 0)
+		return tfs_corrupt(ctx, "not the zip archive that torch.save writes");
+	return rc;
+}
+
+/* The size settles the last axis, which a packed type counts in another unit. */
+static bool is_expected(const struct item *item, const struct tfs_tensor *tensor)
+{
+	bool packed = tensor->dtype->block_elements > 1;
+
+	if (tensor->nbytes != item->source.size ||
+	    (item->dtype != TFS_FOREIGN && tensor->dtype->id != item->dtype) ||
+	    tensor->rank != tfs_max(item->rank, packed))
+		return false;
+	return !item->rank ||
+	       memcmp(tensor->shape, item->shape, (item->rank - 1U) * sizeof(uint64_t)) == 0;
+}
+
+static int take_tensor(const struct item *item, const struct tfs_model *saved,
+		       struct tfs_source **elements, struct tfs_ctx *ctx)
+{
+	const struct tfs_tensor *tensor = saved->tensors.items;
+
+	if (saved->tensors.count != 1 || saved->fault_count || !is_expected(item, tensor))
+		return tfs_corrupt(ctx, "not the tensor that the checkpoint's metadata describes");
+	*elements = tensor->source ? tfs_source_get(tensor->source)
+				   : tfs_slice_new(saved->files.items[0].source, tensor->offset,
+						   tensor->nbytes);
+	return *elements ? 0 : tfs_no_memory(ctx);
+}
+
+/* Several threads may parse the item at once, and the first to finish wins. */
+static int parse(struct item *item, struct tfs_ctx *ctx)
+{
+	struct tfs_model_file file = {"", "", NULL, NULL};
+	struct tfs_model *saved = tfs_model_new(item->runtime);
+	struct tfs_source *elements = NULL, *none = NULL;
+	struct tfs_ctx parsing = tfs_ctx_fork(ctx);
+	int rc;
+
+	parsing.sequential = false;
+	parsing.listing = item->zstd; /* nothing else says how far that may inflate */
+	rc = saved ? open_archive(item, &file.source, &parsing) : tfs_no_memory(&parsing);
+	if (!rc)
+		rc = tfs_model_add_file(saved, &file, &parsing);
+	if (!rc)
+		rc = tfs_torch_read_zip(saved, file.source, &parsing);
+	if (!rc)
+		rc = take_tensor(item, saved, &elements, &parsing);
+	if (!rc && !atomic_compare_exchange_strong(&item->elements, &none, elements))
+		tfs_source_put(elements);
+	tfs_source_put(file.source);
+	tfs_model_free(saved);
+	return rc ? tfs_fail_with(ctx, &parsing.error) : 0;
+}
+
+static int item_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		     struct tfs_ctx *ctx)
+{
+	struct item *item = (struct item *)source;
+	int rc = item->elements ? 0 : parse(item, ctx);
+
+	if (!rc)
+		rc = tfs_source_read(item->elements, buf, len, offset, ctx);
+	return name_item(item, rc, ctx);
+}
+
+static void parse_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
+			struct tfs_ctx *ctx)
+{
+	struct item *item = (struct item *)source;
+
+	if (item->elements || (!tfs_check_cancel(ctx) && !parse(item, ctx)))
+		tfs_source_prefetch(item->elements, offset, len);
+}
+
+static uint64_t item_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	struct item *item = (struct item *)source;
+
+	if (item->elements)
+		return tfs_source_prefetch(item->elements, offset, len);
+	tfs_source_defer(source, item->runtime->pool, parse_ahead, offset, len);
+	return source->size;
+}
+
+static int item_verify(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	const struct item *item = (struct item *)source;
+	struct tfs_source *archive, *checker = NULL;
+	struct tfs_store *zip = NULL;
+	int rc = open_archive(item, &archive, ctx);
+
+	if (!rc)
+		rc = tfs_zip_open(item->runtime, archive, &zip, ctx);
+	if (!rc) {
+		checker = tfs_zip_checker_new(zip);
+		rc = checker ? tfs_source_verify(checker, ctx) : tfs_no_memory(ctx);
+	}
+	tfs_source_put(checker);
+	tfs_store_put(zip);
+	tfs_source_put(archive);
+	return name_item(item, rc, ctx);
+}
+
+static void item_destroy(struct tfs_source *source)
+{
+	tfs_source_put(((struct item *)source)->elements);
+}
+
+static struct item *item_new(struct tfs_runtime *runtime, struct tfs_dcp_place place, uint8_t rank,
+			     uint64_t size)
+{
+	static const struct tfs_source_ops ops = {
+		.read = item_read,
+		.prefetch = item_prefetch,
+		.verify = item_verify,
+		.destroy = item_destroy,
+	};
+	struct item *item =
+		tfs_source_alloc(sizeof(*item) + rank * sizeof(uint64_t), &ops, place.file, size);
+
+	if (!item)
+		return NULL;
+	item->runtime = runtime;
+	item->offset = place.offset;
+	item->len = place.len;
+	item->zstd = place.zstd;
+	item->rank = rank;
+	return item;
+}
+
+struct tfs_source *tfs_dcp_piece_new(struct tfs_runtime *runtime, struct tfs_dcp_place place,
+				     const struct tfs_whole *whole, const uint64_t *size)
+{
+	uint64_t elements;
+	struct item *item;
+
+	/* A piece whose size overflows lies outside its tensor, and so is never read. */
+	tfs_shape_elements(size, whole->tensor.rank, &elements);
+	item = item_new(runtime, place, whole->tensor.rank, elements * whole->element_bytes);
+	if (!item)
+		return NULL;
+	item->dtype = whole->tensor.dtype->id;
+	memcpy(item->shape, size, item->rank * sizeof(*size));
+	return &item->source;
+}
+
+/* A damaged value is left out, since the rest of the metadata is sound. `verify` reports it. */
+static int write_value(const void *arg, struct tfs_json_writer *out, struct tfs_ctx *ctx)
+{
+	const struct value *value = arg;
+	struct tfs_source *archive;
+	struct tfs_buf json = {0};
+	bool listing = ctx->listing;
+	int rc;
+
+	ctx->listing = value->item->zstd;
+	rc = open_archive(value->item, &archive, ctx);
+	if (!rc)
+		rc = tfs_torch_print_scalar(value->item->runtime, archive, &json, ctx);
+	ctx->listing = listing;
+	if (!rc && json.len)
+		tfs_json_put_value(tfs_json_key_text(out, value->key), tfs_json_in(&json));
+	tfs_buf_free(&json);
+	tfs_source_put(archive);
+	return tfs_is_damage(rc) ? 0 : name_item(value->item, rc, ctx);
+}
+
+int tfs_dcp_add_value(struct tfs_model *model, struct tfs_text key, struct tfs_dcp_place place,
+		      bool shown, struct tfs_ctx *ctx)
+{
+	struct item *item = item_new(model->runtime, place, 0, 0);
+	struct tfs_metadata entry = {.key = key, .write = write_value};
+	struct value value = {key, item};
+	int rc = tfs_model_add_check(model, item ? &item->source : NULL, ctx);
+
+	if (rc || !shown)
+		return rc;
+	value.key.data = tfs_arena_text(&model->arena, key.data, key.len);
+	entry.arg = value.key.data ? tfs_arena_copy(&model->arena, &value, sizeof(value)) : NULL;
+	return entry.arg ? tfs_model_add_long_array(model, &entry, ctx) : tfs_no_memory(ctx);
+}

@@ -1,0 +1,94 @@
+#include "config.h"
+
+#include "format/mismatch.h"
+
+#include <strings.h>
+
+#include "stream/stream.h"
+
+/* No format can be told from fewer bytes than this. */
+#define SHORTEST_MODEL_BYTES 64
+
+static bool is_web_page(struct tfs_text head)
+{
+	static const char *const openings[] = {"<!doctype", "<html", "<?xml",
+					       "<head",	    "<body", "<!--"};
+	size_t at = tfs_text_starts(head, "\xef\xbb\xbf") ? 3 : 0;
+
+	while (at < head.len && head.data[at] && strchr(" \t\r\n", head.data[at]))
+		at++;
+	for (size_t i = 0; i < TFS_COUNT(openings); i++)
+		if (head.len - at >= strlen(openings[i]) &&
+		    strncasecmp(head.data + at, openings[i], strlen(openings[i])) == 0)
+			return true;
+	return false;
+}
+
+static bool is_zeros(struct tfs_text head)
+{
+	return !head.data[0] && memcmp(head.data, head.data + 1, head.len - 1) == 0;
+}
+
+/* Sound files that we cannot look into. */
+static int fail_if_unsupported(struct tfs_text head, struct tfs_ctx *ctx)
+{
+	static const struct {
+		const char *magic, *kind, *cure;
+	} kinds[] = {
+		{"BZh", "compressed with bzip2", "decompress it"},
+		{"\x04\x22\x4d\x18", "compressed with LZ4", "decompress it"},
+		{"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", "unpack it"},
+		{"Rar!\x1a\x07", "a RAR archive", "unpack it"},
+		{"\x89HDF\r\n\x1a\n", "an HDF5 file", "convert it with the tool that wrote it"},
+	};
+
+	for (size_t i = 0; i < TFS_COUNT(kinds); i++)
+		if (tfs_text_starts(head, kinds[i].magic))
+			return tfs_cure(ctx,
+					tfs_fail(ctx, TFS_EUNSUPPORTED,
+						 "%s, which tensorfs does not read", kinds[i].kind),
+					kinds[i].cure);
+	if (tfs_compression_of((const uint8_t *)head.data, head.len))
+		return tfs_cure(ctx, tfs_fail(ctx, TFS_EUNSUPPORTED, "compressed twice"),
+				"decompress it once");
+	return 0;
+}
+
+int tfs_fail_mismatch(struct tfs_text head, const char *expected, struct tfs_ctx *ctx)
+{
+	if (!head.len)
+		return tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
+	if (tfs_text_starts(head, "version https://git-lfs"))
+		return tfs_cure(ctx, tfs_corrupt(ctx, "a Git LFS pointer, not the model"),
+				"run git lfs pull");
+	if (is_web_page(head))
+		return tfs_cure(ctx, tfs_corrupt(ctx, "a saved web page (HTML), not the model"),
+				"download it again from the direct link, logged in if need be");
+	if (tfs_text_starts(head, "../") && !memchr(head.data, '\n', head.len))
+		return tfs_cure(
+			ctx,
+			tfs_corrupt(ctx, "a symbolic link that was copied as text, not the model"),
+			"copy it again with cp -a");
+	if (fail_if_unsupported(head, ctx))
+		return -TFS_EUNSUPPORTED;
+	if (head.len < SHORTEST_MODEL_BYTES)
+		return tfs_fail_ends_after(ctx, head.len);
+	if (is_zeros(head))
+		return tfs_cure(ctx, tfs_corrupt(ctx, "only zeros where its header should be"),
+				"let its download finish, or download it again");
+	return tfs_corrupt(ctx, "not a %s file", expected);
+}
+
+int tfs_expect_format(const struct tfs_format *format, struct tfs_runtime *runtime,
+		      const struct tfs_model_file *file, struct tfs_ctx *ctx)
+{
+	uint8_t head[TFS_PROBE_BYTES];
+	struct tfs_probe probe = {runtime, tfs_text_of(file->shown_name), head, 0, NULL};
+	int rc = tfs_source_read_some(file->source, head, sizeof(head), 0, &probe.head_len, ctx);
+	int bid = rc ? rc : format->probe(&probe, ctx);
+
+	if (bid != TFS_BID_NONE)
+		return bid < 0 ? bid : 0;
+	return tfs_fail_mismatch((struct tfs_text){(const char *)head, probe.head_len},
+				 format->name, ctx);
+}
