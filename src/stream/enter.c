@@ -13,6 +13,9 @@
 #include "stream/internal.h"
 #include "stream/point.h"
 
+/* A lead-in is about as long as such a file, which one decoder makes in less memory. */
+#define SMALL_BYTES (4 * TFS_MIB)
+
 /* A lead-in may take this many windows, within these bounds. */
 #define LEAD_IN_WINDOWS 4
 #define LEAST_LEAD_IN_BYTES (8 * TFS_MIB)
@@ -37,8 +40,10 @@ struct packed_draft {
 	uint64_t match_count, window_bytes, detail;
 };
 
-bool tfs_stream_is_entered(const struct tfs_map_frame *frame)
+bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
+	if (tfs_max(stream->source.inner->size, tfs_map_frontier(frame)) <= SMALL_BYTES)
+		return false;
 	return !frame->entering || frame->entering->lead_in_bytes <=
 					   tfs_max(tfs_map_frontier(frame), MOST_LEAD_IN_BYTES);
 }
@@ -48,7 +53,7 @@ bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_
 {
 	return stream->compression->entry && piece < frame->pieces.count &&
 	       tfs_map_entry_of(frame, piece) && !frame->pieces.items[piece].declined &&
-	       tfs_stream_is_entered(frame);
+	       tfs_stream_is_entered(stream, frame);
 }
 
 static int fail_declined(struct tfs_ctx *ctx)

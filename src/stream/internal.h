@@ -156,7 +156,7 @@ int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint
 /* enter.c: pieces made from their entry points. */
 
 /* Whether entering the frame is still likely to cost less than decoding it from its start. */
-bool tfs_stream_is_entered(const struct tfs_map_frame *frame);
+bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
 bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			  size_t piece);
 

@@ -14,7 +14,7 @@
 static bool is_hashed_here(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
 	if (!frame || frame->fault || tfs_map_is_complete(frame) || !stream->compression->entry ||
-	    !tfs_stream_is_entered(frame))
+	    !tfs_stream_is_entered(stream, frame))
 		return false;
 	return frame->progress == TFS_FRAME_SKIMMED ||
 	       (frame->entering && tfs_stream_can_skim(stream, frame, TFS_UNKNOWN));

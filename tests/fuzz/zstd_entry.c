@@ -10,7 +10,7 @@
 #include "stream/stream.h"
 #include "target.h"
 
-#define MOST_BYTES (8 * TFS_PIECE_BYTES)
+#define MOST_BYTES (12 * TFS_PIECE_BYTES)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -85,7 +85,12 @@ class Layout(harness.Case):
 
     def test_bad_files_fail_alone_and_are_listed(self):
         good = compress(noise(300_000), "zstd", "--stream-size=300000")
-        bad = {"cut": good[:-999], "flipped": good[:999] + bytes([good[999] ^ 1]) + good[1000:], "text": b"x", "no": b""}
+        bad = {
+            "cut": good[:-999],
+            "flipped": good[:999] + bytes([good[999] ^ 1]) + good[1000:],
+            "text": b"x",
+            "no": b"",
+        }
         for name, content in (bad | {"good": good}).items():
             self.write(f"d/{name}.zst", content)
         with self.mount(options=PLAIN) as mnt:

@@ -45,7 +45,9 @@ class Stress(harness.Case):
     def test_a_first_decode_is_supplied_with_its_input_once(self):
         """The cache is large enough here for workers to read the compressed file ahead of the decoder."""
         data = weights(20 * MIB)
-        source = self.write("m.bin", compress(safetensors.encode({"w": Tensor("BF16", [20 * MIB], data)}), "zstd"))
+        source = self.write(
+            "m.bin", compress(safetensors.encode({"w": Tensor("BF16", [20 * MIB], data)}), "gzip", "-1")
+        )
         with self.mount(source, "cache_size=64M,threads=4") as mnt:
             self.assertTrue((mnt / "raw/w.bin").read_bytes() == data)
             stats = self.stats(mnt)
@@ -53,7 +55,14 @@ class Stress(harness.Case):
         self.assertGreater(stats["cache"]["misses"], len(data) // (MIB // 2) + 15)
 
     def test_every_byte_is_right_and_memory_stays_flat(self):
-        expected = self.write_models()
+        self.stress(self.write_models())
+
+    def test_frames_that_are_entered_by_all_threads_at_once(self):
+        data = weights(8 * MIB)
+        self.write("m.zst", compress(safetensors.encode({"w": Tensor("BF16", [8 * MIB], data)}), "zstd"))
+        self.stress({"m.zst/raw/w.bin": data})
+
+    def stress(self, expected):
         with self.mount(options="cache_size=1M") as mnt:
             command = [harness.BUILD / "tests/support/stress", str(SECONDS)]
             for number, (path, content) in enumerate(expected.items()):
