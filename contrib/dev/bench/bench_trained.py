@@ -1,20 +1,21 @@
-"""The zstd figures for real trained weights: gpt2 in float32 and BF16, at levels 3 and 19."""
+"""First reads of real trained weights, at several levels. ZSTD names the program that compresses."""
 
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import ml_dtypes
-from bench_zstd import seeking_rows
+from bench_zstd import first_rows
 from common import Row, run
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file, save_file
+
+MODELS = {"gpt2": ("openai-community/gpt2", [3]), "SmolLM2": ("HuggingFaceTB/SmolLM2-135M-Instruct", [3, 9, 19])}
 
 
 def rows(work: Path) -> Iterator[Row]:
-    tensors = load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
     plain, model = work / "m.safetensors", work / "m.safetensors.zst"
-    for title, dtype in ("float32", "float32"), ("BF16", ml_dtypes.bfloat16):
-        save_file({name: array.astype(dtype) for name, array in tensors.items()}, plain)
-        for level in 3, 19:
-            run("zstd", "-qf", "-T0", f"-{level}", plain)
-            yield from seeking_rows(f"gpt2 {title}, level {level}", plain, model, False)
+    for title, (repository, levels) in MODELS.items():
+        shutil.copyfile(hf_hub_download(repository, "model.safetensors"), plain)
+        for level in levels:
+            run(os.environ.get("ZSTD", "zstd"), "-qf", "-T0", f"-{level}", plain)
+            yield from first_rows(f"{title}, level {level}", plain, model, False)

@@ -21,7 +21,7 @@ def rows(work: Path) -> Iterator[Row]:
     yield Row("multi-block xz, sequential", rate(SIZE, ours), f"`xz -dc -T2` {rate(SIZE, peer)}", peer / ours, 0.9)
 
     run("xz", "-kf", "-T2", "-0", f"--block-size={2 * SIZE}", plain)
-    decoded, _ = worst_order(model, SIZE, indexed=False)
+    decoded, _ = worst_order(model, SIZE)
     yield Row(
         "single-block xz: decoded in the worst order", f"{decoded * SIZE / MIB:.0f} MiB", "the file", decoded, 1.2, True
     )

@@ -5,9 +5,11 @@ import random
 import shutil
 import statistics
 import subprocess
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from common import TENSORFS, Row, dd, expect, has_peer, medians, mounted, on_warm_memory, rate, run, seconds, serving
 from inputs import GIB, MIB, data_start, digest, write_weights
@@ -49,64 +51,100 @@ def decompress(program: str, model: Path, *flags: str) -> float:
     return seconds(run, program, "-dc", *flags, model, stdout=subprocess.DEVNULL)
 
 
-def worst_order(model: Path, size: int, indexed: bool) -> tuple[float, int]:
-    """The most that is decoded in name order, in reverse or shuffled, and the peak RSS."""
+def worst_order(model: Path, size: int) -> tuple[float, int]:
+    """The most that is decoded with no index in name order, in reverse or shuffled, and the peak RSS.
+
+    The last tensor is left out, since it would start the pass that verifies the file.
+    """
     decoded, peak = 0, 0
     for order in range(3):
-        cache_dir = "" if indexed else f",cache_dir={model.parent}/scratch"
-        with mounted(model, f"cache_size={CACHE_MIB}M{cache_dir}") as mount:
-            paths = list((mount.path / "raw").iterdir())
+        with mounted(model, f"cache_size={CACHE_MIB}M,{no_index(model)}") as mount:
+            paths = list((mount.path / "raw").iterdir())[:-1]
+            share = sum(path.stat().st_size for path in paths) / size
             paths = [sorted(paths), paths[::-1], random.Random(1).sample(paths, len(paths))][order]
             run("cat", *paths, stdout=subprocess.DEVNULL)
-            decoded, peak = max(decoded, mount.stats()["bytes_decoded"]), max(peak, mount.peak_bytes())
-        shutil.rmtree(model.parent / "scratch", ignore_errors=True)
+            decoded, peak = max(decoded, mount.stats()["bytes_decoded"] / share), max(peak, mount.peak_bytes())
     return decoded / size, peak
 
 
-def seeking_rows(title: str, plain: Path, model: Path, with_targets: bool) -> Iterator[Row]:
-    def row(work: str, ours: str, peer: str, ratio: float, target: float, at_most: bool = False) -> Row:
-        return Row(f"{title}: {work}", ours, peer, ratio, target if with_targets else None, at_most)
+def no_index(model: Path) -> str:
+    shutil.rmtree(model.parent / "scratch", ignore_errors=True)
+    return f"cache_dir={model.parent}/scratch"
 
+
+def read_first_time(model: Path) -> float:
+    return read_in_order(model, no_index(model))
+
+
+def read_near_the_end(model: Path, plain: Path) -> float:
+    offset = plain.stat().st_size - MIB
+    with mounted(model, no_index(model)) as mount, plain.open("rb") as truth:
+        start = time.perf_counter()
+        with (mount.path / "files" / plain.name).open("rb", buffering=0) as file:
+            data = os.pread(file.fileno(), 4096, offset)
+            elapsed = time.perf_counter() - start
+        expect(data == os.pread(truth.fileno(), 4096, offset), f"{model} differs")
+    return elapsed
+
+
+def command_first_time(command: str, model: Path, *args: str) -> float:
+    return seconds(run, TENSORFS, command, "-o", no_index(model), model, *args, stdout=subprocess.DEVNULL)
+
+
+class First(NamedTuple):
+    """With no index: the seconds for 4 KiB near the end, for all of it, and for zstd -dc."""
+
+    near_end: float
+    mount: float
+    cat: float
+    check: float
+    zstd: float
+
+
+def first_times(plain: Path, model: Path) -> First:
+    with mounted(model, no_index(model)) as mount:
+        expect(digest((mount.path / "raw").iterdir()) == digest([plain], data_start(plain)), f"{model} differs")
+    trials = (
+        partial(read_near_the_end, model, plain),
+        partial(read_first_time, model),
+        partial(command_first_time, "cat", model, f"files/{plain.name}"),
+        partial(command_first_time, "check", model),
+        partial(decompress, "zstd", model),
+    )
+    return First(*medians(*trials, large=True))
+
+
+def first_rows(title: str, plain: Path, model: Path, with_targets: bool) -> Iterator[Row]:
+    def row(work: str, ours: str, peer: str, ratio: float, target: float, at_most: bool = False) -> Row:
+        return Row(f"{title}, no index: {work}", ours, peer, ratio, target if with_targets else None, at_most)
+
+    size, first = plain.stat().st_size, first_times(plain, model)
+    zstd, peer = first.zstd, f"`zstd -dc` {rate(size, first.zstd)}"
+    ours = f"{first.near_end * 1e3:,.0f} ms"
+    yield row("4 KiB near the end", ours, f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / first.near_end, 20)
+    yield row("all, through the mount", rate(size, first.mount), peer, zstd / first.mount, 1.2)
+    yield row("`cat`", rate(size, first.cat), peer, zstd / first.cat, 1.8)
+    yield row("`check`", rate(size, first.check), peer, zstd / first.check, 1.8)
+    decoded, peak = worst_order(model, size)
+    yield row("decoded in the worst order", f"{decoded * size / MIB:,.0f} MiB", "the file", decoded, 1.15, True)
+    limit = (CACHE_MIB + 64) * MIB
+    yield row("peak RSS", f"{peak / MIB:.0f} MiB", f"a {CACHE_MIB} MiB cache + 64 MiB", peak / limit, 1, True)
+
+
+def indexed_rows(plain: Path, model: Path) -> Iterator[Row]:
     size, cache = plain.stat().st_size, Path(os.environ["XDG_CACHE_HOME"], "tensorfs")
-    shutil.rmtree(cache, ignore_errors=True)
     run(TENSORFS, "index", model)
     index = sum(path.stat().st_size for path in cache.iterdir())
-    with mounted(model) as mount:
-        expect(digest((mount.path / "raw").iterdir()) == digest([plain], data_start(plain)), f"{title} differs")
-    seek, first, indexed, zstd = medians(
+    seek, whole, zstd = medians(
         partial(our_random_read, model, plain),
-        partial(read_first_time, model),
         partial(read_in_order, model, "ro"),
         partial(decompress, "zstd", model),
         large=True,
     )
+    yield Row("indexed: random 4 KiB", f"{seek * 1e3:.2f} ms", f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / seek, 400)
     peer = f"`zstd -dc` {rate(size, zstd)}"
-    yield row("random 4 KiB, indexed", f"{seek * 1e3:.2f} ms", f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / seek, 400)
-    yield row("sequential, no index", rate(size, first), peer, zstd / first, 0.85)
-    yield row("sequential, indexed", rate(size, indexed), peer, zstd / indexed, 1.3)
-    yield row("index size", f"{index / 1024:,.0f} KiB", "the file, in %", 100 * index / model.stat().st_size, 0.5, True)
-    peaks = []
-    for state, target in ("no index", 2.2), ("indexed", 1.2):
-        decoded, peak = worst_order(model, size, state == "indexed")
-        peaks.append(peak)
-        yield row(
-            f"decoded in the worst order, {state}",
-            f"{decoded * size / MIB:,.0f} MiB",
-            "the file",
-            decoded,
-            target,
-            True,
-        )
-    limit = (CACHE_MIB + 64) * MIB
-    yield row(
-        "peak RSS", f"{max(peaks) / MIB:.0f} MiB", f"a {CACHE_MIB} MiB cache + 64 MiB", max(peaks) / limit, 1, True
-    )
-
-
-def read_first_time(model: Path) -> float:
-    elapsed = read_in_order(model, f"cache_dir={model.parent}/scratch")
-    shutil.rmtree(model.parent / "scratch", ignore_errors=True)
-    return elapsed
+    yield Row("indexed: all, through the mount", rate(size, whole), peer, zstd / whole, 1.3)
+    yield Row("index size", f"{index / 1024:,.0f} KiB", "the file, in %", 100 * index / model.stat().st_size, 0.5, True)
 
 
 def peer_rows(plain: Path, model: Path) -> Iterator[Row]:
@@ -136,5 +174,6 @@ def peer_rows(plain: Path, model: Path) -> Iterator[Row]:
 def rows(work: Path) -> Iterator[Row]:
     plain = write_weights(work / "m.safetensors", 128, 8 * MIB)
     run("zstd", "-q", plain)
-    yield from seeking_rows("BF16", plain, work / "m.safetensors.zst", True)
+    yield from first_rows("BF16", plain, work / "m.safetensors.zst", True)
+    yield from indexed_rows(plain, work / "m.safetensors.zst")
     yield from peer_rows(plain, work / "m.safetensors.zst")
