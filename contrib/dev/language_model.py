@@ -1,5 +1,6 @@
 """SmolLM2-135M for the tools that load it: as a folder, and as a GGUF for llama.cpp."""
 
+import functools
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ LLAMA = "llama-completion"
 GET_LLAMA = "micromamba create -p DIR -c conda-forge 'llama.cpp=*=cpu*', and add DIR/bin to PATH"
 
 
+@functools.cache
 def snapshot() -> Path:
     return Path(snapshot_download(REPOSITORY, allow_patterns=FILES))
 

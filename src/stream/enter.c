@@ -373,17 +373,39 @@ int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, siz
 	return rc && !tfs_is_damage(rc) ? tfs_fail_with(ctx, &own.error) : 0;
 }
 
+/* Each reader who makes a piece holds about 3 MiB, so few more are let in than there are cores. */
+static int make_in_turn(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_runtime *runtime = stream->runtime;
+	size_t piece = tfs_map_piece_at(frame, offset);
+	int rc;
+
+	if (stream->makers > 2 * runtime->config.threads && !tfs_pool_is_wide(runtime->pool))
+		return tfs_wait(&stream->changed, &stream->lock, ctx);
+	stream->makers++;
+	rc = tfs_stream_can_enter(stream, frame, piece)
+		     ? tfs_stream_enter(stream, frame, piece, ctx)
+		     : tfs_stream_advance(stream, frame, offset, ctx);
+	if (stream->makers-- > 2 * runtime->config.threads)
+		pthread_cond_broadcast(&stream->changed);
+	return rc;
+}
+
 int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,
 			struct tfs_waiter *waiter, struct tfs_ctx *ctx)
 {
 	uint64_t offset = waiter->offset - frame->start;
 	size_t piece = tfs_map_piece_at(frame, offset);
+	struct tfs_span span;
 
 	if (tfs_stream_find_piece(stream, frame, waiter))
 		return 0;
 	if (piece == frame->pieces.count && tfs_stream_can_skim(stream, frame, offset))
 		return tfs_stream_skim(stream, frame, offset, ctx);
-	if (tfs_stream_can_enter(stream, frame, piece))
-		return tfs_stream_enter(stream, frame, piece, ctx);
+	span = tfs_map_span_at(frame, offset);
+	if (tfs_stream_can_enter(stream, frame, piece) ||
+	    (stream->compression->entry && span.point && span.end - span.start <= SMALL_BYTES))
+		return make_in_turn(stream, frame, offset, ctx);
 	return tfs_stream_advance(stream, frame, offset, ctx);
 }

@@ -60,6 +60,7 @@ struct tfs_stream {
 	enum tfs_verify verify;
 	uint64_t data_end;     /* see tfs_stream_set_data_end() */
 	uint64_t listing_cost; /* roughly, the bytes that listings have had decoded */
+	unsigned makers;       /* readers who are making a piece from a point */
 	bool may_list_far;     /* the whole of it is within the limit on inflation */
 	bool discovering;      /* a thread is looking for frames */
 };
