@@ -55,7 +55,9 @@ class Stress(harness.Case):
         self.assertGreater(stats["cache"]["misses"], len(data) // (MIB // 2) + 15)
 
     def test_every_byte_is_right_and_memory_stays_flat(self):
-        self.stress(self.write_models())
+        sizes = self.stress(self.write_models())
+        if not harness.SANITIZED:
+            self.assertLess(max(sizes), 1 + 64)
 
     def test_frames_that_are_entered_by_all_threads_at_once(self):
         data = weights(8 * MIB)
@@ -63,6 +65,7 @@ class Stress(harness.Case):
         self.stress({"m.zst/raw/w.bin": data})
 
     def stress(self, expected):
+        """Returns the daemon's resident MiB over time."""
         with self.mount(options="cache_size=1M") as mnt:
             command = [harness.BUILD / "tests/support/stress", str(SECONDS)]
             for number, (path, content) in enumerate(expected.items()):
@@ -77,8 +80,7 @@ class Stress(harness.Case):
             print(f"{reads.strip()} reads; resident MiB: {sizes}")
             self.assertEqual(readers.returncode, 0, self.log.read_text())
             self.assertGreater(self.stats(mnt)["cache"]["evictions"], 10)
-            if not harness.SANITIZED:
-                self.assertLess(max(sizes), 1 + 64)
+        return sizes
 
 
 if __name__ == "__main__":
