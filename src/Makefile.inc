@@ -61,6 +61,8 @@ libtensorfs_a_SOURCES += \
 	src/catalog/load.c \
 	src/catalog/naming.c \
 	src/catalog/naming.h \
+	src/catalog/neighbour.c \
+	src/catalog/neighbour.h \
 	src/catalog/ollama.c \
 	src/catalog/parts.c \
 	src/catalog/probe.c \
@@ -193,6 +195,7 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/number.h \
 	src/format/zarr/zarr.c \
 	src/format/zip_checks.h \
+	src/model/derived.c \
 	src/model/faults.c \
 	src/model/metadata.c \
 	src/model/model.c \
@@ -204,6 +207,27 @@ libtensorfs_a_SOURCES += \
 	src/model/tensors.c \
 	src/model/values.c \
 	src/model/values.h \
+	src/quant/dequantize.c \
+	src/quant/draft.c \
+	src/quant/draft.h \
+	src/quant/encoding.c \
+	src/quant/encoding.h \
+	src/quant/kernels/avx2.c \
+	src/quant/kernels/kernels.h \
+	src/quant/kernels/portable.c \
+	src/quant/kernels/steps.h \
+	src/quant/layers.c \
+	src/quant/layers.h \
+	src/quant/quant.h \
+	src/quant/schemes/bitsandbytes.c \
+	src/quant/schemes/compressed.c \
+	src/quant/schemes/floats.c \
+	src/quant/schemes/gptq.c \
+	src/quant/schemes/mlx.c \
+	src/quant/schemes/schemes.c \
+	src/quant/schemes/schemes.h \
+	src/quant/settings.c \
+	src/quant/settings.h \
 	src/source/chunked.c \
 	src/source/chunked.h \
 	src/source/digest.c \
@@ -289,10 +313,13 @@ libtensorfs_a_SOURCES += \
 	src/tensor/gather.h \
 	src/tensor/grid.c \
 	src/tensor/grid.h \
+	src/tensor/narrow.c \
+	src/tensor/narrow.h \
 	src/tensor/strided.c \
 	src/tensor/strided.h \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
+	src/tree/derived.c \
 	src/tree/directory.c \
 	src/tree/folder.c \
 	src/tree/handle.c \
@@ -330,6 +357,7 @@ tensorfs_SOURCES += \
 	src/cli/columns.c \
 	src/cli/columns.h \
 	src/cli/copy.c \
+	src/cli/derive.c \
 	src/cli/diff.c \
 	src/cli/extract.c \
 	src/cli/index.c \

@@ -152,7 +152,7 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	struct checking *checking = (struct checking *)visit;
 	struct tfs_json_writer *json = checking->json.out ? &checking->json : NULL;
 	bool with_values = visit->options->flags & FLAG_VALUES;
-	int rc = 0;
+	int rc = with_values ? note_stored_values(path, model, NULL, ctx) : 0;
 
 	show_progress("checking", path, model->runtime, model->stored_bytes);
 	checking->models++;
@@ -226,14 +226,15 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command check_command = {
 	.name = "check",
-	.synopsis = "check [--values] [--json] SOURCE",
+	.synopsis = "check [--values] [--dequantize] [--json] SOURCE",
 	.help = "Reads and decodes every byte of each model, and verifies every checksum.\n"
 		"Exits with 1 if anything is damaged.\n"
 		"\n"
 		"  --values             also show each tensor's range, mean and standard deviation,\n"
 		"                       and exit with 1 if any holds NaN or an infinity\n"
+		"  --dequantize         check the weights that quantised layers stand for\n"
 		"  --json               print JSON instead of text\n",
-	.flags = FLAG_VALUES | FLAG_JSON,
+	.flags = FLAG_VALUES | FLAG_DEQUANTIZE | FLAG_JSON,
 	.required_operands = 1,
 	.most_operands = 1,
 	.run = run,

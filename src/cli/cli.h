@@ -22,6 +22,8 @@ enum flag {
 	FLAG_VIEW = 1 << 4,
 	FLAG_OFFSET = 1 << 5,
 	FLAG_LENGTH = 1 << 6,
+	FLAG_DEQUANTIZE = 1 << 7,
+	FLAG_DTYPE = 1 << 8,
 };
 
 struct options {
@@ -32,7 +34,7 @@ struct options {
 			    */
 	struct tfs_buf fuse_options;
 	unsigned flags;
-	const char *view;
+	const char *view, *dtype;
 	uint64_t offset, length;
 	const char *operands[MAX_OPERANDS]; /* NULL where an optional one is left out */
 };
@@ -112,6 +114,22 @@ enum exit_status visit_models(struct options *options, struct visit *visit, stru
 
 /* Whether a tensor's true name matches the pattern, or there is no pattern. */
 bool matches(const char *pattern, const struct tfs_tensor *tensor);
+
+/* derive.c. A derived model is freed before its parent, after a failure too. */
+
+/* Sets *dequantized to NULL if the model has no quantised layers. */
+int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx);
+
+/* The tensors that match the pattern; those of floats as `dtype`, unless that is NULL. */
+int select_tensors(struct tfs_model *model, const char *pattern, const struct tfs_dtype *dtype,
+		   struct tfs_model **selection, struct tfs_ctx *ctx);
+
+/* Prints the layers that a dequantised model leaves out. True if there are any. */
+bool report_refusals(const char *path, const struct tfs_model *model);
+
+/* Says on standard error if a tensor that matches the pattern has a scale that is not applied. */
+int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
+		       struct tfs_ctx *ctx);
 
 /* progress.c: a line on a terminal that is redrawn whenever `ctx` is checked for cancellation. */
 void watch_progress(struct tfs_ctx *ctx);

@@ -20,7 +20,7 @@ static const char *const change_names[] = {"same", "removed", "added", "shape", 
 
 struct operand {
 	struct tfs_tree *tree;
-	struct tfs_model *model;
+	struct tfs_model *model, *dequantized;
 	bool unreadable;
 	bool ambiguous; /* another model is shown beside its file, as this one is */
 };
@@ -217,10 +217,16 @@ static int print_result(struct comparison *comparison, struct tfs_ctx *ctx)
 	return rc ? rc : flush_output(&comparison->out, true, ctx);
 }
 
+/* The model that is compared. */
+static struct tfs_model *model_of(const struct operand *operand)
+{
+	return operand->dequantized ? operand->dequantized : operand->model;
+}
+
 static bool is_troubled(struct operand operands[2])
 {
-	bool first = report_faults("", operands[0].model),
-	     second = report_faults("", operands[1].model);
+	bool first = report_faults("", model_of(&operands[0])),
+	     second = report_faults("", model_of(&operands[1]));
 
 	return first || second || operands[0].unreadable || operands[1].unreadable;
 }
@@ -229,41 +235,49 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct comparison comparison = {.table.alignment = "llllrrrrr"};
 	struct operand operands[2] = {0};
-	bool troubled;
+	bool troubled, incomplete = false;
 	int rc = 0;
 
 	comparison.json.out = options->flags & FLAG_JSON ? &comparison.out : NULL;
 	options->tree.runtime.cache_bytes /= 2; /* each operand has a cache */
 	for (size_t i = 0; !rc && i < 2; i++) {
 		rc = open_operand(options, options->operands[i], &operands[i], ctx);
-		comparison.sides[i].model = operands[i].model;
+		if (!rc && options->flags & FLAG_DEQUANTIZE)
+			rc = dequantize(operands[i].model, &operands[i].dequantized, ctx);
+		comparison.sides[i].model = model_of(&operands[i]);
 	}
 	troubled = rc || is_troubled(operands);
-	if (!troubled)
+	for (size_t i = 0; !troubled && !rc && i < 2; i++) {
+		incomplete |= report_refusals(options->operands[i], model_of(&operands[i]));
+		rc = note_stored_values(options->operands[i], model_of(&operands[i]), NULL, ctx);
+	}
+	if (!troubled && !rc)
 		rc = compare_models(&comparison, ctx);
 	if (!troubled && !rc)
 		rc = print_result(&comparison, ctx);
 	end_progress();
 	report(rc, ctx);
 	for (size_t i = 0; i < 2; i++) {
+		tfs_model_free(operands[i].dequantized);
 		tfs_model_free(operands[i].model);
 		tfs_tree_free(operands[i].tree);
 	}
 	tfs_buf_free(&comparison.table.cells);
 	tfs_buf_free(&comparison.out);
-	if (troubled || rc)
+	if (troubled || incomplete || rc)
 		return EXIT_TROUBLE;
 	return comparison.different ? EXIT_DAMAGED : EXIT_FINE;
 }
 
 const struct command diff_command = {
 	.name = "diff",
-	.synopsis = "diff [--json] A B",
+	.synopsis = "diff [--dequantize] [--json] A B",
 	.help = "Compares the tensors of two models by name, whatever their formats.\n"
 		"Exits with 0 if they are the same, 1 if they differ, and 2 on any trouble.\n"
 		"\n"
+		"  --dequantize         compare the weights that quantised layers stand for\n"
 		"  --json               print JSON instead of a table\n",
-	.flags = FLAG_JSON,
+	.flags = FLAG_DEQUANTIZE | FLAG_JSON,
 	.required_operands = 2,
 	.most_operands = 2,
 	.run = run,

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/directories.h"
+#include "catalog/neighbour.h"
 #include "cli/cli.h"
 #include "cli/output_file.h"
 #include "view/name.h"
@@ -13,7 +15,8 @@
 struct extraction {
 	struct visit visit;
 	const struct tfs_view *view;
-	int root_fd; /* made when the first file is written */
+	const struct tfs_dtype *dtype; /* of the export's floats, or NULL */
+	int root_fd;		       /* made when the first file is written */
 	struct tfs_buf path;
 	size_t folder_len;			      /* the part of `path` that is the model's */
 	TFS_ARRAY(const struct tfs_tensor *) written; /* of this model */
@@ -64,13 +67,12 @@ static int write_source(struct extraction *extraction, struct tfs_model *model,
 	return 0;
 }
 
-/* `tensor` is NULL for the export. */
-static int write_item(struct extraction *extraction, struct tfs_model *model,
-		      const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+static int write_tensor(struct extraction *extraction, struct tfs_model *model,
+			const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
 	struct tfs_source *source = NULL;
-	int rc = extraction->view->open(model, tensor ? (size_t)(tensor - model->tensors.items) : 0,
-					&source, ctx);
+	int rc = extraction->view->open(model, (size_t)(tensor - model->tensors.items), &source,
+					ctx);
 
 	if (!rc)
 		rc = write_source(extraction, model, tensor, source, ctx);
@@ -131,21 +133,70 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		    !tfs_tensor_is_present(model, tensor))
 			continue;
 		set_path(extraction, tensor);
-		rc = write_item(extraction, model, tensor, ctx);
+		rc = write_tensor(extraction, model, tensor, ctx);
 	}
 	return rc || model->fault_count == faults_before ? rc
 							 : remove_corrupt(extraction, model, ctx);
 }
 
-static int extract_export(struct extraction *extraction, struct tfs_model *model,
+static bool is_at_destination(const struct extraction *extraction)
+{
+	struct stat status;
+
+	return fstatat(extraction->root_fd, tfs_buf_text(&extraction->path), &status,
+		       AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* The item is made from `origin`, and its faults are the model's. */
+static int write_export_item(struct extraction *extraction, struct tfs_model *model,
+			     struct tfs_model *origin, size_t item, struct tfs_ctx *ctx)
+{
+	struct tfs_source *source = NULL;
+	int rc;
+
+	tfs_buf_truncate(&extraction->path, extraction->folder_len);
+	tfs_buf_puts(&extraction->path,
+		     tfs_item_name(origin, TFS_ITEMS_EXPORT, item, &(bool){false}).data);
+	if (item == TFS_EXPORT_CONFIG && is_at_destination(extraction))
+		return 0;
+	rc = extraction->view->open(origin, item, &source, ctx);
+	rc = rc ? tfs_model_absorb(model, rc, ctx)
+		: write_source(extraction, model, NULL, source, ctx);
+	tfs_source_put(source);
+	return rc;
+}
+
+static int write_export(struct extraction *extraction, struct tfs_model *model,
+			struct tfs_model *selection, struct tfs_ctx *ctx)
+{
+	int rc = write_export_item(extraction, model, selection, TFS_EXPORT_TENSORS, ctx);
+
+	if (!rc && !model->parent)
+		rc = tfs_model_find_config(model, ctx);
+	if (!rc && model->config && !model->fault_count)
+		rc = write_export_item(extraction, model, model, TFS_EXPORT_CONFIG, ctx);
+	return rc;
+}
+
+static int extract_export(struct extraction *extraction, const char *path, struct tfs_model *model,
 			  struct tfs_ctx *ctx)
 {
-	extraction->matched++;
+	const char *pattern = extraction->visit.options->operands[2];
+	struct tfs_model *selection = NULL;
+	int rc = 0;
+
 	if (!tfs_view_exists(extraction->view, model))
 		return 0;
-	tfs_buf_puts(&extraction->path,
-		     tfs_item_name(model, TFS_ITEMS_EXPORT, 0, &(bool){false}).data);
-	return write_item(extraction, model, NULL, ctx);
+	if (extraction->dtype)
+		rc = note_stored_values(path, model, pattern, ctx);
+	if (!rc && (pattern || extraction->dtype))
+		rc = select_tensors(model, pattern, extraction->dtype, &selection, ctx);
+	if (!rc && (!pattern || selection->tensors.count)) {
+		extraction->matched++;
+		rc = write_export(extraction, model, selection ? selection : model, ctx);
+	}
+	tfs_model_free(selection);
+	return rc;
 }
 
 static int extract_model(struct visit *visit, const char *path, struct tfs_model *model,
@@ -160,9 +211,12 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 	tfs_buf_printf(&extraction->path, "%s%s", path, path[0] ? "/" : "");
 	extraction->folder_len = extraction->path.len;
 	extraction->written.count = 0;
-	rc = extraction->view->items == TFS_ITEMS_TENSORS ? extract_tensors(extraction, model, ctx)
-							  : extract_export(extraction, model, ctx);
+	rc = extraction->view->items == TFS_ITEMS_TENSORS
+		     ? extract_tensors(extraction, model, ctx)
+		     : extract_export(extraction, path, model, ctx);
 	if (report_faults(path, model))
+		visit->status = worse(visit->status, EXIT_DAMAGED);
+	if (report_refusals(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	return rc;
 }
@@ -196,6 +250,16 @@ static int fail_view(struct tfs_ctx *ctx)
 	return rc;
 }
 
+static const struct tfs_dtype *float_type_named(const char *name)
+{
+	static const enum tfs_dtype_id ids[] = {TFS_BF16, TFS_F16, TFS_F32};
+
+	for (size_t i = 0; i < TFS_COUNT(ids); i++)
+		if (strcasecmp(name, tfs_dtypes[ids[i]].name) == 0)
+			return &tfs_dtypes[ids[i]];
+	return NULL;
+}
+
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct extraction extraction = {.visit = {.model = extract_model, .end = end},
@@ -206,8 +270,9 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	if (view < 0 || !can_extract(tfs_views[view]))
 		return report(fail_view(ctx), ctx);
 	extraction.view = tfs_views[view];
-	if (extraction.view == &tfs_export_view && options->operands[2])
-		return report(fail_usage(ctx, "the export holds all tensors, and takes no GLOB"),
+	extraction.dtype = options->dtype ? float_type_named(options->dtype) : NULL;
+	if (options->dtype && (!extraction.dtype || extraction.view != &tfs_export_view))
+		return report(fail_usage(ctx, "--dtype takes bf16, f16 or f32, with --view export"),
 			      ctx);
 	catch_signals();
 	status = visit_models(options, &extraction.visit, ctx);
@@ -220,12 +285,14 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command extract_command = {
 	.name = "extract",
-	.synopsis = "extract [--view V] [--force] SOURCE DIR [GLOB]",
+	.synopsis = "extract [--view V] [--dequantize] [--dtype T] [--force] SOURCE DIR [GLOB]",
 	.help = "Copies the tensors that match GLOB into DIR, under their names in the mount.\n"
 		"\n"
 		"  --view V             one of the views below but files (raw)\n"
+		"  --dequantize         copy the weights that quantised layers stand for\n"
+		"  --dtype T            round the export's floats to bf16, f16 or f32\n"
 		"  --force              replace files that exist\n",
-	.flags = FLAG_VIEW | FLAG_FORCE,
+	.flags = FLAG_VIEW | FLAG_DEQUANTIZE | FLAG_DTYPE | FLAG_FORCE,
 	.required_operands = 2,
 	.most_operands = 3,
 	.run = run,

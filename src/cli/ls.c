@@ -74,8 +74,10 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
-	if (visit->is_model)
+	if (visit->is_model) {
+		report_refusals(path, model);
 		return list_tensors(listing, model, ctx);
+	}
 	if (listing->json.out) {
 		tfs_json_begin_object(&listing->json);
 		write_model_report(&listing->json, path, model);
@@ -116,11 +118,12 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command ls_command = {
 	.name = "ls",
-	.synopsis = "ls [--json] SOURCE [GLOB]",
+	.synopsis = "ls [--dequantize] [--json] SOURCE [GLOB]",
 	.help = "Lists the models in a directory, or the tensors of a model, that match GLOB.\n"
 		"\n"
+		"  --dequantize         show quantised layers as the weights that they stand for\n"
 		"  --json               print JSON instead of a table\n",
-	.flags = FLAG_JSON,
+	.flags = FLAG_DEQUANTIZE | FLAG_JSON,
 	.required_operands = 1,
 	.most_operands = 2,
 	.run = run,

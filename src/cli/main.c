@@ -29,6 +29,8 @@ static const struct option long_options[] = {
 	{"view", required_argument, NULL, FIRST_LONG_FLAG + FLAG_VIEW},
 	{"offset", required_argument, NULL, FIRST_LONG_FLAG + FLAG_OFFSET},
 	{"length", required_argument, NULL, FIRST_LONG_FLAG + FLAG_LENGTH},
+	{"dequantize", no_argument, NULL, FIRST_LONG_FLAG + FLAG_DEQUANTIZE},
+	{"dtype", required_argument, NULL, FIRST_LONG_FLAG + FLAG_DTYPE},
 	{0},
 };
 
@@ -70,6 +72,8 @@ static int apply_flag(const struct command *command, unsigned flag, const char *
 	options->flags |= flag;
 	if (flag == FLAG_VIEW)
 		options->view = optarg;
+	if (flag == FLAG_DTYPE)
+		options->dtype = optarg;
 	if (flag & (FLAG_OFFSET | FLAG_LENGTH) &&
 	    !parse_size(optarg, flag == FLAG_OFFSET ? &options->offset : &options->length))
 		return tfs_fail(ctx, EINVAL, "\"%s\" is not a number of bytes", optarg);

@@ -20,8 +20,13 @@ bool matches(const char *pattern, const struct tfs_tensor *tensor)
 static int on_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
 {
 	struct visit *visit = arg;
-	int rc = visit->model(visit, path, *model, ctx);
+	struct tfs_model *dequantized = NULL;
+	int rc =
+		visit->options->flags & FLAG_DEQUANTIZE ? dequantize(*model, &dequantized, ctx) : 0;
 
+	if (!rc)
+		rc = visit->model(visit, path, dequantized ? dequantized : *model, ctx);
+	tfs_model_free(dequantized);
 	show_progress("reading", "", (*model)->runtime, 0);
 	return rc;
 }

@@ -100,10 +100,14 @@ void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out)
 
 void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part)
 {
-	for (struct tfs_text rest = tfs_text_in(&part->faults), line; tfs_take_line(&rest, &line);)
+	struct tfs_buf faults = {0};
+
+	tfs_model_copy_faults(part, &faults);
+	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
 		add_fault_line(model, (struct tfs_text){line.data, line.len + 1});
-	if (part->faults.failed)
+	if (faults.failed)
 		add_fault_line(model, tfs_text_of("out of memory\n"));
-	if (part->has_passing_fault || part->faults.failed)
+	if (part->has_passing_fault || faults.failed)
 		model->has_passing_fault = true;
+	tfs_buf_free(&faults);
 }

@@ -64,6 +64,7 @@ void tfs_model_free(struct tfs_model *model)
 		tfs_source_put(model->checks.items[i].source);
 	for (size_t i = 0; i < model->files.count; i++)
 		tfs_source_put(model->files.items[i].source);
+	tfs_source_put(model->config);
 	tfs_store_put(model->store);
 	free(model->files.items);
 	free(model->tensors.items);

@@ -18,6 +18,8 @@
 /* A metadata array with more items than this is shown as a file of its own. */
 #define TFS_LONG_ARRAY_ITEMS 1024
 
+#define TFS_CONFIG_NAME "config.json"
+
 struct tfs_tensor {
 	struct tfs_text name; /* the true name */
 	const struct tfs_dtype *dtype;
@@ -29,8 +31,9 @@ struct tfs_tensor {
 	 */
 	uint64_t offset;
 	struct tfs_source *source;
-	const char *attributes; /* a JSON object, or NULL */
-	uint32_t file;		/* its position in the model's files */
+	const char *attributes;	  /* a JSON object, or NULL */
+	const char *quantization; /* the same, for a tensor that is decoded from several others */
+	uint32_t file;		  /* its position in the model's files */
 	uint8_t rank;
 	bool layout_in_doubt; /* served as stored, and never converted */
 	bool lost;	      /* see tfs_model_add_lost() */
@@ -105,6 +108,12 @@ struct tfs_model {
 	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
 	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
+	struct tfs_source *config;    /* the export's config.json, or NULL */
+
+	/* For a derived model: */
+	const struct tfs_model *parent; /* borrowed */
+	uint64_t layer_count;		/* the parent's quantised layers */
+	uint64_t refused_count;		/* those of them that are left out */
 
 	/*
 	 * Only while a file is read: appends the file of this name, relative to `store`, to
@@ -124,13 +133,21 @@ struct tfs_model {
 struct tfs_model *tfs_model_new(struct tfs_runtime *runtime);
 void tfs_model_free(struct tfs_model *model);
 
+/*
+ * A model with the parent's files, metadata, warnings and first faults, and no tensors yet. It
+ * must not outlive the parent. `store` is the parent's folder.
+ */
+int tfs_model_derive(struct tfs_model *parent, struct tfs_store *store, bool keeps_quantization,
+		     struct tfs_model **model, struct tfs_ctx *ctx);
+
 /* Copies the names, and takes its own reference to the source. */
 int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *file,
 		       struct tfs_ctx *ctx);
 
 /*
  * Copies the name, shape and attributes, and takes its own reference to the source. A name that is
- * there already is replaced, with a warning. Readers add tensors in any order.
+ * there already is replaced, with a warning. Readers add tensors in any order. `quantization` is
+ * borrowed.
  */
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx);
@@ -198,7 +215,7 @@ int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
 /* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
 int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
 
-/* For tfs_model_merge(). */
+/* For tfs_model_merge() and tfs_model_derive(). */
 void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);
 
 /* Sorts the tensors by file, offset and name. */

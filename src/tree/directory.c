@@ -8,8 +8,10 @@
 
 /*
  * Cursors. From FIRST_CHILD on they count a folder's children or a model's views, or are one
- * more than the last node of a name tree that was given.
+ * more than the last node of a name tree that was given. A derived child comes last, and
+ * leaves the cursor at AFTER_DERIVED.
  */
+#define AFTER_DERIVED UINT32_MAX
 enum {
 	DOT,
 	DOT_DOT,
@@ -23,11 +25,13 @@ struct tfs_directory {
 	struct tfs_inode inode;
 	struct tfs_children *children;	   /* of a folder */
 	const struct tfs_name_tree *names; /* of a view */
+	struct tfs_inode derived; /* a child that is a derived node, if it was looked for */
 };
 
 static void leave(struct tfs_directory *directory)
 {
 	tfs_children_put(directory->children);
+	tfs_inode_put(&directory->derived);
 	tfs_inode_put(&directory->inode);
 }
 
@@ -50,6 +54,28 @@ static int enter(struct tfs_tree *tree, uint64_t number, struct tfs_directory *d
 	if (inode->node->kind == TFS_ENTRY_MODEL)
 		return tfs_loaded_current(inode->node, &inode->loaded, ctx);
 	return tfs_folder_children(inode->node, &directory->children, ctx);
+}
+
+/* The name of the derived child that the directory may have, or NULL. */
+static const char *derived_name(const struct tfs_directory *directory)
+{
+	if (!directory->inode.loaded || directory->inode.node->origin)
+		return NULL;
+	if (!directory->inode.view)
+		return TFS_DEQUANTIZED_NAME;
+	return tfs_inode_view(&directory->inode) == &tfs_export_view ? TFS_CONFIG_NAME : NULL;
+}
+
+/* Looks for it if `name` is its name, or NULL. */
+static int find_derived(struct tfs_directory *directory, const char *name, struct tfs_ctx *ctx)
+{
+	const char *own = derived_name(directory);
+
+	if (!own || (name && strcmp(name, own) != 0))
+		return 0;
+	if (directory->inode.view)
+		return tfs_find_export_config(&directory->inode, &directory->derived, ctx);
+	return tfs_find_dequantized(&directory->inode, &directory->derived, ctx);
 }
 
 /* A child borrows the directory's references. False if the model lacks the view. */
@@ -85,6 +111,10 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 {
 	int view;
 
+	if (directory->derived.node) {
+		*child = directory->derived;
+		return true;
+	}
 	if (!directory->inode.node) {
 		bool is_stats = strcmp(name, TFS_STATS_FILE_NAME) == 0;
 
@@ -126,6 +156,8 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		return tfs_tree_stat(tree, TFS_STATS_DIRECTORY, status, ctx);
 	rc = enter(tree, parent, &directory, ctx);
 	if (!rc)
+		rc = find_derived(&directory, name, ctx);
+	if (!rc)
 		rc = find_child(&directory, name, &child) ? stat_child(tree, child, status, ctx)
 							  : tfs_fail(ctx, ENOENT, "no such file");
 	leave(&directory);
@@ -138,6 +170,8 @@ int tfs_directory_open(struct tfs_tree *tree, uint64_t number, struct tfs_direct
 	struct tfs_directory *directory = malloc(sizeof(*directory));
 	int rc = directory ? enter(tree, number, directory, ctx) : tfs_no_memory(ctx);
 
+	if (!rc)
+		rc = find_derived(directory, NULL, ctx);
 	if (rc)
 		tfs_directory_close(directory);
 	*out = rc ? NULL : directory;
@@ -230,6 +264,17 @@ static bool next_child(const struct tfs_directory *directory, uint64_t *position
 	return false;
 }
 
+static bool next_derived(const struct tfs_directory *directory, uint64_t *position,
+			 struct tfs_inode *child, struct tfs_dirent *entry)
+{
+	if (!directory->derived.node || *position == AFTER_DERIVED)
+		return false;
+	*position = AFTER_DERIVED;
+	*child = directory->derived;
+	set_name(entry, tfs_text_of(derived_name(directory)), "");
+	return true;
+}
+
 static bool name_only(struct tfs_dirent *entry, uint64_t number, bool is_directory)
 {
 	entry->status = (struct tfs_status){
@@ -257,7 +302,8 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 			entry, position == DOT ? directory->number : parent_inode(directory), true);
 	}
 	position = *cursor - FIRST_CHILD;
-	if (!next_child(directory, &position, &child, entry))
+	if (!next_child(directory, &position, &child, entry) &&
+	    !next_derived(directory, &position, &child, entry))
 		return false;
 	*cursor = position + FIRST_CHILD;
 	if (child.node && child.node->is_unpacked)

@@ -173,8 +173,9 @@ int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 	return rc;
 }
 
-int tfs_node_refresh(struct tfs_node *node, struct tfs_ctx *ctx)
+int tfs_node_refresh(struct tfs_node *any, struct tfs_ctx *ctx)
 {
+	struct tfs_node *node = tfs_node_owner(any);
 	struct tfs_node *parent = tfs_node_find(node->tree, node->parent_serial);
 	struct tfs_children *siblings = NULL;
 	bool gone = !parent && node != node->tree->top;

@@ -166,6 +166,18 @@ static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
 	copy_entry(&entry, status);
 }
 
+static void copy_node_entry(struct tfs_node *node, struct stat *status)
+{
+	struct tfs_entry entry;
+
+	pthread_mutex_lock(&node->tree->lock);
+	entry = *tfs_node_owner(node)->entry;
+	pthread_mutex_unlock(&node->tree->lock);
+	if (node->origin)
+		tfs_derived_count_neighbours(node, &entry);
+	copy_entry(&entry, status);
+}
+
 static int find_size(struct tfs_tree *tree, const struct tfs_inode *inode, uint64_t *size,
 		     struct tfs_ctx *ctx)
 {
@@ -198,9 +210,7 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct 
 	} else if (!inode->node || inode->node == tree->top) {
 		copy_top_entry(tree, stat);
 	} else {
-		pthread_mutex_lock(&tree->lock);
-		copy_entry(inode->node->entry, stat);
-		pthread_mutex_unlock(&tree->lock);
+		copy_node_entry(inode->node, stat);
 	}
 	if (generated) {
 		stat->st_mode &= TFS_ALL_READ;

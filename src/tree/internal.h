@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "catalog/catalog.h"
+#include "quant/quant.h"
 #include "source/readahead.h"
 #include "tree/name_tree.h"
 #include "tree/tree.h"
@@ -25,13 +26,22 @@ struct tfs_children {
 	struct tfs_node *nodes[]; /* by name */
 };
 
+enum tfs_derived_kind {
+	TFS_DERIVED_CONFIG, /* export/config.json */
+	TFS_DERIVED_DEQUANTIZED,
+	TFS_DERIVED_KINDS,
+};
+
 struct tfs_node {
 	struct tfs_tree *tree;
 	uint32_t serial;
 	uint32_t parent_serial;
 	enum tfs_entry_kind kind;
 	bool is_unpacked, unlisted; /* as in its entry */
-	const char *name;	    /* the end of `path`; empty for the top and for a mirror */
+	const char *name; /* the end of `path`; empty for the top, a mirror and a derived node */
+	/* A derived node has no references, listing or entry of its own: it uses its origin's. */
+	struct tfs_node *origin;
+	const struct tfs_derivation *derivation;
 
 	/* Under the tree's lock: */
 	struct tfs_node *next_in_bucket;
@@ -48,6 +58,7 @@ struct tfs_node {
 	uint64_t layout_hash;
 	uint64_t logged_hash;	 /* of the faults that were last logged */
 	struct tfs_node *mirror; /* files/ of a model that is a directory */
+	struct tfs_node *derived[TFS_DERIVED_KINDS];
 
 	char path[]; /* from the root of the disk */
 };
@@ -61,6 +72,8 @@ struct tfs_loaded {
 	unsigned layout_generation; /* directories keep their numbers while they stay the same */
 	struct tfs_entry entry;	    /* its numbers only */
 	struct tfs_model *model;
+	struct tfs_loaded *parent; /* a reference to the reading that it is derived from, or NULL */
+	_Atomic enum tfs_quantization quantization; /* 0 until it is asked for */
 	uint64_t layout_hash, faults_hash;
 	unsigned faults_at_load;
 	uint64_t retry_ns; /* when to read it again after a passing fault; 0 for never */
@@ -101,6 +114,11 @@ struct tfs_inode {
 };
 
 /* node.c */
+static inline struct tfs_node *tfs_node_owner(struct tfs_node *node)
+{
+	return node->origin ? node->origin : node;
+}
+
 struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *parent,
 			      const char *name, enum tfs_entry_kind kind);
 struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial);
@@ -125,7 +143,7 @@ int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 struct tfs_node *tfs_children_find(const struct tfs_children *children, const char *name);
 
 /* Scans the node's folder if that is due. -ESTALE if the node is then gone. */
-int tfs_node_refresh(struct tfs_node *node, struct tfs_ctx *ctx);
+int tfs_node_refresh(struct tfs_node *any, struct tfs_ctx *ctx);
 
 /* loaded.c: the model as it is now, read if need be. */
 int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct tfs_ctx *ctx);
@@ -148,6 +166,20 @@ uint64_t tfs_unpacked_number(struct tfs_node *node);
 /* Opens a file of .tensorfs, whose errors.txt has the faults of all such nodes. */
 int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
 		      struct tfs_ctx *ctx);
+
+/* derived.c */
+#define TFS_DEQUANTIZED_NAME "dequantized"
+
+/* Turns a copy of the origin's entry into the node's. */
+void tfs_derived_count_neighbours(const struct tfs_node *node, struct tfs_entry *entry);
+int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
+		     const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
+
+/* These take a directory that has been entered. `found` is all zeros, and stays so if none is. */
+int tfs_find_dequantized(const struct tfs_inode *model, struct tfs_inode *found,
+			 struct tfs_ctx *ctx);
+int tfs_find_export_config(const struct tfs_inode *export, struct tfs_inode *found,
+			   struct tfs_ctx *ctx);
 
 /* views.c: what lies in a model's directory. These take inodes that have `loaded` and a view. */
 static inline const struct tfs_view *tfs_inode_view(const struct tfs_inode *inode)

@@ -8,6 +8,13 @@
 
 #define RETRY_COST_FACTOR 10 /* retries take at most this fraction of the time */
 
+/* What a model is read from: files of a listing, or for a derived node, its origin's reading. */
+struct input {
+	struct tfs_listing *listing;
+	struct tfs_loaded *parent;
+	struct tfs_entry entry;
+};
+
 static struct tfs_loaded *find_locked(struct tfs_node *node, unsigned generation)
 {
 	tfs_list_for_each (link, &node->generations)
@@ -28,18 +35,29 @@ struct tfs_loaded *tfs_loaded_find(struct tfs_node *node, unsigned generation)
 	return loaded;
 }
 
+/* With the lock held. */
+static bool is_replaced(const struct tfs_node *node)
+{
+	return node->origin ? node->current->parent != node->origin->current
+			    : node->current->entry.signature != node->entry->signature;
+}
+
 void tfs_loaded_drop_replaced(struct tfs_node *node)
 {
+	struct tfs_node *derived[TFS_DERIVED_KINDS];
 	struct tfs_loaded *replaced = NULL;
 
 	pthread_mutex_lock(&node->tree->lock);
-	if (!node->busy && node->current &&
-	    node->current->entry.signature != node->entry->signature) {
+	if (!node->busy && node->current && is_replaced(node)) {
 		replaced = node->current;
 		node->current = NULL;
 	}
+	memcpy(derived, node->derived, sizeof(derived));
 	pthread_mutex_unlock(&node->tree->lock);
 	tfs_loaded_put(replaced);
+	for (size_t i = 0; i < TFS_DERIVED_KINDS; i++)
+		if (derived[i])
+			tfs_loaded_drop_replaced(derived[i]);
 }
 
 int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx)
@@ -73,8 +91,8 @@ static uint64_t hash_layout(const struct tfs_model *model)
 	return hash;
 }
 
-static int load(struct tfs_node *node, const struct tfs_listing *listing,
-		const struct tfs_entry *entry, struct tfs_loaded **out, struct tfs_ctx *ctx)
+static int load(struct tfs_node *node, const struct input *input, struct tfs_loaded **out,
+		struct tfs_ctx *ctx)
 {
 	struct tfs_loaded *loaded = calloc(1, sizeof(*loaded));
 	uint64_t start_ns = tfs_now_ns();
@@ -84,8 +102,12 @@ static int load(struct tfs_node *node, const struct tfs_listing *listing,
 	if (!loaded)
 		return tfs_no_memory(ctx);
 	pthread_mutex_init(&loaded->lock, NULL);
-	rc = tfs_model_load(node->tree->runtime, node->tree->disk, listing->directory, entry,
-			    &loaded->model, ctx);
+	if (input->parent)
+		rc = tfs_derived_load(node, input->parent->model, &input->entry, &loaded->model,
+				      ctx);
+	else
+		rc = tfs_model_load(node->tree->runtime, node->tree->disk,
+				    input->listing->directory, &input->entry, &loaded->model, ctx);
 	model = loaded->model;
 	if (!rc)
 		rc = tfs_export_check_size(model, ctx);
@@ -96,7 +118,9 @@ static int load(struct tfs_node *node, const struct tfs_listing *listing,
 	loaded->node = node;
 	loaded->refs = 1;
 	tfs_list_init(&loaded->link);
-	loaded->entry = *entry;
+	loaded->entry = input->entry;
+	if (input->parent)
+		loaded->parent = tfs_loaded_find(node->origin, input->parent->generation);
 	loaded->faults_at_load = model->fault_count;
 	loaded->faults_hash = tfs_hash(tfs_buf_text(&model->faults), model->faults.len, 0);
 	loaded->layout_hash = hash_layout(model);
@@ -129,18 +153,18 @@ static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
 }
 
 /* The node is busy, so nobody else loads it. */
-static int renew(struct tfs_node *node, const struct tfs_listing *listing,
-		 const struct tfs_entry *entry, struct tfs_ctx *ctx)
+static int renew(struct tfs_node *node, const struct input *input, struct tfs_ctx *ctx)
 {
 	struct tfs_loaded *old = node->current, *loaded;
-	bool same_files = old && old->entry.signature == entry->signature &&
+	bool same_files = old && old->parent == input->parent &&
+			  old->entry.signature == input->entry.signature &&
 			  !tfs_model_is_outdated(old->model);
 	bool installed;
 	int rc;
 
 	if (same_files && (!old->retry_ns || tfs_now_ns() < old->retry_ns))
 		return 0;
-	rc = load(node, listing, entry, &loaded, ctx);
+	rc = load(node, input, &loaded, ctx);
 	if (rc)
 		return rc;
 	if (same_files && old->faults_hash == loaded->faults_hash) {
@@ -149,7 +173,8 @@ static int renew(struct tfs_node *node, const struct tfs_listing *listing,
 		return 0;
 	}
 	if (loaded->faults_at_load && loaded->model->log &&
-	    loaded->faults_hash != node->logged_hash)
+	    loaded->faults_hash != node->logged_hash &&
+	    !(input->parent && loaded->faults_hash == input->parent->faults_hash))
 		loaded->model->log(tfs_text_in(&loaded->model->faults));
 	node->logged_hash = loaded->faults_hash;
 	pthread_mutex_lock(&node->tree->lock);
@@ -171,29 +196,43 @@ static int add_mirror(struct tfs_node *node, struct tfs_ctx *ctx)
 	return 0;
 }
 
+/* With the lock held, which it releases meanwhile. */
+static int look_again(struct tfs_node *node, struct tfs_loaded *parent, struct tfs_ctx *ctx)
+{
+	struct input input = {.listing = parent ? NULL : tfs_listing_get(node->listing),
+			      .parent = parent,
+			      .entry = parent ? parent->entry : *node->entry};
+	int rc;
+
+	node->busy = true;
+	pthread_mutex_unlock(&node->tree->lock);
+	if (parent)
+		tfs_derived_count_neighbours(node, &input.entry);
+	rc = renew(node, &input, ctx);
+	pthread_mutex_lock(&node->tree->lock);
+	tfs_node_finish(node, !rc && (parent || input.entry.signature == node->entry->signature));
+	tfs_listing_put(input.listing);
+	return rc;
+}
+
 int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct tfs_ctx *ctx)
 {
 	struct tfs_tree *tree = node->tree;
-	int rc;
+	struct tfs_loaded *parent = NULL;
+	int rc = node->origin ? tfs_loaded_current(node->origin, &parent, ctx) : 0;
 
 	pthread_mutex_lock(&tree->lock);
-	rc = tfs_node_await(node, ctx);
 	if (!rc)
+		rc = tfs_node_await(node, ctx);
+	if (!rc && !parent)
 		rc = add_mirror(node, ctx);
-	if (!rc && (!node->current || tfs_now_ns() >= node->fresh_until_ns)) {
-		struct tfs_listing *listing = tfs_listing_get(node->listing);
-		const struct tfs_entry *entry = node->entry;
-
-		node->busy = true;
-		pthread_mutex_unlock(&tree->lock);
-		rc = renew(node, listing, entry, ctx);
-		pthread_mutex_lock(&tree->lock);
-		tfs_node_finish(node, !rc && entry->signature == node->entry->signature);
-		tfs_listing_put(listing);
-	}
+	if (!rc && (!node->current || node->current->parent != parent ||
+		    tfs_now_ns() >= node->fresh_until_ns))
+		rc = look_again(node, parent, ctx);
 	*loaded = rc ? NULL : node->current;
 	if (*loaded)
 		(*loaded)->refs++;
 	pthread_mutex_unlock(&tree->lock);
+	tfs_loaded_put(parent);
 	return rc;
 }

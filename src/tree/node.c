@@ -74,7 +74,7 @@ struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial)
 	pthread_mutex_lock(&tree->lock);
 	node = *link_to(tree, serial);
 	if (node)
-		node->refs++;
+		tfs_node_owner(node)->refs++;
 	pthread_mutex_unlock(&tree->lock);
 	return node;
 }
@@ -88,6 +88,7 @@ void tfs_loaded_free(struct tfs_loaded *loaded)
 		free(loaded->names[i].sizes);
 	}
 	tfs_model_free(loaded->model);
+	tfs_loaded_put(loaded->parent);
 	pthread_mutex_destroy(&loaded->lock);
 	free(loaded);
 	if (large)
@@ -119,19 +120,34 @@ void tfs_loaded_put(struct tfs_loaded *loaded)
 		tfs_loaded_free(loaded);
 }
 
+static void unregister(struct tfs_node *node)
+{
+	if (node->serial)
+		*link_to(node->tree, node->serial) = node->next_in_bucket;
+	for (size_t i = 0; i < TFS_DERIVED_KINDS; i++)
+		if (node->derived[i])
+			unregister(node->derived[i]);
+}
+
 void tfs_node_put(struct tfs_node *node)
 {
 	bool last;
 
 	if (!node)
 		return;
+	node = tfs_node_owner(node);
 	pthread_mutex_lock(&node->tree->lock);
 	last = --node->refs == 0;
-	if (last && node->serial)
-		*link_to(node->tree, node->serial) = node->next_in_bucket;
+	if (last)
+		unregister(node);
 	pthread_mutex_unlock(&node->tree->lock);
 	if (!last)
 		return;
+	for (size_t i = 0; i < TFS_DERIVED_KINDS; i++) {
+		if (node->derived[i])
+			tfs_loaded_put(node->derived[i]->current);
+		free(node->derived[i]);
+	}
 	tfs_children_put(node->children);
 	tfs_loaded_put(node->current);
 	tfs_node_put(node->mirror);
@@ -159,6 +175,8 @@ void tfs_node_invalidate(struct tfs_node *node)
 {
 	struct tfs_node *folder;
 
+	if (node->origin)
+		tfs_node_invalidate(node->origin);
 	pthread_mutex_lock(&node->tree->lock);
 	folder = *link_to(node->tree, node->parent_serial);
 	if (folder)

@@ -1,4 +1,5 @@
-/* export/model.safetensors: a generated header joined to the tensors' sources. */
+/* export/: model.safetensors, a generated header joined to the tensors' sources; and config.json.
+ */
 #include "config.h"
 
 #include <stdlib.h>
@@ -153,13 +154,11 @@ static int finish_header(struct joining *joining, struct tfs_ctx *ctx)
 	return tfs_view_give(tfs_memory_new(header), &joining->parts.items[0], ctx);
 }
 
-static int open_export(struct tfs_model *model, size_t item, struct tfs_source **source,
-		       struct tfs_ctx *ctx)
+static int open_tensors(struct tfs_model *model, struct tfs_source **source, struct tfs_ctx *ctx)
 {
 	struct joining joining = {.model = model, .out = {.out = &joining.header, .compact = true}};
 	int rc;
 
-	(void)item;
 	tfs_buf_le(&joining.header, 0, LENGTH_BYTES);
 	tfs_json_begin_object(&joining.out);
 	rc = TFS_PUSH(&joining.parts) ? write_metadata(&joining, ctx) : tfs_no_memory(ctx);
@@ -176,9 +175,33 @@ static int open_export(struct tfs_model *model, size_t item, struct tfs_source *
 	return rc;
 }
 
+static int open_export(struct tfs_model *model, size_t item, struct tfs_source **source,
+		       struct tfs_ctx *ctx)
+{
+	uint64_t size;
+	int rc;
+
+	if (item == TFS_EXPORT_TENSORS)
+		return open_tensors(model, source, ctx);
+	ctx->listing = true; /* no config.json is worth an endless decode */
+	rc = tfs_source_size(model->config, &size, ctx);
+	ctx->listing = false;
+	if (rc) {
+		tfs_error_set_file(ctx, TFS_CONFIG_NAME);
+		return rc;
+	}
+	return tfs_view_give(tfs_named_slice_new(model->config, 0, size, TFS_CONFIG_NAME), source,
+			     ctx);
+}
+
 static bool exists(const struct tfs_model *model)
 {
-	return !model->opened_with_faults;
+	return !model->opened_with_faults && !model->refused_count;
+}
+
+static bool shows(const struct tfs_model *model, size_t item)
+{
+	return item == TFS_EXPORT_TENSORS || model->config;
 }
 
 const struct tfs_view tfs_export_view = {
@@ -188,6 +211,7 @@ const struct tfs_view tfs_export_view = {
 	.optional = true,
 	.slow_size = true,
 	.exists = exists,
+	.shows = shows,
 	.open = open_export,
 };
 
@@ -223,9 +247,9 @@ int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx)
 	uint8_t length[LENGTH_BYTES];
 	int rc;
 
-	if (model->opened_with_faults || header_bound(model) <= LARGEST_LOADABLE_HEADER_BYTES)
+	if (!exists(model) || header_bound(model) <= LARGEST_LOADABLE_HEADER_BYTES)
 		return 0;
-	rc = open_export(model, 0, &export, ctx);
+	rc = open_tensors(model, &export, ctx);
 	if (!rc)
 		rc = tfs_source_read(export, length, sizeof(length), 0, ctx);
 	tfs_source_put(export);

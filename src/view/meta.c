@@ -21,14 +21,15 @@ static const struct {
 	{"blocks", "scales", true}, /* MXFP4 */
 };
 
-static void write_scaled_by(struct tfs_json_writer *out, const struct tfs_model *model,
-			    const struct tfs_tensor *tensor)
+int tfs_find_scale(const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   const struct tfs_tensor **scale, struct tfs_ctx *ctx)
 {
 	bool ordinary = tensor->dtype->id >= TFS_F16 && tensor->dtype->id <= TFS_C128;
-	const struct tfs_tensor *scale = NULL;
 	struct tfs_buf name = {0};
+	int rc;
 
-	for (size_t i = 0; !scale && i < TFS_COUNT(scale_names); i++) {
+	*scale = NULL;
+	for (size_t i = 0; !*scale && i < TFS_COUNT(scale_names); i++) {
 		if ((ordinary && scale_names[i].narrow_only) ||
 		    !tfs_text_ends(tensor->name, scale_names[i].ending))
 			continue;
@@ -36,12 +37,29 @@ static void write_scaled_by(struct tfs_json_writer *out, const struct tfs_model 
 		tfs_buf_add(&name, tensor->name.data,
 			    tensor->name.len - strlen(scale_names[i].ending));
 		tfs_buf_puts(&name, scale_names[i].companion);
-		scale = tfs_model_find(model, tfs_text_in(&name));
+		*scale = tfs_model_find(model, tfs_text_in(&name));
 	}
-	if (scale)
-		tfs_json_put_text(tfs_json_key(out, "scaled_by"), scale->name);
-	out->out->failed |= name.failed;
+	rc = tfs_buf_check(&name, ctx);
 	tfs_buf_free(&name);
+	return rc;
+}
+
+static void write_scaled_by(struct tfs_json_writer *out, const struct tfs_model *model,
+			    const struct tfs_tensor *tensor)
+{
+	const struct tfs_tensor *scale;
+
+	if (tfs_find_scale(model, tensor, &scale, &(struct tfs_ctx){0}))
+		out->out->failed = true;
+	else if (scale)
+		tfs_json_put_text(tfs_json_key(out, "scaled_by"), scale->name);
+}
+
+static void write_object(struct tfs_json_writer *out, const char *key, const char *object)
+{
+	if (object)
+		tfs_json_put_value(tfs_json_key(out, key),
+				   (struct tfs_json){object, strlen(object)});
 }
 
 static void write_origin(struct tfs_json_writer *out, const struct tfs_model_file *file,
@@ -72,10 +90,8 @@ void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 	}
 	write_scaled_by(out, model, tensor);
 	write_origin(out, &model->files.items[tensor->file], tensor);
-	if (tensor->attributes)
-		tfs_json_put_value(
-			tfs_json_key(out, "attributes"),
-			(struct tfs_json){tensor->attributes, strlen(tensor->attributes)});
+	write_object(out, "quantization", tensor->quantization);
+	write_object(out, "attributes", tensor->attributes);
 	tfs_json_end_object(out);
 }
 

@@ -47,6 +47,11 @@ const struct tfs_view tfs_f32_view = {
 	.open = open_f32,
 };
 
+static bool has_own_files(const struct tfs_model *model)
+{
+	return !model->parent;
+}
+
 static bool shows_file(const struct tfs_model *model, size_t item)
 {
 	return model->files.items[item].source != NULL;
@@ -76,6 +81,7 @@ const struct tfs_view tfs_files_view = {
 	.suffix = "",
 	.optional = true,
 	.slow_size = true,
+	.exists = has_own_files,
 	.shows = shows_file,
 	.open = open_file,
 };

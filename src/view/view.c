@@ -44,6 +44,8 @@ size_t tfs_item_count(const struct tfs_model *model, enum tfs_items items)
 		return model->files.count;
 	case TFS_ITEMS_METADATA:
 		return model->metadata.count;
+	case TFS_ITEMS_EXPORT:
+		return TFS_EXPORT_ITEMS;
 	default:
 		return 1;
 	}
@@ -61,7 +63,7 @@ struct tfs_text tfs_item_name(const struct tfs_model *model, enum tfs_items item
 	case TFS_ITEMS_METADATA:
 		return model->metadata.items[item].key;
 	default:
-		return tfs_text_of(EXPORT_NAME);
+		return tfs_text_of(item == TFS_EXPORT_CONFIG ? TFS_CONFIG_NAME : EXPORT_NAME);
 	}
 }
 

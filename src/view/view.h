@@ -17,6 +17,13 @@ enum tfs_items {
 	TFS_ITEMS_KINDS,
 };
 
+/* The items of TFS_ITEMS_EXPORT. */
+enum {
+	TFS_EXPORT_TENSORS,
+	TFS_EXPORT_CONFIG,
+	TFS_EXPORT_ITEMS,
+};
+
 struct tfs_view {
 	const char *name;
 	enum tfs_items items;
@@ -91,6 +98,10 @@ void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_write_warnings(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor);
+
+/* Finds the tensor that scales this one, by its name; sets *scale to NULL if there is none. */
+int tfs_find_scale(const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   const struct tfs_tensor **scale, struct tfs_ctx *ctx);
 
 struct tfs_totals {
 	uint64_t parameters;

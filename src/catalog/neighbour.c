@@ -1,0 +1,75 @@
+#include "config.h"
+
+#include "catalog/neighbour.h"
+
+#include <stdio.h>
+
+#include "catalog/scan.h"
+#include "format/identify.h"
+
+/* Writes the name to try at this attempt, which counts from 0. False if none is left. */
+static bool spell(const char *name, size_t attempt, char spelled[NAME_MAX + 1])
+{
+	if (attempt && !tfs_compressions[attempt - 1])
+		return false;
+	snprintf(spelled, NAME_MAX + 1, "%s%s", name,
+		 attempt ? tfs_compressions[attempt - 1]->suffix : "");
+	return true;
+}
+
+static int open_decompressed(const struct tfs_model *model, const char *name,
+			     struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct tfs_identity identity;
+	struct tfs_source *stored;
+	int rc = tfs_store_open(model->store, name, &stored, NULL, ctx);
+
+	if (!rc)
+		rc = tfs_identify(model->runtime, stored, name, &identity, ctx);
+	if (!rc && !(*source = tfs_decompressed(model->runtime, stored, &identity, NULL)))
+		rc = tfs_no_memory(ctx);
+	tfs_source_put(stored);
+	return rc;
+}
+
+int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
+		       struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	char spelled[NAME_MAX + 1];
+	int rc = 0;
+
+	*source = NULL;
+	for (size_t attempt = 0; !rc && !*source && spell(name, attempt, spelled); attempt++) {
+		uint64_t stamp = TFS_ABSENT;
+
+		rc = tfs_store_stamp(model->store, spelled, &stamp, ctx);
+		if (watcher && !tfs_ends_request(rc) &&
+		    tfs_model_watch(watcher, spelled, stamp, ctx))
+			return -ENOMEM;
+		if (!rc && stamp != TFS_ABSENT)
+			rc = open_decompressed(model, spelled, source, ctx);
+		if (rc)
+			tfs_error_set_file(ctx, spelled);
+	}
+	return rc;
+}
+
+void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const char *name,
+			 struct tfs_entry *entry)
+{
+	char spelled[NAME_MAX + 1];
+	struct stat status;
+	int rc = -ENOENT;
+
+	for (size_t attempt = 0; rc == -ENOENT && spell(name, attempt, spelled); attempt++)
+		rc = tfs_disk_stat(disk, directory, spelled, &status, &(struct tfs_ctx){0});
+	if (!rc)
+		tfs_entry_count(entry, &status);
+}
+
+int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	int rc = tfs_neighbour_open(model, TFS_CONFIG_NAME, model, &model->config, ctx);
+
+	return tfs_ends_request(rc) ? rc : 0;
+}

@@ -1,0 +1,22 @@
+/* Files that lie beside a model without being part of it, such as its config.json. */
+#ifndef TFS_CATALOG_NEIGHBOUR_H
+#define TFS_CATALOG_NEIGHBOUR_H
+
+#include "catalog/catalog.h"
+
+/*
+ * Opens NAME in the model's store, or else NAME with a compression suffix, decompressed. Sets
+ * *source to NULL if there is none. A `watcher` with the same store, unless NULL, watches each
+ * name that was tried.
+ */
+int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
+		       struct tfs_source **source, struct tfs_ctx *ctx);
+
+/* Counts the file that tfs_neighbour_open() would find in the entry's mode, times and signature. */
+void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const char *name,
+			 struct tfs_entry *entry);
+
+/* Sets the model's `config` to the config.json beside it, if that can be opened, and watches it. */
+int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx);
+
+#endif

@@ -1,0 +1,107 @@
+/* The models that commands derive from the one that they are given. */
+#include "config.h"
+
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "quant/quant.h"
+#include "tensor/convert.h"
+#include "tensor/narrow.h"
+#include "view/view.h"
+
+int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*dequantized = NULL;
+	if (tfs_quantization_of(model) == TFS_NOT_QUANTIZED)
+		return 0;
+	rc = tfs_dequantize(model, model->store, dequantized, ctx);
+	if (!rc && !(*dequantized)->layer_count) {
+		tfs_model_free(*dequantized);
+		*dequantized = NULL;
+	}
+	return rc;
+}
+
+static void print_note(const char *path, const char *note)
+{
+	struct tfs_buf line = {0};
+
+	tfs_buf_printable(&line, tfs_text_of(path));
+	tfs_buf_puts(&line, path[0] ? ": " : "");
+	tfs_buf_printable(&line, tfs_text_of(note));
+	erase_progress();
+	fprintf(stderr, "tensorfs: %s\n", line.failed ? "out of memory" : tfs_buf_text(&line));
+	tfs_buf_free(&line);
+}
+
+bool report_refusals(const char *path, const struct tfs_model *model)
+{
+	if (!model->refused_count)
+		return false;
+	for (size_t i = model->parent->warnings.count; i < model->warnings.count; i++)
+		print_note(path, model->warnings.items[i]);
+	return true;
+}
+
+int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
+		       struct tfs_ctx *ctx)
+{
+	const struct tfs_tensor *scale = NULL;
+	int rc = 0;
+
+	if (model->parent || tfs_quantization_of(model) == TFS_NOT_QUANTIZED)
+		return 0;
+	for (size_t i = 0; !rc && !scale && i < model->tensors.count; i++)
+		if (matches(pattern, &model->tensors.items[i]))
+			rc = tfs_find_scale(model, &model->tensors.items[i], &scale, ctx);
+	if (scale)
+		print_note(
+			path,
+			"stored values are used without their scales; for the weights, add --dequantize");
+	return rc;
+}
+
+static bool is_convertible(const struct tfs_tensor *tensor)
+{
+	if (tensor->dtype->id == TFS_F64)
+		return !tensor->layout_in_doubt;
+	return tensor->dtype->id > TFS_I64 && tfs_tensor_has_f32(tensor);
+}
+
+static int add_converted(struct tfs_model *selection, struct tfs_tensor tensor,
+			 const struct tfs_dtype *dtype, struct tfs_ctx *ctx)
+{
+	enum tfs_dtype_id wide = tensor.dtype->id == TFS_F64 ? TFS_F64 : TFS_F32;
+	struct tfs_source *raw = tfs_tensor_open(selection->parent, &tensor), *floats = NULL;
+	int rc;
+
+	if (raw)
+		floats = wide == TFS_F64 ? tfs_source_get(raw) : tfs_f32_new(raw, tensor.dtype);
+	tensor.source = floats ? tfs_narrowed_new(floats, wide, dtype->id) : NULL;
+	tensor.dtype = dtype;
+	tensor.nbytes = tfs_tensor_elements(&tensor) * dtype->block_bytes;
+	rc = tensor.source ? tfs_model_add_tensor(selection, &tensor, ctx) : tfs_no_memory(ctx);
+	tfs_source_put(tensor.source);
+	tfs_source_put(floats);
+	tfs_source_put(raw);
+	return rc;
+}
+
+int select_tensors(struct tfs_model *model, const char *pattern, const struct tfs_dtype *dtype,
+		   struct tfs_model **selection, struct tfs_ctx *ctx)
+{
+	int rc = tfs_model_derive(model, model->store, true, selection, ctx);
+
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		if (!matches(pattern, tensor))
+			continue;
+		rc = dtype && dtype != tensor->dtype && is_convertible(tensor)
+			     ? add_converted(*selection, *tensor, dtype, ctx)
+			     : tfs_model_add_tensor(*selection, tensor, ctx);
+	}
+	return rc;
+}

@@ -1,0 +1,339 @@
+/* A read loads the inputs of a few rows at a time, and decodes each row in short strips. */
+#include "config.h"
+
+#include "quant/encoding.h"
+
+#include "base/bytes.h"
+#include "quant/kernels/kernels.h"
+
+#define BATCH_VALUES 131072
+#define STRIP_VALUES 2048 /* stays in the processor's first cache from step to step */
+#define WORD_BITS 32
+#define WORD_BYTES 4
+#define MOST_LEVELS 256
+
+struct dequantized {
+	struct tfs_source source;
+	struct tfs_encoding encoding;
+	const struct tfs_quant_kernels *kernels;
+};
+
+struct range {
+	uint64_t offset, len;
+};
+
+/* The state of one read. */
+struct reader {
+	const struct tfs_encoding *encoding;
+	const struct tfs_quant_kernels *kernels;
+	struct tfs_buf loaded[TFS_INPUTS];
+	uint64_t offsets[TFS_INPUTS]; /* of what is loaded */
+	float levels[MOST_LEVELS];
+};
+
+static bool is_down_columns(const struct tfs_encoding *encoding)
+{
+	return encoding->packing == TFS_DOWN_COLUMNS || encoding->packing == TFS_DOWN_COLUMNS_AWQ;
+}
+
+/* The stored row of an input in which this row's codes or terms start. */
+static uint64_t stored_row(const struct tfs_encoding *encoding, enum tfs_input input, uint64_t row)
+{
+	if (input == TFS_CODES)
+		return is_down_columns(encoding) ? row * encoding->bits / WORD_BITS : row;
+	return row / encoding->matrix_rows *
+		       tfs_div_up(encoding->matrix_rows, encoding->group_rows) +
+	       row % encoding->matrix_rows / encoding->group_rows;
+}
+
+static uint64_t stored_row_bytes(const struct tfs_encoding *encoding, enum tfs_input input)
+{
+	return input == TFS_CODES ? encoding->row_bytes : encoding->groups_per_row * sizeof(float);
+}
+
+/* What the rows from `first` to `last` need of the codes or of a term. */
+static struct range range_for(const struct tfs_encoding *encoding, enum tfs_input input,
+			      uint64_t first, uint64_t last)
+{
+	uint64_t bytes = stored_row_bytes(encoding, input);
+	uint64_t offset = stored_row(encoding, input, first) * bytes;
+	uint64_t end = input == TFS_CODES && is_down_columns(encoding)
+			       ? tfs_div_up((last + 1) * encoding->bits, WORD_BITS)
+			       : stored_row(encoding, input, last) + 1;
+
+	return (struct range){offset, tfs_min(end * bytes, encoding->inputs[input]->size) - offset};
+}
+
+static int load(struct reader *reader, enum tfs_input input, struct range range,
+		struct tfs_ctx *ctx)
+{
+	struct tfs_buf *loaded = &reader->loaded[input];
+	char *room;
+	int rc;
+
+	tfs_buf_truncate(loaded, 0);
+	room = tfs_buf_extend(loaded, range.len + TFS_UNPACK_SLACK_BYTES);
+	if (!room)
+		return tfs_no_memory(ctx);
+	memset(room + range.len, 0, TFS_UNPACK_SLACK_BYTES);
+	reader->offsets[input] = range.offset;
+	rc = tfs_source_read(reader->encoding->inputs[input], room, range.len, range.offset, ctx);
+	if (BYTE_ORDER == BIG_ENDIAN && input != TFS_CODES)
+		tfs_swap_bytes(room, room, range.len / WORD_BYTES, WORD_BYTES);
+	return rc;
+}
+
+static const void *loaded_row(const struct reader *reader, enum tfs_input input, uint64_t row)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+
+	if (!encoding->inputs[input])
+		return reader->loaded[input].data;
+	return reader->loaded[input].data +
+	       (stored_row(encoding, input, row) * stored_row_bytes(encoding, input) -
+		reader->offsets[input]);
+}
+
+/* A term that the layer lacks is one row of a constant. */
+static int fill_term(struct reader *reader, enum tfs_input input, float value, struct tfs_ctx *ctx)
+{
+	size_t count = reader->encoding->groups_per_row;
+	float *row;
+
+	if (reader->encoding->inputs[input])
+		return 0;
+	row = (void *)tfs_buf_extend(&reader->loaded[input], count * sizeof(float));
+	for (size_t i = 0; row && i < count; i++)
+		row[i] = value;
+	return row ? 0 : tfs_no_memory(ctx);
+}
+
+static int load_levels(struct reader *reader, struct tfs_ctx *ctx)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	const void *levels = encoding->levels;
+	unsigned count = 1U << encoding->bits;
+
+	if (encoding->inputs[TFS_LEVELS]) {
+		int rc = load(reader, TFS_LEVELS, (struct range){0, count * sizeof(float)}, ctx);
+
+		if (rc)
+			return rc;
+		levels = reader->loaded[TFS_LEVELS].data;
+	}
+	if (levels)
+		memcpy(reader->levels, levels, count * sizeof(float));
+	for (unsigned code = 0; !levels && code < count; code++)
+		reader->levels[code] =
+			(float)((int)((code + encoding->rotation) % count) + encoding->lowest);
+	return 0;
+}
+
+/* They were checked when the layer was described, but the chunks of a store can change. */
+static int load_column_groups(struct reader *reader, struct tfs_ctx *ctx)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	int rc = load(reader, TFS_COLUMN_GROUPS, (struct range){0, encoding->columns * WORD_BYTES},
+		      ctx);
+	const uint32_t *groups = (void *)reader->loaded[TFS_COLUMN_GROUPS].data;
+
+	for (size_t i = 0; !rc && i < encoding->columns; i++)
+		if (groups[i] >= encoding->groups_per_row)
+			rc = tfs_corrupt(ctx, "a column's group does not exist");
+	return rc;
+}
+
+static int prepare(struct reader *reader, struct tfs_ctx *ctx)
+{
+	int rc = load_levels(reader, ctx);
+
+	if (!rc)
+		rc = fill_term(reader, TFS_ZEROS, 0, ctx);
+	if (!rc)
+		rc = fill_term(reader, TFS_BIASES, reader->encoding->bias, ctx);
+	if (!rc && reader->encoding->inputs[TFS_COLUMN_GROUPS])
+		rc = load_column_groups(reader, ctx);
+	return rc;
+}
+
+static void unpack_down_columns(const struct reader *reader, const uint8_t *words, uint64_t row,
+				size_t count, uint8_t *codes)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	uint64_t field =
+		encoding->packing == TFS_DOWN_COLUMNS_AWQ ? row % 2 * 4 + row % 8 / 2 : row;
+	unsigned bits = encoding->bits, shift = (unsigned)(field * bits % WORD_BITS);
+
+	reader->kernels->unpack_words(words, codes, count, shift, bits);
+	/* The rest of a field lies in the word below. */
+	for (size_t i = 0; shift + bits > WORD_BITS && i < count; i++)
+		codes[i] |= (uint8_t)((unsigned)words[encoding->row_bytes + WORD_BYTES * i]
+					      << (WORD_BITS - shift) &
+				      ((1U << bits) - 1));
+}
+
+/* The codes of a strip, a byte each; in `room` unless they are stored so. */
+static const uint8_t *unpack(const struct reader *reader, uint64_t row, size_t first, size_t count,
+			     uint8_t *room)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	const uint8_t *stored = loaded_row(reader, TFS_CODES, row);
+	size_t skip = first % 8; /* every eighth field starts a byte */
+
+	if (is_down_columns(encoding)) {
+		unpack_down_columns(reader, stored + first * WORD_BYTES, row, count, room);
+		return room;
+	}
+	if (encoding->bits == 8)
+		return stored + first;
+	stored += first / 8 * encoding->bits;
+	if (encoding->packing == TFS_HIGH_NIBBLE_FIRST)
+		reader->kernels->unpack_high_nibble_first(stored, room, skip + count);
+	else
+		reader->kernels->unpack_stream(stored, room, skip + count, encoding->bits);
+	return room + skip;
+}
+
+static void apply_terms(const struct reader *reader, uint64_t row, size_t first, size_t count,
+			tfs_any_float *out)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	const uint32_t *groups = (void *)reader->loaded[TFS_COLUMN_GROUPS].data;
+	struct tfs_row_terms terms = {loaded_row(reader, TFS_ZEROS, row),
+				      loaded_row(reader, TFS_SCALES, row),
+				      loaded_row(reader, TFS_BIASES, row), encoding->factor};
+
+	if (encoding->divides)
+		for (size_t i = 0; i < count; i++)
+			out[i] /= terms.scales[0];
+	else if (groups)
+		reader->kernels->scale_scattered(out, count, groups + first, &terms);
+	else
+		reader->kernels->scale_groups(out, count, first, encoding->group_columns, &terms);
+}
+
+static int read_batch(struct reader *reader, uint64_t first, size_t count, tfs_any_float *out,
+		      struct tfs_ctx *ctx)
+{
+	const struct tfs_encoding *encoding = reader->encoding;
+	uint64_t row = first / encoding->columns, last = (first + count - 1) / encoding->columns;
+	size_t column = first % encoding->columns;
+	uint8_t room[STRIP_VALUES + TFS_UNPACK_SLACK_BYTES];
+	int rc = 0;
+
+	for (enum tfs_input input = TFS_CODES; !rc && input <= TFS_BIASES; input++)
+		if (encoding->inputs[input])
+			rc = load(reader, input, range_for(encoding, input, row, last), ctx);
+	for (size_t step; !rc && count; count -= step, out += step) {
+		step = tfs_min(tfs_min(count, STRIP_VALUES), encoding->columns - column);
+		reader->kernels->look_up(unpack(reader, row, column, step, room), out, step,
+					 reader->levels, encoding->bits);
+		if (encoding->inputs[TFS_SCALES])
+			apply_terms(reader, row, column, step, out);
+		if (BYTE_ORDER == BIG_ENDIAN)
+			tfs_swap_bytes(out, out, step, sizeof(float));
+		column += step;
+		if (column == encoding->columns) {
+			column = 0;
+			row++;
+		}
+	}
+	return rc;
+}
+
+static int read_bytes(struct reader *reader, char *buf, size_t len, uint64_t offset,
+		      struct tfs_ctx *ctx)
+{
+	int rc = prepare(reader, ctx);
+
+	for (size_t step; !rc && len; len -= step, buf += step, offset += step) {
+		size_t skip = offset % sizeof(float);
+		float edge = 0;
+
+		if (!skip && len >= sizeof(float)) {
+			step = tfs_min(len / sizeof(float), BATCH_VALUES) * sizeof(float);
+			rc = read_batch(reader, offset / sizeof(float), step / sizeof(float),
+					(tfs_any_float *)buf, ctx);
+			continue;
+		}
+		step = tfs_min(len, sizeof(float) - skip);
+		rc = read_batch(reader, offset / sizeof(float), 1, &edge, ctx);
+		memcpy(buf, (char *)&edge + skip, step);
+	}
+	return rc;
+}
+
+static int dequantized_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			    struct tfs_ctx *ctx)
+{
+	const struct dequantized *layer = (struct dequantized *)source;
+	struct reader reader = {.encoding = &layer->encoding, .kernels = layer->kernels};
+	bool sequential = ctx->sequential;
+	int rc;
+
+	ctx->sequential = false; /* the inputs of a row may be read several times */
+	rc = read_bytes(&reader, buf, len, offset, ctx);
+	ctx->sequential = sequential;
+	for (size_t i = 0; i < TFS_INPUTS; i++)
+		tfs_buf_free(&reader.loaded[i]);
+	return rc;
+}
+
+static uint64_t dequantized_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
+{
+	const struct tfs_encoding *encoding = &((struct dequantized *)source)->encoding;
+	uint64_t row_bytes = encoding->columns * sizeof(float), unit_bytes = 0;
+
+	for (enum tfs_input input = TFS_CODES; input <= TFS_BIASES; input++) {
+		struct range range;
+		uint64_t unit;
+
+		if (!encoding->inputs[input])
+			continue;
+		range = range_for(encoding, input, offset / row_bytes,
+				  (offset + len - 1) / row_bytes);
+		unit = tfs_source_prefetch(encoding->inputs[input], range.offset, range.len);
+		if (input == TFS_CODES)
+			unit_bytes = tfs_min(unit, TFS_COARSE) * WORD_BITS / encoding->bits;
+	}
+	return unit_bytes;
+}
+
+static int dequantized_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	const struct tfs_encoding *encoding = &((struct dequantized *)source)->encoding;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < TFS_INPUTS; i++)
+		rc = tfs_source_revalidate(encoding->inputs[i], ctx);
+	if (!rc && encoding->cut_off)
+		rc = tfs_fail(ctx, TFS_ETRUNCATED, "truncated before the end of a quantised layer");
+	return rc;
+}
+
+static void dequantized_destroy(struct tfs_source *source)
+{
+	for (size_t i = 0; i < TFS_INPUTS; i++)
+		tfs_source_put(((struct dequantized *)source)->encoding.inputs[i]);
+}
+
+struct tfs_source *tfs_dequantized_new(const struct tfs_encoding *encoding)
+{
+	static const struct tfs_source_ops ops = {
+		.read = dequantized_read,
+		.prefetch = dequantized_prefetch,
+		.revalidate = dequantized_revalidate,
+		.destroy = dequantized_destroy,
+	};
+	struct dequantized *layer =
+		tfs_source_alloc(sizeof(*layer), &ops, NULL, encoding->count * sizeof(float));
+
+	if (!layer)
+		return NULL;
+	layer->encoding = *encoding;
+	layer->kernels = tfs_fastest_quant_kernels();
+	for (size_t i = 0; i < TFS_INPUTS; i++)
+		if (encoding->inputs[i])
+			tfs_source_get(encoding->inputs[i]);
+	return &layer->source;
+}

@@ -1,0 +1,161 @@
+/*
+ * The text of the kernels. The file that includes this one first defines TARGET, the attributes of
+ * every function, and then the operations that are only declared here. KERNELS is their table.
+ */
+#ifndef TFS_QUANT_KERNELS_STEPS_H
+#define TFS_QUANT_KERNELS_STEPS_H
+
+#include "base/bytes.h"
+#include "base/math.h"
+#include "quant/kernels/kernels.h"
+
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLLED _Pragma("GCC unroll 8")
+#define LANES 8
+#define BATCH 32 /* codes; a loop of fixed length is one that compilers vectorise */
+
+typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(1), may_alias));
+
+/* out[i] = levels[codes[i]], for LANES codes below 16. */
+INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restrict out,
+			    const float *restrict levels);
+
+/* out[i] = table[indexes[i]], for LANES indexes. */
+INLINE void gather(const uint32_t *indexes, floats *out, const float *table);
+
+INLINE void look_up_bytes(const uint8_t *restrict codes, tfs_any_float *restrict out,
+			  const float *restrict levels)
+{
+	UNROLLED
+	for (size_t i = 0; i < LANES; i++)
+		out[i] = levels[codes[i]];
+}
+
+INLINE void split_bytes(const uint8_t *restrict in, uint8_t *restrict codes, size_t count,
+			size_t low_at)
+{
+	for (size_t done = 0; done < count; done += BATCH, in += BATCH / 2, codes += BATCH) {
+		for (size_t i = 0; i < BATCH / 2; i++) {
+			codes[2 * i + low_at] = in[i] & 15;
+			codes[2 * i + 1 - low_at] = in[i] >> 4;
+		}
+	}
+}
+
+static TARGET void unpack_stream(const uint8_t *restrict in, uint8_t *restrict codes, size_t count,
+				 unsigned bits)
+{
+	if (bits == 4) {
+		split_bytes(in, codes, count, 0);
+		return;
+	}
+	for (size_t done = 0; done < count; done += 8, in += bits) {
+		uint64_t fields = tfs_le64(in);
+
+		UNROLLED
+		for (size_t i = 0; i < 8; i++, fields >>= bits)
+			codes[done + i] = (uint8_t)(fields & ((1U << bits) - 1));
+	}
+}
+
+static TARGET void unpack_high_nibble_first(const uint8_t *restrict in, uint8_t *restrict codes,
+					    size_t count)
+{
+	split_bytes(in, codes, count, 1);
+}
+
+static TARGET void unpack_words(const uint8_t *restrict in, uint8_t *restrict codes, size_t count,
+				unsigned shift, unsigned bits)
+{
+	uint32_t mask = (1U << bits) - 1;
+
+	for (size_t done = 0; done < count;
+	     done += BATCH, in += sizeof(mask) * BATCH, codes += BATCH)
+		for (size_t i = 0; i < BATCH; i++)
+			codes[i] = (uint8_t)(tfs_le32(in + sizeof(mask) * i) >> shift & mask);
+}
+
+static TARGET void look_up(const uint8_t *restrict codes, tfs_any_float *restrict out, size_t count,
+			   const float *restrict levels, unsigned bits)
+{
+	size_t i = 0;
+
+	for (; bits <= 4 && i + LANES <= count; i += LANES)
+		look_up_nibbles(codes + i, out + i, levels);
+	for (; i + LANES <= count; i += LANES)
+		look_up_bytes(codes + i, out + i, levels);
+	for (; i < count; i++)
+		out[i] = levels[codes[i]];
+}
+
+/* For floats and for vectors of them. Each operation is rounded: none is fused. */
+#define VALUE(level, zero, scale, factor, bias) (((level) - (zero)) * (scale) * (factor) + (bias))
+
+INLINE void scale_one(tfs_any_float *out, size_t group, const struct tfs_row_terms *terms)
+{
+	*out = VALUE(*out, terms->zeros[group], terms->scales[group], terms->factor,
+		     terms->biases[group]);
+}
+
+INLINE void scale_columns(tfs_any_float *out, size_t count, size_t first,
+			  struct tfs_row_terms terms)
+{
+	size_t end = first + count;
+
+	for (; first + LANES <= end; first += LANES, out += LANES)
+		*(floats *)out = VALUE(*(floats *)out, *(const floats *)&terms.zeros[first],
+				       *(const floats *)&terms.scales[first], terms.factor,
+				       *(const floats *)&terms.biases[first]);
+	for (; first < end; first++)
+		scale_one(out++, first, &terms);
+}
+
+static TARGET void scale_groups(tfs_any_float *out, size_t count, size_t first,
+				size_t group_columns, const struct tfs_row_terms *row)
+{
+	struct tfs_row_terms terms = *row;
+	size_t group = first / group_columns, left = group_columns - first % group_columns;
+
+	if (group_columns == 1) {
+		scale_columns(out, count, first, terms);
+		return;
+	}
+	for (; count; group++, left = group_columns) {
+		float zero = terms.zeros[group], scale = terms.scales[group],
+		      bias = terms.biases[group];
+
+		left = tfs_min(left, count);
+		count -= left;
+		for (; left >= LANES; left -= LANES, out += LANES)
+			*(floats *)out = VALUE(*(floats *)out, zero, scale, terms.factor, bias);
+		for (; left; left--, out++)
+			*out = VALUE(*out, zero, scale, terms.factor, bias);
+	}
+}
+
+/* No scheme with scattered groups has a factor or biases. */
+static TARGET void scale_scattered(tfs_any_float *out, size_t count, const uint32_t *groups,
+				   const struct tfs_row_terms *row)
+{
+	struct tfs_row_terms terms = *row;
+
+	for (; count >= LANES; count -= LANES, out += LANES, groups += LANES) {
+		floats zeros, scales;
+
+		gather(groups, &zeros, terms.zeros);
+		gather(groups, &scales, terms.scales);
+		*(floats *)out = (*(floats *)out - zeros) * scales;
+	}
+	for (size_t i = 0; i < count; i++)
+		out[i] = (out[i] - terms.zeros[groups[i]]) * terms.scales[groups[i]];
+}
+
+#define KERNELS \
+	{ \
+		.unpack_stream = unpack_stream, \
+		.unpack_high_nibble_first = unpack_high_nibble_first, \
+		.unpack_words = unpack_words, .look_up = look_up, .scale_groups = scale_groups, \
+		.scale_scattered = scale_scattered, \
+	}
+
+#endif
