@@ -12,6 +12,8 @@
 #include "tensor/strided.h"
 
 #define FLAT_COLUMNS 4096
+#define FEWEST_BANDS 8 /* of a large transposed part, so that one row does not take all of it */
+#define SHORTEST_READ_BYTES 4096 /* a band takes a read from each stored row */
 #define LARGEST_LOADED_BYTES (TFS_MAX_COLUMNS * sizeof(int32_t))
 
 const struct tfs_tensor *tfs_draft_part(struct tfs_draft *draft, const char *leaf)
@@ -159,13 +161,19 @@ struct tfs_source *tfs_draft_transposed(struct tfs_draft *draft, const struct tf
 	const struct tfs_model_file *file = &draft->model->files.items[part->file];
 	const uint64_t shape[] = {part->nbytes / element_bytes / rows / columns, columns, rows};
 	const uint64_t strides[] = {rows * columns, 1, columns};
-	struct tfs_layout layout = {part->source ? 0 : part->offset, element_bytes,
-				    TFS_COUNT(shape), shape, strides};
+	struct tfs_layout layout = {.offset = part->source ? 0 : part->offset,
+				    .element_bytes = element_bytes,
+				    .rank = TFS_COUNT(shape),
+				    .shape = shape,
+				    .strides = strides};
+	uint64_t band_bytes = tfs_max(part->nbytes / FEWEST_BANDS,
+				      tfs_min(rows, UINT32_MAX) * SHORTEST_READ_BYTES);
 	struct tfs_source *strided;
 
-	strided = tfs_draft_hold(draft, tfs_strided_new(draft->model->runtime,
-							part->source ? part->source : file->source,
-							&layout));
+	strided = tfs_draft_hold(draft,
+				 tfs_strided_in_bands(draft->model->runtime,
+						      part->source ? part->source : file->source,
+						      &layout, band_bytes));
 	return tfs_draft_hold(
 		draft, strided ? tfs_named_slice_new(strided, 0, part->nbytes, file->name) : NULL);
 }

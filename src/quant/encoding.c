@@ -3,6 +3,8 @@
 
 #include "quant/encoding.h"
 
+#include <stdlib.h>
+
 #include "base/bytes.h"
 #include "quant/kernels/kernels.h"
 
@@ -29,6 +31,8 @@ struct reader {
 	struct tfs_buf loaded[TFS_INPUTS];
 	uint64_t offsets[TFS_INPUTS]; /* of what is loaded */
 	float levels[MOST_LEVELS];
+	struct tfs_term_pair *pairs; /* the terms of one row, if its groups are scattered */
+	uint64_t paired_row;
 };
 
 static bool is_down_columns(const struct tfs_encoding *encoding)
@@ -140,7 +144,9 @@ static int load_column_groups(struct reader *reader, struct tfs_ctx *ctx)
 	for (size_t i = 0; !rc && i < encoding->columns; i++)
 		if (groups[i] >= encoding->groups_per_row)
 			rc = tfs_corrupt(ctx, "a column's group does not exist");
-	return rc;
+	reader->pairs = malloc(encoding->groups_per_row * sizeof(*reader->pairs));
+	reader->paired_row = TFS_UNKNOWN;
+	return rc || reader->pairs ? rc : tfs_no_memory(ctx);
 }
 
 static int prepare(struct reader *reader, struct tfs_ctx *ctx)
@@ -194,7 +200,16 @@ static const uint8_t *unpack(const struct reader *reader, uint64_t row, size_t f
 	return room + skip;
 }
 
-static void apply_terms(const struct reader *reader, uint64_t row, size_t first, size_t count,
+static const struct tfs_term_pair *pair_terms(struct reader *reader, uint64_t row,
+					      const struct tfs_row_terms *terms)
+{
+	for (size_t i = 0; reader->paired_row != row && i < reader->encoding->groups_per_row; i++)
+		reader->pairs[i] = (struct tfs_term_pair){terms->zeros[i], terms->scales[i]};
+	reader->paired_row = row;
+	return reader->pairs;
+}
+
+static void apply_terms(struct reader *reader, uint64_t row, size_t first, size_t count,
 			tfs_any_float *out)
 {
 	const struct tfs_encoding *encoding = reader->encoding;
@@ -207,7 +222,8 @@ static void apply_terms(const struct reader *reader, uint64_t row, size_t first,
 		for (size_t i = 0; i < count; i++)
 			out[i] /= terms.scales[0];
 	else if (groups)
-		reader->kernels->scale_scattered(out, count, groups + first, &terms);
+		reader->kernels->scale_scattered(out, count, groups + first,
+						 pair_terms(reader, row, &terms));
 	else
 		reader->kernels->scale_groups(out, count, first, encoding->group_columns, &terms);
 }
@@ -276,6 +292,7 @@ static int dequantized_read(struct tfs_source *source, void *buf, size_t len, ui
 	ctx->sequential = sequential;
 	for (size_t i = 0; i < TFS_INPUTS; i++)
 		tfs_buf_free(&reader.loaded[i]);
+	free(reader.pairs);
 	return rc;
 }
 

@@ -206,8 +206,8 @@ static void plan_bands(struct strided *strided, uint64_t bytes)
 		strided->chunked.unit_bytes = 0;
 }
 
-struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_source *inner,
-				   const struct tfs_layout *layout)
+struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_source *inner,
+					const struct tfs_layout *layout, uint64_t most_bytes)
 {
 	static const struct tfs_source_ops by_runs = {.read = read_runs, .prefetch = prefetch_runs};
 	static const struct tfs_chunked_ops by_bands = {.locate = locate_band,
@@ -236,8 +236,15 @@ struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_sourc
 	strided->rank = box.rank;
 	memcpy(strided->axes, box.axes, box.rank * sizeof(box.axes[0]));
 	if (banded)
-		plan_bands(strided, band_bytes(swept, runtime->config.cache_bytes));
+		plan_bands(strided,
+			   band_bytes(tfs_min(swept, most_bytes), runtime->config.cache_bytes));
 	return &strided->chunked.source;
+}
+
+struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_source *inner,
+				   const struct tfs_layout *layout)
+{
+	return tfs_strided_in_bands(runtime, inner, layout, UINT64_MAX);
 }
 
 bool tfs_layout_is_one_range(const struct tfs_layout *layout)

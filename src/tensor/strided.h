@@ -35,6 +35,10 @@ bool tfs_layout_end(const struct tfs_layout *layout, uint64_t *end);
 struct tfs_source *tfs_strided_new(struct tfs_runtime *runtime, struct tfs_source *inner,
 				   const struct tfs_layout *layout);
 
+/* The same, but a read reorders only about `most_bytes` around it, at the cost of more passes. */
+struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_source *inner,
+					const struct tfs_layout *layout, uint64_t most_bytes);
+
 bool tfs_layout_is_one_range(const struct tfs_layout *layout);
 
 #endif

@@ -63,6 +63,8 @@ static int check_current(const struct tfs_inode *inode, struct tfs_ctx *ctx)
 	const struct tfs_tensor *tensor = tensor_at(inode);
 	int rc = 0;
 
+	if (model->parent && tfs_model_is_outdated(model))
+		return tfs_fail_stale(ctx);
 	if (tensor && (model->live || view->holds_values))
 		rc = revalidate(tensor->source, &files[tensor->file], ctx);
 	if (rc || (tensor && model->live))

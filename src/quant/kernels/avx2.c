@@ -22,11 +22,6 @@ INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restri
 	*(floats *)out = _mm256_blendv_ps(low, high, (__m256)_mm256_slli_epi32(indexes, 28));
 }
 
-INLINE void gather(const uint32_t *indexes, floats *out, const float *table)
-{
-	*out = _mm256_i32gather_ps(table, _mm256_loadu_si256((const void *)indexes), sizeof(float));
-}
-
 const struct tfs_quant_kernels *tfs_fastest_quant_kernels(void)
 {
 	static const struct tfs_quant_kernels kernels = KERNELS;

@@ -21,6 +21,11 @@ struct tfs_row_terms {
 	float factor;
 };
 
+/* No scheme with scattered groups has a factor or biases. */
+struct tfs_term_pair {
+	float zero, scale;
+};
+
 struct tfs_quant_kernels {
 	/* Fields of fewer than 8 bits that follow one another, from the lowest bit up. */
 	void (*unpack_stream)(const uint8_t *in, uint8_t *codes, size_t count, unsigned bits);
@@ -37,7 +42,7 @@ struct tfs_quant_kernels {
 	void (*scale_groups)(tfs_any_float *out, size_t count, size_t first, size_t group_columns,
 			     const struct tfs_row_terms *terms);
 	void (*scale_scattered)(tfs_any_float *out, size_t count, const uint32_t *groups,
-				const struct tfs_row_terms *terms);
+				const struct tfs_term_pair *pairs);
 };
 
 extern const struct tfs_quant_kernels tfs_portable_quant_kernels;

@@ -10,10 +10,4 @@ INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restri
 	look_up_bytes(codes, out, levels);
 }
 
-INLINE void gather(const uint32_t *indexes, floats *out, const float *table)
-{
-	*out = (floats){table[indexes[0]], table[indexes[1]], table[indexes[2]], table[indexes[3]],
-			table[indexes[4]], table[indexes[5]], table[indexes[6]], table[indexes[7]]};
-}
-
 const struct tfs_quant_kernels tfs_portable_quant_kernels = KERNELS;

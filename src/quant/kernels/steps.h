@@ -1,6 +1,6 @@
 /*
  * The text of the kernels. The file that includes this one first defines TARGET, the attributes of
- * every function, and then the operations that are only declared here. KERNELS is their table.
+ * every function, and then the operation that is only declared here. KERNELS is their table.
  */
 #ifndef TFS_QUANT_KERNELS_STEPS_H
 #define TFS_QUANT_KERNELS_STEPS_H
@@ -13,15 +13,13 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 #define LANES 8
 #define BATCH 32 /* codes; a loop of fixed length is one that compilers vectorise */
+#define PICKED_PAIRS 128
 
 typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(1), may_alias));
 
 /* out[i] = levels[codes[i]], for LANES codes below 16. */
 INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restrict out,
 			    const float *restrict levels);
-
-/* out[i] = table[indexes[i]], for LANES indexes. */
-INLINE void gather(const uint32_t *indexes, floats *out, const float *table);
 
 INLINE void look_up_bytes(const uint8_t *restrict codes, tfs_any_float *restrict out,
 			  const float *restrict levels)
@@ -133,21 +131,23 @@ static TARGET void scale_groups(tfs_any_float *out, size_t count, size_t first,
 	}
 }
 
-/* No scheme with scattered groups has a factor or biases. */
-static TARGET void scale_scattered(tfs_any_float *out, size_t count, const uint32_t *groups,
-				   const struct tfs_row_terms *row)
+/* Picking whole pairs and then doing the arithmetic is faster than gather instructions. */
+static TARGET void scale_scattered(tfs_any_float *restrict out, size_t count,
+				   const uint32_t *restrict groups,
+				   const struct tfs_term_pair *restrict pairs)
 {
-	struct tfs_row_terms terms = *row;
+	struct tfs_term_pair picked[PICKED_PAIRS];
 
-	for (; count >= LANES; count -= LANES, out += LANES, groups += LANES) {
-		floats zeros, scales;
-
-		gather(groups, &zeros, terms.zeros);
-		gather(groups, &scales, terms.scales);
-		*(floats *)out = (*(floats *)out - zeros) * scales;
+	for (; count >= PICKED_PAIRS;
+	     count -= PICKED_PAIRS, out += PICKED_PAIRS, groups += PICKED_PAIRS) {
+		UNROLLED
+		for (size_t i = 0; i < PICKED_PAIRS; i++)
+			picked[i] = pairs[groups[i]];
+		for (size_t i = 0; i < PICKED_PAIRS; i++)
+			out[i] = (out[i] - picked[i].zero) * picked[i].scale;
 	}
 	for (size_t i = 0; i < count; i++)
-		out[i] = (out[i] - terms.zeros[groups[i]]) * terms.scales[groups[i]];
+		out[i] = (out[i] - pairs[groups[i]].zero) * pairs[groups[i]].scale;
 }
 
 #define KERNELS \
