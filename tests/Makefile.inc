@@ -9,6 +9,7 @@ check_PROGRAMS = \
 	tests/unit/crc32c \
 	tests/unit/gzip_stream \
 	tests/unit/json \
+	tests/unit/quant_kernels \
 	tests/unit/readahead \
 	tests/unit/stream \
 	tests/unit/strided \
@@ -34,11 +35,13 @@ python_tests = \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
 	tests/formats/test_onnx.py \
+	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
 	tests/mount/test_changes.py \
 	tests/mount/test_damage.py \
+	tests/mount/test_derived.py \
 	tests/mount/test_gguf.py \
 	tests/mount/test_mounting.py \
 	tests/mount/test_numpy.py \

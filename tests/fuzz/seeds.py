@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import samples
-from samples import archive, compress, gguf, noise, onnx, safetensors, weights
+from samples import archive, compress, gguf, noise, onnx, quantised, safetensors, weights
 
 
 def bundle(files: dict[str, bytes]) -> bytes:
@@ -71,6 +71,7 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         "zstd_entry": entry_seeds(),
         "zstd_blocks": weights_seeds(),
         "directory.catalog": catalog_seeds(folder),
+        "directory.quantised": [bundle(model.files()) for model in quantised.every_scheme().values()],
         "directory.zarr": zarr_seeds(folder),
         "directory.dcp": [bundle(files_under(folder, f"{name}/*")) for name in ("dcp", "slices")],
         "directory.onnx": [bundle(files_under(folder, "net*"))],

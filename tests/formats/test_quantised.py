@@ -1,0 +1,219 @@
+"""Quantised checkpoints: each scheme's values, what is refused, and the commands' --dequantize."""
+
+import json
+import math
+import struct
+
+import harness
+from samples import Tensor, compress, floats, quantised
+from samples.quantised import awq, bnb_4bit, bnb_8bit, compressed, config_groups, fp8, gptq, mlx, mxfp4, vector
+from samples.safetensors import encode, index
+
+NORM = {"norm.scale": vector("F32", [1, 2]), "p.bias": vector("F16", [3])}
+ONE = vector("F32", [1])
+
+
+def variants():
+    yield from quantised.every_scheme().values()
+    yield from (quantised.fp8_without_settings(block) for block in ((6, 37), (1, 37)))
+    yield from (mxfp4("."), quantised.nvfp4("compressed-tensors"), quantised.compressed_int8(), bnb_4bit(False))
+    yield from (compressed(bits) for bits in (2, 4, 8))
+    yield from (gptq(bits, packer) for bits in (2, 3, 4, 8) for packer in ("v2", "autogptq", "gptqmodel"))
+    yield from (mlx(bits) for bits in (2, 4, 5, 6, 8))
+    yield gptq().with_parts({"p.g_idx": None})
+    yield compressed().with_parts({"p.weight_g_idx": vector("I32", [2**32 - 1] * 36)})
+
+
+def refusals():
+    group = {"num_bits": 4, "strategy": "group", "group_size": 12}
+    blocks = [{"num_bits": 4, "strategy": "block", "block_structure": [1, size]} for size in (12, 16)]
+    return [
+        ("no settings", gptq()._replace(settings=None)),
+        ("no settings", quantised.nvfp4("modelopt")._replace(settings=None)),
+        ("no scale", fp8()._replace(settings=None)),
+        ("no scale", fp8().with_parts({"p.weight_scale_inv": None})),
+        ("auto-round", gptq().with_settings(quant_method="auto-round")),
+        ("do not fit the method", gptq().with_settings(quant_method="fp8")),
+        ("weight_scale_semantics", fp8().with_settings(weight_scale_semantics="inverse")),
+        ("weight_scale_inv does not fit", fp8().with_settings(weight_block_size=None)),
+        ("weight_block_size", fp8().with_settings(weight_block_size=[0, 4])),
+        ("p.pre_quant_scale is unknown", fp8().with_parts({"p.pre_quant_scale": ONE})),
+        ("no scheme", fp8().with_parts({"p.weight": ONE})),
+        ("no scheme", fp8()._replace(parts={"p.B": vector("I32", [1]), "p.s": ONE})),
+        ("no scheme", fp8()._replace(parts={"p.W_q": vector("U8", [1]), "p.scale": ONE})),
+        ("marlin", gptq().with_settings(format="marlin")),
+        ("rotation", gptq().with_settings(rotation="hadamard")),
+        ("p.qzeros is missing", gptq().with_parts({"p.qzeros": None})),
+        ("p.g_idx is missing", gptq(shuffled=True).with_parts({"p.g_idx": None})),
+        ("does not exist", gptq().with_parts({"p.g_idx": vector("I32", [3] * 32)})),
+        ("damaged the zero points", gptq(4, "gptqmodel").with_settings(meta={})),
+        ("3-bit", gptq(3, "gptqmodel").with_settings(meta={"quantizer": ["gptqmodel:6.9"]})),
+        ("gemv", awq().with_settings(version="gemv")),
+        ("llm-awq", awq().with_settings(backend="llm-awq")),
+        ("none of the config_groups", compressed().with_parts({"p.weight_zero_point": None})),
+        ("several", compressed().with_settings(**config_groups(group, *blocks))),
+        ("3 bits", compressed(3)),
+        ("marlin-24", compressed().with_settings(format="marlin-24")),
+        ("transform_config", compressed().with_settings(transform_config={"u": 1})),
+        ("weight_shape does not fit", compressed().with_parts({"p.weight_shape": vector("I64", [8, 36])})),
+        ("tiling for a GPU", bnb_8bit().with_parts({"p.weight_format": vector("U8", [2])})),
+        ("absmax does not fit", bnb_4bit(False).with_parts({"p.weight.absmax": ONE})),
+        ("mode", mlx().with_settings(mode="mxfp4")),
+        ("scales does not fit", mlx().with_settings(group_size=64)),
+        ("x_scales is missing", mxfp4("_").with_parts({"x_scales": None})),
+    ]
+
+
+class Quantised(harness.Case):
+    def save(self, model, folder="m"):
+        for name, data in model.with_parts(NORM).files().items():
+            self.write(f"{folder}/{name}", data)
+        return self.src / f"{folder}/model.safetensors"
+
+    def cat(self, source, path, *flags, status=0):
+        return self.run_tensorfs("cat", *flags, source, path, status=status).stdout
+
+    def parsed(self, *args, status=0):
+        return json.loads(self.run_tensorfs(*args, "--json", status=status).stdout)
+
+    def exported(self, *args):
+        out = self.tmp / "out"
+        self.run_tensorfs("extract", "--view", "export", "--force", args[0], out, *args[1:])
+        listed = self.parsed("ls", out / "model.safetensors")
+        data = (out / "model.safetensors").read_bytes()
+        return {m["name"]: Tensor(m["dtype"], m["shape"], data[m["source"]["offset"] :][: m["nbytes"]]) for m in listed}
+
+    def test_good_every_scheme(self):
+        models = list(variants())
+        for number, model in enumerate(models):
+            self.save(model.with_parts({"p.input_scale": ONE}), number)
+        self.run_tensorfs("extract", "--dequantize", self.src, self.tmp / "raw")
+        self.run_tensorfs("extract", "--dequantize", "--view", "meta", self.src, self.tmp / "meta")
+        for number, model in enumerate(models):
+            with self.subTest(number, scheme=model.scheme):
+                found = {path.stem: path.read_bytes() for path in (self.tmp / f"raw/{number}").glob("*/*")}
+                self.assertEqual(found, {name: t.data for name, t in (NORM | {model.name: model.weight}).items()})
+                meta = self.json(self.tmp / f"meta/{number}/model.safetensors/{model.name}.json")
+                self.assertEqual((meta["dtype"], meta["shape"]), model.weight[:2])
+                self.assertEqual(meta["quantization"], {"scheme": model.scheme, "parts": list(model.parts)})
+
+    def test_good_any_range(self):
+        """Rows that are longer than a strip, in layers that are longer than a read."""
+        wide = fp8((2, 100), 17, 4133), gptq(3, shuffled=True, columns=2144), awq(32, 2114), bnb_4bit(True, (17, 4133))
+        for model in (*wide, mxfp4("_", 1, 2111, 1)):
+            source, data = self.save(model, model.scheme), model.weight.data
+            for offset, length in (0, len(data)), (1, 2), (4 * 2047 + 3, 40_001), (len(data) - 13, 13):
+                got = self.cat(source, f"dequantized/raw/{model.name}.bin", "--offset", offset, "--length", length)
+                self.assertTrue(got == data[offset : offset + length], (model.scheme, offset))
+
+    def test_unsupported_layers_are_named_and_left_out(self):
+        cases = refusals()
+        for number, (_, model) in enumerate(cases):
+            self.save(model, f"{number:02}")
+        for (reason, model), report in zip(cases, self.parsed("ls", "--dequantize", self.src), strict=True):
+            with self.subTest(report["path"]):
+                self.assertRegex("".join(report["warnings"]), f"^{model.name} is left out: .*{reason}")
+                self.assertEqual((report["tensor_count"], report["skipped_count"]), (len(NORM), 1))
+        source = self.src / "00/model.safetensors"
+        self.cat(source, "dequantized/export/model.safetensors", status=2)
+        done = self.run_tensorfs("extract", "--dequantize", "--view", "export", source, self.tmp / "out", status=1)
+        self.assertIn(b"p.weight is left out", done.stderr)
+        self.assertFalse((self.tmp / "out").exists())
+        self.run_tensorfs("diff", "--dequantize", source, source, status=2)
+
+    def test_good_a_plain_cast_is_not_quantised(self):
+        source = self.save(fp8().with_parts({"p.weight_scale_inv": None})._replace(settings=None))
+        self.cat(source, "dequantized/model.json", status=2)
+        self.assertEqual(self.parsed("ls", "--dequantize", source), self.parsed("ls", source))
+
+    def shard(self, model):
+        names = [f"model-{n + 1:05}-of-{len(model.parts):05}.safetensors" for n in range(len(model.parts))]
+        shards = {name: dict([part]) for name, part in zip(names, model.parts.items(), strict=True)}
+        self.write("config.json.gz", compress(model.files()["config.json"], "gzip"))
+        self.write("model.safetensors.index.json", index(shards))
+        return [self.write(f"{name}.zst", compress(encode(parts), "zstd")) for name, parts in shards.items()]
+
+    def test_good_parts_in_any_compressed_shard(self):
+        model = gptq(shuffled=True)
+        self.assertEqual(self.cat(self.shard(model)[0], "dequantized/f32/p.weight.bin"), model.weight.data)
+
+    def test_bad_a_missing_shard_proves_nothing(self):
+        group = {"num_bits": 4, "strategy": "group", "group_size": 12}
+        self.shard(compressed().with_settings(**config_groups(group, group | {"symmetric": False})))[2].unlink()
+        (report,) = self.parsed("ls", "--dequantize", self.src, status=1)
+        self.assertEqual(report["warnings"], ["p.weight is left out: a part may be in a file that is missing"])
+
+    def test_bad_a_part_that_is_cut_off(self):
+        source = self.write("model.safetensors", mxfp4(".").files()["model.safetensors"][:-1])
+        self.assertIn(b"x\tF32", self.cat(source, "dequantized/tensors.tsv"))
+        self.assertEqual(self.cat(source, "dequantized/raw/x.bin", "--length", 4, status=1), b"")
+
+    def test_bad_settings(self):
+        source = self.save(bnb_8bit())
+        self.write("m/config.json", b"{")
+        self.assertRegex(self.cat(source, "dequantized/errors.txt"), b"^config.json: .*correct the JSON")
+        self.run_tensorfs("check", "--dequantize", source, status=1)
+        self.run_tensorfs("check", source)
+
+    def test_good_other_places_for_settings(self):
+        model = gptq()
+        for number, (name, content) in enumerate(
+            [
+                ("config.json", {"text_config": {"quantization_config": model.settings}}),
+                ("config.json", {"quantization_config": None, "compression_config": model.settings}),
+                ("quantize_config.json", {"checkpoint_format": "gptq_v2"}),
+            ]
+        ):
+            source = self.save(model._replace(settings=None), number)
+            self.write(f"{number}/{name}", json.dumps(content).encode())
+            self.assertEqual(self.cat(source, "dequantized/raw/p.weight.bin"), model.weight.data)
+
+    def test_good_the_export_has_the_config_without_its_settings(self):
+        model = fp8()
+        source, kept = self.save(model), {"limit": [0, math.inf], "text_config": {"é": 2**70}}
+        settings = {"quantization_config": model.settings}
+        config = json.dumps(settings | kept | {"text_config": kept["text_config"] | settings}).encode()
+        self.write("m/config.json", config)
+        self.assertEqual(self.cat(source, "export/config.json"), config)
+        self.assertEqual(json.loads(self.cat(source, "dequantized/export/config.json")), kept)
+        self.assertEqual(self.exported(source, "--dequantize"), NORM | {"p.weight": model.weight})
+        self.assertEqual(json.loads((self.tmp / "out/config.json").read_text()), kept)
+        self.assertEqual(self.exported(source, "*.scale"), {"norm.scale": NORM["norm.scale"]})
+        self.assertEqual(json.loads((self.tmp / "out/config.json").read_text()), kept)
+        self.run_tensorfs("extract", "--view", "export", source, self.tmp / "plain")
+        self.assertEqual((self.tmp / "plain/config.json").read_bytes(), config)
+
+    def test_good_the_export_rounds_to_even(self):
+        halves = struct.unpack("<31744e", struct.pack("<31744H", *range(31744)))
+        ties = [(low + high) / 2 for low, high in zip(halves, halves[1:], strict=False)]
+        close = [sign * tie * (1 + step) for tie in ties[::7] for step in (-1e-12, 1e-12) for sign in (1, -1)]
+        edges = floats(1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-23, -3.4e38, 65520) + struct.pack("<I", 0x7F800001)
+        tensors = {
+            "ties": vector("F32", ties),
+            "close": Tensor("F64", [len(close)], struct.pack(f"<{len(close)}d", *close)),
+            "edges": Tensor("F32", [6], edges),
+            "ids": vector("I8", [1, 2]),
+        }
+        source = self.write("m.safetensors", encode(tensors))
+        f16, bf16, f32 = (self.exported(source, "--dtype", dtype) for dtype in ("f16", "bf16", "f32"))
+        self.assertTrue(f16["ties"] == vector("F16", ties) and f16["close"] == vector("F16", close))
+        self.assertTrue(f32["ties"] == tensors["ties"] and f32["close"] == vector("F32", close))
+        self.assertEqual(struct.unpack("<6H", f16["edges"].data)[3:], (0xFC00, 0x7C00, 0x7E00))
+        self.assertEqual(struct.unpack("<6H", bf16["edges"].data), (0x3F80, 0x3F82, 0x3F81, 0xFF80, 0x4780, 0x7FC0))
+        self.assertEqual(bf16["ids"], tensors["ids"])
+        self.run_tensorfs("extract", "--dtype", "f16", source, self.tmp / "raw", status=2)
+        self.run_tensorfs("extract", "--view", "export", "--dtype", "i8", source, self.tmp / "raw", status=2)
+
+    def test_good_diff_and_check_say_when_they_use_stored_values(self):
+        model = fp8()
+        source, true = self.save(model), self.write("true.safetensors", encode(NORM | {"p.weight": model.weight}))
+        self.assertIn(b"--dequantize", self.run_tensorfs("diff", source, true, status=1).stderr)
+        self.assertIn(b"--dequantize", self.run_tensorfs("check", "--values", source).stderr)
+        for quiet in ("diff", "--dequantize", source, true), ("check", source), ("check", "--values", true):
+            self.assertEqual(self.run_tensorfs(*quiet).stderr, b"")
+        (ours,), (theirs,) = (self.parsed("check", "--values", "--dequantize", path) for path in (source, true))
+        self.assertCountEqual(ours["tensors"], theirs["tensors"])
+
+
+if __name__ == "__main__":
+    harness.main()
