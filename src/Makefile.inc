@@ -359,7 +359,11 @@ tensorfs_SOURCES += \
 	src/cli/copy.c \
 	src/cli/derive.c \
 	src/cli/diff.c \
+	src/cli/diff_report.c \
+	src/cli/diff_report.h \
 	src/cli/extract.c \
+	src/cli/gguf_names.c \
+	src/cli/gguf_names.h \
 	src/cli/index.c \
 	src/cli/ls.c \
 	src/cli/main.c \
@@ -368,7 +372,11 @@ tensorfs_SOURCES += \
 	src/cli/options.c \
 	src/cli/output_file.c \
 	src/cli/output_file.h \
+	src/cli/pairing.c \
+	src/cli/pairing.h \
 	src/cli/progress.c \
+	src/cli/rename.c \
+	src/cli/rename.h \
 	src/cli/report.c \
 	src/cli/signals.c \
 	src/cli/visit.c \

@@ -6,6 +6,7 @@
 #include "tree/tree.h"
 
 #define MAX_OPERANDS 3
+#define MAX_RENAMES 64
 
 enum exit_status {
 	EXIT_FINE,
@@ -24,6 +25,9 @@ enum flag {
 	FLAG_LENGTH = 1 << 6,
 	FLAG_DEQUANTIZE = 1 << 7,
 	FLAG_DTYPE = 1 << 8,
+	FLAG_MATCH = 1 << 9,
+	FLAG_RENAME = 1 << 10,
+	FLAG_TOP = 1 << 11,
 };
 
 struct options {
@@ -35,8 +39,9 @@ struct options {
 	struct tfs_buf fuse_options;
 	unsigned flags;
 	const char *view, *dtype;
-	uint64_t offset, length;
-	const char *operands[MAX_OPERANDS]; /* NULL where an optional one is left out */
+	uint64_t offset, length, top;
+	const char *renames[MAX_RENAMES + 1]; /* NULL ends them */
+	const char *operands[MAX_OPERANDS];   /* NULL where an optional one is left out */
 };
 
 struct command {

@@ -1,36 +1,27 @@
 #include "config.h"
 
-#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/columns.h"
-#include "model/statistics.h"
-#include "view/view.h"
+#include "cli/diff_report.h"
+#include "cli/gguf_names.h"
 
-enum change {
-	SAME,
-	REMOVED,
-	ADDED,
-	SHAPE,
-	DTYPE,
-	VALUES
-};
-
-static const char *const change_names[] = {"same", "removed", "added", "shape", "dtype", "values"};
+#define LARGEST_EXACT_INTEGER 0x1p53 /* in a double */
 
 struct operand {
 	struct tfs_tree *tree;
 	struct tfs_model *model, *dequantized;
+	struct tfs_model *unpermuted; /* the Q and K tensors of a GGUF, in the other side's order */
 	bool unreadable;
 	bool ambiguous; /* another model is shown beside its file, as this one is */
 };
 
 struct comparison {
-	struct tfs_side sides[2];
-	struct table table;
-	struct tfs_buf out;
-	struct tfs_json_writer json; /* its `out` is NULL for a table */
-	size_t same, different;
+	const struct options *options;
+	struct operand operands[2];
+	struct pairing pairing;
+	struct diff_report report;
 };
 
 /* A model that is shown beside its file counts only where there is no other kind. */
@@ -81,146 +72,173 @@ static int open_operand(struct options *options, const char *source, struct oper
 	return rc;
 }
 
-static void add_side(struct table *table, const struct tfs_tensor *tensor)
+/* The model that is compared. */
+static struct tfs_model *model_of(const struct operand *operand)
 {
-	struct tfs_buf text = {0};
-
-	if (tensor) {
-		tfs_buf_printf(&text, "%s ", tensor->dtype->name);
-		tfs_buf_shape(&text, tensor);
-	}
-	table->cells.failed |= text.failed;
-	table_string(table, tensor ? tfs_buf_text(&text) : "-");
-	tfs_buf_free(&text);
+	return operand->dequantized ? operand->dequantized : operand->model;
 }
 
-static void add_row(struct comparison *comparison, enum change change,
-		    const struct tfs_difference *difference)
+static bool is_long_integer(const struct tfs_tensor *tensor)
 {
-	const struct tfs_tensor *a = comparison->sides[0].tensor, *b = comparison->sides[1].tensor;
-	struct table *table = &comparison->table;
-
-	table_text(table, a ? a->name : b->name);
-	table_string(table, change_names[change]);
-	add_side(table, a);
-	add_side(table, b);
-	table_printf(table, difference->measured ? "%" PRIu64 : "-", difference->changed);
-	table_printf(table, difference->measured ? "%.6g" : "-", difference->largest);
-	table_printf(table, difference->measured ? "%.6g" : "-", tfs_rms_difference(difference));
-	table_printf(table, difference->measured ? "%.9g" : "-", tfs_cosine(difference));
-	table_printf(table, difference->measured ? "%" PRIu64 : "-", difference->changed_nonfinite);
+	return tensor->dtype->id == TFS_I64 || tensor->dtype->id == TFS_U64;
 }
 
-static void write_row(struct comparison *comparison, enum change change,
-		      const struct tfs_difference *difference)
+/* Values are compared as doubles, which cannot tell all 64-bit integers apart. */
+static bool has_equal_values(const struct finding *finding)
 {
-	const struct tfs_side *sides = comparison->sides;
-	struct tfs_json_writer *json = &comparison->json;
+	const struct tfs_difference *difference = &finding->difference;
 
-	tfs_json_begin_object(json);
-	tfs_json_put_text(tfs_json_key(json, "name"), sides[!sides[0].tensor].tensor->name);
-	tfs_json_put_string(tfs_json_key(json, "change"), change_names[change]);
-	for (size_t i = 0; i < 2; i++) {
-		if (!sides[i].tensor)
-			continue;
-		tfs_json_begin_object(tfs_json_key(json, i ? "b" : "a"));
-		tfs_json_put_string(tfs_json_key(json, "dtype"), sides[i].tensor->dtype->name);
-		tfs_json_put_u64_array(tfs_json_key(json, "shape"), sides[i].tensor->shape,
-				       sides[i].tensor->rank);
-		tfs_json_end_object(json);
-	}
-	if (difference->measured) {
-		tfs_json_put_u64(tfs_json_key(json, "changed_count"), difference->changed);
-		tfs_json_put_double(tfs_json_key(json, "max_difference"), difference->largest);
-		tfs_json_put_double(tfs_json_key(json, "rms_difference"),
-				    tfs_rms_difference(difference));
-		tfs_json_put_double(tfs_json_key(json, "cosine"), tfs_cosine(difference));
-		tfs_json_put_u64(tfs_json_key(json, "nonfinite_count"),
-				 difference->changed_nonfinite);
-	}
-	tfs_json_end_object(json);
+	return difference->measured && !difference->changed &&
+	       (!(is_long_integer(finding->a) || is_long_integer(finding->b)) ||
+		difference->norms[0] < LARGEST_EXACT_INTEGER * LARGEST_EXACT_INTEGER);
 }
 
-static int classify(struct tfs_side sides[2], enum change *change, struct tfs_ctx *ctx)
+static int classify(struct tfs_side sides[2], bool by_value, struct finding *finding,
+		    struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *a = sides[0].tensor, *b = sides[1].tensor;
 	bool same = false;
 	int rc = 0;
 
 	if (!a || !b) {
-		*change = a ? REMOVED : ADDED;
-	} else if (a->rank != b->rank ||
-		   memcmp(a->shape, b->shape, a->rank * sizeof(*a->shape)) != 0) {
-		*change = SHAPE;
-	} else if (strcmp(a->dtype->name, b->dtype->name) != 0) {
-		*change = DTYPE;
-	} else {
-		rc = tfs_same_bytes(sides, &same, ctx);
-		*change = same ? SAME : VALUES;
+		finding->change = a ? REMOVED : ADDED;
+		return 0;
 	}
+	if (a->rank != b->rank || memcmp(a->shape, b->shape, a->rank * sizeof(*a->shape)) != 0) {
+		finding->change = SHAPE;
+		return 0;
+	}
+	finding->change = strcmp(a->dtype->name, b->dtype->name) != 0 ? DTYPE : VALUES;
+	if (finding->change == VALUES)
+		rc = tfs_same_bytes(sides, &same, ctx);
+	if (!rc && !same)
+		rc = tfs_measure_difference(sides, &finding->difference, ctx);
+	if (by_value && finding->difference.measured)
+		finding->change = VALUES;
+	if (same || (by_value && has_equal_values(finding)))
+		finding->change = SAME;
 	return rc;
+}
+
+/* What is read for a tensor, which may be NULL. */
+static struct tfs_side side_of(const struct operand *operand, const struct tfs_tensor *tensor)
+{
+	const struct tfs_tensor *ordered =
+		tensor && operand->unpermuted ? tfs_model_find(operand->unpermuted, tensor->name)
+					      : NULL;
+
+	return ordered ? (struct tfs_side){operand->unpermuted, ordered}
+		       : (struct tfs_side){model_of(operand), tensor};
 }
 
 static int compare(struct comparison *comparison, const struct tfs_tensor *a,
 		   const struct tfs_tensor *b, struct tfs_ctx *ctx)
 {
-	struct tfs_difference difference = {0};
-	enum change change;
+	const char *pattern = comparison->options->operands[2];
+	struct diff_report *report = &comparison->report;
+	struct tfs_side sides[2] = {side_of(&comparison->operands[0], a),
+				    side_of(&comparison->operands[1], b)};
+	struct finding finding = {.a = a, .b = b}, *kept;
 	int rc;
 
-	comparison->sides[0].tensor = a;
-	comparison->sides[1].tensor = b;
-	rc = classify(comparison->sides, &change, ctx);
-	if (!rc && (change == DTYPE || change == VALUES))
-		rc = tfs_measure_difference(comparison->sides, &difference, ctx);
-	++*(change == SAME ? &comparison->same : &comparison->different);
-	if (rc || change == SAME)
+	if (!(a && matches(pattern, a)) && !(b && matches(pattern, b)))
+		return 0;
+	rc = classify(sides, report->pairing != NULL, &finding, ctx);
+	++*(finding.change == SAME ? &report->same : &report->different);
+	if (rc || (finding.change == SAME && !report->pairing))
 		return rc;
-	(comparison->json.out ? write_row : add_row)(comparison, change, &difference);
-	return flush_output(&comparison->out, false, ctx);
+	kept = TFS_PUSH(&report->findings);
+	if (kept)
+		*kept = finding;
+	return kept ? 0 : tfs_no_memory(ctx);
+}
+
+static const struct tfs_tensor *partner_of(const struct comparison *comparison, size_t side,
+					   size_t position)
+{
+	if (comparison->report.pairing)
+		return comparison->pairing.sides[side].tensors[position].partner;
+	return tfs_model_find(model_of(&comparison->operands[!side]),
+			      model_of(&comparison->operands[side])->tensors.items[position].name);
 }
 
 static int compare_models(struct comparison *comparison, struct tfs_ctx *ctx)
 {
-	const struct tfs_model *a = comparison->sides[0].model, *b = comparison->sides[1].model;
+	const struct tfs_model *a = model_of(&comparison->operands[0]),
+			       *b = model_of(&comparison->operands[1]);
+	const char *pattern = comparison->options->operands[2];
 	int rc = 0;
 
-	show_progress("comparing", "", a->runtime, a->stored_bytes);
-	if (comparison->json.out) {
-		tfs_json_begin_object(&comparison->json);
-		tfs_json_begin_array(tfs_json_key(&comparison->json, "differences"));
-	}
-	table_heading(&comparison->table, "NAME CHANGE A B CHANGED LARGEST RMS COSINE NONFINITE");
+	show_progress("comparing", "", a->runtime, pattern ? 0 : a->stored_bytes);
 	for (size_t i = 0; !rc && i < a->tensors.count; i++)
-		rc = compare(comparison, &a->tensors.items[i],
-			     tfs_model_find(b, a->tensors.items[i].name), ctx);
+		rc = compare(comparison, &a->tensors.items[i], partner_of(comparison, 0, i), ctx);
 	for (size_t i = 0; !rc && i < b->tensors.count; i++)
-		if (!tfs_model_find(a, b->tensors.items[i].name))
+		if (!partner_of(comparison, 1, i))
 			rc = compare(comparison, NULL, &b->tensors.items[i], ctx);
+	if (!rc && pattern && !comparison->report.findings.count)
+		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "no tensor matches"), NULL);
 	return rc;
 }
 
-static int print_result(struct comparison *comparison, struct tfs_ctx *ctx)
+static int unpermute(struct operand *operand, const struct pairing_side *side, struct tfs_ctx *ctx)
 {
-	struct tfs_json_writer *json = &comparison->json;
-	int rc = table_print(&comparison->table, ctx);
+	struct tfs_model *model = model_of(operand);
+	int rc = 0;
 
-	if (json->out) {
-		tfs_json_end_array(json);
-		tfs_json_put_u64(tfs_json_key(json, "same_count"), comparison->same);
-		tfs_json_put_bool(tfs_json_key(json, "identical"), !comparison->different);
-		tfs_json_end_object(json);
-	} else if (comparison->different) {
-		tfs_buf_printf(&comparison->out, "%zu different, %zu the same\n",
-			       comparison->different, comparison->same);
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		if (!side->tensors[i].heads)
+			continue;
+		if (!operand->unpermuted)
+			rc = tfs_model_derive(model, model->store, true, &operand->unpermuted, ctx);
+		if (!rc)
+			rc = add_unpermuted(operand->unpermuted, &model->tensors.items[i],
+					    side->tensors[i].heads, ctx);
 	}
-	return rc ? rc : flush_output(&comparison->out, true, ctx);
+	return rc;
 }
 
-/* The model that is compared. */
-static struct tfs_model *model_of(const struct operand *operand)
+static int pair_operands(struct comparison *comparison, struct tfs_ctx *ctx)
 {
-	return operand->dequantized ? operand->dequantized : operand->model;
+	return pair_tensors(&comparison->pairing, model_of(&comparison->operands[0]),
+			    model_of(&comparison->operands[1]), comparison->options->renames, ctx);
+}
+
+static int suggest_match(struct comparison *comparison, struct tfs_ctx *ctx)
+{
+	const struct diff_report *report = &comparison->report;
+	size_t added = 0, removed = 0, paired;
+	int rc;
+
+	for (size_t i = 0; i < report->findings.count; i++) {
+		added += report->findings.items[i].change == ADDED;
+		removed += report->findings.items[i].change == REMOVED;
+	}
+	if (!added || !removed)
+		return 0;
+	paired = report->same + report->different - added - removed;
+	rc = pair_operands(comparison, ctx);
+	if (!rc && comparison->pairing.count > paired)
+		fprintf(stderr, "tensorfs: --match would pair %zu more of the tensors\n",
+			comparison->pairing.count - paired);
+	return rc;
+}
+
+static int compare_and_print(struct comparison *comparison, struct tfs_ctx *ctx)
+{
+	bool matching = comparison->options->flags & FLAG_MATCH;
+	int rc = matching ? pair_operands(comparison, ctx) : 0;
+
+	comparison->report.pairing = matching ? &comparison->pairing : NULL;
+	for (size_t i = 0; !rc && i < 2; i++)
+		rc = matching ? unpermute(&comparison->operands[i], &comparison->pairing.sides[i],
+					  ctx)
+			      : note_stored_values(comparison->options->operands[i],
+						   model_of(&comparison->operands[i]), NULL, ctx);
+	if (!rc)
+		rc = compare_models(comparison, ctx);
+	if (!rc)
+		rc = print_diff(&comparison->report, ctx);
+	return rc || matching ? rc : suggest_match(comparison, ctx);
 }
 
 static bool is_troubled(struct operand operands[2])
@@ -231,54 +249,67 @@ static bool is_troubled(struct operand operands[2])
 	return first || second || operands[0].unreadable || operands[1].unreadable;
 }
 
+/* A worker may still hold a reordered tensor, which borrows the name of its file. */
+static void close_operand(struct operand *operand)
+{
+	if (operand->unpermuted)
+		tfs_pool_drain(operand->unpermuted->runtime->pool);
+	tfs_model_free(operand->unpermuted);
+	tfs_model_free(operand->dequantized);
+	tfs_model_free(operand->model);
+	tfs_tree_free(operand->tree);
+}
+
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
-	struct comparison comparison = {.table.alignment = "llllrrrrr"};
-	struct operand operands[2] = {0};
-	bool troubled, incomplete = false;
+	struct comparison comparison = {
+		.options = options,
+		.report = {.top = options->top, .as_json = options->flags & FLAG_JSON}};
+	struct operand *operands = comparison.operands;
+	bool troubled;
 	int rc = 0;
 
-	comparison.json.out = options->flags & FLAG_JSON ? &comparison.out : NULL;
+	if (!(options->flags & FLAG_MATCH) &&
+	    (options->operands[2] || options->flags & (FLAG_RENAME | FLAG_TOP)))
+		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "GLOB, --rename and --top need --match"),
+			      NULL);
 	options->tree.runtime.cache_bytes /= 2; /* each operand has a cache */
 	for (size_t i = 0; !rc && i < 2; i++) {
 		rc = open_operand(options, options->operands[i], &operands[i], ctx);
-		if (!rc && options->flags & FLAG_DEQUANTIZE)
+		if (!rc && options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH))
 			rc = dequantize(operands[i].model, &operands[i].dequantized, ctx);
-		comparison.sides[i].model = model_of(&operands[i]);
 	}
 	troubled = rc || is_troubled(operands);
-	for (size_t i = 0; !troubled && !rc && i < 2; i++) {
-		incomplete |= report_refusals(options->operands[i], model_of(&operands[i]));
-		rc = note_stored_values(options->operands[i], model_of(&operands[i]), NULL, ctx);
-	}
-	if (!troubled && !rc)
-		rc = compare_models(&comparison, ctx);
-	if (!troubled && !rc)
-		rc = print_result(&comparison, ctx);
+	if (!troubled)
+		rc = compare_and_print(&comparison, ctx);
 	end_progress();
 	report(rc, ctx);
 	for (size_t i = 0; i < 2; i++) {
-		tfs_model_free(operands[i].dequantized);
-		tfs_model_free(operands[i].model);
-		tfs_tree_free(operands[i].tree);
+		troubled |= operands[i].dequantized &&
+			    report_refusals(options->operands[i], operands[i].dequantized);
+		close_operand(&operands[i]);
 	}
-	tfs_buf_free(&comparison.table.cells);
-	tfs_buf_free(&comparison.out);
-	if (troubled || incomplete || rc)
+	free_pairing(&comparison.pairing);
+	free(comparison.report.findings.items);
+	if (troubled || rc)
 		return EXIT_TROUBLE;
-	return comparison.different ? EXIT_DAMAGED : EXIT_FINE;
+	return comparison.report.different ? EXIT_DAMAGED : EXIT_FINE;
 }
 
 const struct command diff_command = {
 	.name = "diff",
-	.synopsis = "diff [--dequantize] [--json] A B",
+	.synopsis = "diff [--dequantize] [--match [--rename R] [--top N]] [--json] A B [GLOB]",
 	.help = "Compares the tensors of two models by name, whatever their formats.\n"
 		"Exits with 0 if they are the same, 1 if they differ, and 2 on any trouble.\n"
 		"\n"
 		"  --dequantize         compare the weights that quantised layers stand for\n"
+		"  --match              also ignore dtypes, and pair names across prefixes and between\n"
+		"                       Hugging Face and GGUF; compare only those that match GLOB\n"
+		"  --rename REGEX=TEXT  first replace this in A's names; may be repeated\n"
+		"  --top N              show only the N tensors with the largest relative error\n"
 		"  --json               print JSON instead of a table\n",
-	.flags = FLAG_DEQUANTIZE | FLAG_JSON,
+	.flags = FLAG_DEQUANTIZE | FLAG_MATCH | FLAG_RENAME | FLAG_TOP | FLAG_JSON,
 	.required_operands = 2,
-	.most_operands = 2,
+	.most_operands = 3,
 	.run = run,
 };

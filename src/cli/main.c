@@ -31,6 +31,9 @@ static const struct option long_options[] = {
 	{"length", required_argument, NULL, FIRST_LONG_FLAG + FLAG_LENGTH},
 	{"dequantize", no_argument, NULL, FIRST_LONG_FLAG + FLAG_DEQUANTIZE},
 	{"dtype", required_argument, NULL, FIRST_LONG_FLAG + FLAG_DTYPE},
+	{"match", no_argument, NULL, FIRST_LONG_FLAG + FLAG_MATCH},
+	{"rename", required_argument, NULL, FIRST_LONG_FLAG + FLAG_RENAME},
+	{"top", required_argument, NULL, FIRST_LONG_FLAG + FLAG_TOP},
 	{0},
 };
 
@@ -64,6 +67,17 @@ static void print_usage(FILE *stream, const struct command *command)
 		fprintf(stream, "       tensorfs %s\n", commands[i]->synopsis);
 }
 
+static int add_rename(struct options *options, const char *rule, struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < MAX_RENAMES; i++) {
+		if (!options->renames[i]) {
+			options->renames[i] = rule;
+			return 0;
+		}
+	}
+	return tfs_fail_too_many(ctx, "--rename options", MAX_RENAMES);
+}
+
 static int apply_flag(const struct command *command, unsigned flag, const char *word,
 		      struct options *options, struct tfs_ctx *ctx)
 {
@@ -77,7 +91,10 @@ static int apply_flag(const struct command *command, unsigned flag, const char *
 	if (flag & (FLAG_OFFSET | FLAG_LENGTH) &&
 	    !parse_size(optarg, flag == FLAG_OFFSET ? &options->offset : &options->length))
 		return tfs_fail(ctx, EINVAL, "\"%s\" is not a number of bytes", optarg);
-	return 0;
+	if (flag == FLAG_TOP &&
+	    (!tfs_text_to_u64(tfs_text_of(optarg), &options->top) || !options->top))
+		return tfs_fail(ctx, EINVAL, "--top takes a number from 1 up");
+	return flag == FLAG_RENAME ? add_rename(options, optarg, ctx) : 0;
 }
 
 /* Sets *answered after --help or --version. */

@@ -227,3 +227,8 @@ double tfs_cosine(const struct tfs_difference *difference)
 
 	return norms > 0 ? fmax(-1, fmin(difference->dot / norms, 1)) : NAN;
 }
+
+double tfs_relative_error(const struct tfs_difference *difference)
+{
+	return difference->squares > 0 ? sqrt(difference->squares) / sqrt(difference->norms[0]) : 0;
+}

@@ -44,4 +44,7 @@ int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *diff
 double tfs_rms_difference(const struct tfs_difference *difference);
 double tfs_cosine(const struct tfs_difference *difference);
 
+/* The norm of B - A over that of A. */
+double tfs_relative_error(const struct tfs_difference *difference);
+
 #endif
