@@ -71,5 +71,9 @@ int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	int rc = tfs_neighbour_open(model, TFS_CONFIG_NAME, model, &model->config, ctx);
 
-	return tfs_ends_request(rc) ? rc : 0;
+	if (!rc || tfs_ends_request(rc))
+		return rc;
+	tfs_model_fault(model, &ctx->error);
+	model->config_error = tfs_arena_copy(&model->arena, &ctx->error, sizeof(ctx->error));
+	return model->config_error ? 0 : tfs_no_memory(ctx);
 }

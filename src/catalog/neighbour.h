@@ -16,7 +16,7 @@ int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct t
 void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const char *name,
 			 struct tfs_entry *entry);
 
-/* Sets the model's `config` to the config.json beside it, if that can be opened, and watches it. */
+/* Sets the model's `config` to any config.json beside it, and watches it. A failure is a fault. */
 int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx);
 
 #endif

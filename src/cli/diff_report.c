@@ -62,7 +62,7 @@ static struct kind *find_kind(struct printer *printer, struct tfs_text name, enu
 	struct kind *kind;
 	size_t at;
 
-	while (tfs_hash_next(&printer->kind_names, &search, &at)) {
+	while (printer->kinds.items && tfs_hash_next(&printer->kind_names, &search, &at)) {
 		kind = &printer->kinds.items[at];
 		if (kind->change == change && tfs_text_equal(kind->name, name))
 			return kind;

@@ -75,7 +75,7 @@ static struct entry *entry_for(struct index *index, struct tfs_text key)
 	struct entry *entry;
 	size_t at;
 
-	while (tfs_hash_next(&index->keys, &search, &at))
+	while (index->entries.items && tfs_hash_next(&index->keys, &search, &at))
 		if (tfs_text_equal(index->entries.items[at].key, key))
 			return &index->entries.items[at];
 	entry = TFS_PUSH(&index->entries);

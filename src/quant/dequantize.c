@@ -1,6 +1,8 @@
 /* Builds the dequantised model: a tensor for each layer, and the parent's other tensors. */
 #include "config.h"
 
+#include <stdio.h>
+
 #include "quant/quant.h"
 #include "quant/schemes/schemes.h"
 
@@ -134,15 +136,19 @@ static int hand_out_mlx_settings(struct builder *builder, struct tfs_ctx *ctx)
 	while (!rc && tfs_json_next_member(&members, &key, &value)) {
 		struct tfs_layer *layer;
 
-		if (tfs_json_string(key, &builder->name, ctx) == -ENOMEM)
-			return -ENOMEM;
+		rc = tfs_json_string(key, &builder->name, ctx);
+		if (rc)
+			break;
 		tfs_buf_putc(&builder->name, '.');
 		layer = tfs_layer_named(&builder->layers, tfs_text_in(&builder->name));
 		if (layer)
 			layer->own_settings = value;
 		rc = tfs_buf_check(&builder->name, ctx);
 	}
-	return rc;
+	if (rc)
+		snprintf(builder->settings.refusal, sizeof(builder->settings.refusal),
+			 "a name in the settings cannot be read");
+	return tfs_ends_request(rc) ? rc : 0;
 }
 
 /* Layers are described in storage order, so that a compressed file is read forward. */

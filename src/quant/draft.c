@@ -36,11 +36,6 @@ const struct tfs_tensor *tfs_draft_weight_part(struct tfs_draft *draft, const ch
 	return tfs_draft_part(draft, leaf);
 }
 
-int tfs_refuse_misfit(const struct tfs_tensor *part, struct tfs_ctx *ctx)
-{
-	return tfs_refuse(ctx, "the dtype or shape of %.*s does not fit", TFS_QUOTE(part->name));
-}
-
 int tfs_draft_require(struct tfs_draft *draft, const char *leaf, uint64_t dtypes, size_t rank,
 		      const struct tfs_tensor **part, struct tfs_ctx *ctx)
 {

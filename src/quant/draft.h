@@ -57,7 +57,11 @@ const struct tfs_tensor *tfs_draft_weight_part(struct tfs_draft *draft, const ch
 /* Refuses a part that is missing, or has another dtype or, unless `rank` is 0, another rank. */
 int tfs_draft_require(struct tfs_draft *draft, const char *leaf, uint64_t dtypes, size_t rank,
 		      const struct tfs_tensor **part, struct tfs_ctx *ctx);
-int tfs_refuse_misfit(const struct tfs_tensor *part, struct tfs_ctx *ctx);
+
+static inline int tfs_refuse_misfit(const struct tfs_tensor *part, struct tfs_ctx *ctx)
+{
+	return tfs_refuse(ctx, "the dtype or shape of %.*s does not fit", TFS_QUOTE(part->name));
+}
 
 /* Whether the part has the leading dimensions of `like`, and then these two. */
 bool tfs_is_matrix(const struct tfs_tensor *part, const struct tfs_tensor *like, uint64_t rows,

@@ -169,6 +169,8 @@ static enum tfs_quantization sign_of(const struct tfs_model *model, const struct
 								  : TFS_MAYBE_QUANTIZED;
 		return is_integer(tensor) && stem->len ? TFS_QUANTIZED : TFS_NOT_QUANTIZED;
 	}
+	if (tfs_text_is(leaf, "bias"))
+		return TFS_NOT_QUANTIZED;
 	for (size_t i = 0; i < TFS_COUNT(telling_leaves); i++)
 		if (tfs_text_equal(leaf, telling_leaves[i]))
 			return TFS_QUANTIZED;
@@ -228,11 +230,9 @@ static struct tfs_layer *layer_of(const struct tfs_layers *layers, struct tfs_te
 		if (tfs_text_ends(name, parameter_leaves[i]))
 			layer = tfs_layer_named(layers,
 						without_end(name, strlen(parameter_leaves[i])));
-	if (!layer)
-		layer = tfs_layer_named(layers, name);
 	if (!layer && !tfs_text_is(after(name, stem), "bias"))
 		layer = tfs_layer_named(layers, stem);
-	return layer;
+	return layer ? layer : tfs_layer_named(layers, name);
 }
 
 static void add_part(struct tfs_layers *layers, struct tfs_layer *layer, uint32_t position)

@@ -183,6 +183,8 @@ static int open_export(struct tfs_model *model, size_t item, struct tfs_source *
 
 	if (item == TFS_EXPORT_TENSORS)
 		return open_tensors(model, source, ctx);
+	if (model->config_error)
+		return tfs_fail_with(ctx, model->config_error);
 	ctx->listing = true; /* no config.json is worth an endless decode */
 	rc = tfs_source_size(model->config, &size, ctx);
 	ctx->listing = false;
@@ -201,7 +203,7 @@ static bool exists(const struct tfs_model *model)
 
 static bool shows(const struct tfs_model *model, size_t item)
 {
-	return item == TFS_EXPORT_TENSORS || model->config;
+	return item == TFS_EXPORT_TENSORS || model->config || model->config_error;
 }
 
 const struct tfs_view tfs_export_view = {

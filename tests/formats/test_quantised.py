@@ -9,7 +9,7 @@ from samples import Tensor, compress, floats, quantised
 from samples.quantised import awq, bnb_4bit, bnb_8bit, compressed, config_groups, fp8, gptq, mlx, mxfp4, vector
 from samples.safetensors import encode, index
 
-NORM = {"norm.scale": vector("F32", [1, 2]), "p.bias": vector("F16", [3])}
+NORM = {"norm.scale": vector("F32", [1, 2]), "p.bias": vector("F8_E4M3", [3])}
 ONE = vector("F32", [1])
 
 

@@ -64,6 +64,15 @@ class Derived(harness.Case):
                 (self.src / "model.safetensors").unlink()
                 self.assert_soon(lambda: os.listdir(point) == [".tensorfs", "config.json"])
 
+    def test_bad_a_damaged_config_harms_only_what_needs_it(self):
+        self.save(fp8()._replace(settings=None))
+        self.write("config.json.gz", compress(b"{}" * 999, "gzip")[:20])
+        with self.mount(self.src / "model.safetensors") as point:
+            self.assertIn("config.json", os.listdir(point / "export"))
+            self.assert_eio(point / "export/config.json")
+            self.assert_fault(point / "dequantized", "^config.json")
+            self.assert_model(point, fp8().parts)
+
     def test_good_one_row_of_a_transposed_layer_reads_a_part_of_it(self):
         parts = {"p.qweight": ("I32", 256, 16384), "p.qzeros": ("I32", 1, 2048), "p.scales": ("F32", 1, 16384)}
         model = gptq()._replace(parts={k: Tensor(t, [r, c], bytes(4 * r * c)) for k, (t, r, c) in parts.items()})

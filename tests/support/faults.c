@@ -67,13 +67,14 @@ static void learn(struct walk *walk, const char *path, int rc, struct tfs_text b
 static void compare(struct walk *walk, const char *path, int rc, struct tfs_text bytes)
 {
 	uint64_t key = tfs_hash(path, strlen(path), 0);
+	bool is_errors = tfs_text_ends(tfs_text_of(path), "/errors.txt");
 	size_t at = 0;
 
 	(void)walk;
-	saw_error |= rc || tfs_text_ends(tfs_text_of(path), "/errors.txt");
+	saw_error |= rc || is_errors;
 	while (at < truth_count && truth[at].path != key)
 		at++;
-	if (rc || tfs_text_ends(tfs_text_of(path), "/errors.txt"))
+	if (rc || is_errors)
 		return;
 	if (at < truth_count && truth[at].content == tfs_hash(bytes.data, bytes.len, 0)) {
 		right_files++;

@@ -21,7 +21,7 @@ static int read_shape(struct tfs_draft *draft, struct parts *parts, struct tfs_c
 	if (!rc)
 		rc = shape->shape[0] == 2 ? tfs_draft_load(draft, shape, &bytes, ctx)
 					  : tfs_refuse_misfit(shape, ctx);
-	if (!rc) {
+	if (!rc && bytes.data) {
 		size_t width = shape->dtype->block_bytes;
 
 		parts->columns = tfs_load_uint(bytes.data + width, width, false);
