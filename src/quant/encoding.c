@@ -40,6 +40,13 @@ static bool is_down_columns(const struct tfs_encoding *encoding)
 	return encoding->packing == TFS_DOWN_COLUMNS || encoding->packing == TFS_DOWN_COLUMNS_AWQ;
 }
 
+static bool has_only_column_scales(const struct tfs_encoding *encoding)
+{
+	return encoding->group_columns == 1 && encoding->factor == 1 && encoding->bias == 0 &&
+	       !encoding->inputs[TFS_ZEROS] && !encoding->inputs[TFS_BIASES] &&
+	       !encoding->inputs[TFS_COLUMN_GROUPS];
+}
+
 /* The stored row of an input in which this row's codes or terms start. */
 static uint64_t stored_row(const struct tfs_encoding *encoding, enum tfs_input input, uint64_t row)
 {
@@ -104,7 +111,7 @@ static int fill_term(struct reader *reader, enum tfs_input input, float value, s
 	size_t count = reader->encoding->groups_per_row;
 	float *row;
 
-	if (reader->encoding->inputs[input])
+	if (reader->encoding->inputs[input] || has_only_column_scales(reader->encoding))
 		return 0;
 	row = (void *)tfs_buf_extend(&reader->loaded[input], count * sizeof(float));
 	for (size_t i = 0; row && i < count; i++)
@@ -221,6 +228,8 @@ static void apply_terms(struct reader *reader, uint64_t row, size_t first, size_
 	if (encoding->divides)
 		for (size_t i = 0; i < count; i++)
 			out[i] /= terms.scales[0];
+	else if (has_only_column_scales(encoding))
+		reader->kernels->scale_columns(out, count, terms.scales + first);
 	else if (groups)
 		reader->kernels->scale_scattered(out, count, groups + first,
 						 pair_terms(reader, row, &terms));

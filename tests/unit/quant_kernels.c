@@ -38,8 +38,8 @@ static void run(const struct tfs_quant_kernels *kernels, size_t count, unsigned 
 	memcpy(out->codes[2], codes, count);
 	for (size_t i = 0; i < TFS_COUNT(out->values); i++)
 		kernels->look_up(codes, out->values[i], count, numbers, bits);
-	kernels->scale_groups(out->values[0], count, 5, 1, &terms);
-	kernels->scale_groups(out->values[1], count, 5, 2 + count % 40, &terms);
+	kernels->scale_columns(out->values[0], count, numbers + 5);
+	kernels->scale_groups(out->values[1], count, 5, 1 + count % 40, &terms);
 	kernels->scale_scattered(out->values[2], count, groups, pairs);
 }
 

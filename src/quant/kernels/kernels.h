@@ -41,6 +41,7 @@ struct tfs_quant_kernels {
 	/* These turn the levels of the columns from `first` on into values, in place. */
 	void (*scale_groups)(tfs_any_float *out, size_t count, size_t first, size_t group_columns,
 			     const struct tfs_row_terms *terms);
+	void (*scale_columns)(tfs_any_float *out, size_t count, const float *scales);
 	void (*scale_scattered)(tfs_any_float *out, size_t count, const uint32_t *groups,
 				const struct tfs_term_pair *pairs);
 };

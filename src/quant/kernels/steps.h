@@ -89,23 +89,14 @@ static TARGET void look_up(const uint8_t *restrict codes, tfs_any_float *restric
 /* For floats and for vectors of them. Each operation is rounded: none is fused. */
 #define VALUE(level, zero, scale, factor, bias) (((level) - (zero)) * (scale) * (factor) + (bias))
 
-INLINE void scale_one(tfs_any_float *out, size_t group, const struct tfs_row_terms *terms)
+static TARGET void scale_columns(tfs_any_float *out, size_t count, const float *scales)
 {
-	*out = VALUE(*out, terms->zeros[group], terms->scales[group], terms->factor,
-		     terms->biases[group]);
-}
+	size_t i = 0;
 
-INLINE void scale_columns(tfs_any_float *out, size_t count, size_t first,
-			  struct tfs_row_terms terms)
-{
-	size_t end = first + count;
-
-	for (; first + LANES <= end; first += LANES, out += LANES)
-		*(floats *)out = VALUE(*(floats *)out, *(const floats *)&terms.zeros[first],
-				       *(const floats *)&terms.scales[first], terms.factor,
-				       *(const floats *)&terms.biases[first]);
-	for (; first < end; first++)
-		scale_one(out++, first, &terms);
+	for (; i + LANES <= count; i += LANES)
+		*(floats *)&out[i] *= *(const floats *)&scales[i];
+	for (; i < count; i++)
+		out[i] *= scales[i];
 }
 
 static TARGET void scale_groups(tfs_any_float *out, size_t count, size_t first,
@@ -114,10 +105,6 @@ static TARGET void scale_groups(tfs_any_float *out, size_t count, size_t first,
 	struct tfs_row_terms terms = *row;
 	size_t group = first / group_columns, left = group_columns - first % group_columns;
 
-	if (group_columns == 1) {
-		scale_columns(out, count, first, terms);
-		return;
-	}
 	for (; count; group++, left = group_columns) {
 		float zero = terms.zeros[group], scale = terms.scales[group],
 		      bias = terms.biases[group];
@@ -155,7 +142,7 @@ static TARGET void scale_scattered(tfs_any_float *restrict out, size_t count,
 		.unpack_stream = unpack_stream, \
 		.unpack_high_nibble_first = unpack_high_nibble_first, \
 		.unpack_words = unpack_words, .look_up = look_up, .scale_groups = scale_groups, \
-		.scale_scattered = scale_scattered, \
+		.scale_columns = scale_columns, .scale_scattered = scale_scattered, \
 	}
 
 #endif
