@@ -36,6 +36,7 @@ python_tests = \
 	tests/formats/test_dcp.py \
 	tests/formats/test_onnx.py \
 	tests/cli/test_match.py \
+	tests/formats/test_archives.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \

@@ -5,7 +5,7 @@ import subprocess
 import harness
 import samples
 from fuzz import seeds
-from samples import archive
+from samples import archive, quantised
 
 ROUNDS = {
     "directory.dcp": 8,
@@ -39,6 +39,11 @@ class Robustness(harness.Case):
             if not first.exists():
                 first = min(self.src.glob(f"{stem}[-.]*"))
             print(sample.name, self.drive("support/faults", first), end="")
+
+    def test_injected_failures_with_settings(self):
+        for name, data in quantised.every_scheme()["gptq"].files().items():
+            self.write(name, data)
+        print(self.drive("support/faults", self.src / "model.safetensors"), end="")
 
     def test_injected_failures_in_archives(self):
         archives = archive.archives()

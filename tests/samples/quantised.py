@@ -248,10 +248,7 @@ def every_scheme() -> dict[str, Model]:
 
 
 def samples(folder: Path) -> list[Sample]:
-    made, models = [], every_scheme()
-    for name in "gptq", "nf4":
-        (folder / name).mkdir()
-        for file, data in models[name].files().items():
-            (folder / name / file.replace("model", name)).write_bytes(data)
-        made.append(Sample(f"{name}/{name}.safetensors", "safetensors", models[name].parts))
-    return made
+    """Only schemes that need no settings, which would lie beside every other sample too."""
+    parts = bnb_4bit(nested=True).parts | mxfp4("_", 1, 3, 1).parts
+    (folder / "quantised.safetensors").write_bytes(encode(parts))
+    return [Sample("quantised.safetensors", "safetensors", parts)]
