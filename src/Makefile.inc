@@ -320,6 +320,7 @@ libtensorfs_a_SOURCES += \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
 	src/tree/derived.c \
+	src/tree/derived_children.c \
 	src/tree/directory.c \
 	src/tree/folder.c \
 	src/tree/handle.c \

@@ -117,10 +117,10 @@ struct visit {
 /* Runs a command over each model under the first operand. */
 enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx);
 
+/* derive.c. A derived model is freed before its parent, after a failure too. */
+
 /* Whether a tensor's true name matches the pattern, or there is no pattern. */
 bool matches(const char *pattern, const struct tfs_tensor *tensor);
-
-/* derive.c. A derived model is freed before its parent, after a failure too. */
 
 /* Sets *dequantized to NULL if the model has no quantised layers. */
 int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx);

@@ -1,6 +1,7 @@
 /* The models that commands derive from the one that they are given. */
 #include "config.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 
 #include "cli/cli.h"
@@ -8,6 +9,11 @@
 #include "tensor/convert.h"
 #include "tensor/narrow.h"
 #include "view/view.h"
+
+bool matches(const char *pattern, const struct tfs_tensor *tensor)
+{
+	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
+}
 
 int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx)
 {

@@ -1,8 +1,6 @@
 /* The walk over models that most commands are. */
 #include "config.h"
 
-#include <fnmatch.h>
-
 #include "cli/cli.h"
 
 int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
@@ -10,11 +8,6 @@ int open_tree(struct options *options, const char *source, struct tfs_tree **tre
 {
 	options->tree.source = source;
 	return tfs_tree_new(&options->tree, tree, ctx);
-}
-
-bool matches(const char *pattern, const struct tfs_tensor *tensor)
-{
-	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
 }
 
 static int on_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)

@@ -41,7 +41,7 @@ struct tfs_node {
 	const char *name; /* the end of `path`; empty for the top, a mirror and a derived node */
 	/* A derived node has no references, listing or entry of its own: it uses its origin's. */
 	struct tfs_node *origin;
-	const struct tfs_derivation *derivation;
+	enum tfs_derived_kind derived_kind;
 
 	/* Under the tree's lock: */
 	struct tfs_node *next_in_bucket;
@@ -175,7 +175,7 @@ void tfs_derived_count_neighbours(const struct tfs_node *node, struct tfs_entry 
 int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
 		     const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
 
-/* These take a directory that has been entered. `found` is all zeros, and stays so if none is. */
+/* derived_children.c: these take a directory that was entered. `found` stays zeros if none is. */
 int tfs_find_dequantized(const struct tfs_inode *model, struct tfs_inode *found,
 			 struct tfs_ctx *ctx);
 int tfs_find_export_config(const struct tfs_inode *export, struct tfs_inode *found,
