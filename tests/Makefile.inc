@@ -32,11 +32,10 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_indexes.py \
+	tests/cli/test_match.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
 	tests/formats/test_onnx.py \
-	tests/cli/test_match.py \
-	tests/formats/test_archives.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_af3.py \

@@ -71,9 +71,11 @@ int note_stored_values(const char *path, const struct tfs_model *model, const ch
 
 static bool is_convertible(const struct tfs_tensor *tensor)
 {
-	if (tensor->dtype->id == TFS_F64)
+	enum tfs_dtype_id id = tensor->dtype->id;
+
+	if (id == TFS_F64)
 		return !tensor->layout_in_doubt;
-	return tensor->dtype->id > TFS_I64 && tfs_tensor_has_f32(tensor);
+	return id > TFS_I64 && id != TFS_I4 && id != TFS_U4 && tfs_tensor_has_f32(tensor);
 }
 
 static int add_converted(struct tfs_model *selection, struct tfs_tensor tensor,

@@ -105,10 +105,10 @@ struct tfs_model {
 	bool is_directory;
 	bool is_unpacked;	      /* one file with no tensors, shown as that file */
 	bool is_beside;		      /* it is shown beside its files, which stay ordinary files */
-	struct tfs_chain *chain;	      /* its tensors, in storage order */
-	struct tfs_shard_claim shard;	      /* set by the reader of one file */
-	uint64_t stored_bytes;		      /* on the disk; 0 if that is not known */
-	struct tfs_source *config;	      /* the export's config.json, or NULL */
+	struct tfs_chain *chain;      /* its tensors, in storage order */
+	struct tfs_shard_claim shard; /* set by the reader of one file */
+	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
+	struct tfs_source *config;    /* the export's config.json, or NULL */
 	const struct tfs_error *config_error; /* why one that exists cannot be opened */
 
 	/* For a derived model: */

@@ -58,7 +58,8 @@ int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
 
 	find_folder(node, entry, folder);
 	store = tfs_directory_store_new(node->tree->disk, folder, entry->access);
-	rc = store ? derivations[node->derived_kind].derive(parent, store, model, ctx) : tfs_no_memory(ctx);
+	rc = store ? derivations[node->derived_kind].derive(parent, store, model, ctx)
+		   : tfs_no_memory(ctx);
 	tfs_store_put(store);
 	return rc;
 }
