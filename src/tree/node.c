@@ -61,8 +61,8 @@ void tfs_node_register(struct tfs_node *node, struct tfs_listing *listing,
 {
 	node->listing = listing ? tfs_listing_get(listing) : NULL;
 	node->entry = entry;
-	node->is_unpacked = entry->is_unpacked;
-	node->unlisted = entry->unlisted;
+	node->is_unpacked = entry && entry->is_unpacked;
+	node->unlisted = entry && entry->unlisted;
 	node->serial = next_serial(node->tree);
 	*link_to(node->tree, node->serial) = node;
 }
