@@ -330,6 +330,7 @@ libtensorfs_a_SOURCES += \
 	src/tree/name_tree.c \
 	src/tree/name_tree.h \
 	src/tree/node.c \
+	src/tree/own_files.c \
 	src/tree/tree.c \
 	src/tree/tree.h \
 	src/tree/unpacked.c \

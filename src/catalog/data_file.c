@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "catalog/blobs.h"
 #include "stream/stream.h"
 
 struct unopened {
@@ -146,7 +147,7 @@ int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, c
 static int try_neighbour(struct tfs_model *model, const char *name,
 			 const struct tfs_compression *compression, struct tfs_ctx *ctx)
 {
-	const struct tfs_folder *folder = model->loader;
+	struct tfs_folder folder = tfs_store_folder(model->store);
 	struct tfs_source *stored = NULL;
 	char path[PATH_MAX];
 	struct stat status;
@@ -160,8 +161,15 @@ static int try_neighbour(struct tfs_model *model, const char *name,
 	tfs_store_stamp(model->store, path, &stamp, ctx);
 	rc = tfs_model_watch(model, path, stamp, ctx);
 	if (!rc)
-		rc = tfs_file_open(folder->disk, folder->directory, path, folder->shown, &stored,
+		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
 				   &status, ctx);
+	if (rc == -ENOLINK && !compression &&
+	    !tfs_find_packed(folder.disk, folder.directory, path, &status, &(struct tfs_ctx){0})) {
+		compression = compression_named(path);
+		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
+				   &status, ctx);
+		snprintf(path, sizeof(path), "%s%s", name, compression ? compression->suffix : "");
+	}
 	if (!rc)
 		rc = add_stored(model, path, compression, stored, &status, ctx);
 	tfs_source_put(stored);

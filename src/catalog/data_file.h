@@ -8,13 +8,6 @@
 #include "disk/disk.h"
 #include "model/model.h"
 
-/* Where a model's files are. See tfs_file_open() for `shown`. */
-struct tfs_folder {
-	struct tfs_disk *disk;
-	const char *directory;
-	struct tfs_access shown;
-};
-
 /*
  * Adds a file that is opened at its first read, with no source if this fails. The caller puts
  * *stored, which is the file as it is on the disk.
@@ -22,7 +15,7 @@ struct tfs_folder {
 int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, const char *name,
 		     bool decompress, struct tfs_source **stored, struct tfs_ctx *ctx);
 
-/* The `add_neighbour` of a model whose `loader` is its folder. */
+/* The `add_neighbour` of a model whose store is a directory. */
 int tfs_add_neighbour(struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
 
 #endif

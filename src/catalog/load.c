@@ -38,7 +38,6 @@ static struct tfs_model *new_part(const struct load *load)
 		return NULL;
 	part->store = tfs_store_get(load->model->store);
 	part->add_neighbour = tfs_add_neighbour;
-	part->loader = &load->folder;
 	return part;
 }
 

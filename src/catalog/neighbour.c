@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "catalog/blobs.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
 
@@ -17,12 +18,14 @@ static bool spell(const char *name, size_t attempt, char spelled[NAME_MAX + 1])
 	return true;
 }
 
-static int open_decompressed(const struct tfs_model *model, const char *name,
+static int open_decompressed(const struct tfs_model *model, const char *name, const char *path,
 			     struct tfs_source **source, struct tfs_ctx *ctx)
 {
 	struct tfs_identity identity;
-	struct tfs_source *stored;
-	int rc = tfs_store_open(model->store, name, &stored, NULL, ctx);
+	struct tfs_folder folder = tfs_store_folder(model->store);
+	struct tfs_source *stored = NULL;
+	int rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
+			       &(struct stat){0}, ctx);
 
 	if (!rc)
 		rc = tfs_identify(model->runtime, stored, name, &identity, ctx);
@@ -30,6 +33,20 @@ static int open_decompressed(const struct tfs_model *model, const char *name,
 		rc = tfs_no_memory(ctx);
 	tfs_source_put(stored);
 	return rc;
+}
+
+/* For a link to nothing: opens its target as that was compressed, or fails as the link did. */
+static int open_packed(const struct tfs_model *model, const char *name, struct tfs_source **source,
+		       struct tfs_ctx *ctx)
+{
+	struct tfs_folder folder = tfs_store_folder(model->store);
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s", name);
+	if (tfs_find_packed(folder.disk, folder.directory, path, &(struct stat){0},
+			    &(struct tfs_ctx){0}))
+		return -ENOLINK;
+	return open_decompressed(model, name, path, source, ctx);
 }
 
 int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
@@ -47,7 +64,9 @@ int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct t
 		    tfs_model_watch(watcher, spelled, stamp, ctx))
 			return -ENOMEM;
 		if (!rc && stamp != TFS_ABSENT)
-			rc = open_decompressed(model, spelled, source, ctx);
+			rc = open_decompressed(model, spelled, spelled, source, ctx);
+		else if (rc == -ENOLINK)
+			rc = open_packed(model, spelled, source, ctx);
 		if (rc)
 			tfs_error_set_file(ctx, spelled);
 	}
@@ -57,12 +76,14 @@ int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct t
 void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const char *name,
 			 struct tfs_entry *entry)
 {
-	char spelled[NAME_MAX + 1];
+	char spelled[PATH_MAX];
 	struct stat status;
 	int rc = -ENOENT;
 
 	for (size_t attempt = 0; rc == -ENOENT && spell(name, attempt, spelled); attempt++)
 		rc = tfs_disk_stat(disk, directory, spelled, &status, &(struct tfs_ctx){0});
+	if (rc == -ENOLINK)
+		rc = tfs_find_packed(disk, directory, spelled, &status, &(struct tfs_ctx){0});
 	if (!rc)
 		tfs_entry_count(entry, &status);
 }

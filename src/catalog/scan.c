@@ -278,6 +278,8 @@ static void keep_only_focus(struct tfs_scan *scan)
 	struct tfs_entry *entries = scan->listing->entries.items;
 	size_t count = scan->listing->entries.count, found = item ? item->entry_plus_one - 1 : 0;
 
+	if (!entries)
+		return;
 	while (!item && found < count && strcmp(entries[found].name, scan->request->focus) != 0)
 		found++;
 	scan->listing->entries.count = found < count && entries[found].kind == TFS_ENTRY_MODEL &&

@@ -122,7 +122,6 @@ struct tfs_model {
 	 * is none.
 	 */
 	int (*add_neighbour)(struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
-	const void *loader; /* for that function */
 
 	pthread_mutex_t fault_lock;
 	struct tfs_buf faults; /* printable lines */

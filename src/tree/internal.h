@@ -163,7 +163,7 @@ int tfs_unpacked_enter(struct tfs_inode *inode, struct tfs_ctx *ctx);
 /* The number that the file has or will have, without reading it. */
 uint64_t tfs_unpacked_number(struct tfs_node *node);
 
-/* Opens a file of .tensorfs, whose errors.txt has the faults of all such nodes. */
+/* own_files.c: opens a file of .tensorfs, whose errors.txt has the faults of all unpacked nodes. */
 int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
 		      struct tfs_ctx *ctx);
 

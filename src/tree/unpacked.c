@@ -1,4 +1,4 @@
-/* Compressed files that are shown as plain ones, and the list of their faults. */
+/* Compressed files that are shown as plain ones. */
 #include "config.h"
 
 #include "tree/internal.h"
@@ -23,21 +23,4 @@ uint64_t tfs_unpacked_number(struct tfs_node *node)
 					: node->generations_made % TFS_GENERATIONS;
 	pthread_mutex_unlock(&node->tree->lock);
 	return tfs_inode_number(&(struct tfs_inode){node, &next, unpacked_view(), 0});
-}
-
-int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
-		      struct tfs_ctx *ctx)
-{
-	struct tfs_buf text = {0};
-
-	if (index == TFS_STATS_FILE)
-		return tfs_open_stats(tree->runtime, source, ctx);
-	pthread_mutex_lock(&tree->lock);
-	for (size_t i = 0; i < TFS_NODE_BUCKETS; i++)
-		for (const struct tfs_node *node = tree->buckets[i]; node;
-		     node = node->next_in_bucket)
-			if (node->is_unpacked && !node->gone && node->current)
-				tfs_model_copy_faults(node->current->model, &text);
-	pthread_mutex_unlock(&tree->lock);
-	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }

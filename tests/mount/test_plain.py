@@ -133,7 +133,8 @@ class Caches(harness.Case):
             self.assertEqual((mnt / "absolute.json").read_bytes(), CONFIG)
         with self.mount() as mnt:
             self.assert_model(mnt / snapshot / "model.safetensors", safetensors.layer(0))
-            self.assertEqual((mnt / snapshot / "config.json").read_bytes(), CONFIG)
+            for path in "config.json", "model.safetensors/export/config.json":
+                self.assertEqual((mnt / snapshot / path).read_bytes(), CONFIG)
         self.run_tensorfs("check", self.src)
         self.run_tensorfs("check", self.src / snapshot / "model.safetensors")
 
