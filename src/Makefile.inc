@@ -58,6 +58,8 @@ libtensorfs_a_SOURCES += \
 	src/catalog/data_file.c \
 	src/catalog/data_file.h \
 	src/catalog/entry.c \
+	src/catalog/folder.c \
+	src/catalog/folder.h \
 	src/catalog/load.c \
 	src/catalog/naming.c \
 	src/catalog/naming.h \

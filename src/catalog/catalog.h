@@ -57,6 +57,7 @@ struct tfs_entry {
 	/* For a model: */
 	const struct tfs_format *format; /* as far as the listing can tell */
 	bool is_directory;
+	bool is_joined;	  /* its one file is split by bytes */
 	bool is_unpacked; /* it is shown as its one file, decompressed and joined */
 	bool is_beside;	  /* all of its files stay in the folder too */
 	struct tfs_entry_file *files, *last_file;

@@ -127,12 +127,15 @@ static const struct tfs_compression *compression_named(const char *name)
 }
 
 int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, const char *name,
-		     bool decompress, struct tfs_source **stored, struct tfs_ctx *ctx)
+		     const char *path, bool decompress, struct tfs_source **stored,
+		     struct tfs_ctx *ctx)
 {
+	const struct tfs_compression *compression = decompress ? compression_named(path) : NULL;
+	char stored_name[PATH_MAX];
 	struct stat status;
-	int rc = tfs_disk_stat(folder->disk, folder->directory, name, &status, ctx);
+	int rc = tfs_disk_stat(folder->disk, folder->directory, path, &status, ctx);
 
-	*stored = rc ? NULL : unopened_new(folder, name, &status);
+	*stored = rc ? NULL : unopened_new(folder, path, &status);
 	if (rc)
 		return tfs_model_add_file(model, &(struct tfs_model_file){name, name, NULL, NULL},
 					  ctx)
@@ -140,8 +143,9 @@ int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, c
 			       : rc;
 	if (!*stored)
 		return tfs_no_memory(ctx);
-	return add_stored(model, name, decompress ? compression_named(name) : NULL, *stored,
-			  &status, ctx);
+	snprintf(stored_name, sizeof(stored_name), "%s%s", name,
+		 compression && strcmp(name, path) != 0 ? compression->suffix : "");
+	return add_stored(model, stored_name, compression, *stored, &status, ctx);
 }
 
 static int try_neighbour(struct tfs_model *model, const char *name,

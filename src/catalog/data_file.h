@@ -5,7 +5,7 @@
 #ifndef TFS_CATALOG_DATA_FILE_H
 #define TFS_CATALOG_DATA_FILE_H
 
-#include "disk/disk.h"
+#include "catalog/folder.h"
 #include "model/model.h"
 
 /*
@@ -13,7 +13,8 @@
  * *stored, which is the file as it is on the disk.
  */
 int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, const char *name,
-		     bool decompress, struct tfs_source **stored, struct tfs_ctx *ctx);
+		     const char *path, bool decompress, struct tfs_source **stored,
+		     struct tfs_ctx *ctx);
 
 /* The `add_neighbour` of a model whose store is a directory. */
 int tfs_add_neighbour(struct tfs_model *model, const char *name, struct tfs_ctx *ctx);

@@ -98,10 +98,7 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 	if (!rc)
 		rc = tfs_identify(part->runtime, stored, listed->name, identity, ctx);
 	if (!rc && listed->role == TFS_ROLE_PACKED && !identity->compression)
-		rc = stored->size
-			     ? tfs_corrupt(ctx,
-					   "not compressed with zstd, xz or gzip, as its name says")
-			     : tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
+		rc = tfs_fail_not_packed(stored, ctx);
 	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, &version)))
 		rc = tfs_no_memory(ctx);
 	if (!rc && identity->compression) {
@@ -138,8 +135,8 @@ static int add_data_file(const struct load *load, const struct tfs_entry_file *l
 			 struct tfs_model *part, struct tfs_ctx *ctx)
 {
 	struct tfs_source *stored;
-	int rc = tfs_add_unopened(part, &load->folder, listed->name, listed->role == TFS_ROLE_DATA,
-				  &stored, ctx);
+	int rc = tfs_add_unopened(part, &load->folder, listed->name, listed->paths[0],
+				  listed->role == TFS_ROLE_DATA, &stored, ctx);
 
 	if (!rc)
 		rc = add_digest(load, listed, part, stored, ctx);
@@ -346,7 +343,8 @@ static struct tfs_store *open_store(const struct load *load)
 	snprintf(path, sizeof(path), "%s%s%s", load->folder.directory,
 		 load->folder.directory[0] && entry->is_directory ? "/" : "",
 		 entry->is_directory ? entry->name : "");
-	return tfs_directory_store_new(load->folder.disk, path, entry->access);
+	return tfs_folder_store_new(load->model->runtime,
+				    (struct tfs_folder){load->folder.disk, path, entry->access});
 }
 
 int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,

@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "catalog/blobs.h"
+#include "catalog/folder.h"
 #include "catalog/scan.h"
-#include "format/identify.h"
 
 /* Writes the name to try at this attempt, which counts from 0. False if none is left. */
 static bool spell(const char *name, size_t attempt, char spelled[NAME_MAX + 1])
@@ -18,35 +18,17 @@ static bool spell(const char *name, size_t attempt, char spelled[NAME_MAX + 1])
 	return true;
 }
 
-static int open_decompressed(const struct tfs_model *model, const char *name, const char *path,
-			     struct tfs_source **source, struct tfs_ctx *ctx)
+static int open_spelled(const struct tfs_model *model, const char *name, bool packed,
+			struct tfs_source **source, struct tfs_ctx *ctx)
 {
-	struct tfs_identity identity;
-	struct tfs_folder folder = tfs_store_folder(model->store);
-	struct tfs_source *stored = NULL;
-	int rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
-			       &(struct stat){0}, ctx);
+	struct tfs_source *stored;
+	int rc = tfs_store_open(model->store, name, packed ? &stored : source, NULL, ctx);
 
-	if (!rc)
-		rc = tfs_identify(model->runtime, stored, name, &identity, ctx);
-	if (!rc && !(*source = tfs_decompressed(model->runtime, stored, &identity, NULL)))
-		rc = tfs_no_memory(ctx);
+	if (rc || !packed)
+		return rc;
+	rc = tfs_open_packed(model->runtime, stored, NULL, source, ctx);
 	tfs_source_put(stored);
 	return rc;
-}
-
-/* For a link to nothing: opens its target as that was compressed, or fails as the link did. */
-static int open_packed(const struct tfs_model *model, const char *name, struct tfs_source **source,
-		       struct tfs_ctx *ctx)
-{
-	struct tfs_folder folder = tfs_store_folder(model->store);
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s", name);
-	if (tfs_find_packed(folder.disk, folder.directory, path, &(struct stat){0},
-			    &(struct tfs_ctx){0}))
-		return -ENOLINK;
-	return open_decompressed(model, name, path, source, ctx);
 }
 
 int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
@@ -64,9 +46,7 @@ int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct t
 		    tfs_model_watch(watcher, spelled, stamp, ctx))
 			return -ENOMEM;
 		if (!rc && stamp != TFS_ABSENT)
-			rc = open_decompressed(model, spelled, spelled, source, ctx);
-		else if (rc == -ENOLINK)
-			rc = open_packed(model, spelled, source, ctx);
+			rc = open_spelled(model, spelled, attempt > 0, source, ctx);
 		if (rc)
 			tfs_error_set_file(ctx, spelled);
 	}
@@ -92,8 +72,9 @@ int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	int rc = tfs_neighbour_open(model, TFS_CONFIG_NAME, model, &model->config, ctx);
 
-	if (!rc || tfs_ends_request(rc))
-		return rc;
+	/* A link to nothing is left out, as it is from the folder. */
+	if (!rc || rc == -ENOLINK || tfs_ends_request(rc))
+		return rc == -ENOLINK ? 0 : rc;
 	tfs_model_fault(model, &ctx->error);
 	model->config_error = tfs_arena_copy(&model->arena, &ctx->error, sizeof(ctx->error));
 	return model->config_error ? 0 : tfs_no_memory(ctx);

@@ -36,13 +36,16 @@ static size_t depth_in_store(const struct tfs_scan *scan)
 	const char *directory = scan->request->directory;
 	char path[2 * PATH_MAX];
 	size_t depth = 0;
+	bool is_copy;
 
 	snprintf(path, sizeof(path), "%s%s%s", tfs_disk_root(scan->request->disk),
 		 directory[0] ? "/" : "", directory);
+	/* In one of our mounts, a manifest's model has a copy of it under files/. */
+	is_copy = tfs_text_ends(tfs_text_of(path), "/files");
 	for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
 		depth++;
 		if (strcmp(slash, "/manifests") == 0)
-			return depth;
+			return is_copy && depth > TAG_DEPTH ? 0 : depth;
 	}
 	return 0;
 }

@@ -29,6 +29,22 @@ static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 	return key;
 }
 
+/* The suffix that was added to a link's target to find it, or "". */
+static const char *added_suffix(const struct tfs_item *item)
+{
+	return item->path == item->name ? "" : strrchr(item->path, '.');
+}
+
+/* Blobs that are compressed alike join into one stream; a mix would join into nonsense. */
+static bool is_mixed(const struct tfs_series *series)
+{
+	for (size_t i = 1; i < series->count; i++)
+		if (strcmp(added_suffix(series->files[i].item),
+			   added_suffix(series->files[0].item)) != 0)
+			return true;
+	return false;
+}
+
 static int add_entry(struct tfs_scan *scan, const struct tfs_series *series,
 		     const struct tfs_entry_file *listed, const struct tfs_format *format,
 		     struct tfs_ctx *ctx)
@@ -42,6 +58,13 @@ static int add_entry(struct tfs_scan *scan, const struct tfs_series *series,
 	entry->format = format;
 	for (size_t i = 0; i < series->count; i++)
 		tfs_entry_claim(scan, entry, series->files[i].item);
+	entry->is_joined = true;
+	if (is_mixed(series)) {
+		tfs_error_set(ctx, TFS_EUNSUPPORTED,
+			      "the blobs of its parts are not all compressed alike");
+		ctx->error.cure = "compress or decompress the rest";
+		return tfs_entry_report(scan, entry, first->whole, ctx);
+	}
 	if (listed->path_count)
 		rc = tfs_entry_add_file(scan, entry, listed, ctx);
 	if (!rc && first->total)

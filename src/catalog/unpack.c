@@ -54,23 +54,26 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 		       struct tfs_ctx *ctx)
 {
 	const char *slash = strrchr(listed.name, '/');
-	bool is_whole_model = model.file_count <= 1 &&
-			      (listed.path_count != 1 || strcmp(listed.name, listed.paths[0]) != 0);
 	char name[NAME_MAX + 1];
 	struct tfs_entry *entry;
 	int rc;
 
-	listed.role = drop_suffix(slash ? slash + 1 : listed.name, name) ? TFS_ROLE_PACKED
-									 : TFS_ROLE_OTHER;
+	/* Only the model's own header can tell that a part is short, or that the last is missing.
+	 */
+	if (drop_suffix(slash ? slash + 1 : listed.name, name) ||
+	    (listed.path_count && tfs_compression_suffix(tfs_text_of(listed.paths[0]))))
+		listed.role = TFS_ROLE_PACKED;
+	else
+		listed.role = model.is_joined ? TFS_ROLE_TENSORS : TFS_ROLE_OTHER;
 	rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
 	if (rc)
 		return rc;
 	model.name = entry->name;
+	if (!model.is_joined && model.file_count)
+		model.diagnostics = NULL;
 	model.files = model.last_file = NULL;
 	model.file_count = 0;
 	model.is_beside = false;
-	if (!is_whole_model)
-		model.diagnostics = NULL;
 	*entry = model;
 	entry->format = &tfs_no_format;
 	entry->is_unpacked = true;

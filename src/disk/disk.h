@@ -89,16 +89,6 @@ int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name
 		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
 		  struct tfs_ctx *ctx);
 
-/* Where some files are. See tfs_file_open() for `shown`. */
-struct tfs_folder {
-	struct tfs_disk *disk;
-	const char *directory;
-	struct tfs_access shown;
-};
-
-/* Of a store that tfs_directory_store_new() made, and valid as long as that. */
-struct tfs_folder tfs_store_folder(const struct tfs_store *store);
-
 /* A directory as a store. See tfs_file_open() for `shown`. */
 struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *directory,
 					  struct tfs_access shown);

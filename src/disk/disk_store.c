@@ -108,10 +108,3 @@ struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *pat
 	memcpy(directory->path, path, strlen(path) + 1);
 	return &directory->store;
 }
-
-struct tfs_folder tfs_store_folder(const struct tfs_store *store)
-{
-	const struct directory *directory = (const struct directory *)store;
-
-	return (struct tfs_folder){directory->disk, directory->path, directory->shown};
-}

@@ -64,7 +64,7 @@ void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint
 static void follow_match(struct tfs_lead_in *lead_in, struct tfs_missing range,
 			 uint64_t match_start, uint32_t offset)
 {
-	uint64_t phase = (range.from - match_start) % offset,
+	uint64_t phase = (range.from - match_start) % tfs_max(offset, 1),
 		 first = tfs_min(range.len, offset - phase);
 	struct tfs_match *repeat = range.len > offset ? TFS_PUSH(&lead_in->repeats) : NULL;
 

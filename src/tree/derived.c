@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 
+#include "catalog/folder.h"
 #include "catalog/neighbour.h"
 #include "tree/internal.h"
 
@@ -57,7 +58,8 @@ int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
 	int rc;
 
 	find_folder(node, entry, folder);
-	store = tfs_directory_store_new(node->tree->disk, folder, entry->access);
+	store = tfs_folder_store_new(node->tree->runtime,
+				     (struct tfs_folder){node->tree->disk, folder, entry->access});
 	rc = store ? derivations[node->derived_kind].derive(parent, store, model, ctx)
 		   : tfs_no_memory(ctx);
 	tfs_store_put(store);

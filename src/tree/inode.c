@@ -127,7 +127,7 @@ int tfs_inode_find(struct tfs_tree *tree, uint64_t number, bool fresh, struct tf
 		rc = tfs_fail_stale(ctx);
 	else if (fresh)
 		rc = tfs_node_refresh(inode->node, ctx);
-	if (!rc && bits(number, VIEW_SHIFT, SERIAL_SHIFT))
+	if (!rc && inode->node && bits(number, VIEW_SHIFT, SERIAL_SHIFT))
 		rc = find_in_model(number, fresh, inode, ctx);
 	if (rc)
 		tfs_inode_put(inode);

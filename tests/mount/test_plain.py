@@ -6,7 +6,7 @@ import mmap
 import os
 
 import harness
-from samples import compress, gguf, noise, safetensors
+from samples import Tensor, compress, gguf, noise, safetensors, zarr
 
 MODEL = safetensors.encode(safetensors.layer(0))
 CONFIG = b'{"model_type": "llama"}'
@@ -65,6 +65,25 @@ class Layout(harness.Case):
             self.assert_eio(mnt / "gap.gguf")
             self.assertIn("gap.gguf.part2of2: missing", (mnt / ".tensorfs/errors.txt").read_text())
 
+    def test_bad_short_or_missing_last_part(self):
+        model = gguf.encode(gguf.layer(0))
+        parts = {"aa": model[:-60], "ab": model[-60:-30], "ac": model[-30:]}
+        for letters, data in parts.items():
+            self.write(f"short.gguf.part-{letters}", data[:1] if letters == "ab" else data)
+        self.write("ends.gguf.part-aa", model[:-60])
+        self.write("ends.gguf.part-ab", model[-60:-59])
+        for name in "short.gguf", "ends.gguf":
+            self.assertEqual(self.run_tensorfs("cat", "-o", PLAIN, self.src, name, status=1).stdout, b"")
+
+    def test_bad_config_beside_a_model(self):
+        source = self.write("m.safetensors", MODEL)
+        (self.src / "config.json").symlink_to("nowhere")
+        self.run_tensorfs("extract", "--view", "export", source, self.tmp / "out")
+        self.assertEqual(os.listdir(self.tmp / "out"), ["model.safetensors"])
+        (self.src / "config.json").unlink()
+        self.write("config.json.zst", b"?" + compress(CONFIG, "zstd")[1:])
+        self.run_tensorfs("cat", source, "export/config.json", status=1)
+
     def test_good_a_model_as_source_gives_its_files(self):
         names = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
         for number, name in enumerate(names):
@@ -113,7 +132,8 @@ class Caches(harness.Case):
         for name, (named, content) in files.items():
             digest = hashlib.sha256(named).hexdigest()
             self.write(f"models--org--name/blobs/{digest}.zst", compress(content, "zstd"))
-            (self.src / snapshot / name).symlink_to(f"../../blobs/{digest}")
+            (self.src / snapshot / name).parent.mkdir(exist_ok=True)
+            (self.src / snapshot / name).symlink_to("../" * name.count("/") + f"../../blobs/{digest}")
         return snapshot
 
     def ollama(self, named, content):
@@ -137,6 +157,22 @@ class Caches(harness.Case):
                 self.assertEqual((mnt / snapshot / path).read_bytes(), CONFIG)
         self.run_tensorfs("check", self.src)
         self.run_tensorfs("check", self.src / snapshot / "model.safetensors")
+
+    def test_good_zarr_store_of_compressed_blobs(self):
+        tensor = Tensor("U8", [40, 50], noise(2000))
+        files = zarr.array_v2(tensor, [20, 50])
+        snapshot = self.hub({f"a.zarr/{name}": (data, data) for name, data in files.items()})
+        self.assertEqual(self.run_tensorfs("cat", self.src / snapshot / "a.zarr", "raw/array.bin").stdout, tensor.data)
+
+    def test_bad_blobs_that_are_not_compressed_as_they_say(self):
+        model = gguf.encode(gguf.layer(0))
+        parts = {"x.gguf.part1of2": model[:-40], "x.gguf.part2of2": model[-40:], "m.safetensors": MODEL}
+        snapshot = self.src / self.hub({name: (data, data) for name, data in parts.items()})
+        self.assertEqual(self.run_tensorfs("cat", "-o", PLAIN, snapshot, "x.gguf").stdout, model)
+        (snapshot / "x.gguf.part1of2").resolve().write_bytes(model[:-40])
+        self.assertIn(b"alike", self.run_tensorfs("ls", snapshot / "x.gguf", status=1).stderr)
+        (snapshot / "m.safetensors").resolve().with_suffix(".zst").write_bytes(MODEL)
+        self.run_tensorfs("cat", "-o", PLAIN, snapshot / "m.safetensors", "m.safetensors", status=1)
 
     def test_bad_digests_of_compressed_blobs(self):
         self.hub({"model.safetensors": (b"a", MODEL), "config.json": (b"b", CONFIG)})
@@ -164,6 +200,8 @@ class Caches(harness.Case):
             self.run_tensorfs("diff", name, "ollama:tiny")
         for name in "hf:org/other", "hf:org/name@..", "hf:", "ollama:tiny:big", "ollama:":
             self.assertIn(b"not in the local cache", self.run_tensorfs("ls", name, status=2).stderr)
+        with self.mount() as mnt:
+            self.run_tensorfs("diff", mnt / "manifests/registry.ollama.ai/library/tiny/latest", "ollama:tiny")
         with self.mount("hf:org/name", PLAIN) as mnt:
             self.assertEqual((mnt / "model.safetensors").read_bytes(), MODEL)
 
