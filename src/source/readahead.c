@@ -13,6 +13,9 @@
 #define UNITS_PER_THREAD 8
 #define OVERTAKING_REQUESTS 4
 
+/* A loader first touches each tensor of a mapped file in turn, and then reads them all. */
+#define LONGEST_SKIP_BYTES (2 * TFS_MIB)
+
 /* A reader may stop at any source's end, so only this fraction of its run is risked past one. */
 #define RISKED_FRACTION 8
 #define MOST_SOURCES_SKIPPED 2
@@ -84,6 +87,8 @@ static struct tfs_run *find_run(struct tfs_readahead *ahead, uint64_t offset, ui
 		if (tfs_max(offset, run->end) - tfs_min(offset, run->end) <=
 			    OVERTAKING_REQUESTS * len &&
 		    (run->bytes || !offset))
+			return run;
+		if (run->bytes && offset - run->end <= LONGEST_SKIP_BYTES)
 			return run;
 		if (run->bytes < shortest->bytes)
 			shortest = run;

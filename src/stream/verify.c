@@ -178,7 +178,7 @@ void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref
 }
 
 /* Makes one piece of a pass, with the pieces after it under way on other cores. */
-static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
+static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece, bool again,
 		      uint64_t *prefetched, struct tfs_ctx *ctx)
 {
 	const struct tfs_map_frame *frame = tfs_stream_frame(stream, ref);
@@ -186,8 +186,9 @@ static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_
 	uint64_t end = frame->pieces.items[piece].end, from = tfs_max(*prefetched, end);
 	uint64_t window = tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
 	uint64_t to = tfs_min(end + window, frame->frame.size);
-	bool is_long =
-		tfs_min(frame->frame.size, 2 * stream->source.inner->size) > config->cache_bytes;
+	/* A reader who has caused the pass will want the pieces, if most can stay. */
+	bool is_long = tfs_min(frame->frame.size, 2 * stream->source.inner->size) >
+		       (again ? config->cache_bytes / 8 : 2 * config->cache_bytes);
 	struct tfs_chunk *chunk;
 	int rc;
 
@@ -229,7 +230,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			rc = tfs_wait(&stream->changed, &stream->lock, ctx);
 		else if (next < frame->pieces.count &&
 			 (complete || hashed_here || !frame->entering))
-			rc = pass_piece(stream, ref, next, &prefetched, ctx);
+			rc = pass_piece(stream, ref, next, again, &prefetched, ctx);
 		else if (hashed_here && frame->progress == TFS_FRAME_SKIMMED)
 			rc = compare_checksum(stream, ref, ctx);
 		else if (!complete)
