@@ -447,7 +447,7 @@ int tfs_chunk_read(struct tfs_chunk *chunk, void *buf, size_t len, uint64_t offs
 	if (!tfs_fits(offset, len, chunk->size))
 		return tfs_corrupt(ctx, "a chunk is shorter than it should be");
 	if (chunk->data || !len) {
- if (len)
+		if (len)
 			memcpy(buf, (char *)chunk->data + offset, len);
 		return 0;
 	}
