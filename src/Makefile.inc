@@ -388,4 +388,5 @@ tensorfs_SOURCES += \
 	src/mount/interrupt.c \
 	src/mount/mount.h \
 	src/mount/operations.c \
-	src/mount/session.c
+	src/mount/session.c \
+	src/mount/sweeper.c

@@ -238,6 +238,11 @@ static void archive_avoid(struct tfs_disk *disk, dev_t device)
 	tfs_disk_avoid(((struct archive *)disk)->host, device);
 }
 
+static void archive_close_idle(struct tfs_disk *disk)
+{
+	tfs_disk_close_idle(((struct archive *)disk)->host);
+}
+
 static void archive_destroy(struct tfs_disk *disk)
 {
 	struct archive *archive = (struct archive *)disk;
@@ -276,6 +281,7 @@ int tfs_archive_disk_new(struct tfs_runtime *runtime, const char *name,
 		.open_file = archive_open_file,
 		.check = archive_check,
 		.avoid = archive_avoid,
+		.close_idle = archive_close_idle,
 		.destroy = archive_destroy,
 	};
 	struct archive *archive = calloc(1, sizeof(*archive) + strlen(name) + 1);

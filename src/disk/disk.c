@@ -23,6 +23,11 @@ void tfs_disk_avoid(struct tfs_disk *disk, dev_t device)
 	disk->ops->avoid(disk, device);
 }
 
+void tfs_disk_close_idle(struct tfs_disk *disk)
+{
+	disk->ops->close_idle(disk);
+}
+
 int tfs_disk_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx)
 {
 	return disk->ops->check ? disk->ops->check(disk, verify, ctx) : 0;

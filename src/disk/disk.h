@@ -40,6 +40,9 @@ const char *tfs_disk_root(const struct tfs_disk *disk);
 /* Keeps paths off this device too, wherever else the mount may appear. */
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
 
+/* Closes the descriptors that are not in use, so that a deleted file gives up its space. */
+void tfs_disk_close_idle(struct tfs_disk *disk);
+
 /*
  * Fails with the first fault of the disk as a whole, which only an archive can have. With `verify`,
  * or while the runtime is indexing, it first reads all of it to compare its checksums.

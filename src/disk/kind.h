@@ -17,6 +17,7 @@ struct tfs_disk_ops {
 			 struct tfs_ctx *ctx);
 	int (*check)(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
 	void (*avoid)(struct tfs_disk *disk, dev_t device);
+	void (*close_idle)(struct tfs_disk *disk);
 	void (*destroy)(struct tfs_disk *disk);
 };
 

@@ -32,10 +32,9 @@ static bool caller_gives_up(fuse_req_t request)
 
 	snprintf(line, sizeof(line), "/proc/%d/status", (int)caller);
 	status = fopen(line, "re");
-	/* It has gone, or is out of our sight, as in another container. */
+	/* It has gone, or is in another container, where a timer cannot be told from Ctrl-C. */
 	if (!status)
-		return fuse_req_interrupted(request) ||
-		       (caller > 0 && kill(caller, 0) != 0 && errno == ESRCH);
+		return caller > 0 && kill(caller, 0) != 0 && errno == ESRCH;
 	while (fgets(line, sizeof(line), status)) {
 		pending |= signals_in(line, "SigPnd:") | signals_in(line, "ShdPnd:");
 		blocked |= signals_in(line, "SigBlk:");

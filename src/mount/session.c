@@ -132,6 +132,7 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 			 struct tfs_ctx *ctx)
 {
 	struct statx own;
+	bool sweeping;
 	int result;
 
 	/* This asks the kernel alone; there is nobody to answer a request yet. */
@@ -145,7 +146,10 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	logs_to_syslog = !config->foreground;
 	openlog("tensorfs", LOG_PID, LOG_DAEMON);
 
+	sweeping = tfs_sweeper_start(server);
 	result = run_loop(server->session);
+	if (sweeping)
+		tfs_sweeper_stop(server);
 	tfs_server_close_all(server);
 	errno = -result;
 	return result < 0 ? tfs_fail_errno(ctx, "serve the mount") : 0;

@@ -24,6 +24,14 @@ def first_byte(path):
 
 
 class Changes(harness.Case):
+    def test_good_a_deleted_model_is_let_go(self):
+        source = self.write("m.safetensors", version(1))
+        with self.mount() as mnt:
+            self.assertEqual(first_byte(mnt / "m.safetensors/raw/w.bin"), 1)
+            source.unlink()
+            folder = f"/proc/{self.daemon}/fd"
+            self.assert_soon(lambda: not any("deleted" in os.path.realpath(fd) for fd in os.scandir(folder)))
+
     def test_good_a_download_finishes(self):
         data = encode(layer(0))
         with self.mount() as mnt:

@@ -33,6 +33,22 @@ class Mounting(harness.Case):
             self.skipTest("this needs root")
         self.tmp.chmod(0o755)
 
+    def test_good_a_timer_does_not_fail_a_caller_in_another_container(self):
+        self.require_root()
+        self.write("zeros.gz", compress(bytes(64 << 20), "gzip", "-1") * 12)
+        point = self.tmp / "mnt"
+        point.mkdir()
+        alone = ["timeout", "-s", "KILL", str(harness.TIME_LIMIT), "unshare", "-pf", "--kill-child"]
+        self.addCleanup(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, lambda *_: None))
+        with subprocess.Popen([*alone, harness.TENSORFS, "-f", "-o", "layout=plain", self.src, point], env=self.env):
+            try:
+                self.assert_soon(lambda: os.path.ismount(point))
+                signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+                self.assertEqual((point / "zeros").stat().st_size, 768 << 20)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                harness.unmount(point)
+
     def test_good_daemon_with_relative_paths(self):
         self.write("sub/z.safetensors.zst", compress(encode({"a": Tensor("U8", [1 << 21], bytes(1 << 21))}), "zstd"))
         mnt = self.src / "made/on demand, here"
