@@ -293,8 +293,9 @@ static void sort_entries(struct tfs_listing *listing)
 	struct tfs_entry *entries = listing->entries.items;
 	size_t kept = 0;
 
-	if (entries)
-		qsort(entries, listing->entries.count, sizeof(*entries), entry_by_name);
+	if (!entries)
+		return;
+	qsort(entries, listing->entries.count, sizeof(*entries), entry_by_name);
 	/* TAG.projector and NAME.tensors have no other name to take. */
 	for (size_t i = 0; i < listing->entries.count; i++)
 		if (!kept || strcmp(entries[kept - 1].name, entries[i].name) != 0)

@@ -193,8 +193,9 @@ static int fail_changed(struct tfs_ctx *ctx)
 static int decode(struct tfs_stream *stream, const struct live_decoder *live, struct output *out,
 		  struct tfs_ctx *ctx)
 {
-	size_t capacity =
-		live->mode == RECORDING ? TFS_PIECE_BYTES : out->expected.end - live->position;
+	size_t capacity = live->mode == RECORDING || !out->known
+				  ? TFS_PIECE_BYTES
+				  : out->expected.end - live->position;
 	uint8_t *bytes = malloc(capacity);
 	int rc = bytes ? call_decoder(live->decoder, bytes, capacity, &out->step, ctx)
 		       : tfs_no_memory(ctx);

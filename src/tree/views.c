@@ -18,8 +18,10 @@ const struct tfs_name_node *tfs_inode_name(const struct tfs_inode *inode)
 bool tfs_inode_exists(const struct tfs_inode *inode)
 {
 	const struct tfs_view *view = tfs_inode_view(inode);
-	unsigned bit = 1U << (inode->view - 1);
+	unsigned bit = 1U << inode->view >> 1;
 
+	if (!view)
+		return false;
 	if (inode->index)
 		return tfs_inode_name(inode)->views & bit;
 	return (!view->optional || inode->node->tree->config.views & bit) &&
@@ -85,14 +87,14 @@ static _Atomic uint64_t *known_size(const struct tfs_inode *inode)
 
 int tfs_inode_size(const struct tfs_inode *inode, uint64_t *size, struct tfs_ctx *ctx)
 {
+	struct tfs_model *model = inode->loaded->model;
 	_Atomic uint64_t *known = known_size(inode);
 	int rc;
 
 	*size = known ? *known : 0;
 	if (*size)
 		return 0;
-	rc = tfs_view_size(tfs_inode_view(inode), inode->loaded->model, tfs_inode_item(inode), size,
-			   ctx);
+	rc = tfs_view_size(tfs_inode_view(inode), model, tfs_inode_item(inode), size, ctx);
 	if (!rc && known)
 		*known = *size;
 	/* A damaged file stays listed and fails to open. Some tools would not open an empty one. */

@@ -30,7 +30,9 @@ class Changes(harness.Case):
             self.assertEqual(first_byte(mnt / "m.safetensors/raw/w.bin"), 1)
             source.unlink()
             folder = f"/proc/{self.daemon}/fd"
-            self.assert_soon(lambda: not any("deleted" in os.path.realpath(fd) for fd in os.scandir(folder)))
+            self.assert_soon(
+                lambda: not any("deleted" in os.path.realpath(f"{folder}/{n}") for n in os.listdir(folder))
+            )
 
     def test_good_a_download_finishes(self):
         data = encode(layer(0))
