@@ -59,9 +59,11 @@ class Seeking(harness.Case):
         self.assertEqual(self.indexes(), [])
 
     def test_good_any_order_decodes_little_twice(self):
-        for source in (self.model(), self.model("gzip", "-1")):
-            for order in self.orders():
-                self.assertLessEqual(self.decoded_by(source, order, "cache_dir=none"), 2.2)
+        # With no spill, zstd's lead-ins are lost, and each is half as long as these tensors.
+        for source, unspilled in (self.model(), 2.5), (self.model("gzip", "-1"), 2.2):
+            for number, order in enumerate(self.orders()):
+                self.assertLessEqual(self.decoded_by(source, order, f"cache_dir={self.tmp}/{number}"), 2.2)
+                self.assertLessEqual(self.decoded_by(source, order, "cache_dir=none"), unspilled)
             self.run_tensorfs("index", source)
             for order in self.orders():
                 self.assertLessEqual(self.decoded_by(source, order), 1.2)
