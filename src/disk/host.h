@@ -17,6 +17,7 @@ struct tfs_host {
 	_Atomic dev_t own_device;
 
 	struct tfs_registry files;  /* by stamp */
+	atomic_bool has_been_slow;  /* some read has, if only for want of a core */
 	pthread_mutex_t lock;	    /* guards the descriptors and paths of all files */
 	struct tfs_list idle_files; /* open but unused, oldest first */
 	size_t open_files, most_open_files;

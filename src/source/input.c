@@ -7,6 +7,7 @@
 
 /* Spares a read for each small field, and is cheap to throw away at a jump. */
 #define SPARE_BYTES (4 * TFS_KIB)
+#define NEXT_HEADER_BYTES 512 /* a block of a stream is usually followed by one */
 #define LARGEST_BUFFER_BYTES (128 * TFS_KIB)
 
 /* Leaves the buffer with the bytes from `offset` on, and returns their number. */
@@ -41,7 +42,7 @@ static int fill(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
 
 int tfs_input_want(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
 {
-	return len > tfs_input_left(input) ? fill(input, len + SPARE_BYTES, ctx) : 0;
+	return len > tfs_input_left(input) ? fill(input, len + NEXT_HEADER_BYTES, ctx) : 0;
 }
 
 int tfs_input_refill(struct tfs_input *input, uint64_t len, struct tfs_ctx *ctx)
