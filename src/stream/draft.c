@@ -5,8 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Past this, decoding forward is likely to be quicker. */
-#define MAX_STEPS 250000
+/*
+ * Past these, decoding forward is likely to be quicker. The triangular mask of an attention layer,
+ * whose rows each copy the one before, takes millions of steps.
+ */
+#define MAX_STEPS 8000000
+#define MAX_RANGES 500000
 
 /* `len` bytes at `at` in the draft equal those at `from` in the frame. */
 struct tfs_missing {
@@ -39,7 +43,8 @@ static void add_missing(struct tfs_lead_in *lead_in, uint64_t from, uint64_t at,
 
 	if (added)
 		*added = (struct tfs_missing){from, (uint32_t)at, (uint32_t)len};
-	lead_in->failed |= (len && !added) || ++lead_in->steps > MAX_STEPS;
+	lead_in->failed |= (len && !added) || ++lead_in->steps > MAX_STEPS ||
+			   lead_in->missing.count + lead_in->repeats.count > MAX_RANGES;
 }
 
 void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start)

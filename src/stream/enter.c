@@ -20,6 +20,7 @@
 #define LEAD_IN_WINDOWS 4
 #define LEAST_LEAD_IN_BYTES (8 * TFS_MIB)
 #define MOST_LEAD_IN_BYTES (64 * TFS_MIB)
+#define STEP_COST_BYTES 4
 
 /* Finished pieces are kept for their successors within the window, but no further back than this.
  */
@@ -33,6 +34,7 @@ struct job {
 	uint64_t frame_start;
 	struct tfs_buf room; /* for a chunk that is in the spill */
 	uint64_t lead_in_bytes;
+	uint64_t step_bytes; /* what following the matches has cost, as bytes decoded */
 };
 
 /* A draft in the cache is this, then its matches, then its bytes. */
@@ -260,6 +262,7 @@ static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start
 		rc = lead_in.failed || job->lead_in_bytes > limit
 			     ? fail_declined(ctx)
 			     : take_from_earlier(job, &lead_in, ctx);
+	job->step_bytes = lead_in.steps * STEP_COST_BYTES;
 	tfs_lead_in_end(&lead_in);
 	return rc;
 }
@@ -334,7 +337,7 @@ static void publish(const struct job *job, struct tfs_map_frame *frame, size_t p
 int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
 		     struct tfs_ctx *ctx)
 {
-	struct job job = {stream, tfs_stream_ref(stream, frame), frame->start, {0}, 0};
+	struct job job = {stream, tfs_stream_ref(stream, frame), frame->start, {0}, 0, 0};
 	struct tfs_piece known = frame->pieces.items[piece];
 	struct tfs_ctx own = {.cancelled = ctx->cancelled, .cancel_arg = ctx->cancel_arg};
 	struct tfs_restart entry = {0};
@@ -355,13 +358,15 @@ int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, siz
 	if (!rc)
 		rc = keep_piece(&job, &entry, &draft, &result, &own);
 	frame = end_piece(&job, piece);
+	if (frame)
+		frame->entering->lead_in_bytes += job.step_bytes;
 	if (frame && !rc) {
 		frame->entering->window_bytes = draft.window_bytes;
 		publish(&job, frame, piece, &result);
 	} else if (frame && tfs_is_damage(rc)) {
 		frame->pieces.items[piece].declined = true;
 	}
-	stream->listing_cost += ctx->listing ? draft.len + job.lead_in_bytes : 0;
+	stream->listing_cost += ctx->listing ? draft.len + job.lead_in_bytes + job.step_bytes : 0;
 	pthread_mutex_unlock(&stream->lock);
 	tfs_chunk_put(result.chunk);
 	tfs_source_put(result.point.holder);

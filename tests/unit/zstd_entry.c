@@ -119,6 +119,23 @@ START_TEST(good_a_first_read_decodes_only_a_lead_in)
 }
 END_TEST
 
+START_TEST(good_a_triangular_mask_is_entered)
+{
+	const size_t side = 1024, start = 24 * TFS_MIB;
+	struct tfs_source *stream;
+
+	data = test_data(DATA_F32, 32 * TFS_MIB, 1);
+	for (size_t i = 0; i < side * side; i++)
+		tfs_store_le((uint8_t *)data.data + start + 4 * i,
+			     i % side <= i / side ? 0x3f800000 : 0, 4);
+	file = test_zstd(&data, (struct zstd_settings){.level = 3});
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, start + 4 * side * side - READ_BYTES), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, 10 * TFS_MIB);
+	close_stream(stream, true);
+}
+END_TEST
+
 START_TEST(good_an_unstated_size_needs_no_decoding)
 {
 	struct tfs_source *stream;
@@ -267,6 +284,7 @@ void add_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, good_any_settings_data_and_order, 0, 3);
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
+	tcase_add_test(tests, good_a_triangular_mask_is_entered);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
