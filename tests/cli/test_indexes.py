@@ -25,11 +25,17 @@ def name_of(index):
 
 class Indexes(harness.Case):
     def test_good_version_1(self):
+        self.assert_in_use(1)
+
+    def test_good_version_2(self):
+        self.assert_in_use(2)
+
+    def assert_in_use(self, version):
         self.cache.mkdir(parents=True)
         for suffix in ("zst", "gz"):
             source = Path(shutil.copy(FIXTURES / f"v1.safetensors.{suffix}", self.src))
             os.utime(source, (1, 1))
-            index = (FIXTURES / f"v1-{suffix}.tfsindex").read_bytes()
+            index = (FIXTURES / f"v{version}-{suffix}.tfsindex").read_bytes()
             path = self.cache / name_of(index)
             path.write_bytes(index)
             for offset in (len(CONTENT) - 70000, len(CONTENT) // 2, 0):

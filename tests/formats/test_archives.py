@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 
 import harness
-from samples import Tensor, archive, compress, noise, numpy, safetensors
+from samples import Tensor, archive, compress, noise, numpy, safetensors, weights
 from samples.archive import END, Link, header, member, padded, patched, tar, zipped
 
 LAYER = safetensors.layer(0)
@@ -117,6 +117,18 @@ class Archives(harness.Case):
             with self.mount(source) as mnt:
                 self.assertLess(self.stats(mnt)["bytes_decoded"], 1 << 20, program)
                 self.assertTrue((mnt / "3").read_bytes() == noise(999, 3) * 1500)
+
+    def test_good_listing_a_tar_under_zstd_skims_its_large_members(self):
+        data = weights(8 << 20)
+        for number in range(3):
+            self.write(f"in/m{number}.safetensors", model_of(data))
+        plain = subprocess.run(["tar", "-C", self.src / "in", "-c", "."], capture_output=True, check=True).stdout
+        with self.mount(self.write("m.tar.zst", compress(plain, "zstd"))) as mnt:
+            for number in range(3):
+                self.assertEqual(os.listdir(mnt / f"m{number}.safetensors/raw"), ["w.bin"])
+            self.assertLess(self.stats(mnt)["bytes_decoded"], len(plain) / 3)
+        with self.mount(self.src / "m.tar.zst", "layout=plain") as mnt:
+            self.assertTrue((mnt / "m1.safetensors").read_bytes() == model_of(data))
 
     def test_good_compressed_members_have_indexes_of_their_own(self):
         """The two agree in size, time and both ends, which is all that names an index."""
