@@ -47,5 +47,5 @@ use_python() {
 
 # run_tools KIND [NAME...]: runs contrib/dev/KIND/KIND_NAME.py, or all of that kind.
 run_tools() {
-	PYTHONPATH=$top/contrib/dev/$1:$top/tests python3 -B "$top/contrib/dev/main.py" "$@"
+	PYTHONPATH=$top/contrib/dev/bench:$top/contrib/dev/interop:$top/tests python3 -B "$top/contrib/dev/main.py" "$@"
 }

@@ -16,7 +16,7 @@ import numpy as np
 from common import TENSORFS, Row, dd, expect, medians, mounted, rate, run, seconds
 from interop_gguf import random_blocks, write_gguf
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 HEADLINE_TYPES = ["Q4_0", "Q8_0", "Q4_K", "Q6_K"]
 TENSOR_ROWS = 16384
 ROW_VALUES = 4096
