@@ -78,20 +78,24 @@ static void *work(void *arg)
 	return NULL;
 }
 
-/* Workers block every signal, which leaves signals to the thread that waits for them. */
-static void start_workers(struct tfs_pool *pool, size_t wanted)
+bool tfs_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	sigset_t all, before;
+	bool started;
 
-	wanted = tfs_min(wanted, width(pool));
-	if (pool->started >= wanted || pool->stopping)
-		return;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	while (pool->started < wanted &&
-	       !pthread_create(&pool->workers[pool->started], NULL, work, pool))
-		pool->started++;
+	started = pthread_create(thread, NULL, run, arg) == 0;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return started;
+}
+
+static void start_workers(struct tfs_pool *pool, size_t wanted)
+{
+	wanted = tfs_min(wanted, width(pool));
+	while (pool->started < wanted && !pool->stopping &&
+	       tfs_thread_start(&pool->workers[pool->started], work, pool))
+		pool->started++;
 }
 
 struct tfs_pool *tfs_pool_new(unsigned threads)

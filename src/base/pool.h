@@ -5,6 +5,8 @@
 #ifndef TFS_BASE_POOL_H
 #define TFS_BASE_POOL_H
 
+#include <pthread.h>
+
 #include <stddef.h>
 
 #include "base/error.h"
@@ -40,5 +42,8 @@ typedef int tfs_item_fn(void *arg, size_t index, struct tfs_ctx *ctx);
  */
 int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, void *arg,
 		      struct tfs_ctx *ctx);
+
+/* The thread blocks every signal, which leaves signals to the thread that waits for them. */
+bool tfs_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);
 
 #endif

@@ -1,8 +1,7 @@
 /* A thread that closes idle descriptors now and then, even while no request comes. */
 #include "config.h"
 
-#include <signal.h>
-
+#include "base/pool.h"
 #include "mount/internal.h"
 
 #define SWEEP_SECONDS 5
@@ -21,18 +20,10 @@ static void *sweep(void *arg)
 	}
 }
 
-/* The thread blocks all signals, which must reach libfuse's loop. */
 bool tfs_sweeper_start(struct tfs_server *server)
 {
-	sigset_t all, before;
-	bool started;
-
 	sem_init(&server->stopping, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	started = pthread_create(&server->sweeper, NULL, sweep, server) == 0;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return started;
+	return tfs_thread_start(&server->sweeper, sweep, server);
 }
 
 void tfs_sweeper_stop(struct tfs_server *server)
