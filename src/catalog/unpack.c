@@ -29,7 +29,7 @@ static int add_only_file(struct tfs_scan *scan, struct tfs_entry *entry,
 	listed.next = NULL;
 	entry->format = &tfs_no_format;
 	entry->is_unpacked = true;
-	return tfs_entry_add_file(scan, entry, &listed, ctx);
+	return listed.path_count ? tfs_entry_add_file(scan, entry, &listed, ctx) : 0;
 }
 
 int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const char *name,
@@ -75,9 +75,7 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	model.file_count = 0;
 	model.is_beside = false;
 	*entry = model;
-	entry->format = &tfs_no_format;
-	entry->is_unpacked = true;
-	return listed.path_count ? add_only_file(scan, entry, listed, ctx) : 0;
+	return add_only_file(scan, entry, listed, ctx);
 }
 
 int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
