@@ -58,9 +58,13 @@ libtensorfs_a_SOURCES += \
 	src/catalog/data_file.c \
 	src/catalog/data_file.h \
 	src/catalog/entry.c \
+	src/catalog/family.c \
+	src/catalog/family.h \
 	src/catalog/folder.c \
 	src/catalog/folder.h \
 	src/catalog/load.c \
+	src/catalog/memo.c \
+	src/catalog/memo.h \
 	src/catalog/naming.c \
 	src/catalog/naming.h \
 	src/catalog/neighbour.c \
@@ -75,6 +79,8 @@ libtensorfs_a_SOURCES += \
 	src/catalog/shard_index.c \
 	src/catalog/shard_index.h \
 	src/catalog/shards.c \
+	src/catalog/stalls.c \
+	src/catalog/stalls.h \
 	src/catalog/unpack.c \
 	src/codec/blosc.c \
 	src/codec/bzip2.c \
@@ -326,8 +332,10 @@ libtensorfs_a_SOURCES += \
 	src/tree/directory.c \
 	src/tree/folder.c \
 	src/tree/handle.c \
+	src/tree/idle.c \
 	src/tree/inode.c \
 	src/tree/internal.h \
+	src/tree/lister.c \
 	src/tree/loaded.c \
 	src/tree/name_tree.c \
 	src/tree/name_tree.h \
@@ -385,8 +393,7 @@ tensorfs_SOURCES += \
 	src/cli/signals.c \
 	src/cli/visit.c \
 	src/mount/internal.h \
-	src/mount/interrupt.c \
 	src/mount/mount.h \
 	src/mount/operations.c \
 	src/mount/session.c \
-	src/mount/sweeper.c
+	src/mount/watchdog.c

@@ -52,6 +52,7 @@ python_tests = \
 	tests/mount/test_robustness.py \
 	tests/mount/test_safetensors.py \
 	tests/mount/test_seeking.py \
+	tests/mount/test_serving.py \
 	tests/mount/test_streams.py \
 	tests/mount/test_stress.py \
 	tests/mount/test_views.py \

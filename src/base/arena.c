@@ -60,6 +60,15 @@ char *tfs_arena_string(struct tfs_arena *arena, const char *string)
 	return tfs_arena_text(arena, string, strlen(string));
 }
 
+size_t tfs_arena_bytes(const struct tfs_arena *arena)
+{
+	size_t bytes = 0;
+
+	for (const struct tfs_arena_block *block = arena->blocks; block; block = block->next)
+		bytes += sizeof(*block) + block->size;
+	return bytes;
+}
+
 void tfs_arena_adopt(struct tfs_arena *arena, struct tfs_arena *other)
 {
 	while (other->blocks) {

@@ -18,6 +18,8 @@ void *tfs_arena_copy(struct tfs_arena *arena, const void *bytes, size_t size);
 char *tfs_arena_text(struct tfs_arena *arena, const char *text, size_t len);
 char *tfs_arena_string(struct tfs_arena *arena, const char *string);
 
+size_t tfs_arena_bytes(const struct tfs_arena *arena);
+
 /* Moves every allocation of `other` into `arena`. */
 void tfs_arena_adopt(struct tfs_arena *arena, struct tfs_arena *other);
 void tfs_arena_free(struct tfs_arena *arena);

@@ -54,13 +54,19 @@ uint64_t tfs_timestamp_tick_ns(void)
 	return tfs_ns_of(tick);
 }
 
-int tfs_wait(pthread_cond_t *changed, pthread_mutex_t *lock, struct tfs_ctx *ctx)
+void tfs_wait_for(pthread_cond_t *changed, pthread_mutex_t *lock, uint64_t ns)
 {
-	struct timespec until = timespec_of(monotonic_ns() + CANCEL_POLL_NS);
-	int rc;
+	struct timespec until = timespec_of(monotonic_ns() + ns);
 
 	pthread_cond_clockwait(changed, lock, CLOCK_MONOTONIC, &until);
-	/* Finding out can take reading /proc. */
+}
+
+int tfs_wait(pthread_cond_t *changed, pthread_mutex_t *lock, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	tfs_wait_for(changed, lock, CANCEL_POLL_NS);
+	/* Finding out can take writing to a terminal. */
 	pthread_mutex_unlock(lock);
 	rc = tfs_check_cancel(ctx);
 	pthread_mutex_lock(lock);

@@ -31,4 +31,7 @@ uint64_t tfs_timestamp_tick_ns(void);
 /* Waits for a signal or a short while, then fails if the request was cancelled. Call in a loop. */
 int tfs_wait(pthread_cond_t *changed, pthread_mutex_t *lock, struct tfs_ctx *ctx);
 
+/* The same for at most so long, with no request to cancel it. */
+void tfs_wait_for(pthread_cond_t *changed, pthread_mutex_t *lock, uint64_t ns);
+
 #endif

@@ -11,9 +11,20 @@
 #include "base/math.h"
 
 #define WIDE_THREADS 32
+#define SPARE_THREADS 224     /* that stand in for stalled ones */
+#define STALLED_CPU_SHARE 200 /* a worker that ran for less of the time has stalled */
 #define WIDE_NS (500 * TFS_NS_PER_MS)
 #define MAX_QUEUED_JOBS 16384
 #define WORKER_NICENESS 5
+
+struct worker {
+	struct tfs_pool *pool;
+	pthread_t thread;
+	bool busy;
+	bool was_busy; /* with the same job, at the last look */
+	bool stalled;
+	uint64_t cpu_ns; /* at the last look */
+};
 
 struct tfs_pool {
 	unsigned threads;
@@ -23,9 +34,11 @@ struct tfs_pool {
 	struct tfs_job *first, *last;
 	size_t queued;
 	_Atomic uint64_t wide_until_ns;
-	unsigned running;
+	unsigned running; /* and not stalled */
+	unsigned stalled;
 	unsigned started;
-	pthread_t workers[];
+	uint64_t looked_ns;
+	struct worker workers[];
 };
 
 static unsigned most_workers(unsigned threads)
@@ -52,9 +65,17 @@ static void lower_priority(void)
 	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + WORKER_NICENESS);
 }
 
+static void set_stalled(struct worker *worker, bool stalled)
+{
+	worker->pool->stalled += (unsigned)(stalled - worker->stalled);
+	worker->pool->running -= (unsigned)(stalled - worker->stalled);
+	worker->stalled = stalled;
+}
+
 static void *work(void *arg)
 {
-	struct tfs_pool *pool = arg;
+	struct worker *worker = arg;
+	struct tfs_pool *pool = worker->pool;
 	struct tfs_ctx ctx = {.cancelled = is_stopping, .cancel_arg = pool};
 
 	lower_priority();
@@ -69,9 +90,12 @@ static void *work(void *arg)
 		pool->first = job->next;
 		pool->queued--;
 		pool->running++;
+		worker->busy = true;
 		pthread_mutex_unlock(&pool->lock);
 		job->run(job, &ctx);
 		pthread_mutex_lock(&pool->lock);
+		set_stalled(worker, false);
+		worker->busy = worker->was_busy = false;
 		pool->running--;
 	}
 	pthread_mutex_unlock(&pool->lock);
@@ -92,16 +116,20 @@ bool tfs_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 
 static void start_workers(struct tfs_pool *pool, size_t wanted)
 {
-	wanted = tfs_min(wanted, width(pool));
-	while (pool->started < wanted && !pool->stopping &&
-	       tfs_thread_start(&pool->workers[pool->started], work, pool))
-		pool->started++;
+	wanted = tfs_min(wanted, width(pool)) + tfs_min(pool->stalled, SPARE_THREADS);
+	for (; pool->started < wanted && !pool->stopping; pool->started++) {
+		struct worker *worker = &pool->workers[pool->started];
+
+		worker->pool = pool;
+		if (!tfs_thread_start(&worker->thread, work, worker))
+			return;
+	}
 }
 
 struct tfs_pool *tfs_pool_new(unsigned threads)
 {
-	struct tfs_pool *pool =
-		calloc(1, sizeof(*pool) + most_workers(threads) * sizeof(pthread_t));
+	struct tfs_pool *pool = calloc(1, sizeof(*pool) + (most_workers(threads) + SPARE_THREADS) *
+								  sizeof(struct worker));
 
 	if (!pool)
 		return NULL;
@@ -118,7 +146,7 @@ void tfs_pool_drain(struct tfs_pool *pool)
 	pthread_cond_broadcast(&pool->has_work);
 	pthread_mutex_unlock(&pool->lock);
 	while (pool->started)
-		pthread_join(pool->workers[--pool->started], NULL);
+		pthread_join(pool->workers[--pool->started].thread, NULL);
 	pool->stopping = false;
 }
 
@@ -132,7 +160,7 @@ void tfs_pool_free(struct tfs_pool *pool)
 	free(pool);
 }
 
-bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job)
+static bool submit(struct tfs_pool *pool, struct tfs_job *job, bool first)
 {
 	bool taken = false;
 
@@ -142,9 +170,10 @@ bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job)
 		taken = pool->started > 0;
 	}
 	if (taken) {
-		job->next = NULL;
-		*(pool->first ? &pool->last->next : &pool->first) = job;
-		pool->last = job;
+		job->next = first ? pool->first : NULL;
+		*(pool->first && !first ? &pool->last->next : &pool->first) = job;
+		if (!job->next)
+			pool->last = job;
 		pool->queued++;
 		if (pool->running < width(pool))
 			pthread_cond_signal(&pool->has_work);
@@ -153,14 +182,59 @@ bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job)
 	return taken;
 }
 
-void tfs_pool_widen(struct tfs_pool *pool)
+bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job)
 {
-	pthread_mutex_lock(&pool->lock);
-	pool->wide_until_ns = tfs_now_ns() + WIDE_NS;
+	return submit(pool, job, false);
+}
+
+bool tfs_pool_submit_first(struct tfs_pool *pool, struct tfs_job *job)
+{
+	return submit(pool, job, true);
+}
+
+static void use_room(struct tfs_pool *pool)
+{
 	if (pool->first && !pool->stopping) {
 		start_workers(pool, pool->running + pool->queued);
 		pthread_cond_broadcast(&pool->has_work);
 	}
+}
+
+void tfs_pool_widen(struct tfs_pool *pool)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->wide_until_ns = tfs_now_ns() + WIDE_NS;
+	use_room(pool);
+	pthread_mutex_unlock(&pool->lock);
+}
+
+static uint64_t cpu_ns_of(pthread_t thread)
+{
+	struct timespec used = {0};
+	clockid_t clock;
+
+	if (pthread_getcpuclockid(thread, &clock) == 0)
+		clock_gettime(clock, &used);
+	return tfs_ns_of(used);
+}
+
+void tfs_pool_replace_stalled(struct tfs_pool *pool)
+{
+	uint64_t now_ns = tfs_now_ns();
+
+	pthread_mutex_lock(&pool->lock);
+	for (unsigned i = 0; !pool->stopping && i < pool->started; i++) {
+		struct worker *worker = &pool->workers[i];
+		uint64_t cpu_ns = worker->busy ? cpu_ns_of(worker->thread) : 0;
+
+		set_stalled(worker, worker->was_busy &&
+					    cpu_ns - worker->cpu_ns <
+						    (now_ns - pool->looked_ns) / STALLED_CPU_SHARE);
+		worker->was_busy = worker->busy;
+		worker->cpu_ns = cpu_ns;
+	}
+	pool->looked_ns = now_ns;
+	use_room(pool);
 	pthread_mutex_unlock(&pool->lock);
 }
 

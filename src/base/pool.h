@@ -30,6 +30,12 @@ void tfs_pool_drain(struct tfs_pool *pool);
 /* On false the job was not taken, and is still the caller's. */
 bool tfs_pool_submit(struct tfs_pool *pool, struct tfs_job *job);
 
+/* The same, ahead of all that wait. */
+bool tfs_pool_submit_first(struct tfs_pool *pool, struct tfs_job *job);
+
+/* Workers that have slept in one job since the last call no longer count against the limit. */
+void tfs_pool_replace_stalled(struct tfs_pool *pool);
+
 /* Reports a wait for storage. For a while more workers run, to keep many requests in flight. */
 void tfs_pool_widen(struct tfs_pool *pool);
 bool tfs_pool_is_wide(struct tfs_pool *pool);

@@ -37,8 +37,9 @@ void tfs_registry_remove(struct tfs_registry *registry, struct tfs_registered *o
 	if (!object->refs)
 		return;
 	pthread_mutex_lock(&registry->lock);
-	while (*link != object)
+	while (*link && *link != object)
 		link = &(*link)->next;
-	*link = object->next;
+	if (*link)
+		*link = object->next;
 	pthread_mutex_unlock(&registry->lock);
 }

@@ -11,6 +11,7 @@
 struct tfs_runtime_config {
 	uint64_t cache_bytes;
 	uint64_t spill_bytes;
+	uint64_t model_bytes; /* past this, idle models are dropped */
 	unsigned threads;
 	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
 	bool indexing;	       /* the user has asked for all of each stream to be decoded */
@@ -32,6 +33,10 @@ struct tfs_runtime {
 	_Atomic uint64_t index_bytes_written;
 	_Atomic uint64_t state_bytes; /* of large restart points that the spill did not take */
 	_Atomic uint64_t states_offered;
+	_Atomic uint64_t open_models, model_bytes; /* in the tree */
+	_Atomic uint64_t descriptors;		   /* of source files */
+	_Atomic uint64_t waiting_reads;		   /* that the mount has not answered */
+	_Atomic uint64_t faults;		   /* that were logged */
 };
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config);

@@ -5,15 +5,13 @@
 
 #include "catalog/scan.h"
 
-#define SUFFIX ".tensors"
-
 static int add_beside(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
-	char name[NAME_MAX + sizeof(SUFFIX)];
+	char name[NAME_MAX + sizeof(TFS_BESIDE_SUFFIX)];
 	struct tfs_entry *entry;
 	int rc;
 
-	snprintf(name, sizeof(name), "%s" SUFFIX, item->name);
+	snprintf(name, sizeof(name), "%s" TFS_BESIDE_SUFFIX, item->name);
 	/* Zeros may stand for bytes that have not arrived. The root of a mount needs no name. */
 	if (tfs_unfinished_suffix(tfs_text_of(item->name)) ||
 	    (strlen(name) > NAME_MAX && !scan->request->focus)) {

@@ -5,6 +5,7 @@
 #ifndef TFS_CATALOG_CATALOG_H
 #define TFS_CATALOG_CATALOG_H
 
+#include "catalog/stalls.h"
 #include "disk/disk.h"
 #include "format/format.h"
 
@@ -42,6 +43,10 @@ struct tfs_diagnostic {
 	struct tfs_diagnostic *next;
 };
 
+/* Records it as an error of this file, and returns its code. */
+int tfs_fail_diagnosed(struct tfs_ctx *ctx, const struct tfs_diagnostic *diagnostic,
+		       const char *file);
+
 struct tfs_entry {
 	const char *name;
 	enum tfs_entry_kind kind;
@@ -61,6 +66,7 @@ struct tfs_entry {
 	bool is_unpacked; /* it is shown as its one file, decompressed and joined */
 	bool is_beside;	  /* all of its files stay in the folder too */
 	struct tfs_entry_file *files, *last_file;
+	/* A file has one if memory ran out in finding whether it is a model. */
 	struct tfs_diagnostic *diagnostics, *last_diagnostic;
 	size_t file_count, diagnostic_count;
 };
@@ -69,27 +75,40 @@ struct tfs_listing {
 	atomic_uint refs;
 	const char *directory;
 	TFS_ARRAY(struct tfs_entry) entries; /* by name */
-	/* The rest is private. */
 	struct tfs_arena arena;
-	TFS_ARRAY(struct tfs_probe_result) probe_results;
-	struct tfs_hash_table probe_keys;
 };
 
 /* The entry of a folder, but for its name. */
 struct tfs_entry tfs_folder_entry(const struct stat *status);
 
+/* How long the names of a folder are trusted. */
+#define TFS_NAMES_FRESH_NS (250 * TFS_NS_PER_MS)
+
+/* What the scans of one folder remember, so that files that have not changed are not read. */
+struct tfs_memo *tfs_memo_new(void);
+void tfs_memo_free(struct tfs_memo *memo);
+
+/* The next scan looks for new names. */
+void tfs_memo_expire(struct tfs_memo *memo);
+
 struct tfs_scan_request {
 	struct tfs_runtime *runtime;
 	struct tfs_disk *disk;
 	const char *directory;
+	struct tfs_memo *memo;
+	struct tfs_stalls *stalls;
 	const char *focus; /* if set, only the model with this file or name; "." is the directory */
-	bool plain;	   /* look for no models */
-	bool unpack;	   /* show files as if they were unpacked, and no models */
-	const struct tfs_listing *previous; /* if set, files that have not changed are not read */
+	const char *name; /* if set, only the entry of this name is right, and others are missing */
+	bool plain;	  /* look for no models */
+	bool unpack;	  /* show files as if they were unpacked, and no models */
+	bool skips_stalled; /* a file that keeps another scan waiting is unreachable */
 };
 
 int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
 		     struct tfs_ctx *ctx);
+
+/* NULL if there is no such entry. */
+const struct tfs_entry *tfs_listing_find(const struct tfs_listing *listing, const char *name);
 struct tfs_listing *tfs_listing_get(struct tfs_listing *listing);
 void tfs_listing_put(struct tfs_listing *listing);
 
@@ -109,7 +128,10 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      const struct tfs_listing *listing, const struct tfs_entry *file,
 		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx);
 
-/* Whether a file that the model watches has changed. One that cannot be reached has not. */
+/*
+ * Whether a file that the model watches has changed, or one that was refused has been indexed. One
+ * that cannot be reached has not changed.
+ */
 bool tfs_model_is_outdated(const struct tfs_model *model);
 
 #endif

@@ -7,6 +7,20 @@
 #include "base/clock.h"
 #include "catalog/scan.h"
 
+int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct stat *status,
+		  struct tfs_ctx *ctx)
+{
+	const struct tfs_scan_request *request = scan->request;
+	struct tfs_storage_call call;
+	int rc = tfs_storage_call_begin(request, &call, name, ctx);
+
+	if (rc)
+		return rc;
+	rc = tfs_disk_stat(request->disk, request->directory, name, status, ctx);
+	tfs_storage_call_end(request->stalls, &call);
+	return rc;
+}
+
 static int item_by_name(const void *name, const void *item)
 {
 	return strcmp(name, ((const struct tfs_item *)item)->name);
@@ -164,6 +178,14 @@ int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char 
 	entry->diagnostic_count++;
 	sign(entry, diagnostic.cause);
 	return 0;
+}
+
+int tfs_fail_diagnosed(struct tfs_ctx *ctx, const struct tfs_diagnostic *diagnostic,
+		       const char *file)
+{
+	tfs_error_set(ctx, diagnostic->code, "%s", diagnostic->cause);
+	tfs_error_set_file(ctx, file);
+	return tfs_cure(ctx, -diagnostic->code, diagnostic->cure);
 }
 
 int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,

@@ -96,6 +96,8 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 	    added;
 
 	if (!rc)
+		part->files_version = tfs_hash(&version, sizeof(version), stored->size);
+	if (!rc)
 		rc = tfs_identify(part->runtime, stored, listed->name, identity, ctx);
 	if (!rc && listed->role == TFS_ROLE_PACKED && !identity->compression)
 		rc = tfs_fail_not_packed(stored, ctx);
@@ -223,9 +225,7 @@ static int add_diagnostics(struct tfs_model *model, const struct tfs_diagnostic 
 	int rc = 0;
 
 	for (; !rc && diagnostic; diagnostic = diagnostic->next) {
-		tfs_error_set(ctx, diagnostic->code, "%s", diagnostic->cause);
-		tfs_error_set_file(ctx, diagnostic->file);
-		ctx->error.cure = diagnostic->cure;
+		tfs_fail_diagnosed(ctx, diagnostic, diagnostic->file);
 		if (diagnostic->cure)
 			tfs_model_fault(model, &ctx->error);
 		else
@@ -272,6 +272,7 @@ static int load_entry_file(void *arg, size_t index, struct tfs_ctx *ctx)
 		if (slot->listed->role == TFS_ROLE_TENSORS)
 			load->claimants[load->claimant_count++] =
 				(struct tfs_claimant){slot->listed->name, part->shard};
+		load->model->files_version += part->files_version;
 		if (!load->model->format)
 			load->model->format = part->format;
 		rc = tfs_model_absorb(
@@ -412,6 +413,10 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 
 bool tfs_model_is_outdated(const struct tfs_model *model)
 {
+	for (size_t i = 0; model->fault_count && i < model->files.count; i++)
+		if (model->files.items[i].compression && model->files.items[i].source &&
+		    tfs_stream_was_cured(model->files.items[i].source))
+			return true;
 	for (size_t i = 0; i < model->watches.count; i++) {
 		const struct tfs_watch *watch = &model->watches.items[i];
 		struct tfs_ctx ctx = {0};

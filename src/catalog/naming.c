@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/math.h"
+#include "format/dcp/names.h"
 #include "format/identify.h"
 
 #define DIGITS "0123456789"
@@ -190,6 +191,15 @@ bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1])
 		return true;
 	}
 	return false;
+}
+
+const char *tfs_name_of_ranks(struct tfs_text name)
+{
+	if (tfs_dcp_is_metadata(name) || tfs_text_ends(name, TFS_DCP_DATA_EXTENSION))
+		return TFS_CHECKPOINT_NAME;
+	return tfs_text_starts(name, "shard-") && tfs_text_ends(name, "-" TFS_SLICES_NAME)
+		       ? TFS_SLICES_NAME
+		       : NULL;
 }
 
 size_t tfs_unfinished_suffix(struct tfs_text name)

@@ -6,6 +6,15 @@
 
 #include "base/text.h"
 
+#define TFS_CHECKPOINT_NAME "checkpoint.distcp"
+#define TFS_SLICES_NAME "model.safetensors"
+
+/* What the name of an entry adds to that of its file. */
+#define TFS_BESIDE_SUFFIX ".tensors"
+#define TFS_PROJECTOR_SUFFIX ".projector"
+#define TFS_ADAPTER_SUFFIX ".adapter"
+#define TFS_DRAFT_SUFFIX ".draft"
+
 enum tfs_numbering {
 	TFS_SHARD,	   /* model-00001-of-00004.safetensors: each is a model file of its own */
 	TFS_PART,	   /* x.gguf.part1of2: byte ranges of one file */
@@ -35,6 +44,9 @@ void tfs_name_sibling(const char *name, const struct tfs_numbered *parsed, uint6
 
 /* Whether this is the name of a shard index, and if so the name of the model that it describes. */
 bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1]);
+
+/* The model that a rank's file of this name, less numbering and compression, may be in; or NULL. */
+const char *tfs_name_of_ranks(struct tfs_text name);
 
 /* The length of the suffix that a downloader gives a file that is still arriving, or 0. */
 size_t tfs_unfinished_suffix(struct tfs_text name);

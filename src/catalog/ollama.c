@@ -25,9 +25,9 @@ static const struct {
 } kinds[] = {
 	{MEDIA_TYPE "model", ""},
 	[TENSOR_KIND] = {MEDIA_TYPE "tensor", ""},
-	{MEDIA_TYPE "projector", ".projector"},
-	{MEDIA_TYPE "adapter", ".adapter"},
-	{MEDIA_TYPE "draft", ".draft"},
+	{MEDIA_TYPE "projector", TFS_PROJECTOR_SUFFIX},
+	{MEDIA_TYPE "adapter", TFS_ADAPTER_SUFFIX},
+	{MEDIA_TYPE "draft", TFS_DRAFT_SUFFIX},
 };
 
 /* How many steps up from the scanned directory the store's root is; 0 if it is in no store. */
@@ -129,7 +129,7 @@ static int stat_blob(const struct tfs_scan *scan, char separator, const char *he
 	for (size_t up = depth_in_store(scan); up > 0 && used < PATH_MAX / 2; up--)
 		used += (size_t)snprintf(path + used, PATH_MAX - used, "../");
 	snprintf(path + used, PATH_MAX - used, "blobs/sha256%c%s%s", separator, hex, suffix);
-	return tfs_disk_stat(scan->request->disk, scan->request->directory, path, status, ctx);
+	return tfs_scan_stat(scan, path, status, ctx);
 }
 
 static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *hex,

@@ -6,14 +6,6 @@
 #include "catalog/scan.h"
 #include "format/identify.h"
 
-static bool concerns_focus(const struct tfs_scan *scan, const struct tfs_series *series)
-{
-	for (size_t i = 0; tfs_scan_focus(scan) && i < series->count; i++)
-		if (strcmp(series->files[i].item->name, tfs_scan_focus(scan)) == 0)
-			return true;
-	return !tfs_scan_focus(scan);
-}
-
 /* Fills in the listed's paths, and returns a key for its result. */
 static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 			  struct tfs_entry_file *listed)
@@ -96,16 +88,14 @@ static int group(struct tfs_scan *scan, const struct tfs_series *series, struct 
 	uint64_t key;
 	int rc = 0;
 
-	if (!concerns_focus(scan, series))
-		return 0;
 	listed.paths = calloc(series->count, sizeof(char *));
 	if (!listed.paths)
 		return tfs_no_memory(ctx);
 	key = join_from(series, first_number(&series->first), &listed);
 	if (listed.path_count)
-		rc = tfs_probe_joined(scan, &listed, key, &result, ctx);
+		rc = tfs_probe_joined(scan, series->files[0].item, &listed, key, &result, ctx);
 	format = result.format;
-	tfs_probe_result_keep(scan->listing, &result);
+	tfs_probe_result_free(&result);
 	if (!format || !format->read || format->shown_beside)
 		format = tfs_format_promised(tfs_text_of(listed.name));
 	/* run.1.bin and run.2.bin are as likely to be two checkpoints, so the format must agree. */
@@ -133,12 +123,12 @@ static int group_lettered(struct tfs_scan *scan, const struct tfs_series *all, s
 			       2)
 			series.count++;
 	}
-	if (series.count <= !series.first.number || !concerns_focus(scan, &series))
+	if (series.count <= !series.first.number)
 		return 0;
 	later = series.files[!series.first.number].item;
 	rc = tfs_probe_item(scan, later, ctx);
 	is_model = later->probed.format != NULL;
-	tfs_probe_result_keep(scan->listing, &later->probed);
+	tfs_probe_result_free(&later->probed);
 	return rc || is_model ? rc : group(scan, &series, ctx);
 }
 

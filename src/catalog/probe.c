@@ -8,46 +8,6 @@
 #include "catalog/shard_index.h"
 #include "format/identify.h"
 
-void tfs_probe_result_free(struct tfs_probe_result *result)
-{
-	tfs_buf_free(&result->names);
-	free(result->fault);
-	*result = (struct tfs_probe_result){0};
-}
-
-void tfs_probe_result_keep(struct tfs_listing *listing, struct tfs_probe_result *result)
-{
-	struct tfs_probe_result *kept =
-		result->key && !result->fault ? TFS_PUSH(&listing->probe_results) : NULL;
-
-	if (kept) {
-		*kept = *result;
-		*result = (struct tfs_probe_result){0};
-		tfs_hash_add(&listing->probe_keys, kept->key, listing->probe_results.count - 1);
-	}
-	tfs_probe_result_free(result);
-}
-
-static bool look_up(const struct tfs_listing *previous, uint64_t key,
-		    struct tfs_probe_result *result)
-{
-	struct tfs_hash_search search = {.hash = key};
-	size_t at;
-
-	while (previous && tfs_hash_next(&previous->probe_keys, &search, &at)) {
-		const struct tfs_probe_result *known = &previous->probe_results.items[at];
-
-		if (known->key != key)
-			continue;
-		*result = *known;
-		result->names = (struct tfs_buf){0};
-		if (known->names.len)
-			tfs_buf_add(&result->names, known->names.data, known->names.len);
-		return true;
-	}
-	return false;
-}
-
 static int probe_index(struct tfs_runtime *runtime, struct tfs_source *file,
 		       const struct tfs_identity *identity, struct tfs_probe_result *result,
 		       struct tfs_ctx *ctx)
@@ -88,14 +48,14 @@ static int probe_file(struct tfs_scan *scan, const struct tfs_entry_file *listed
 }
 
 /* A file that cannot be read keeps the reason, for whoever turns out to need it. */
-static int keep_failure(struct tfs_probe_result *result, const char *name, uint64_t key, int rc,
+static int keep_failure(struct tfs_probe_result *result, const char *name, int rc,
 			struct tfs_ctx *ctx)
 {
 	char whole[NAME_MAX + 1];
 
-	result->key = !rc || tfs_is_damage(rc) ? key : 0;
-	if (!rc || tfs_ends_request(rc))
+	if (!rc || rc == -EINTR)
 		return rc;
+	result->lacked_memory = rc == -ENOMEM;
 	tfs_buf_free(&result->names);
 	if (!result->is_manifest && !tfs_parse_index_name(name, whole))
 		return 0;
@@ -106,15 +66,8 @@ static int keep_failure(struct tfs_probe_result *result, const char *name, uint6
 	return 0;
 }
 
-int tfs_probe_joined(struct tfs_scan *scan, const struct tfs_entry_file *listed, uint64_t key,
-		     struct tfs_probe_result *result, struct tfs_ctx *ctx)
-{
-	if (look_up(scan->request->previous, key, result))
-		return tfs_buf_check(&result->names, ctx);
-	return keep_failure(result, listed->name, key, probe_file(scan, listed, result, ctx), ctx);
-}
-
-static int find_marker(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
+static int find_marker(struct tfs_scan *scan, const struct tfs_entry_file *listed,
+		       struct tfs_probe_result *result, struct tfs_ctx *ctx)
 {
 	for (const struct tfs_format *const *format = tfs_formats; *format; format++) {
 		for (const char *const *marker = (*format)->markers; marker && *marker; marker++) {
@@ -122,28 +75,64 @@ static int find_marker(struct tfs_scan *scan, struct tfs_item *item, struct tfs_
 			struct stat status;
 			int rc;
 
-			snprintf(path, sizeof(path), "%s/%s", item->name, *marker);
+			snprintf(path, sizeof(path), "%s/%s", listed->name, *marker);
 			rc = tfs_disk_stat(scan->request->disk, scan->request->directory, path,
 					   &status, ctx);
 			if (rc == -ENOENT || (!rc && !S_ISREG(status.st_mode)))
 				continue;
 			rc = rc == -ENOLINK ? 0 : rc;
-			item->probed.format = rc ? NULL : *format;
-			item->probed.marker = *marker;
+			result->format = rc ? NULL : *format;
+			result->marker = *marker;
 			return rc;
 		}
 	}
 	return 0;
 }
 
+enum probed {
+	ONE_FILE,
+	JOINED_PARTS,
+	DIRECTORY
+};
+
+static int probe(struct tfs_scan *scan, const char *name, enum probed kind,
+		 const struct tfs_entry_file *listed, uint64_t key, struct tfs_probe_result *result,
+		 struct tfs_ctx *ctx)
+{
+	const struct tfs_scan_request *request = scan->request;
+	struct tfs_storage_call call;
+	int rc;
+
+	if (tfs_memo_recall(request->memo, name, kind == JOINED_PARTS, key, result))
+		return tfs_buf_check(&result->names, ctx);
+	rc = tfs_storage_call_begin(request, &call, name, ctx);
+	if (!rc) {
+		rc = (kind == DIRECTORY ? find_marker : probe_file)(scan, listed, result, ctx);
+		tfs_storage_call_end(request->stalls, &call);
+	}
+	result->key = !rc || tfs_is_damage(rc) ? key : 0;
+	rc = keep_failure(result, kind == DIRECTORY ? "" : listed->name, rc, ctx);
+	if (!rc)
+		tfs_memo_keep(request->memo, name, kind == JOINED_PARTS, result);
+	return rc;
+}
+
+int tfs_probe_joined(struct tfs_scan *scan, struct tfs_item *first_part,
+		     const struct tfs_entry_file *listed, uint64_t key,
+		     struct tfs_probe_result *result, struct tfs_ctx *ctx)
+{
+	int rc = probe(scan, first_part->name, JOINED_PARTS, listed, key, result, ctx);
+
+	first_part->lacked_memory |= result->lacked_memory;
+	return rc;
+}
+
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
 	struct tfs_entry_file listed = {.name = item->name, .paths = &item->path, .path_count = 1};
-	uint64_t key = tfs_hash(item->name, strlen(item->name), tfs_stamp_of(&item->status));
+	int rc = probe(scan, item->name, S_ISDIR(item->status.st_mode) ? DIRECTORY : ONE_FILE,
+		       &listed, tfs_stamp_of(&item->status), &item->probed, ctx);
 
-	if (!S_ISDIR(item->status.st_mode))
-		return tfs_probe_joined(scan, &listed, key, &item->probed, ctx);
-	if (look_up(scan->request->previous, key, &item->probed))
-		return 0;
-	return keep_failure(&item->probed, "", key, find_marker(scan, item, ctx), ctx);
+	item->lacked_memory |= item->probed.lacked_memory;
+	return rc;
 }

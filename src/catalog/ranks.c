@@ -8,9 +8,6 @@
 #include "format/dcp/names.h"
 #include "format/identify.h"
 
-#define CHECKPOINT_NAME "checkpoint" TFS_DCP_DATA_EXTENSION
-#define SLICES_NAME "model.safetensors"
-
 static struct tfs_text plain_name(const struct tfs_item *item)
 {
 	return tfs_without_compression(tfs_text_of(item->name));
@@ -19,14 +16,6 @@ static struct tfs_text plain_name(const struct tfs_item *item)
 static bool is_data_name(struct tfs_text name)
 {
 	return tfs_text_ends(name, TFS_DCP_DATA_EXTENSION) && !tfs_is_sidecar(name);
-}
-
-bool tfs_is_checkpoint_name(const char *name)
-{
-	struct tfs_text plain = tfs_without_compression(tfs_text_of(name));
-
-	return tfs_dcp_is_metadata(plain) || is_data_name(plain) ||
-	       tfs_dcp_parse_slice_name(plain, &(struct tfs_slice_name){0});
 }
 
 /* Whether the file is here a second time, uncompressed or under another compression. */
@@ -65,7 +54,7 @@ static int find_checkpoint(struct tfs_scan *scan, bool *found, struct tfs_ctx *c
 			continue;
 		rc = tfs_probe_item(scan, item, ctx);
 		*found = item->probed.format == &tfs_dcp;
-		tfs_probe_result_keep(scan->listing, &item->probed);
+		tfs_probe_result_free(&item->probed);
 	}
 	return rc;
 }
@@ -92,7 +81,7 @@ int tfs_group_checkpoint(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	int rc = find_checkpoint(scan, &found, ctx);
 
 	if (!rc && found)
-		rc = tfs_entry_add(scan, CHECKPOINT_NAME, TFS_ENTRY_MODEL, &entry, ctx);
+		rc = tfs_entry_add(scan, TFS_CHECKPOINT_NAME, TFS_ENTRY_MODEL, &entry, ctx);
 	if (rc || !found)
 		return rc;
 	entry->format = &tfs_dcp;
@@ -113,7 +102,7 @@ static int add_slices(struct tfs_scan *scan, const struct tfs_item *first, struc
 
 	if (!tfs_dcp_parse_slice_name(plain_name(first), &wanted))
 		return 0;
-	snprintf(name, sizeof(name), SLICES_NAME "%s", first->name + plain_name(first).len);
+	snprintf(name, sizeof(name), TFS_SLICES_NAME "%s", first->name + plain_name(first).len);
 	rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
 	if (rc)
 		return rc;

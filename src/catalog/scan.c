@@ -9,56 +9,12 @@
 #include "catalog/blobs.h"
 #include "format/identify.h"
 
-static bool is_index_name(const char *name)
-{
-	char whole[NAME_MAX + 1];
-
-	return tfs_parse_index_name(name, whole);
-}
+#define MOST_TRIES 4
 
 /* Unpacking one model takes finding its files first. */
 static bool finds_models(const struct tfs_scan *scan)
 {
 	return !scan->request->plain && (!scan->request->unpack || scan->request->focus);
-}
-
-/* Whether two names may be in one series, or in one distributed checkpoint. */
-static bool are_siblings(const char *a, const char *b)
-{
-	struct tfs_numbered first, second;
-
-	if (tfs_is_checkpoint_name(a) && tfs_is_checkpoint_name(b))
-		return true;
-	for (enum tfs_numbering numbering = TFS_SHARD; numbering <= TFS_LETTERED_PART; numbering++)
-		if (tfs_parse_numbered(a, numbering, &first) &&
-		    tfs_parse_numbered(b, numbering, &second))
-			return first.number_at == second.number_at &&
-			       strncmp(a, b, first.number_at) == 0;
-	return strcmp(a, b) == 0;
-}
-
-/* Asking for one model costs next to nothing for its unrelated neighbours. */
-static int choose_items(struct tfs_scan *scan, const struct tfs_names *names, struct tfs_ctx *ctx)
-{
-	const char *focus = scan->request->focus;
-	bool all = !focus;
-
-	scan->items = calloc(names->list.count + 1, sizeof(*scan->items));
-	if (!scan->items)
-		return tfs_no_memory(ctx);
-	if (focus && strcmp(focus, ".") == 0)
-		scan->items[scan->item_count++].name = focus;
-	/* A set of files may have a name that none of them has. */
-	scan->by_name = focus && strcmp(focus, ".") != 0;
-	for (size_t i = 0; scan->by_name && i < names->list.count; i++)
-		scan->by_name = strcmp(focus, names->list.items[i]) != 0;
-	all |= scan->by_name;
-	for (size_t i = 0; !all && i < names->list.count; i++)
-		all = is_index_name(names->list.items[i]);
-	for (size_t i = 0; i < names->list.count; i++)
-		if (all || are_siblings(focus, names->list.items[i]))
-			scan->items[scan->item_count++].name = names->list.items[i];
-	return 0;
 }
 
 static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
@@ -67,8 +23,7 @@ static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
 	struct tfs_item *item = &scan->items[index];
 
 	item->path = item->name;
-	item->failure = tfs_disk_stat(scan->request->disk, scan->request->directory, item->name,
-				      &item->status, ctx);
+	item->failure = tfs_scan_stat(scan, item->name, &item->status, ctx);
 	if (item->failure)
 		item->status = (struct stat){0};
 	return item->failure == -ENOMEM ? -ENOMEM : 0;
@@ -114,44 +69,27 @@ static void drop_unusable_items(struct tfs_scan *scan)
 	scan->item_count = kept;
 }
 
-static bool has_item_starting(const struct tfs_scan *scan, const char *prefix)
-{
-	for (size_t i = 0; i < scan->item_count; i++)
-		if (tfs_text_starts(tfs_text_of(scan->items[i].name), prefix))
-			return true;
-	return false;
-}
-
 /* These hold second copies of models, or empty files under models' names. */
 static bool hides_models(const struct tfs_scan *scan, const char *name)
 {
+	struct tfs_memo *memo = scan->request->memo;
+
 	if (strcmp(name, "blobs") == 0)
-		return tfs_scan_find(scan, "manifests") || tfs_scan_find(scan, "snapshots") ||
-		       tfs_scan_find(scan, "refs") || has_item_starting(scan, "models--") ||
-		       has_item_starting(scan, "datasets--") ||
-		       has_item_starting(scan, "spaces--") || has_item_starting(scan, "kernels--");
+		return tfs_memo_has(memo, "manifests") || tfs_memo_has(memo, "snapshots") ||
+		       tfs_memo_has(memo, "refs") || tfs_memo_has_prefix(memo, "models--") ||
+		       tfs_memo_has_prefix(memo, "datasets--") ||
+		       tfs_memo_has_prefix(memo, "spaces--") ||
+		       tfs_memo_has_prefix(memo, "kernels--");
 	return strcmp(name, ".git") == 0 || strcmp(name, ".no_exist") == 0 ||
 	       strcmp(name, ".locks") == 0;
-}
-
-/* An index and a numbered shard may belong together whatever their names. */
-static bool may_join_focus(const char *focus, const char *name)
-{
-	struct tfs_numbered shard;
-
-	return are_siblings(focus, name) || is_index_name(name) ||
-	       (is_index_name(focus) && tfs_parse_numbered(name, TFS_SHARD, &shard));
 }
 
 static int probe_item(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
-	const char *focus = tfs_scan_focus(scan);
 
-	if (item->entry_plus_one || item->failure || (focus && !may_join_focus(focus, item->name)))
-		return 0;
-	return tfs_probe_item(scan, item, ctx);
+	return item->entry_plus_one || item->failure ? 0 : tfs_probe_item(scan, item, ctx);
 }
 
 static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
@@ -174,7 +112,7 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	/* Its files are as open as its marker, to those who can both list it and pass it. */
 	entry->access.mode &= (entry->access.mode & TFS_ALL_SEARCH) << 2;
 	snprintf(marker, sizeof(marker), "%s/%s", item->name, item->probed.marker);
-	if (!tfs_disk_stat(scan->request->disk, scan->request->directory, marker, &status, ctx))
+	if (!tfs_scan_stat(scan, marker, &status, ctx))
 		tfs_entry_count(entry, &status);
 	/* A new chunk changes the directory but not the model, which watches its own files. */
 	entry->signature = tfs_hash(&entry->access, sizeof(entry->access), entry->inode);
@@ -326,6 +264,23 @@ static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* What such a file is shown as goes by its name alone. With a focus, that is no answer. */
+static int report_lack_of_memory(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		const struct tfs_item *item = &scan->items[i];
+
+		if (!item->lacked_memory)
+			continue;
+		rc = tfs_fail(ctx, ENOMEM, "out of memory while looking for a model in it");
+		if (!scan->request->focus)
+			rc = tfs_entry_report(scan, tfs_scan_owner(scan, item), item->name, ctx);
+	}
+	return rc;
+}
+
 static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	const struct tfs_scan_request *request = scan->request;
@@ -345,6 +300,8 @@ static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		rc = add_free_items(scan, ctx);
 	if (!rc)
 		rc = rename_sets(scan, set_count, ctx);
+	if (!rc)
+		rc = report_lack_of_memory(scan, ctx);
 	if (!rc && request->focus)
 		keep_only_focus(scan);
 	if (!rc && request->focus && request->unpack)
@@ -354,33 +311,89 @@ static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	return rc;
 }
 
-int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
-		     struct tfs_ctx *ctx)
+static int scan_names(const struct tfs_scan_request *request, const struct tfs_names *names,
+		      struct tfs_listing **listing, struct tfs_ctx *ctx)
 {
 	struct tfs_scan scan = {.request = request, .listing = calloc(1, sizeof(*scan.listing))};
-	struct tfs_names names = {0};
-	int rc = 0;
+	int rc;
 
 	if (!scan.listing)
 		return tfs_no_memory(ctx);
 	scan.listing->refs = 1;
 	scan.listing->directory = tfs_arena_string(&scan.listing->arena, request->directory);
-	if (!scan.listing->directory)
-		rc = tfs_no_memory(ctx);
-	if (!rc && !(request->focus && strcmp(request->focus, ".") == 0))
-		rc = tfs_disk_list(request->disk, request->directory, "", &names, ctx);
-	if (!rc)
-		rc = choose_items(&scan, &names, ctx);
-	if (!rc)
-		rc = scan_items(&scan, ctx);
+	scan.items = calloc(names->list.count + 1, sizeof(*scan.items));
+	for (; scan.items && scan.item_count < names->list.count; scan.item_count++)
+		scan.items[scan.item_count].name = names->list.items[scan.item_count];
+	rc = scan.items && scan.listing->directory ? scan_items(&scan, ctx) : tfs_no_memory(ctx);
 	for (size_t i = 0; i < scan.item_count; i++)
-		tfs_probe_result_keep(scan.listing, &scan.items[i].probed);
+		tfs_probe_result_free(&scan.items[i].probed);
 	free(scan.items);
-	tfs_names_free(&names);
 	if (rc)
 		tfs_listing_put(scan.listing);
 	*listing = rc ? NULL : scan.listing;
 	return rc;
+}
+
+/* An entry that is missing or lacks files may be so only by names that are out of date. */
+static bool is_in_doubt(const struct tfs_listing *listing, const char *name)
+{
+	const struct tfs_entry *entry = tfs_listing_find(listing, name);
+
+	return !entry || entry->diagnostics;
+}
+
+/* Scans the names that matter to `wanted`, and again if that shows that others do too. */
+static int scan_related(const struct tfs_scan_request *request, const char *wanted,
+			struct tfs_listing **listing, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (unsigned tries = 1; !rc; tries++) {
+		uint64_t version = tfs_memo_version(request->memo);
+		struct tfs_names names = {0};
+
+		rc = tfs_memo_choose(request->memo, wanted, &names, ctx);
+		if (!rc)
+			rc = scan_names(request, &names, listing, ctx);
+		tfs_names_free(&names);
+		if (!rc && request->name && tries == 1 && is_in_doubt(*listing, wanted))
+			rc = tfs_memo_list(request, TFS_RELIST_IF_OLD, ctx);
+		if (!rc &&
+		    (!wanted || tries == MOST_TRIES || version == tfs_memo_version(request->memo)))
+			return 0;
+		tfs_listing_put(*listing);
+		*listing = NULL;
+	}
+	return rc;
+}
+
+int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
+		     struct tfs_ctx *ctx)
+{
+	char dot[] = ".";
+	int rc;
+
+	*listing = NULL;
+	if (request->focus && strcmp(request->focus, dot) == 0)
+		return scan_names(request, &(struct tfs_names){{(char *[]){dot}, 1, 1}}, listing,
+				  ctx);
+	rc = tfs_memo_list(request, request->name ? TFS_RELIST_IF_CHANGED : TFS_RELIST_ALWAYS, ctx);
+	return rc ? rc
+		  : scan_related(request, request->focus ? request->focus : request->name, listing,
+				 ctx);
+}
+
+static int entry_named(const void *name, const void *entry)
+{
+	return strcmp(name, ((const struct tfs_entry *)entry)->name);
+}
+
+const struct tfs_entry *tfs_listing_find(const struct tfs_listing *listing, const char *name)
+{
+	return listing->entries.count
+		       ? bsearch(name, listing->entries.items, listing->entries.count,
+				 sizeof(struct tfs_entry), entry_named)
+		       : NULL;
 }
 
 struct tfs_listing *tfs_listing_get(struct tfs_listing *listing)
@@ -393,11 +406,7 @@ void tfs_listing_put(struct tfs_listing *listing)
 {
 	if (!listing || --listing->refs)
 		return;
-	for (size_t i = 0; i < listing->probe_results.count; i++)
-		tfs_probe_result_free(&listing->probe_results.items[i]);
-	free(listing->probe_results.items);
 	free(listing->entries.items);
-	tfs_hash_free(&listing->probe_keys);
 	tfs_arena_free(&listing->arena);
 	free(listing);
 }

@@ -2,22 +2,12 @@
 #ifndef TFS_CATALOG_SCAN_H
 #define TFS_CATALOG_SCAN_H
 
-#include "catalog/catalog.h"
+#include "catalog/memo.h"
 #include "catalog/naming.h"
 #include "stream/stream.h"
 
 /* More would not fit in errors.txt. */
 #define TFS_MAX_DIAGNOSTICS 1000
-
-/* What reading the start of a file showed. It is kept for the next scan. */
-struct tfs_probe_result {
-	uint64_t key; /* from the names and stamps of the files; 0 if it is not worth keeping */
-	const struct tfs_format *format;
-	const char *marker; /* for a directory that is a model */
-	bool is_manifest;
-	struct tfs_buf names;	 /* of an index's shards or a manifest's layers, a NUL after each */
-	struct tfs_error *fault; /* why an index or a manifest cannot be read */
-};
 
 /* One name in the directory. */
 struct tfs_item {
@@ -27,6 +17,7 @@ struct tfs_item {
 	int failure;	    /* of stat */
 	struct tfs_probe_result probed;
 	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
+	bool lacked_memory;    /* to probe it */
 	bool stays;	       /* it is also shown as an ordinary file */
 };
 
@@ -35,14 +26,7 @@ struct tfs_scan {
 	struct tfs_listing *listing;
 	struct tfs_item *items; /* by name */
 	size_t item_count;
-	bool by_name; /* the focus is no file's name, so it may be a set's */
 };
-
-/* The file that the wanted model has, or NULL if all files matter. */
-static inline const char *tfs_scan_focus(const struct tfs_scan *scan)
-{
-	return scan->by_name ? NULL : scan->request->focus;
-}
 
 /* Numbered files that belong together, in the order of their numbers. */
 struct tfs_series {
@@ -53,6 +37,15 @@ struct tfs_series {
 	size_t count;
 	struct tfs_numbered first; /* the parsed name of the first */
 };
+
+/* The entry that has the item, or NULL. */
+static inline struct tfs_entry *tfs_scan_owner(const struct tfs_scan *scan,
+					       const struct tfs_item *item)
+{
+	return item && item->entry_plus_one
+		       ? &scan->listing->entries.items[item->entry_plus_one - 1]
+		       : NULL;
+}
 
 static inline bool tfs_item_is_free_file(const struct tfs_item *item)
 {
@@ -74,6 +67,8 @@ static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
 }
 
 /* entry.c */
+int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct stat *status,
+		  struct tfs_ctx *ctx);
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 
 /* The file of this name, or else of this name with a compression suffix; or NULL. */
@@ -109,12 +104,9 @@ int tfs_fail_unfinished(struct tfs_ctx *ctx);
 
 /* probe.c. Each fails only if it is cancelled or out of memory. */
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx);
-int tfs_probe_joined(struct tfs_scan *scan, const struct tfs_entry_file *listed, uint64_t key,
+int tfs_probe_joined(struct tfs_scan *scan, struct tfs_item *first_part,
+		     const struct tfs_entry_file *listed, uint64_t key,
 		     struct tfs_probe_result *result, struct tfs_ctx *ctx);
-
-/* Moves the result into the listing. */
-void tfs_probe_result_keep(struct tfs_listing *listing, struct tfs_probe_result *result);
-void tfs_probe_result_free(struct tfs_probe_result *result);
 
 /* series.c: calls `each` for every series among the free files. */
 typedef int tfs_series_fn(struct tfs_scan *scan, const struct tfs_series *series,
@@ -144,9 +136,6 @@ int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx);
 
 /* unpack.c: replaces the models so far by an entry for each of their files. */
 int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx);
-
-/* ranks.c: whether a file of this name may be part of a distributed checkpoint. */
-bool tfs_is_checkpoint_name(const char *name);
 
 /* ollama.c: fills in the result on a file that starts with `head`, if it is a manifest. */
 int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,

@@ -34,7 +34,7 @@ static bool is_second_download(const struct tfs_scan *scan, const struct tfs_ser
 		if (!dot || !tfs_text_to_u64(tfs_text_of(dot + 1), &(uint64_t){0}))
 			return false;
 		snprintf(original, sizeof(original), "%.*s", (int)(dot - name), name);
-		if (!tfs_scan_find(scan, original))
+		if (!tfs_memo_has(scan->request->memo, original))
 			return false;
 	}
 	return true;
@@ -67,13 +67,6 @@ static int group_series(struct tfs_scan *scan, const struct tfs_series *series, 
 					   series->first.total - 1 + from, ctx);
 }
 
-static struct tfs_entry *owner_of(const struct tfs_scan *scan, const struct tfs_item *item)
-{
-	return item && item->entry_plus_one
-		       ? &scan->listing->entries.items[item->entry_plus_one - 1]
-		       : NULL;
-}
-
 static bool is_reported(const struct tfs_entry *entry, const char *file)
 {
 	for (const struct tfs_diagnostic *diagnostic = entry->diagnostics; diagnostic;
@@ -92,16 +85,15 @@ static bool has_index(const struct tfs_entry *entry)
 static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, const char *name,
 			     struct tfs_ctx *ctx)
 {
-	const struct tfs_scan_request *request = scan->request;
 	struct tfs_entry_file listed = {.name = name, .paths = &listed.name, .path_count = 1};
 	char compressed[PATH_MAX];
 	struct stat status;
-	int rc = tfs_disk_stat(request->disk, request->directory, name, &status, ctx);
+	int rc = tfs_scan_stat(scan, name, &status, ctx);
 
 	for (size_t i = 0; rc == -ENOENT && tfs_compressions[i]; i++) {
 		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
 		listed.name = compressed;
-		rc = tfs_disk_stat(request->disk, request->directory, compressed, &status, ctx);
+		rc = tfs_scan_stat(scan, compressed, &status, ctx);
 	}
 	if (rc)
 		return tfs_entry_report(scan, entry, name, ctx);
@@ -118,7 +110,7 @@ static int add_shard(struct tfs_scan *scan, struct tfs_entry *entry, const struc
 		return tfs_entry_report(scan, entry, index->name, ctx);
 	item = tfs_scan_find_file(scan, name);
 	if (item)
-		return owner_of(scan, item) == entry || item == index
+		return tfs_scan_owner(scan, item) == entry || item == index
 			       ? 0
 			       : tfs_entry_add_item(scan, entry, item, TFS_ROLE_TENSORS, ctx);
 	if (strchr(name, '/'))
@@ -185,7 +177,7 @@ static struct match match_index(const struct tfs_scan *scan, const struct tfs_it
 	for (const char *name = NULL; (name = next_name(index, name));) {
 		struct tfs_item *item = tfs_scan_find_file(scan, name);
 
-		match.set = match.set ? match.set : owner_of(scan, item);
+		match.set = match.set ? match.set : tfs_scan_owner(scan, item);
 		match.first = match.first ? match.first : item;
 		match.distant |= strchr(name, '/') || strcmp(name, "..") == 0;
 		match.names++;

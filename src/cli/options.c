@@ -12,6 +12,7 @@
 #include "view/view.h"
 
 #define DEFAULT_CACHE_BYTES (256 * TFS_MIB)
+#define DEFAULT_MODEL_BYTES (64 * TFS_MIB)
 #define DEFAULT_SPILL_BYTES (8 * TFS_GIB)
 #define MAX_THREADS 1024
 
@@ -28,6 +29,7 @@ void print_settings_help(void)
 	printf("Settings, given as -o NAME=VALUE,...:\n"
 	       "  layout=tensors|plain show models as tensors, or all files as if unpacked (tensors)\n"
 	       "  cache_size=SIZE      memory for decoded chunks (256M)\n"
+	       "  model_memory=SIZE    memory for the headers of idle models (64M)\n"
 	       "  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
@@ -90,6 +92,7 @@ void set_defaults(struct options *options)
 
 	*options = (struct options){.tree.views = TFS_ALL_VIEWS, .length = UINT64_MAX};
 	options->tree.runtime.cache_bytes = DEFAULT_CACHE_BYTES;
+	options->tree.runtime.model_bytes = DEFAULT_MODEL_BYTES;
 	options->tree.runtime.spill_bytes = DEFAULT_SPILL_BYTES;
 	options->tree.runtime.threads =
 		count > 0 ? (unsigned)tfs_min((uint64_t)count, MAX_THREADS) : 1;
@@ -102,6 +105,11 @@ void set_defaults(struct options *options)
 static bool parse_cache_size(struct options *options, const char *value)
 {
 	return parse_size(value, &options->tree.runtime.cache_bytes);
+}
+
+static bool parse_model_memory(struct options *options, const char *value)
+{
+	return parse_size(value, &options->tree.runtime.model_bytes);
 }
 
 static bool parse_spill_size(struct options *options, const char *value)
@@ -169,6 +177,7 @@ static const struct {
 } settings[] = {
 	{"layout", parse_layout, "tensors or plain"},
 	{"cache_size", parse_cache_size, "a size such as 512M"},
+	{"model_memory", parse_model_memory, "a size such as 64M"},
 	{"cache_dir", parse_cache_dir, "a directory or none"},
 	{"spill_size", parse_spill_size, "a size such as 8G"},
 	{"threads", parse_threads, "a number from 1 to 1024"},

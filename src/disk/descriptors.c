@@ -13,7 +13,7 @@ void tfs_descriptor_close_and_unlock(struct tfs_host *host, struct tfs_descripto
 	int fd = descriptor->fd;
 
 	tfs_list_remove(&descriptor->idle);
-	host->open_files -= fd >= 0;
+	host->runtime->descriptors -= fd >= 0;
 	descriptor->fd = -1;
 	descriptor->failed = false;
 	pthread_mutex_unlock(&host->lock);
@@ -24,7 +24,7 @@ void tfs_descriptor_close_and_unlock(struct tfs_host *host, struct tfs_descripto
 void tfs_host_close_idle(struct tfs_host *host, size_t count)
 {
 	pthread_mutex_lock(&host->lock);
-	while (host->open_files > count && !tfs_list_empty(&host->idle_files)) {
+	while (host->runtime->descriptors > count && !tfs_list_empty(&host->idle_files)) {
 		tfs_descriptor_close_and_unlock(
 			host, TFS_CONTAINER(host->idle_files.next, struct tfs_descriptor, idle));
 		pthread_mutex_lock(&host->lock);

@@ -83,6 +83,9 @@ int tfs_disk_list(struct tfs_disk *disk, const char *directory, const char *name
 		  struct tfs_names *names, struct tfs_ctx *ctx);
 void tfs_names_free(struct tfs_names *names);
 
+/* Appends a copy. False if there is no memory. */
+bool tfs_names_add(struct tfs_names *names, const char *name);
+
 /*
  * A regular file as it is now: once it changes, reads fail with -ESTALE. All paths to one file
  * give one source. It holds a descriptor only while it is in use, so any number can be open. Its

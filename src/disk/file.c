@@ -42,7 +42,7 @@ static int use_descriptor(struct file *file, int offered)
 	pthread_mutex_lock(&file->host->lock);
 	if (file->descriptor.fd < 0 && offered >= 0) {
 		file->descriptor.fd = offered;
-		file->host->open_files++;
+		file->host->runtime->descriptors++;
 	}
 	fd = file->descriptor.fd;
 	if (fd >= 0) {

@@ -20,7 +20,7 @@ struct tfs_host {
 	atomic_bool has_been_slow;  /* some read has, if only for want of a core */
 	pthread_mutex_t lock;	    /* guards the descriptors and paths of all files */
 	struct tfs_list idle_files; /* open but unused, oldest first */
-	size_t open_files, most_open_files;
+	size_t most_open_files;
 };
 
 /* A file's place in the pool of descriptors. Under the host's lock. */

@@ -35,9 +35,6 @@ static inline int tfs_fail_dangling(struct tfs_ctx *ctx)
 			"download it");
 }
 
-/* Appends a copy. False if there is no memory. */
-bool tfs_names_add(struct tfs_names *names, const char *name);
-
 /* For `open_file`: fails unless this is a regular file that may be `shown`. */
 int tfs_disk_check_servable(const struct tfs_disk *disk, const struct stat *status,
 			    struct tfs_access shown, struct tfs_ctx *ctx);

@@ -19,8 +19,10 @@ static void add_fault_line(struct tfs_model *model, struct tfs_text line)
 		model->fault_count++;
 	}
 	pthread_mutex_unlock(&model->fault_lock);
-	if (is_new && model->log)
+	if (is_new && model->log) {
+		model->runtime->faults++;
 		model->log(line);
+	}
 }
 
 static bool is_growing(const struct tfs_model *model, const char *name)
@@ -45,6 +47,8 @@ void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 		named.error.cure = "it is still being written, so wait for that to end";
 		model->has_passing_fault = true;
 	}
+	if (tfs_is_damage(-error->code))
+		model->has_damage = true;
 	tfs_buf_error(&line, &named.error);
 	tfs_buf_putc(&line, '\n');
 	if (line.failed || (!tfs_is_damage(-error->code) && error->code != ENOENT))
@@ -107,6 +111,8 @@ void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part)
 		add_fault_line(model, (struct tfs_text){line.data, line.len + 1});
 	if (faults.failed)
 		add_fault_line(model, tfs_text_of("out of memory\n"));
+	if (part->has_damage)
+		model->has_damage = true;
 	if (part->has_passing_fault || faults.failed)
 		model->has_passing_fault = true;
 	tfs_buf_free(&faults);

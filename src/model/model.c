@@ -8,6 +8,11 @@
 #define MAX_WARNINGS 1000
 #define MOST_TENSORS_AHEAD 64
 
+/* For estimates of memory. */
+#define SOURCE_BYTES 512
+#define STREAM_BYTES 4096
+#define STORED_PER_MAP_BYTE 4096
+
 static void prefetch_tensors(const void *arg, size_t first, uint64_t len)
 {
 	const struct tfs_model *model = arg;
@@ -46,6 +51,22 @@ struct tfs_model *tfs_model_new(struct tfs_runtime *runtime)
 	model->runtime = runtime;
 	pthread_mutex_init(&model->fault_lock, NULL);
 	return model;
+}
+
+uint64_t tfs_model_bytes(const struct tfs_model *model)
+{
+	uint64_t bytes = sizeof(*model) + tfs_arena_bytes(&model->arena) +
+			 model->tensors.capacity * sizeof(struct tfs_tensor) +
+			 model->metadata.capacity * sizeof(struct tfs_metadata) +
+			 model->tensor_names.capacity * sizeof(uint64_t);
+	size_t compressed = 0;
+
+	for (size_t i = 0; i < model->tensors.count; i++)
+		bytes += model->tensors.items[i].source ? SOURCE_BYTES : 0;
+	for (size_t i = 0; i < model->files.count; i++)
+		compressed += model->files.items[i].compression != NULL;
+	bytes += model->files.count * SOURCE_BYTES + compressed * STREAM_BYTES;
+	return bytes + (compressed ? model->stored_bytes / STORED_PER_MAP_BYTE : 0);
 }
 
 void tfs_model_clear_tensors(struct tfs_model *model)

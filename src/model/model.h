@@ -107,8 +107,9 @@ struct tfs_model {
 	bool is_beside;		      /* it is shown beside its files, which stay ordinary files */
 	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
-	uint64_t stored_bytes;	      /* on the disk; 0 if that is not known */
-	struct tfs_source *config;    /* the export's config.json, or NULL */
+	uint64_t files_version; /* a hash of the times and sizes that its files were opened with */
+	uint64_t stored_bytes;	/* on the disk; 0 if that is not known */
+	struct tfs_source *config;	      /* the export's config.json, or NULL */
 	const struct tfs_error *config_error; /* why one that exists cannot be opened */
 
 	/* For a derived model: */
@@ -126,12 +127,16 @@ struct tfs_model {
 	pthread_mutex_t fault_lock;
 	struct tfs_buf faults; /* printable lines */
 	atomic_uint fault_count;
+	atomic_bool has_damage;
 	atomic_bool has_passing_fault; /* one that is not the data's, so reading again may help */
 	void (*log)(struct tfs_text line); /* hears each fault once; may be NULL */
 };
 
 struct tfs_model *tfs_model_new(struct tfs_runtime *runtime);
 void tfs_model_free(struct tfs_model *model);
+
+/* Roughly, the memory that it holds outside the cache. */
+uint64_t tfs_model_bytes(const struct tfs_model *model);
 
 /*
  * A model with the parent's files, metadata, warnings and first faults, and no tensors yet. It

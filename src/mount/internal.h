@@ -3,35 +3,43 @@
 #define TFS_MOUNT_INTERNAL_H
 
 #include <fuse_lowlevel.h>
-#include <semaphore.h>
 
 #include "mount/mount.h"
 
 struct tfs_server {
 	struct tfs_tree *tree;
 	struct fuse_session *session;
-	pthread_t sweeper;
-	sem_t stopping;
-	pthread_mutex_t lock;
-	struct tfs_list opened; /* the kernel need not release everything before an unmount */
+	pthread_t watchdog;
+	pthread_mutex_t lock;	  /* guards the rest, and the queue of each open file */
+	struct tfs_list opened;	  /* the kernel need not release everything before an unmount */
+	struct tfs_list requests; /* by `next_look_ns` */
+	pthread_cond_t wake_watchdog;
+	bool watchdog_rests, stopping;
 };
-
-/* sweeper.c. Stop it only if it has started. */
-bool tfs_sweeper_start(struct tfs_server *server);
-void tfs_sweeper_stop(struct tfs_server *server);
 
 /* operations.c */
 extern const struct fuse_lowlevel_ops tfs_operations;
 void tfs_server_close_all(struct tfs_server *server);
 
+/* watchdog.c */
+int tfs_watchdog_start(struct tfs_server *server, struct tfs_ctx *ctx);
+void tfs_watchdog_stop(struct tfs_server *server);
+
 struct tfs_request {
 	struct tfs_ctx ctx;
+	struct tfs_server *server;
+	struct tfs_list link;
 	fuse_req_t fuse;
-	_Atomic uint64_t next_look_ns;
+	pid_t caller;
+	uint64_t next_look_ns;
 	atomic_bool given_up;
 };
 
-/* interrupt.c: gives a context that is cancelled when the caller gives up, or we stop. */
+/*
+ * Gives a context that is cancelled when the caller gives up, or we stop. From here on `fuse` may
+ * be used only once tfs_request_end() has returned true; otherwise it has been answered and freed.
+ */
 struct tfs_ctx *tfs_request_begin(struct tfs_request *request, fuse_req_t fuse);
+bool tfs_request_end(struct tfs_request *request);
 
 #endif

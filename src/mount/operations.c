@@ -6,13 +6,18 @@
 
 #include <sys/statvfs.h>
 
+#include "catalog/catalog.h"
 #include "mount/internal.h"
 
 #define KERNEL_CACHE_SECONDS 1
-_Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS < 2 * TFS_NS_PER_SECOND,
+_Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS + TFS_NAMES_FRESH_NS <
+		       2 * TFS_NS_PER_SECOND,
 	       "a change shows within two seconds");
 
-#define BACKGROUND_REQUESTS 48	   /* fewer than the workers, so read-ahead cannot take them all */
+/* The kernel has one queue for all files, so it holds nothing back, and each file has its own here.
+ */
+#define BACKGROUND_REQUESTS UINT16_MAX
+#define READS_OF_ONE_FILE 32	   /* at once, or `threads` if that is more */
 #define REQUEST_BYTES (512 * 1024) /* a read of 1 MiB keeps two workers busy */
 #define STATFS_BLOCK_BYTES 4096
 
@@ -21,9 +26,18 @@ struct opened {
 	atomic_uint refs; /* the kernel's, and one for each request that is using it */
 	struct tfs_list link;
 	struct tfs_handle *file;
+	unsigned readers;      /* threads that serve its reads */
+	struct tfs_list reads; /* that wait for one of them */
 	/* The kernel sends one request at a time for an open directory. */
 	struct tfs_directory *_Atomic directory;
 	atomic_bool listed;
+};
+
+struct read {
+	struct tfs_request request;
+	struct tfs_list link;
+	uint64_t offset;
+	size_t len;
 };
 
 static struct tfs_server *server_of(fuse_req_t request)
@@ -84,8 +98,10 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct tfs_status status;
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
-	int rc = tfs_tree_lookup(server_of(request)->tree, parent, name, &status, ctx);
+	int rc = tfs_tree_lookup(work.server->tree, parent, name, &status, ctx);
 
+	if (!tfs_request_end(&work))
+		return;
 	if (rc) {
 		reply_failure(request, rc);
 		return;
@@ -102,7 +118,9 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	int rc;
 
 	(void)info;
-	rc = tfs_tree_stat(server_of(request)->tree, inode, &status, ctx);
+	rc = tfs_tree_stat(work.server->tree, inode, &status, ctx);
+	if (!tfs_request_end(&work))
+		return;
 	if (rc)
 		reply_failure(request, rc);
 	else
@@ -145,16 +163,20 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
 	int rc = -ENOMEM;
+	bool answers;
 
 	if (opened)
 		rc = is_directory ? tfs_directory_open(server->tree, inode, &directory, ctx)
 				  : tfs_handle_open(server->tree, inode, &opened->file, ctx);
+	answers = tfs_request_end(&work);
 	if (rc) {
 		free(opened);
-		reply_failure(request, rc);
+		if (answers)
+			reply_failure(request, rc);
 		return;
 	}
 	opened->directory = directory;
+	tfs_list_init(&opened->reads);
 	pthread_mutex_lock(&server->lock);
 	tfs_list_append(&server->opened, &opened->link);
 	pthread_mutex_unlock(&server->lock);
@@ -163,7 +185,7 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	info->keep_cache = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_ALWAYS;
 	opened->refs = 1;
 	/* If the caller has gone, no release will follow. */
-	if (fuse_reply_open(request, info) == -ENOENT)
+	if (!answers || fuse_reply_open(request, info) == -ENOENT)
 		put_opened(server, opened);
 }
 
@@ -201,31 +223,66 @@ static void send_reply(fuse_req_t request, const struct tfs_reply *reply)
 }
 
 /* No splice: it would pass the source's own pages, which a writer can change after our check. */
-static void reply_read(fuse_req_t request, struct tfs_handle *file, uint64_t offset, size_t len)
+static void reply_read(struct read *read, struct tfs_handle *file)
 {
-	uint64_t size = tfs_handle_source(file)->size;
-	struct tfs_request work;
-	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
-	struct tfs_reply reply;
-	int rc;
+	uint64_t size = tfs_handle_source(file)->size, offset = tfs_min(read->offset, size);
+	struct tfs_request *request = &read->request;
+	struct tfs_reply reply = {0};
+	int rc = tfs_check_cancel(&request->ctx);
 
-	offset = tfs_min(offset, size);
-	rc = tfs_handle_read(file, offset, tfs_min(len, size - offset), &reply, ctx);
-	if (rc)
-		fuse_reply_err(request, rc == -EINTR ? EINTR : EIO);
-	else
-		send_reply(request, &reply);
+	if (!rc)
+		rc = tfs_handle_read(file, offset, tfs_min(read->len, size - offset), &reply,
+				     &request->ctx);
+	tfs_tree_runtime(request->server->tree)->waiting_reads--;
+	if (tfs_request_end(request)) {
+		if (rc)
+			fuse_reply_err(request->fuse, rc == -EINTR ? EINTR : EIO);
+		else
+			send_reply(request->fuse, &reply);
+	}
 	tfs_reply_free(&reply);
+	free(read);
+}
+
+/* Queues the read, and serves the queue unless enough other threads do. */
+static void serve_reads(struct tfs_server *server, struct opened *opened, struct read *read)
+{
+	struct tfs_runtime *runtime = tfs_tree_runtime(server->tree);
+	bool serves;
+
+	runtime->waiting_reads++;
+	pthread_mutex_lock(&server->lock);
+	tfs_list_append(&opened->reads, &read->link);
+	serves = opened->readers < tfs_max(READS_OF_ONE_FILE, runtime->config.threads);
+	opened->readers += serves;
+	while (serves && !tfs_list_empty(&opened->reads)) {
+		read = TFS_CONTAINER(opened->reads.next, struct read, link);
+		tfs_list_remove(&read->link);
+		pthread_mutex_unlock(&server->lock);
+		reply_read(read, opened->file);
+		pthread_mutex_lock(&server->lock);
+	}
+	opened->readers -= serves;
+	pthread_mutex_unlock(&server->lock);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 		    struct fuse_file_info *info)
 {
 	struct tfs_server *server = server_of(request);
-	struct opened *opened = get_opened(info);
+	struct read *read = malloc(sizeof(*read));
+	struct opened *opened;
 
 	(void)inode;
-	reply_read(request, opened->file, (uint64_t)offset, len);
+	if (!read) {
+		fuse_reply_err(request, EIO);
+		return;
+	}
+	opened = get_opened(info);
+	read->offset = (uint64_t)offset;
+	read->len = len;
+	tfs_request_begin(&read->request, request);
+	serve_reads(server, opened, read);
 	put_opened(server, opened);
 }
 
@@ -241,22 +298,28 @@ static size_t add_dirent(fuse_req_t request, char *room, size_t len,
 	return fuse_add_direntry_plus(request, room, len, dirent->name, &entry, next);
 }
 
-/* After rewinddir a directory shows what it holds now. */
-static int renew_if_rewound(fuse_req_t request, fuse_ino_t inode, off_t offset,
-			    struct opened *opened)
+/* After rewinddir a directory shows what it holds now. False if the request has been answered. */
+static bool renew_if_rewound(fuse_req_t request, fuse_ino_t inode, off_t offset,
+			     struct opened *opened)
 {
 	struct tfs_directory *renewed;
 	struct tfs_request work;
+	struct tfs_ctx *ctx;
 	int rc;
 
 	if (offset || !atomic_exchange(&opened->listed, true))
-		return 0;
-	rc = tfs_directory_open(server_of(request)->tree, inode, &renewed,
-				tfs_request_begin(&work, request));
+		return true;
+	ctx = tfs_request_begin(&work, request);
+	rc = tfs_directory_open(work.server->tree, inode, &renewed, ctx);
+	if (!tfs_request_end(&work)) {
+		tfs_directory_close(renewed);
+		return false;
+	}
 	if (rc)
-		return rc;
-	tfs_directory_close(atomic_exchange(&opened->directory, renewed));
-	return 0;
+		reply_failure(request, rc);
+	else
+		tfs_directory_close(atomic_exchange(&opened->directory, renewed));
+	return !rc;
 }
 
 static void reply_entries(fuse_req_t request, struct tfs_directory *directory, size_t len,
@@ -287,11 +350,8 @@ static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_
 {
 	struct tfs_server *server = server_of(request);
 	struct opened *opened = get_opened(info);
-	int rc = renew_if_rewound(request, inode, offset, opened);
 
-	if (rc)
-		reply_failure(request, rc);
-	else
+	if (renew_if_rewound(request, inode, offset, opened))
 		reply_entries(request, opened->directory, len, (uint64_t)offset, plus);
 	put_opened(server, opened);
 }

@@ -12,8 +12,8 @@
 #include "base/directories.h"
 #include "mount/internal.h"
 
-/* A slow read holds a worker, and interrupts need one too. */
-#define MOST_WORKERS 128
+/* A slow request holds a worker. */
+#define MOST_WORKERS 4096
 #define IDLE_WORKERS 16
 #define DESCRIPTOR_PREFIX "/dev/fd/" /* to libfuse, a mount that exists already */
 
@@ -132,7 +132,6 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 			 struct tfs_ctx *ctx)
 {
 	struct statx own;
-	bool sweeping;
 	int result;
 
 	/* This asks the kernel alone; there is nobody to answer a request yet. */
@@ -146,10 +145,11 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	logs_to_syslog = !config->foreground;
 	openlog("tensorfs", LOG_PID, LOG_DAEMON);
 
-	sweeping = tfs_sweeper_start(server);
+	result = tfs_watchdog_start(server, ctx);
+	if (result)
+		return result;
 	result = run_loop(server->session);
-	if (sweeping)
-		tfs_sweeper_stop(server);
+	tfs_watchdog_stop(server);
 	tfs_server_close_all(server);
 	errno = -result;
 	return result < 0 ? tfs_fail_errno(ctx, "serve the mount") : 0;
@@ -158,10 +158,13 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config,
 		    struct tfs_ctx *ctx)
 {
-	struct tfs_server server = {.tree = tree, .lock = PTHREAD_MUTEX_INITIALIZER};
+	struct tfs_server server = {.tree = tree,
+				    .lock = PTHREAD_MUTEX_INITIALIZER,
+				    .wake_watchdog = PTHREAD_COND_INITIALIZER};
 	int rc;
 
 	tfs_list_init(&server.opened);
+	tfs_list_init(&server.requests);
 	server.session = new_session(&server, config);
 	if (!server.session)
 		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "the mount options were refused"),

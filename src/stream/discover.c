@@ -20,6 +20,7 @@ static int load_map(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	pthread_mutex_unlock(&stream->lock);
 	if (try_index) {
 		rc = tfs_index_key_of(stream->source.inner, index.key.mtime_ns, &index.key, ctx);
+		index.first_bytes = rc ? 0 : tfs_index_size(index.runtime, &index.key);
 		loaded = !rc && tfs_index_load(&index, &map, ctx);
 		if (!rc && !loaded)
 			rc = tfs_check_cancel(ctx);

@@ -13,6 +13,7 @@ struct tfs_index {
 	struct tfs_runtime *runtime;
 	struct tfs_source *input; /* borrowed */
 	struct tfs_index_key key;
+	uint64_t first_bytes; /* the size of the index when it was first looked for */
 	uint64_t ctime_ns;
 };
 

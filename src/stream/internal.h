@@ -62,6 +62,7 @@ struct tfs_stream {
 	uint64_t listing_cost; /* roughly, the bytes that listings have had decoded */
 	unsigned makers;       /* readers who are making a piece from a point */
 	bool may_list_far;     /* the whole of it is within the limit on inflation */
+	bool refused_listing;  /* it is not */
 	bool discovering;      /* a thread is looking for frames */
 };
 

@@ -63,6 +63,7 @@ static int check_listing(struct tfs_stream *stream, uint64_t offset, struct tfs_
 	stream->may_list_far = !rc && bytes <= limit;
 	if (rc || bytes <= limit)
 		return rc;
+	stream->refused_listing = true;
 	rc = tfs_fail(ctx, TFS_ELIMIT, "it inflates past the limit of %s from its first %s",
 		      tfs_size_text(limit).text, tfs_size_text(SAMPLED_BYTES).text);
 	return tfs_cure(ctx, rc, "if the file is sound, run tensorfs index on it first");

@@ -98,8 +98,10 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 	stream->compression = compression;
 	stream->verify = runtime->config.verify_first ? TFS_VERIFY_FIRST : TFS_VERIFY_AT_END;
 	if (version && runtime->config.cache_dir) {
-		stream->index = (struct tfs_index){
-			runtime, input, {.mtime_ns = version->mtime_ns}, version->ctime_ns};
+		stream->index = (struct tfs_index){.runtime = runtime,
+						   .input = input,
+						   .key.mtime_ns = version->mtime_ns,
+						   .ctime_ns = version->ctime_ns};
 		stream->index_state = TFS_INDEX_UNTRIED;
 	}
 	tfs_cache_owner_init(&stream->chunks, runtime->cache);
@@ -179,6 +181,23 @@ void tfs_stream_set_data_end(struct tfs_source *source, uint64_t end)
 		return;
 	stream->data_end = end;
 	pthread_mutex_unlock(&stream->lock);
+}
+
+bool tfs_stream_was_cured(struct tfs_source *source)
+{
+	struct tfs_stream *stream = lock_if_stream(source);
+	struct tfs_index index;
+	bool cured;
+
+	if (!stream)
+		return false;
+	index = stream->index;
+	cured = stream->refused_listing && index.runtime;
+	pthread_mutex_unlock(&stream->lock);
+	cured = cured && tfs_index_size(index.runtime, &index.key) != index.first_bytes;
+	if (cured)
+		tfs_registry_remove(&stream->runtime->streams, &stream->registered);
+	return cured;
 }
 
 int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx)

@@ -55,6 +55,12 @@ void tfs_stream_set_note(struct tfs_source *source, struct tfs_text note);
  */
 void tfs_stream_set_data_end(struct tfs_source *source, uint64_t end);
 
+/*
+ * Whether the source is a stream that refused a listing for want of an index, which has been
+ * written since. If so it is no longer shared, and tfs_stream_new() gives one that has that index.
+ */
+bool tfs_stream_was_cured(struct tfs_source *source);
+
 /* Writes the seek index now, if the source is a stream and the one on disk lacks anything. */
 int tfs_stream_save_index(struct tfs_source *source, struct tfs_ctx *ctx);
 

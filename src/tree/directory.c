@@ -25,13 +25,13 @@ struct tfs_directory {
 	struct tfs_inode inode;
 	struct tfs_children *children;	   /* of a folder */
 	const struct tfs_name_tree *names; /* of a view */
-	struct tfs_inode derived; /* a child that is a derived node, if it was looked for */
+	struct tfs_inode found; /* the child that was looked for, or listed last, if it is a node */
 };
 
 static void leave(struct tfs_directory *directory)
 {
-	tfs_children_put(directory->children);
-	tfs_inode_put(&directory->derived);
+	tfs_children_free(directory->children);
+	tfs_inode_put(&directory->found);
 	tfs_inode_put(&directory->inode);
 }
 
@@ -51,9 +51,12 @@ static int enter(struct tfs_tree *tree, uint64_t number, struct tfs_directory *d
 		return 0;
 	if (inode->view)
 		return tfs_inode_names(inode, &directory->names, ctx);
-	if (inode->node->kind == TFS_ENTRY_MODEL)
-		return tfs_loaded_current(inode->node, &inode->loaded, ctx);
-	return tfs_folder_children(inode->node, &directory->children, ctx);
+	return inode->node->folder ? 0 : tfs_loaded_current(inode->node, &inode->loaded, ctx);
+}
+
+static bool is_folder(const struct tfs_directory *directory)
+{
+	return directory->inode.node && directory->inode.node->folder;
 }
 
 /* The name of the derived child that the directory may have, or NULL. */
@@ -74,8 +77,8 @@ static int find_derived(struct tfs_directory *directory, const char *name, struc
 	if (!own || (name && strcmp(name, own) != 0))
 		return 0;
 	if (directory->inode.view)
-		return tfs_find_export_config(&directory->inode, &directory->derived, ctx);
-	return tfs_find_dequantized(&directory->inode, &directory->derived, ctx);
+		return tfs_find_export_config(&directory->inode, &directory->found, ctx);
+	return tfs_find_dequantized(&directory->inode, &directory->found, ctx);
 }
 
 /* A child borrows the directory's references. False if the model lacks the view. */
@@ -111,8 +114,8 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 {
 	int view;
 
-	if (directory->derived.node) {
-		*child = directory->derived;
+	if (directory->found.node) {
+		*child = directory->found;
 		return true;
 	}
 	if (!directory->inode.node) {
@@ -123,10 +126,8 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 	}
 	if (directory->names)
 		return find_in_view(directory, tfs_text_of(name), child);
-	if (directory->children) {
-		*child = (struct tfs_inode){.node = tfs_children_find(directory->children, name)};
-		return child->node != NULL;
-	}
+	if (is_folder(directory))
+		return false;
 	view = tfs_view_find(tfs_text_of(name));
 	return view >= 0 && find_view(directory, (unsigned)view, child);
 }
@@ -156,7 +157,9 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		return tfs_tree_stat(tree, TFS_STATS_DIRECTORY, status, ctx);
 	rc = enter(tree, parent, &directory, ctx);
 	if (!rc)
-		rc = find_derived(&directory, name, ctx);
+		rc = is_folder(&directory) ? tfs_folder_find(directory.inode.node, name,
+							     &directory.found.node, ctx)
+					   : find_derived(&directory, name, ctx);
 	if (!rc)
 		rc = find_child(&directory, name, &child) ? stat_child(tree, child, status, ctx)
 							  : tfs_fail(ctx, ENOENT, "no such file");
@@ -171,7 +174,9 @@ int tfs_directory_open(struct tfs_tree *tree, uint64_t number, struct tfs_direct
 	int rc = directory ? enter(tree, number, directory, ctx) : tfs_no_memory(ctx);
 
 	if (!rc)
-		rc = find_derived(directory, NULL, ctx);
+		rc = is_folder(directory)
+			     ? tfs_lister_children(directory->inode.node, &directory->children, ctx)
+			     : find_derived(directory, NULL, ctx);
 	if (rc)
 		tfs_directory_close(directory);
 	*out = rc ? NULL : directory;
@@ -267,10 +272,10 @@ static bool next_child(const struct tfs_directory *directory, uint64_t *position
 static bool next_derived(const struct tfs_directory *directory, uint64_t *position,
 			 struct tfs_inode *child, struct tfs_dirent *entry)
 {
-	if (!directory->derived.node || *position == AFTER_DERIVED)
+	if (!directory->found.node || *position == AFTER_DERIVED)
 		return false;
 	*position = AFTER_DERIVED;
-	*child = directory->derived;
+	*child = directory->found;
 	set_name(entry, tfs_text_of(derived_name(directory)), "");
 	return true;
 }
@@ -306,6 +311,11 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	    !next_derived(directory, &position, &child, entry))
 		return false;
 	*cursor = position + FIRST_CHILD;
+	if (!child.view && child.node && child.node->unreachable) {
+		name_only(entry, tfs_inode_number(&child), false);
+		entry->status.stat.st_mode = 0;
+		return true;
+	}
 	if (child.node && child.node->is_unpacked)
 		return name_only(entry, tfs_unpacked_number(child.node), false);
 	cheap = !child.view || !(tfs_inode_view(&child)->slow_size || tfs_inode_view(&child)->live);

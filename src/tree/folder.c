@@ -1,23 +1,31 @@
 /* Keeps a folder's children in step with the disk. Nothing is watched: each use checks the age. */
 #include "config.h"
 
+#include <search.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "tree/internal.h"
 
-static int node_by_name(const void *name, const void *node)
+struct scan {
+	struct tfs_list link;
+	struct tfs_node *folder;
+	const char *name; /* NULL for all */
+	uint64_t number;  /* of two scans that see a name, the later counts */
+	struct tfs_listing *listing;
+};
+
+static int by_name(const void *a, const void *b)
 {
-	return strcmp(name, (*(struct tfs_node *const *)node)->name);
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-struct tfs_node *tfs_children_find(const struct tfs_children *children, const char *name)
+/* With the lock held. */
+static struct tfs_node *find_child(const struct tfs_node *folder, const char *name)
 {
-	struct tfs_node *const *found = children ? bsearch(name, children->nodes, children->count,
-							   sizeof(struct tfs_node *), node_by_name)
-						 : NULL;
+	void *const *key = tfind(&name, &folder->folder->children, by_name);
 
-	return found ? *found : NULL;
+	return key ? tfs_node_of_key(*key) : NULL;
 }
 
 /* A link to a folder above would make the tree endless. */
@@ -48,35 +56,9 @@ static bool stays(const struct tfs_node *node, const struct tfs_entry *entry)
 		(entry->kind != TFS_ENTRY_FILE || entry->signature == node->entry->signature));
 }
 
-/* With the lock held. The nodes are not changed yet, since this can fail. */
-static bool fill_children(struct tfs_node *folder, struct tfs_children *children)
+static void set_entry(struct tfs_node *node, struct tfs_listing *listing,
+		      const struct tfs_entry *entry)
 {
-	struct tfs_listing *listing = children->listing;
-
-	for (size_t i = 0; i < listing->entries.count; i++) {
-		const struct tfs_entry *entry = &listing->entries.items[i];
-		struct tfs_node *node = tfs_children_find(folder->children, entry->name);
-
-		if (is_hidden(folder, entry))
-			continue;
-		if (node && stays(node, entry)) {
-			node->refs++;
-		} else {
-			node = tfs_node_new(folder->tree, folder, entry->name, entry->kind);
-			if (!node)
-				return false;
-			tfs_node_register(node, listing, entry);
-		}
-		children->nodes[children->count++] = node;
-	}
-	return true;
-}
-
-static void update_node(struct tfs_node *node, struct tfs_listing *listing,
-			const struct tfs_entry *entry)
-{
-	if (entry->unreachable)
-		return;
 	if (entry->signature != node->entry->signature)
 		node->fresh_until_ns = 0;
 	tfs_listing_get(listing);
@@ -84,109 +66,273 @@ static void update_node(struct tfs_node *node, struct tfs_listing *listing,
 	node->listing = listing;
 	node->entry = entry;
 	if (node->mirror)
-		update_node(node->mirror, listing, entry);
+		set_entry(node->mirror, listing, entry);
 }
 
-static void commit_children(struct tfs_node *folder, struct tfs_children *children)
+/* These three need the lock. */
+static void note_seen(const struct scan *scan, struct tfs_node *node, const struct tfs_entry *entry)
 {
-	struct tfs_listing *listing = children->listing;
-
-	for (size_t i = 0; folder->children && i < folder->children->count; i++) {
-		struct tfs_node *old = folder->children->nodes[i];
-
-		old->gone = tfs_children_find(children, old->name) != old;
-	}
-	for (size_t i = 0, k = 0; k < children->count; i++)
-		if (strcmp(children->nodes[k]->name, listing->entries.items[i].name) == 0)
-			update_node(children->nodes[k++], listing, &listing->entries.items[i]);
-	folder->children = children;
+	node->scan_number = scan->number;
+	node->unreachable = entry->unreachable;
+	node->listed_until_ns = entry->unreachable ? 0 : tfs_now_ns() + TFS_FRESH_NS;
+	if (entry->unreachable)
+		return;
+	scan->folder->folder->stored_bytes += entry->size - node->entry->size;
+	set_entry(node, scan->listing, entry);
 }
 
-/* The folder is busy, so nobody else changes its children. */
-static int scan(struct tfs_node *folder, struct tfs_ctx *ctx)
+static void remove_child(struct tfs_folder_state *folder, struct tfs_node *node)
+{
+	tdelete(&node->name, &folder->children, by_name);
+	folder->child_count--;
+	folder->stored_bytes -= node->entry->size;
+	node->gone = true;
+}
+
+/* Returns a reference, even to a node that there was no memory to list, which is then gone. */
+static struct tfs_node *add_child(const struct scan *scan, const struct tfs_entry *entry)
+{
+	struct tfs_folder_state *folder = scan->folder->folder;
+	struct tfs_node *node =
+		tfs_node_new(scan->folder->tree, scan->folder, entry->name, entry->kind);
+
+	if (!node)
+		return NULL;
+	tfs_node_register(node, scan->listing, entry);
+	node->gone = !tsearch(&node->name, &folder->children, by_name);
+	if (node->gone)
+		return node;
+	node->refs++;
+	folder->child_count++;
+	folder->stored_bytes += entry->size;
+	note_seen(scan, node, entry);
+	return node;
+}
+
+/* A model reports its own when it is entered. */
+static void log_diagnostics(const struct tfs_node *node, const struct tfs_entry *entry)
+{
+	struct tfs_ctx ctx;
+
+	if (entry->kind == TFS_ENTRY_MODEL || !entry->diagnostics)
+		return;
+	tfs_fail_diagnosed(&ctx, entry->diagnostics, node->path);
+	tfs_tree_log(node->tree, &ctx.error);
+}
+
+/* Makes the child of this name agree with its entry, which is NULL if it has gone. */
+static int update_child(const struct scan *scan, const char *name, const struct tfs_entry *entry,
+			struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = scan->folder->tree;
+	struct tfs_node *old, *added = NULL;
+	bool failed = false, is_news = false;
+
+	pthread_mutex_lock(&tree->lock);
+	old = find_child(scan->folder, name);
+	if (entry && is_hidden(scan->folder, entry))
+		entry = NULL;
+	if (old && old->scan_number > scan->number) {
+		old->refs++;
+	} else if (old && entry && stays(old, entry)) {
+		is_news = !old->entry->diagnostics;
+		note_seen(scan, old, entry);
+		old->refs++;
+	} else {
+		if (old)
+			remove_child(scan->folder->folder, old);
+		added = entry ? add_child(scan, entry) : NULL;
+		failed = entry && (!added || added->gone);
+		is_news = added != NULL;
+	}
+	pthread_mutex_unlock(&tree->lock);
+	if (is_news)
+		log_diagnostics(added ? added : old, entry);
+	if (old && old->kind == TFS_ENTRY_MODEL)
+		tfs_loaded_drop_replaced(old);
+	tfs_node_put(old);
+	tfs_node_put(added);
+	return failed ? tfs_no_memory(ctx) : 0;
+}
+
+static void copy_child(const void *key, VISIT visit, void *arg)
+{
+	struct tfs_node *node = tfs_node_of_key(*(void *const *)key);
+	struct tfs_children *children = arg;
+
+	if (visit != postorder && visit != leaf)
+		return;
+	node->refs++;
+	children->nodes[children->count++] = node;
+}
+
+int tfs_folder_copy(struct tfs_node *folder, struct tfs_children **children, struct tfs_ctx *ctx)
+{
+	pthread_mutex_lock(&folder->tree->lock);
+	*children = calloc(1, sizeof(**children) +
+				      folder->folder->child_count * sizeof(struct tfs_node *));
+	if (*children)
+		twalk_r(folder->folder->children, copy_child, *children);
+	pthread_mutex_unlock(&folder->tree->lock);
+	return *children ? 0 : tfs_no_memory(ctx);
+}
+
+static int update_children(const struct scan *scan, struct tfs_ctx *ctx)
+{
+	const struct tfs_listing *listing = scan->listing;
+	struct tfs_children *old;
+	int rc = tfs_folder_copy(scan->folder, &old, ctx);
+
+	for (size_t i = 0; !rc && i < listing->entries.count; i++)
+		rc = update_child(scan, listing->entries.items[i].name, &listing->entries.items[i],
+				  ctx);
+	for (size_t i = 0; !rc && i < old->count; i++)
+		if (!tfs_listing_find(listing, old->nodes[i]->name))
+			rc = update_child(scan, old->nodes[i]->name, NULL, ctx);
+	tfs_children_free(old);
+	return rc;
+}
+
+static const char *focus_of(const struct tfs_node *folder)
+{
+	const struct tfs_tree *tree = folder->tree;
+
+	if (folder != tree->top)
+		return NULL;
+	return tree->focus ? tree->focus : tree->unpacked_focus;
+}
+
+static int scan_and_update(struct scan *scan, bool skips_stalled, struct tfs_ctx *ctx)
+{
+	struct tfs_node *folder = scan->folder;
+	const struct tfs_scan_request request = {
+		.runtime = folder->tree->runtime,
+		.disk = folder->tree->disk,
+		.directory = folder->path,
+		.memo = folder->folder->memo,
+		.stalls = &folder->folder->stalls,
+		.focus = focus_of(folder),
+		.name = scan->name,
+		.unpack = folder->tree->unpack,
+		.plain = folder->kind == TFS_ENTRY_PLAIN_FOLDER,
+		.skips_stalled = skips_stalled,
+	};
+	int rc = tfs_listing_scan(&request, &scan->listing, ctx);
+
+	if (!rc)
+		rc = tfs_check_cancel(ctx);
+	if (!rc && scan->name)
+		rc = update_child(scan, scan->name, tfs_listing_find(scan->listing, scan->name),
+				  ctx);
+	else if (!rc)
+		rc = update_children(scan, ctx);
+	tfs_listing_put(scan->listing);
+	return rc;
+}
+
+/* With the lock held, which it releases meanwhile. */
+static int run_scan(struct tfs_node *folder, const char *name, bool skips_stalled,
+		    struct tfs_ctx *ctx)
 {
 	struct tfs_tree *tree = folder->tree;
-	struct tfs_children *old = folder->children, *children;
-	struct tfs_scan_request request = {
-		.runtime = tree->runtime,
-		.disk = tree->disk,
-		.directory = folder->path,
-		.unpack = tree->unpack,
-		.plain = folder->kind == TFS_ENTRY_PLAIN_FOLDER,
-		.previous = old ? old->listing : NULL,
-	};
-	struct tfs_listing *listing;
-	bool filled;
+	struct scan scan = {.folder = folder, .name = name, .number = ++tree->scans_begun};
 	int rc;
 
-	if (folder == tree->top)
-		request.focus = tree->focus ? tree->focus : tree->unpacked_focus;
-	rc = tfs_listing_scan(&request, &listing, ctx);
-	if (rc)
-		return rc;
-	children =
-		calloc(1, sizeof(*children) + listing->entries.count * sizeof(struct tfs_node *));
-	if (!children) {
-		tfs_listing_put(listing);
-		return tfs_no_memory(ctx);
-	}
-	children->refs = 1;
-	children->listing = listing;
-	pthread_mutex_lock(&tree->lock);
-	filled = fill_children(folder, children);
-	if (filled)
-		commit_children(folder, children);
+	tfs_list_append(&folder->folder->scans, &scan.link);
 	pthread_mutex_unlock(&tree->lock);
-	if (!filled) {
-		tfs_children_put(children);
-		return tfs_no_memory(ctx);
+	rc = scan_and_update(&scan, skips_stalled, ctx);
+	pthread_mutex_lock(&tree->lock);
+	tfs_list_remove(&scan.link);
+	pthread_cond_broadcast(&tree->finished);
+	/* While its storage is away a folder keeps its names, and reads give EIO. */
+	if ((folder->folder->was_listed || (name && find_child(folder, name))) &&
+	    !tfs_ends_request(rc) && rc != -ENOENT && rc != -EACCES)
+		rc = 0;
+	if (!rc && !name) {
+		folder->folder->was_listed = true;
+		folder->fresh_until_ns = tfs_now_ns() + TFS_FRESH_NS;
 	}
-	tfs_children_put(old);
-	for (size_t i = 0; i < children->count; i++)
-		if (children->nodes[i]->kind == TFS_ENTRY_MODEL)
-			tfs_loaded_drop_replaced(children->nodes[i]);
-	return 0;
+	return rc;
+}
+
+static bool is_fresh(const struct tfs_node *folder, const char *name)
+{
+	const struct tfs_node *child = name ? find_child(folder, name) : NULL;
+
+	if (!name)
+		return tfs_now_ns() < folder->fresh_until_ns;
+	return child && tfs_now_ns() < child->listed_until_ns;
+}
+
+static bool is_being_scanned(const struct tfs_node *folder, const char *name)
+{
+	tfs_list_for_each (link, &folder->folder->scans) {
+		const char *other = TFS_CONTAINER(link, struct scan, link)->name;
+
+		if (name && other ? strcmp(name, other) == 0 : name == other)
+			return true;
+	}
+	return false;
+}
+
+/* With the lock held. Those who want the same share one scan. */
+static int refresh(struct tfs_node *folder, const char *name, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	while (!rc && !is_fresh(folder, name)) {
+		if (!is_being_scanned(folder, name))
+			return run_scan(folder, name, false, ctx);
+		rc = tfs_wait(&folder->tree->finished, &folder->tree->lock, ctx);
+	}
+	return rc;
+}
+
+int tfs_folder_scan(struct tfs_node *folder, bool skips_stalled, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	pthread_mutex_lock(&folder->tree->lock);
+	rc = skips_stalled ? run_scan(folder, NULL, true, ctx) : refresh(folder, NULL, ctx);
+	pthread_mutex_unlock(&folder->tree->lock);
+	return rc;
 }
 
 int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 			struct tfs_ctx *ctx)
 {
-	struct tfs_tree *tree = folder->tree;
+	int rc = tfs_folder_scan(folder, false, ctx);
+
+	*children = NULL;
+	return rc ? rc : tfs_folder_copy(folder, children, ctx);
+}
+
+int tfs_folder_find(struct tfs_node *folder, const char *name, struct tfs_node **child,
+		    struct tfs_ctx *ctx)
+{
 	int rc;
 
-	pthread_mutex_lock(&tree->lock);
-	rc = tfs_node_await(folder, ctx);
-	if (!rc && tfs_now_ns() >= folder->fresh_until_ns) {
-		folder->busy = true;
-		pthread_mutex_unlock(&tree->lock);
-		rc = scan(folder, ctx);
-		pthread_mutex_lock(&tree->lock);
-		/* While its storage is away a folder keeps its names, and reads give EIO. */
-		if (folder->children && !tfs_ends_request(rc) && rc != -ENOENT && rc != -EACCES)
-			rc = 0;
-		tfs_node_finish(folder, !rc);
-	}
-	*children = rc ? NULL : folder->children;
-	if (*children)
-		(*children)->refs++;
-	pthread_mutex_unlock(&tree->lock);
+	pthread_mutex_lock(&folder->tree->lock);
+	rc = refresh(folder, focus_of(folder) ? NULL : name, ctx);
+	*child = rc ? NULL : find_child(folder, name);
+	if (*child)
+		(*child)->refs++;
+	pthread_mutex_unlock(&folder->tree->lock);
 	return rc;
 }
 
 int tfs_node_refresh(struct tfs_node *any, struct tfs_ctx *ctx)
 {
-	struct tfs_node *node = tfs_node_owner(any);
+	struct tfs_node *node = tfs_node_owner(any), *now = node;
 	struct tfs_node *parent = tfs_node_find(node->tree, node->parent_serial);
-	struct tfs_children *siblings = NULL;
 	bool gone = !parent && node != node->tree->top;
 	int rc = 0;
 
-	if (parent && parent->kind != TFS_ENTRY_MODEL)
-		rc = tfs_folder_children(parent, &siblings, ctx);
-	tfs_children_put(siblings);
+	if (parent && parent->folder) {
+		rc = tfs_folder_find(parent, node->name, &now, ctx);
+		gone = now != node;
+		tfs_node_put(now);
+	}
 	tfs_node_put(parent);
-	pthread_mutex_lock(&node->tree->lock);
-	gone |= node->gone;
-	pthread_mutex_unlock(&node->tree->lock);
 	return rc == -ENOENT || (!rc && gone) ? tfs_fail_stale(ctx) : rc;
 }

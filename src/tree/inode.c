@@ -73,13 +73,12 @@ void tfs_inode_put(struct tfs_inode *inode)
 static int find_root(struct tfs_tree *tree, bool fresh, struct tfs_inode *inode,
 		     struct tfs_ctx *ctx)
 {
-	struct tfs_children *children = NULL;
-	int rc = tree->focus && fresh ? tfs_folder_children(tree->top, &children, ctx) : 0;
+	void *const *only_child;
+	int rc = tree->focus && fresh ? tfs_folder_scan(tree->top, false, ctx) : 0;
 
-	tfs_children_put(children);
 	pthread_mutex_lock(&tree->lock);
-	children = tree->focus ? tree->top->children : NULL;
-	inode->node = children && children->count ? children->nodes[0] : tree->top;
+	only_child = tree->focus ? tree->top->folder->children : NULL;
+	inode->node = only_child ? tfs_node_of_key(*only_child) : tree->top;
 	inode->node->refs++;
 	pthread_mutex_unlock(&tree->lock);
 	return rc == -ENOENT ? 0 : rc;
@@ -97,8 +96,8 @@ static int find_in_model(uint64_t number, bool fresh, struct tfs_inode *inode, s
 	if (fresh || number & 1)
 		rc = tfs_loaded_current(inode->node, &inode->loaded, ctx);
 	else
-		inode->loaded =
-			tfs_loaded_find(inode->node, bits(number, GENERATION_SHIFT, INDEX_SHIFT));
+		rc = tfs_loaded_find(inode->node, bits(number, GENERATION_SHIFT, INDEX_SHIFT),
+				     &inode->loaded, ctx);
 	if (rc || !inode->loaded || !tfs_inode_exists(inode))
 		return rc ? rc : tfs_fail_stale(ctx);
 	if (bits(number, INDEX_SHIFT, VIEW_SHIFT) &&

@@ -18,12 +18,28 @@
 #define TFS_GENERATIONS (1U << TFS_GENERATION_BITS)
 #define TFS_NODE_BUCKETS 16384
 
-/* A folder's children at one moment. It does not change. */
+/* A folder's children at one moment, with a reference to each. */
 struct tfs_children {
-	atomic_uint refs;
-	struct tfs_listing *listing;
 	size_t count;
 	struct tfs_node *nodes[]; /* by name */
+};
+
+/* What a node has if it is a folder. */
+struct tfs_folder_state {
+	struct tfs_memo *memo;
+	struct tfs_stalls stalls;
+
+	/* Under the tree's lock: */
+	void *children; /* a tsearch(3) tree of their `name` members, with a reference to each */
+	size_t child_count;
+	uint64_t stored_bytes;
+	struct tfs_list scans;
+	bool was_listed;
+	unsigned listers;		/* threads that scan it for listings; see lister.c */
+	_Atomic uint64_t lister_number; /* of the one whose result counts, or 0 */
+	uint64_t lister_start_ns;
+	uint64_t results_given;
+	int result;
 };
 
 enum tfs_derived_kind {
@@ -42,19 +58,24 @@ struct tfs_node {
 	/* A derived node has no references, listing or entry of its own: it uses its origin's. */
 	struct tfs_node *origin;
 	enum tfs_derived_kind derived_kind;
+	struct tfs_folder_state *folder; /* NULL for a file or a model */
 
 	/* Under the tree's lock: */
 	struct tfs_node *next_in_bucket;
 	unsigned refs;
-	bool gone; /* its folder no longer lists it */
-	bool busy; /* a thread is scanning or loading it */
-	uint64_t fresh_until_ns;
+	bool gone;		     /* its folder no longer lists it */
+	bool busy;		     /* a thread is loading it */
+	atomic_bool unreachable;     /* so its entry is old, or a guess */
+	uint64_t scan_number;	     /* of the scan that last saw it */
+	uint64_t listed_until_ns;    /* how long its entry is trusted */
+	uint64_t fresh_until_ns;     /* the same for a folder's children, or a model's reading */
 	struct tfs_listing *listing; /* holds `entry` */
 	const struct tfs_entry *entry;
-	struct tfs_children *children; /* of a folder */
-	struct tfs_loaded *current;    /* of a model */
-	struct tfs_list generations;   /* the current reading, and older ones that are still open */
+	struct tfs_loaded *current;  /* of a model */
+	struct tfs_list generations; /* the current reading, and older ones that are still open */
 	unsigned generations_made, layout_generation;
+	uint64_t dropped_identity; /* of its last reading, if that was dropped as idle; else 0 */
+	unsigned dropped_generation;
 	uint64_t layout_hash;
 	uint64_t logged_hash;	 /* of the faults that were last logged */
 	struct tfs_node *mirror; /* files/ of a model that is a directory */
@@ -67,7 +88,12 @@ struct tfs_node {
 struct tfs_loaded {
 	struct tfs_node *node;
 	struct tfs_list link;
-	unsigned refs; /* under the tree's lock */
+	/* These three are under the tree's lock. */
+	unsigned refs;
+	struct tfs_list recent;
+	uint64_t used_ns;
+	uint64_t bytes;	   /* of memory, roughly */
+	uint64_t identity; /* the same for two readings that show the same files */
 	unsigned generation;
 	unsigned layout_generation; /* directories keep their numbers while they stay the same */
 	struct tfs_entry entry;	    /* its numbers only */
@@ -100,7 +126,11 @@ struct tfs_tree {
 	atomic_bool numbers_reused;
 
 	pthread_mutex_t lock;
-	pthread_cond_t finished; /* a node is no longer busy */
+	pthread_cond_t finished; /* a scan or a load has ended */
+	uint64_t scans_begun;
+	unsigned listers;
+	atomic_bool stopping, sweep_is_queued;
+	struct tfs_list recent; /* all readings, least recently used first */
 	uint32_t last_serial;
 	struct tfs_node *buckets[TFS_NODE_BUCKETS];
 };
@@ -119,35 +149,64 @@ static inline struct tfs_node *tfs_node_owner(struct tfs_node *node)
 	return node->origin ? node->origin : node;
 }
 
+static inline struct tfs_node *tfs_node_of_key(void *name)
+{
+	return TFS_CONTAINER(name, struct tfs_node, name);
+}
+
 struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *parent,
 			      const char *name, enum tfs_entry_kind kind);
 struct tfs_node *tfs_node_find(struct tfs_tree *tree, uint32_t serial);
 void tfs_node_put(struct tfs_node *node);
-void tfs_children_put(struct tfs_children *children);
+void tfs_children_free(struct tfs_children *children);
 void tfs_loaded_put(struct tfs_loaded *loaded);
 void tfs_loaded_free(struct tfs_loaded *loaded);
 
-/* These four need the lock. The first gives a new node its entry and its serial. */
+/* These three need the lock. */
+void tfs_loaded_unlist(struct tfs_loaded *loaded);
+
+/* Gives a new node its entry and its serial. */
 void tfs_node_register(struct tfs_node *node, struct tfs_listing *listing,
 		       const struct tfs_entry *entry);
 struct tfs_node *tfs_node_find_locked(struct tfs_tree *tree, uint32_t serial);
-int tfs_node_await(struct tfs_node *node, struct tfs_ctx *ctx); /* until it is not busy */
-void tfs_node_finish(struct tfs_node *node, bool fresh);	/* it is no longer busy */
 
 /* Makes the next use of the node, and of its folder, look at the disk again. */
 void tfs_node_invalidate(struct tfs_node *node);
 
+/* Writes the error to the log, if there is one. */
+void tfs_tree_log(struct tfs_tree *tree, const struct tfs_error *error);
+
 /* folder.c */
+
+/* Scans all of the folder. Only with `skips_stalled` may it run beside another such scan. */
+int tfs_folder_scan(struct tfs_node *folder, bool skips_stalled, struct tfs_ctx *ctx);
+
+/* These give references. They scan the folder, or what the name needs of it, if that is due. */
 int tfs_folder_children(struct tfs_node *folder, struct tfs_children **children,
 			struct tfs_ctx *ctx);
-struct tfs_node *tfs_children_find(const struct tfs_children *children, const char *name);
+int tfs_folder_find(struct tfs_node *folder, const char *name, struct tfs_node **child,
+		    struct tfs_ctx *ctx);
 
-/* Scans the node's folder if that is due. -ESTALE if the node is then gone. */
+/* The children as they were last seen. */
+int tfs_folder_copy(struct tfs_node *folder, struct tfs_children **children, struct tfs_ctx *ctx);
+
+/* Looks at the node's files if that is due. -ESTALE if the node is then gone. */
 int tfs_node_refresh(struct tfs_node *any, struct tfs_ctx *ctx);
+
+/* lister.c: tfs_folder_children(), but it waits only a little for a file that has stalled. */
+int tfs_lister_children(struct tfs_node *folder, struct tfs_children **children,
+			struct tfs_ctx *ctx);
+void tfs_listers_stop(struct tfs_tree *tree);
+
+/* idle.c: starts to drop idle models in the background, if they are over their budget. */
+void tfs_drop_idle_soon(struct tfs_tree *tree);
 
 /* loaded.c: the model as it is now, read if need be. */
 int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct tfs_ctx *ctx);
-struct tfs_loaded *tfs_loaded_find(struct tfs_node *node, unsigned generation);
+
+/* A reading that is in use or was dropped as idle; otherwise NULL. */
+int tfs_loaded_find(struct tfs_node *node, unsigned generation, struct tfs_loaded **loaded,
+		    struct tfs_ctx *ctx);
 
 /* Frees a reading of files that have changed, without waiting for the next visit. */
 void tfs_loaded_drop_replaced(struct tfs_node *node);

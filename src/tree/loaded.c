@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "tree/internal.h"
 
+#define NAME_BYTES 64 /* roughly, of a tensor in the tree of names */
+#define LOGGED_NO_MEMORY 1
 #define RETRY_COST_FACTOR 10 /* retries take at most this fraction of the time */
 
 /* What a model is read from: files of a listing, or for a derived node, its origin's reading. */
@@ -23,15 +25,14 @@ static struct tfs_loaded *find_locked(struct tfs_node *node, unsigned generation
 	return NULL;
 }
 
-struct tfs_loaded *tfs_loaded_find(struct tfs_node *node, unsigned generation)
+static struct tfs_loaded *get_locked(struct tfs_loaded *loaded)
 {
-	struct tfs_loaded *loaded;
-
-	pthread_mutex_lock(&node->tree->lock);
-	loaded = find_locked(node, generation);
-	if (loaded)
-		loaded->refs++;
-	pthread_mutex_unlock(&node->tree->lock);
+	if (!loaded)
+		return NULL;
+	loaded->refs++;
+	loaded->used_ns = tfs_now_ns();
+	tfs_list_remove(&loaded->recent);
+	tfs_list_append(&loaded->node->tree->recent, &loaded->recent);
 	return loaded;
 }
 
@@ -91,6 +92,24 @@ static uint64_t hash_layout(const struct tfs_model *model)
 	return hash;
 }
 
+static uint64_t hash_identity(const struct tfs_loaded *loaded)
+{
+	const struct tfs_model *model = loaded->model;
+	uint64_t parts[] = {loaded->entry.signature,
+			    loaded->faults_hash,
+			    loaded->layout_hash,
+			    model->files_version,
+			    loaded->parent ? loaded->parent->identity : 0,
+			    0};
+
+	/* Files that are read side by side are watched in no fixed order. */
+	for (const struct tfs_watch *watch = model->watches.items;
+	     watch && watch < model->watches.items + model->watches.count; watch++)
+		parts[TFS_COUNT(parts) - 1] +=
+			tfs_hash(watch->name, strlen(watch->name), watch->stamp);
+	return tfs_hash(parts, sizeof(parts), 0) | 1;
+}
+
 static int load(struct tfs_node *node, const struct input *input, struct tfs_loaded **out,
 		struct tfs_ctx *ctx)
 {
@@ -118,12 +137,19 @@ static int load(struct tfs_node *node, const struct input *input, struct tfs_loa
 	loaded->node = node;
 	loaded->refs = 1;
 	tfs_list_init(&loaded->link);
+	tfs_list_init(&loaded->recent);
 	loaded->entry = input->entry;
-	if (input->parent)
-		loaded->parent = tfs_loaded_find(node->origin, input->parent->generation);
+	if (input->parent) {
+		pthread_mutex_lock(&node->tree->lock);
+		loaded->parent = get_locked(input->parent);
+		pthread_mutex_unlock(&node->tree->lock);
+	}
 	loaded->faults_at_load = model->fault_count;
 	loaded->faults_hash = tfs_hash(tfs_buf_text(&model->faults), model->faults.len, 0);
 	loaded->layout_hash = hash_layout(model);
+	loaded->identity = hash_identity(loaded);
+	loaded->bytes =
+		sizeof(*loaded) + tfs_model_bytes(model) + model->tensors.count * NAME_BYTES;
 	if (model->has_passing_fault)
 		loaded->retry_ns = start_ns + RETRY_COST_FACTOR * (tfs_now_ns() - start_ns);
 	model->log = node->tree->config.log;
@@ -132,15 +158,24 @@ static int load(struct tfs_node *node, const struct input *input, struct tfs_loa
 }
 
 /* With the lock held. False if every number is held by an old handle. */
+static bool choose_generation(struct tfs_node *node, struct tfs_loaded *loaded)
+{
+	loaded->generation = node->dropped_generation;
+	if (loaded->identity == node->dropped_identity)
+		return true;
+	for (unsigned tries = 0; tries < TFS_GENERATIONS; tries++) {
+		loaded->generation = node->generations_made++ % TFS_GENERATIONS;
+		if (!find_locked(node, loaded->generation))
+			return true;
+	}
+	return false;
+}
+
 static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
 {
-	unsigned tries = 0;
-
-	do {
-		if (++tries > TFS_GENERATIONS)
-			return false;
-		loaded->generation = node->generations_made++ % TFS_GENERATIONS;
-	} while (find_locked(node, loaded->generation));
+	if (!choose_generation(node, loaded))
+		return false;
+	node->dropped_identity = 0;
 	if (node->generations_made > TFS_GENERATIONS)
 		node->tree->numbers_reused = true;
 	if (node->layout_hash != loaded->layout_hash)
@@ -148,6 +183,8 @@ static bool install(struct tfs_node *node, struct tfs_loaded *loaded)
 	node->layout_hash = loaded->layout_hash;
 	loaded->layout_generation = node->layout_generation;
 	tfs_list_append(&node->generations, &loaded->link);
+	node->tree->runtime->open_models++;
+	node->tree->runtime->model_bytes += loaded->bytes;
 	node->current = loaded;
 	return true;
 }
@@ -165,6 +202,11 @@ static int renew(struct tfs_node *node, const struct input *input, struct tfs_ct
 	if (same_files && (!old->retry_ns || tfs_now_ns() < old->retry_ns))
 		return 0;
 	rc = load(node, input, &loaded, ctx);
+	if (rc == -ENOMEM && node->logged_hash != LOGGED_NO_MEMORY) {
+		node->logged_hash = LOGGED_NO_MEMORY;
+		tfs_error_set_file(ctx, node->path);
+		tfs_tree_log(node->tree, &ctx->error);
+	}
 	if (rc)
 		return rc;
 	if (same_files && old->faults_hash == loaded->faults_hash) {
@@ -174,8 +216,10 @@ static int renew(struct tfs_node *node, const struct input *input, struct tfs_ct
 	}
 	if (loaded->faults_at_load && loaded->model->log &&
 	    loaded->faults_hash != node->logged_hash &&
-	    !(input->parent && loaded->faults_hash == input->parent->faults_hash))
+	    !(input->parent && loaded->faults_hash == input->parent->faults_hash)) {
+		node->tree->runtime->faults += loaded->faults_at_load;
 		loaded->model->log(tfs_text_in(&loaded->model->faults));
+	}
 	node->logged_hash = loaded->faults_hash;
 	pthread_mutex_lock(&node->tree->lock);
 	installed = install(node, loaded);
@@ -210,7 +254,11 @@ static int look_again(struct tfs_node *node, struct tfs_loaded *parent, struct t
 		tfs_derived_count_neighbours(node, &input.entry);
 	rc = renew(node, &input, ctx);
 	pthread_mutex_lock(&node->tree->lock);
-	tfs_node_finish(node, !rc && (parent || input.entry.signature == node->entry->signature));
+	node->busy = false;
+	node->fresh_until_ns = !rc && (parent || input.entry.signature == node->entry->signature)
+				       ? tfs_now_ns() + TFS_FRESH_NS
+				       : 0;
+	pthread_cond_broadcast(&node->tree->finished);
 	tfs_listing_put(input.listing);
 	return rc;
 }
@@ -222,17 +270,28 @@ int tfs_loaded_current(struct tfs_node *node, struct tfs_loaded **loaded, struct
 	int rc = node->origin ? tfs_loaded_current(node->origin, &parent, ctx) : 0;
 
 	pthread_mutex_lock(&tree->lock);
-	if (!rc)
-		rc = tfs_node_await(node, ctx);
+	while (!rc && node->busy)
+		rc = tfs_wait(&tree->finished, &tree->lock, ctx);
 	if (!rc && !parent)
 		rc = add_mirror(node, ctx);
 	if (!rc && (!node->current || node->current->parent != parent ||
 		    tfs_now_ns() >= node->fresh_until_ns))
 		rc = look_again(node, parent, ctx);
-	*loaded = rc ? NULL : node->current;
-	if (*loaded)
-		(*loaded)->refs++;
+	*loaded = rc ? NULL : get_locked(node->current);
 	pthread_mutex_unlock(&tree->lock);
 	tfs_loaded_put(parent);
+	tfs_drop_idle_soon(tree);
 	return rc;
+}
+
+int tfs_loaded_find(struct tfs_node *node, unsigned generation, struct tfs_loaded **loaded,
+		    struct tfs_ctx *ctx)
+{
+	bool dropped;
+
+	pthread_mutex_lock(&node->tree->lock);
+	*loaded = get_locked(find_locked(node, generation));
+	dropped = node->dropped_identity && node->dropped_generation == generation;
+	pthread_mutex_unlock(&node->tree->lock);
+	return dropped ? tfs_loaded_current(node, loaded, ctx) : 0;
 }

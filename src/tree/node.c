@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <malloc.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,15 +37,31 @@ static uint32_t next_serial(struct tfs_tree *tree)
 	return tree->last_serial;
 }
 
+static struct tfs_folder_state *new_folder(void)
+{
+	struct tfs_folder_state *folder = calloc(1, sizeof(*folder));
+
+	if (!folder || !(folder->memo = tfs_memo_new())) {
+		free(folder);
+		return NULL;
+	}
+	tfs_stalls_init(&folder->stalls);
+	tfs_list_init(&folder->scans);
+	return folder;
+}
+
 struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *parent,
 			      const char *name, enum tfs_entry_kind kind)
 {
 	const char *directory = parent ? parent->path : "";
 	size_t path_bytes = strlen(directory) + strlen(name) + 2;
+	bool is_folder = kind == TFS_ENTRY_FOLDER || kind == TFS_ENTRY_PLAIN_FOLDER;
 	struct tfs_node *node = calloc(1, sizeof(*node) + path_bytes);
 
-	if (!node)
+	if (!node || (is_folder && !(node->folder = new_folder()))) {
+		free(node);
 		return NULL;
+	}
 	snprintf(node->path, path_bytes, "%s%s%s", directory, directory[0] && name[0] ? "/" : "",
 		 name);
 	node->name = node->path + strlen(node->path) - strlen(name);
@@ -95,14 +112,35 @@ void tfs_loaded_free(struct tfs_loaded *loaded)
 		malloc_trim(0);
 }
 
-void tfs_children_put(struct tfs_children *children)
+void tfs_children_free(struct tfs_children *children)
 {
-	if (!children || --children->refs)
-		return;
-	for (size_t i = 0; i < children->count; i++)
+	for (size_t i = 0; children && i < children->count; i++)
 		tfs_node_put(children->nodes[i]);
-	tfs_listing_put(children->listing);
 	free(children);
+}
+
+static void put_child(void *key)
+{
+	tfs_node_put(tfs_node_of_key(key));
+}
+
+static void free_folder(struct tfs_folder_state *folder)
+{
+	if (!folder)
+		return;
+	tdestroy(folder->children, put_child);
+	tfs_memo_free(folder->memo);
+	free(folder);
+}
+
+void tfs_loaded_unlist(struct tfs_loaded *loaded)
+{
+	struct tfs_runtime *runtime = loaded->node->tree->runtime;
+
+	tfs_list_remove(&loaded->link);
+	tfs_list_remove(&loaded->recent);
+	runtime->open_models--;
+	runtime->model_bytes -= loaded->bytes;
 }
 
 void tfs_loaded_put(struct tfs_loaded *loaded)
@@ -113,8 +151,8 @@ void tfs_loaded_put(struct tfs_loaded *loaded)
 		return;
 	pthread_mutex_lock(&loaded->node->tree->lock);
 	last = --loaded->refs == 0;
-	if (last)
-		tfs_list_remove(&loaded->link);
+	if (last && !tfs_list_empty(&loaded->link))
+		tfs_loaded_unlist(loaded);
 	pthread_mutex_unlock(&loaded->node->tree->lock);
 	if (last)
 		tfs_loaded_free(loaded);
@@ -148,39 +186,37 @@ void tfs_node_put(struct tfs_node *node)
 			tfs_loaded_put(node->derived[i]->current);
 		free(node->derived[i]);
 	}
-	tfs_children_put(node->children);
+	free_folder(node->folder);
 	tfs_loaded_put(node->current);
 	tfs_node_put(node->mirror);
 	tfs_listing_put(node->listing);
 	free(node);
 }
 
-int tfs_node_await(struct tfs_node *node, struct tfs_ctx *ctx)
-{
-	int rc = 0;
-
-	while (!rc && node->busy)
-		rc = tfs_wait(&node->tree->finished, &node->tree->lock, ctx);
-	return rc;
-}
-
-void tfs_node_finish(struct tfs_node *node, bool fresh)
-{
-	node->busy = false;
-	node->fresh_until_ns = fresh ? tfs_now_ns() + TFS_FRESH_NS : 0;
-	pthread_cond_broadcast(&node->tree->finished);
-}
-
 void tfs_node_invalidate(struct tfs_node *node)
 {
-	struct tfs_node *folder;
+	struct tfs_node *parent = tfs_node_find(node->tree, node->parent_serial);
 
 	if (node->origin)
 		tfs_node_invalidate(node->origin);
+	if (parent && parent->folder)
+		tfs_memo_expire(parent->folder->memo);
 	pthread_mutex_lock(&node->tree->lock);
-	folder = *link_to(node->tree, node->parent_serial);
-	if (folder)
-		folder->fresh_until_ns = 0;
-	node->fresh_until_ns = 0;
+	if (parent)
+		parent->fresh_until_ns = 0;
+	node->listed_until_ns = node->fresh_until_ns = 0;
 	pthread_mutex_unlock(&node->tree->lock);
+	tfs_node_put(parent);
+}
+
+void tfs_tree_log(struct tfs_tree *tree, const struct tfs_error *error)
+{
+	struct tfs_buf line = {0};
+
+	tree->runtime->faults++;
+	tfs_buf_error(&line, error);
+	tfs_buf_putc(&line, '\n');
+	if (tree->config.log)
+		tree->config.log(line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
+	tfs_buf_free(&line);
 }

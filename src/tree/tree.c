@@ -40,7 +40,6 @@ static int open_disk(struct tfs_tree *tree, bool *missing, struct tfs_ctx *ctx)
 /* Makes the top folder, and looks in it for a model under the name `focus`. */
 static int open_top(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
 {
-	struct tfs_children *children = NULL;
 	struct stat status;
 	int rc = tfs_disk_stat(tree->disk, "", "", &status, ctx);
 
@@ -51,9 +50,8 @@ static int open_top(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
 	if (!tree->top)
 		return tfs_no_memory(ctx);
 	tfs_node_register(tree->top, NULL, &tree->top_entry);
-	rc = tfs_folder_children(tree->top, &children, ctx);
-	*is_model = children && children->count;
-	tfs_children_put(children);
+	rc = tfs_folder_scan(tree->top, false, ctx);
+	*is_model = tree->top->folder->child_count > 0;
 	return rc;
 }
 
@@ -115,6 +113,7 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 	tree->config = *config;
 	pthread_mutex_init(&tree->lock, NULL);
 	pthread_cond_init(&tree->finished, NULL);
+	tfs_list_init(&tree->recent);
 	tree->runtime = tfs_runtime_new(&config->runtime);
 	rc = tree->runtime ? open_source(tree, ctx) : tfs_no_memory(ctx);
 	if (rc) {
@@ -131,6 +130,7 @@ void tfs_tree_free(struct tfs_tree *tree)
 {
 	if (!tree)
 		return;
+	tfs_listers_stop(tree);
 	if (tree->runtime)
 		tfs_pool_drain(tree->runtime->pool);
 	tfs_node_put(tree->top);
@@ -180,13 +180,10 @@ int tfs_tree_preload(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx)
 
 uint64_t tfs_tree_stored_bytes(struct tfs_tree *tree)
 {
-	const struct tfs_children *children;
-	uint64_t bytes = 0;
+	uint64_t bytes;
 
 	pthread_mutex_lock(&tree->lock);
-	children = tree->top->children;
-	for (size_t i = 0; children && i < children->count; i++)
-		bytes += children->nodes[i]->entry->size;
+	bytes = tree->top->folder->stored_bytes;
 	pthread_mutex_unlock(&tree->lock);
 	return bytes;
 }

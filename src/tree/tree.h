@@ -46,6 +46,9 @@ bool tfs_tree_is_model(const struct tfs_tree *tree);
 /* If SOURCE is a model, reads it. Sets *readable to false if it has faults and no bytes to give. */
 int tfs_tree_preload(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx);
 
+/* Call every few seconds. In the background it closes idle descriptors, and drops idle models. */
+void tfs_tree_sweep(struct tfs_tree *tree);
+
 /* What the source's top level takes on the disk, as far as it has been listed. */
 uint64_t tfs_tree_stored_bytes(struct tfs_tree *tree);
 
@@ -62,7 +65,7 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 struct tfs_dirent {
 	char name[NAME_MAX + 1];
 	struct tfs_status status;
-	bool complete; /* otherwise only the inode number and the type are set */
+	bool complete; /* otherwise only the inode number is set, and the type if it is known */
 };
 
 /* A snapshot of a directory, with "." and "..". */
@@ -115,7 +118,8 @@ struct tfs_visitor {
 	int (*model)(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx);
 	/* Optional: the same for each download that is no model. See tfs_download_load(). */
 	int (*download)(void *arg, const char *path, struct tfs_model *model, struct tfs_ctx *ctx);
-	/* Hears of a folder that cannot be listed; the error is in `ctx`. */
+	/* Hears of a folder that cannot be listed, or a file that needs too much memory; the error
+	 * is in `ctx`. */
 	void (*unreadable)(void *arg, struct tfs_ctx *ctx);
 	bool (*wants)(void *arg, const char *path); /* NULL for every model */
 	void *arg;

@@ -19,8 +19,10 @@ uint64_t tfs_unpacked_number(struct tfs_node *node)
 	struct tfs_loaded next;
 
 	pthread_mutex_lock(&node->tree->lock);
-	next.generation = node->current ? node->current->generation
-					: node->generations_made % TFS_GENERATIONS;
+	next.generation = node->dropped_identity ? node->dropped_generation
+						 : node->generations_made % TFS_GENERATIONS;
+	if (node->current)
+		next.generation = node->current->generation;
 	pthread_mutex_unlock(&node->tree->lock);
 	return tfs_inode_number(&(struct tfs_inode){node, &next, unpacked_view(), 0});
 }

@@ -33,6 +33,11 @@ static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
 		return 0;
 	rc = tfs_model_load(tree->runtime, tree->disk, node->listing->directory, node->entry,
 			    &model, ctx);
+	if (rc == -ENOMEM && !tree->focus) {
+		tfs_error_set_file(ctx, path);
+		visitor->unreadable(visitor->arg, ctx);
+		return 0;
+	}
 	if (!rc)
 		rc = tfs_export_check_size(model, ctx);
 	if (!rc)
@@ -102,6 +107,10 @@ static int visit_child(struct tfs_node *folder, struct tfs_node *child, struct w
 	const struct tfs_visitor *visitor = walk->visitor;
 	int rc = child->kind == TFS_ENTRY_MODEL ? visit_model(child, visitor, ctx) : 0;
 
+	if (child->kind != TFS_ENTRY_MODEL && child->entry->diagnostics) {
+		tfs_fail_diagnosed(ctx, child->entry->diagnostics, child->path);
+		visitor->unreadable(visitor->arg, ctx);
+	}
 	if (child->kind == TFS_ENTRY_FOLDER)
 		return visit_folder(child, walk, ctx);
 	if (rc || !visitor->download)
@@ -136,7 +145,7 @@ static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_c
 		rc = children->nodes[i]->is_unpacked
 			     ? visit_unpacked(folder, children->nodes[i], visitor, ctx)
 			     : visit_child(folder, children->nodes[i], walk, ctx);
-	tfs_children_put(children);
+	tfs_children_free(children);
 	return rc;
 }
 

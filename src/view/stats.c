@@ -21,6 +21,14 @@ int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, stru
 	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), tfs_spill_limit(runtime->spill));
 	tfs_json_put_u64(tfs_json_key(&out, "bytes"), tfs_spill_used(runtime->spill));
 	tfs_json_end_object(&out);
+	tfs_json_begin_object(tfs_json_key(&out, "models"));
+	tfs_json_put_u64(tfs_json_key(&out, "open"), runtime->open_models);
+	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), runtime->config.model_bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes"), runtime->model_bytes);
+	tfs_json_end_object(&out);
+	tfs_json_put_u64(tfs_json_key(&out, "descriptors"), runtime->descriptors);
+	tfs_json_put_u64(tfs_json_key(&out, "waiting_reads"), runtime->waiting_reads);
+	tfs_json_put_u64(tfs_json_key(&out, "faults"), runtime->faults);
 	tfs_json_put_u64(tfs_json_key(&out, "bytes_served"), runtime->bytes_served);
 	tfs_json_put_u64(tfs_json_key(&out, "bytes_decoded"), runtime->bytes_decoded);
 	tfs_json_put_u64(tfs_json_key(&out, "source_bytes_read"), runtime->source_bytes_read);

@@ -1,18 +1,23 @@
 /* Which files make a model, and what it takes to find that out. */
 #include "config.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "../support/support.h"
 #include "catalog/catalog.h"
 #include "catalog/naming.h"
 
-static struct tfs_scan_request request = {.directory = ""};
+static struct tfs_stalls stalls;
+static struct tfs_scan_request request = {.directory = "", .stalls = &stalls};
 static struct tfs_ctx ctx;
 
 static void set_up(void)
 {
 	request.runtime = test_runtime(1 << 20);
+	request.memo = tfs_memo_new();
+	tfs_stalls_init(&stalls);
 	assert_ok(tfs_disk_new(request.runtime, &(struct tfs_disk_config){.root = test_directory()},
 			       &request.disk, &ctx),
 		  &ctx);
@@ -22,6 +27,7 @@ static void tear_down(struct tfs_listing *listing)
 {
 	tfs_listing_put(listing);
 	tfs_pool_drain(request.runtime->pool);
+	tfs_memo_free(request.memo);
 	tfs_disk_free(request.disk);
 	tfs_runtime_free(request.runtime);
 }
@@ -85,7 +91,7 @@ START_TEST(good_grouping_and_a_second_scan_that_reads_nothing)
 	test_write_model("gap-2-of-3.safetensors", "a", 1);
 	test_write_model("unnamed", "a", 1);
 	test_write("notes", "text", 4);
-	request.previous = first = scan(expected);
+	first = scan(expected);
 	bytes_read = request.runtime->source_bytes_read;
 	second = scan(expected);
 	ck_assert_uint_eq(request.runtime->source_bytes_read, bytes_read);
@@ -121,9 +127,81 @@ START_TEST(good_two_paths_share_a_file_and_a_model_sees_its_neighbours)
 }
 END_TEST
 
+/* Each file is empty, a model or an index, so that every kind of grouping meets every other. */
+static void write_random_folder(unsigned *seed)
+{
+	static const char *const stems[] = {"model", "a",	  "a.1", "shard-00001-model",
+					    "__0_0", "checkpoint"};
+	static const char *const middles[] = {"",   "",	    "-00001-of-00002", "-00002-of-00002",
+					      ".0", ".fp16"};
+	static const char *const extensions[] = {".safetensors", ".safetensors", ".bin",
+						 ".distcp",	 ".metadata",	 ".onnx"};
+	static const char *const ends[] = {
+		"",    "",    "",   ".zst",	".gz",	       ".part1of2",  ".part2of2",
+		".aa", ".ab", ".0", ".tensors", ".index.json", ".index.json"};
+	char names[2][NAME_MAX] = {"", ""}, index[3 * NAME_MAX];
+
+#define ANY(list) (list)[(unsigned)rand_r(seed) % TFS_COUNT(list)]
+	for (unsigned i = 0; i < 40; i++) {
+		const char *stem = ANY(stems), *middle = ANY(middles), *extension = ANY(extensions);
+		char name[NAME_MAX];
+
+		snprintf(name, sizeof(name), "%s%s%s%s", stem, middle, extension, ANY(ends));
+		snprintf(index, sizeof(index), "{\"weight_map\":{\"a\":\"%s\",\"b\":\"%s\"}}",
+			 names[0], names[i % 3 > 0]);
+		if (strstr(name, ".index.") && i > 1)
+			test_write(name, index, strlen(index));
+		else if (rand_r(seed) % 4)
+			test_write_model(name, "w", 1);
+		else
+			test_write(name, "", 0);
+		memcpy(names[i % 2], name, sizeof(name));
+	}
+#undef ANY
+}
+
+static void assert_found_alone(const struct tfs_listing *all, const char *name)
+{
+	const struct tfs_entry *expected = tfs_listing_find(all, name), *found;
+	struct tfs_scan_request one = request;
+	struct tfs_listing *listing;
+
+	one.name = name;
+	one.memo = tfs_memo_new();
+	assert_ok(tfs_listing_scan(&one, &listing, &ctx), &ctx);
+	found = tfs_listing_find(listing, name);
+	ck_assert_msg(expected && found ? expected->signature == found->signature &&
+						  expected->kind == found->kind
+					: expected == found,
+		      "%s differs", name);
+	tfs_listing_put(listing);
+	tfs_memo_free(one.memo);
+}
+
+START_TEST(good_a_name_alone_is_what_a_listing_shows)
+{
+	unsigned seed = (unsigned)_i;
+	struct tfs_names files = {0};
+	struct tfs_listing *all;
+
+	set_up();
+	write_random_folder(&seed);
+	request.unpack = _i % 4 == 0;
+	assert_ok(tfs_listing_scan(&request, &all, &ctx), &ctx);
+	assert_ok(tfs_disk_list(request.disk, "", "", &files, &ctx), &ctx);
+	for (size_t i = 0; i < all->entries.count; i++)
+		assert_found_alone(all, all->entries.items[i].name);
+	for (size_t i = 0; i < files.list.count; i++)
+		assert_found_alone(all, files.list.items[i]);
+	tfs_names_free(&files);
+	tear_down(all);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, good_numbered_names);
+	tcase_add_loop_test(tests, good_a_name_alone_is_what_a_listing_shows, 0, 600);
 	tcase_add_test(tests, good_grouping_and_a_second_scan_that_reads_nothing);
 	tcase_add_test(tests, good_two_paths_share_a_file_and_a_model_sees_its_neighbours);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "../support/support.h"
+#include "catalog/catalog.h"
 #include "tree/tree.h"
 #include "view/view.h"
 
@@ -68,8 +69,12 @@ START_TEST(good_a_change_shows_once_the_last_look_is_old)
 	open_tree(TFS_ALL_VIEWS);
 	ck_assert(inode_of("old"));
 	ck_assert_int_eq(rename("old", "new"), 0);
-	let_pass(TFS_FRESH_NS - 1);
+	let_pass(TFS_NAMES_FRESH_NS - 1);
 	ck_assert(inode_of("old") && !inode_of("new"));
+	let_pass(1);
+	ck_assert(inode_of("new"));
+	let_pass(TFS_FRESH_NS - TFS_NAMES_FRESH_NS - 1);
+	ck_assert(inode_of("old"));
 	let_pass(1);
 	ck_assert(!inode_of("old") && inode_of("new"));
 	tfs_tree_free(tree);
