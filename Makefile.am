@@ -22,7 +22,7 @@ tensorfs@.service: contrib/packaging/tensorfs@.service.in Makefile
 	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/contrib/packaging/tensorfs@.service.in >$@
 
 # The pages are installed with their links intact.
-docs_pages = $(srcdir)/docs/*.md
+docs_pages = $(srcdir)/docs/*.md $(srcdir)/docs/*.png
 docs_format_pages = $(srcdir)/docs/formats/*.md
 
 install-data-local:

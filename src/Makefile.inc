@@ -204,7 +204,11 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/zarr.c \
 	src/format/zip_checks.h \
 	src/model/derived.c \
+	src/model/difference.c \
+	src/model/difference.h \
 	src/model/faults.c \
+	src/model/histogram.c \
+	src/model/histogram.h \
 	src/model/metadata.c \
 	src/model/model.c \
 	src/model/model.h \
@@ -215,6 +219,12 @@ libtensorfs_a_SOURCES += \
 	src/model/tensors.c \
 	src/model/values.c \
 	src/model/values.h \
+	src/picture/heat_map.c \
+	src/picture/images.c \
+	src/picture/layout.c \
+	src/picture/picture.c \
+	src/picture/picture.h \
+	src/picture/png.c \
 	src/quant/dequantize.c \
 	src/quant/draft.c \
 	src/quant/draft.h \
@@ -323,8 +333,12 @@ libtensorfs_a_SOURCES += \
 	src/tensor/grid.h \
 	src/tensor/narrow.c \
 	src/tensor/narrow.h \
+	src/tensor/selection.c \
+	src/tensor/selection.h \
 	src/tensor/strided.c \
 	src/tensor/strided.h \
+	src/tensor/sums.c \
+	src/tensor/sums.h \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
 	src/tree/derived.c \
@@ -346,11 +360,15 @@ libtensorfs_a_SOURCES += \
 	src/tree/unpacked.c \
 	src/tree/views.c \
 	src/tree/visit.c \
+	src/view/computed.c \
+	src/view/computed.h \
+	src/view/counters.c \
 	src/view/export.c \
 	src/view/meta.c \
 	src/view/name.c \
 	src/view/name.h \
 	src/view/npy.c \
+	src/view/png.c \
 	src/view/stats.c \
 	src/view/stored.c \
 	src/view/summary.c \
@@ -373,6 +391,8 @@ tensorfs_SOURCES += \
 	src/cli/diff.c \
 	src/cli/diff_report.c \
 	src/cli/diff_report.h \
+	src/cli/elements.c \
+	src/cli/elements.h \
 	src/cli/extract.c \
 	src/cli/gguf_names.c \
 	src/cli/gguf_names.h \
@@ -381,6 +401,8 @@ tensorfs_SOURCES += \
 	src/cli/main.c \
 	src/cli/mount.c \
 	src/cli/names.c \
+	src/cli/nearest.c \
+	src/cli/operand.c \
 	src/cli/options.c \
 	src/cli/output_file.c \
 	src/cli/output_file.h \
@@ -390,7 +412,12 @@ tensorfs_SOURCES += \
 	src/cli/rename.c \
 	src/cli/rename.h \
 	src/cli/report.c \
+	src/cli/show.c \
 	src/cli/signals.c \
+	src/cli/terminal.c \
+	src/cli/terminal.h \
+	src/cli/totals.c \
+	src/cli/totals.h \
 	src/cli/visit.c \
 	src/mount/internal.h \
 	src/mount/mount.h \

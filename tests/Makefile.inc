@@ -32,6 +32,7 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_indexes.py \
+	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \

@@ -115,6 +115,16 @@ void tfs_buf_truncate(struct tfs_buf *buf, size_t len)
 	}
 }
 
+void *tfs_buf_take(struct tfs_buf *buf)
+{
+	void *bytes = realloc(buf->data, buf->len + 1);
+
+	if (!bytes)
+		bytes = buf->data;
+	*buf = (struct tfs_buf){0};
+	return bytes;
+}
+
 void tfs_buf_free(struct tfs_buf *buf)
 {
 	free(buf->data);

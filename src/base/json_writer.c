@@ -84,6 +84,11 @@ void tfs_json_begin_array(struct tfs_json_writer *writer)
 	begin_container(writer, '[', false);
 }
 
+void tfs_json_begin_row(struct tfs_json_writer *writer)
+{
+	begin_container(writer, '[', true);
+}
+
 void tfs_json_end_array(struct tfs_json_writer *writer)
 {
 	end_container(writer, ']');

@@ -20,6 +20,7 @@ struct tfs_json_writer {
 void tfs_json_begin_object(struct tfs_json_writer *writer);
 void tfs_json_end_object(struct tfs_json_writer *writer);
 void tfs_json_begin_array(struct tfs_json_writer *writer);
+void tfs_json_begin_row(struct tfs_json_writer *writer); /* an array on one line */
 void tfs_json_end_array(struct tfs_json_writer *writer);
 
 /* These return the writer, so that `tfs_json_put_u64(tfs_json_key(w, "n"), n)` is one member. */

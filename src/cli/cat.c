@@ -75,6 +75,7 @@ const struct command cat_command = {
 		"\n"
 		"  --offset N           start at this byte\n"
 		"  --length N           write at most this many bytes\n",
+	.example = "cat model.safetensors png/wpe.weight.png > wpe.png",
 	.flags = FLAG_OFFSET | FLAG_LENGTH,
 	.required_operands = 2,
 	.most_operands = 2,

@@ -1,12 +1,10 @@
 #include "config.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <unistd.h>
 
 #include "cli/cli.h"
 #include "cli/columns.h"
-#include "model/statistics.h"
+#include "cli/terminal.h"
 #include "model/values.h"
 #include "view/view.h"
 
@@ -14,36 +12,38 @@
 
 struct checking {
 	struct visit visit;
-	bool with_histograms;
+	enum tfs_detail detail;
 	struct table table;
 	struct tfs_buf out;
 	struct tfs_json_writer json; /* its `out` is NULL for text */
 	size_t models;
-	size_t nonfinite_tensors; /* of the current model */
+	bool matched;
+	size_t tensors, nonfinite_tensors; /* that were read, of the current model */
 };
 
 static void add_histogram(struct table *table, const struct tfs_statistics *statistics)
 {
-	static const char *const bars[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-	double range = statistics->max - statistics->min;
-	size_t counts[HISTOGRAM_BARS] = {0}, tallest = 1;
 	struct tfs_buf line = {0};
 
-	for (size_t i = 0; range > 0 && isfinite(range) && i < statistics->sample_count; i++) {
-		size_t bar = tfs_min((size_t)((statistics->samples[i] - statistics->min) / range *
-					      HISTOGRAM_BARS),
-				     HISTOGRAM_BARS - 1);
-
-		tallest = tfs_max(tallest, ++counts[bar]);
-	}
-	for (size_t i = 0; range > 0 && i < HISTOGRAM_BARS; i++)
-		tfs_buf_puts(&line, bars[tfs_div_up(counts[i] * (TFS_COUNT(bars) - 1), tallest)]);
+	if (statistics->max > statistics->min)
+		add_bars(&line, &statistics->histogram, HISTOGRAM_BARS);
 	table_text(table, tfs_text_in(&line));
 	tfs_buf_free(&line);
 }
 
+/* Empty if there is nothing to report. */
+static const char *note_of(const struct tfs_tensor *tensor, const struct tfs_statistics *statistics,
+			   bool readable)
+{
+	if (!readable || !tfs_tensor_has_values(tensor))
+		return readable ? "values unknown" : "unreadable";
+	if (statistics->nans || statistics->infinities)
+		return "not finite";
+	return tfs_is_all_zero(statistics) ? "all zero" : "";
+}
+
 static void add_row(struct checking *checking, const struct tfs_tensor *tensor,
-		    const struct tfs_statistics *statistics, bool readable)
+		    const struct tfs_statistics *statistics, const char *note)
 {
 	const double figures[] = {statistics->min, statistics->max, statistics->mean,
 				  tfs_standard_deviation(statistics)};
@@ -55,59 +55,38 @@ static void add_row(struct checking *checking, const struct tfs_tensor *tensor,
 		table_printf(table, statistics->finite ? "%.6g" : "-", figures[i]);
 	table_count(table, statistics->nans);
 	table_count(table, statistics->infinities);
-	if (checking->with_histograms)
+	if (checking->detail == TFS_FIGURES_AND_HISTOGRAM)
 		add_histogram(table, statistics);
-	if (!readable || !tfs_tensor_has_values(tensor))
-		table_string(table, readable ? "values unknown" : "unreadable");
-	else if (statistics->nans || statistics->infinities)
-		table_string(table, "not finite");
-	else
-		table_string(table,
-			     statistics->finite && tfs_is_all_zero(statistics) ? "all zero" : "");
-}
-
-static void write_row(struct tfs_json_writer *json, const struct tfs_tensor *tensor,
-		      const struct tfs_statistics *statistics, bool readable)
-{
-	tfs_json_begin_object(json);
-	tfs_json_put_text(tfs_json_key(json, "name"), tensor->name);
-	tfs_json_put_string(tfs_json_key(json, "dtype"), tensor->dtype->name);
-	tfs_json_put_u64_array(tfs_json_key(json, "shape"), tensor->shape, tensor->rank);
-	tfs_json_put_bool(tfs_json_key(json, "readable"), readable);
-	if (statistics->finite) {
-		tfs_json_put_double(tfs_json_key(json, "min"), statistics->min);
-		tfs_json_put_double(tfs_json_key(json, "max"), statistics->max);
-		tfs_json_put_double(tfs_json_key(json, "mean"), statistics->mean);
-		tfs_json_put_double(tfs_json_key(json, "std"), tfs_standard_deviation(statistics));
-	}
-	if (readable && tfs_tensor_has_values(tensor)) {
-		tfs_json_put_u64(tfs_json_key(json, "nan_count"), statistics->nans);
-		tfs_json_put_u64(tfs_json_key(json, "inf_count"), statistics->infinities);
-		tfs_json_put_bool(tfs_json_key(json, "all_zero"),
-				  statistics->finite && tfs_is_all_zero(statistics));
-	}
-	tfs_json_end_object(json);
+	table_string(table, note);
 }
 
 static int check_tensor(struct checking *checking, struct tfs_model *model,
 			const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
-	bool with_values = checking->visit.options->flags & FLAG_VALUES;
+	unsigned flags = checking->visit.options->flags;
 	bool readable = !model->opened_with_faults || tfs_tensor_is_present(model, tensor);
 	struct tfs_statistics statistics;
-	int rc = readable ? tfs_measure(model, tensor, with_values ? &statistics : NULL, ctx) : 0;
+	const char *note;
+	int rc = readable ? tfs_measure(model, tensor, checking->detail, &statistics, ctx) : 0;
 
+	checking->tensors++;
 	readable &= !rc;
 	rc = tfs_model_absorb(model, rc, ctx);
-	if (rc || !with_values)
+	if (rc || !(flags & FLAG_VALUES))
 		return rc;
 	if (!readable)
 		statistics = (struct tfs_statistics){0};
 	checking->nonfinite_tensors += statistics.nans || statistics.infinities;
-	if (checking->json.out)
-		write_row(&checking->json, tensor, &statistics, readable);
-	else
-		add_row(checking, tensor, &statistics, readable);
+	note = note_of(tensor, &statistics, readable);
+	if (flags & FLAG_BAD && !note[0])
+		return 0;
+	if (checking->json.out) {
+		tfs_json_begin_object(&checking->json);
+		tfs_write_figures(&checking->json, tensor, readable ? &statistics : NULL);
+		tfs_json_end_object(&checking->json);
+	} else {
+		add_row(checking, tensor, &statistics, note);
+	}
 	return flush_output(&checking->out, false, ctx);
 }
 
@@ -129,6 +108,8 @@ static void add_verdict(struct checking *checking, const char *path, struct tfs_
 	tfs_buf_printf(out, ": %s, %zu tensor%s, %s", status_word(checking, model),
 		       model->tensors.count, model->tensors.count == 1 ? "" : "s",
 		       tfs_size_text(tfs_model_totals(model).bytes).text);
+	if (checking->visit.options->operands[1])
+		tfs_buf_printf(out, "; %zu checked", checking->tensors);
 	if (model->skipped_count)
 		tfs_buf_printf(out, "; %" PRIu64 " left out", model->skipped_count);
 	if (checking->nonfinite_tensors)
@@ -152,13 +133,14 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	struct checking *checking = (struct checking *)visit;
 	struct tfs_json_writer *json = checking->json.out ? &checking->json : NULL;
 	bool with_values = visit->options->flags & FLAG_VALUES;
-	int rc = with_values ? note_stored_values(path, model, NULL, ctx) : 0;
+	const char *pattern = visit->options->operands[1];
+	int rc = with_values ? note_stored_values(path, model, pattern, ctx) : 0;
 
-	show_progress("checking", path, model->runtime, model->stored_bytes);
+	show_progress("checking", path, model->runtime, pattern ? 0 : model->stored_bytes);
 	checking->models++;
-	checking->nonfinite_tensors = 0;
+	checking->tensors = checking->nonfinite_tensors = 0;
 	table_heading(&checking->table,
-		      checking->with_histograms
+		      checking->detail == TFS_FIGURES_AND_HISTOGRAM
 			      ? "NAME DTYPE MIN MAX MEAN STD NAN INF HISTOGRAM NOTE"
 			      : "NAME DTYPE MIN MAX MEAN STD NAN INF NOTE");
 	if (json)
@@ -166,8 +148,10 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 	if (json && with_values)
 		tfs_json_begin_array(tfs_json_key(json, "tensors"));
 	for (size_t i = 0; !rc && i < model->tensors.count; i++)
-		rc = check_tensor(checking, model, &model->tensors.items[i], ctx);
-	if (!rc)
+		if (matches(pattern, &model->tensors.items[i]))
+			rc = check_tensor(checking, model, &model->tensors.items[i], ctx);
+	checking->matched |= checking->tensors > 0;
+	if (!rc && !pattern)
 		rc = tfs_model_verify(model, ctx);
 	if (model->fault_count || checking->nonfinite_tensors)
 		visit->status = worse(visit->status, EXIT_DAMAGED);
@@ -198,22 +182,33 @@ static int check_download(struct visit *visit, const char *path, struct tfs_mode
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	struct checking *checking = (struct checking *)visit;
+	int rc;
 
 	if (checking->json.out)
 		tfs_json_end_array(&checking->json);
 	else if (!checking->models)
 		tfs_buf_puts(&checking->out, "no models found\n");
-	return flush_output(&checking->out, true, ctx);
+	rc = flush_output(&checking->out, true, ctx);
+	if (rc || checking->matched || visit->status || !visit->options->operands[1])
+		return rc;
+	return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "no tensor matches"), NULL);
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct checking checking = {
-		.visit = {.model = check_model, .download = check_download, .end = end},
-		.with_histograms = isatty(STDOUT_FILENO)};
+		.visit = {.model = check_model,
+			  .download = options->operands[1] ? NULL : check_download,
+			  .end = end}};
+	bool with_histograms = terminal_width() && !(options->flags & FLAG_JSON);
 	enum exit_status status;
 
-	checking.table.alignment = checking.with_histograms ? "llrrrrrrll" : "llrrrrrrl";
+	if (options->flags & FLAG_BAD)
+		options->flags |= FLAG_VALUES;
+	if (options->flags & FLAG_VALUES)
+		checking.detail = with_histograms ? TFS_FIGURES_AND_HISTOGRAM : TFS_FIGURES;
+	checking.table.alignment =
+		checking.detail == TFS_FIGURES_AND_HISTOGRAM ? "llrrrrrrll" : "llrrrrrrl";
 	if (options->flags & FLAG_JSON) {
 		checking.json.out = &checking.out;
 		tfs_json_begin_array(&checking.json);
@@ -226,16 +221,18 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command check_command = {
 	.name = "check",
-	.synopsis = "check [--values] [--dequantize] [--json] SOURCE",
+	.synopsis = "check [--values] [--bad] [--dequantize] [--json] SOURCE [GLOB]",
 	.help = "Reads and decodes every byte of each model, and verifies every checksum.\n"
-		"Exits with 1 if anything is damaged.\n"
+		"Exits with 1 if anything is damaged. With GLOB, only those tensors are read.\n"
 		"\n"
 		"  --values             also show each tensor's range, mean and standard deviation,\n"
 		"                       and exit with 1 if any holds NaN or an infinity\n"
+		"  --bad                the same, but show only tensors with something to report\n"
 		"  --dequantize         check the weights that quantised layers stand for\n"
 		"  --json               print JSON instead of text\n",
-	.flags = FLAG_VALUES | FLAG_DEQUANTIZE | FLAG_JSON,
+	.example = "check --bad checkpoint.pt '*.mlp.*'",
+	.flags = FLAG_VALUES | FLAG_BAD | FLAG_DEQUANTIZE | FLAG_JSON,
 	.required_operands = 1,
-	.most_operands = 1,
+	.most_operands = 2,
 	.run = run,
 };

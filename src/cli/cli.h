@@ -28,6 +28,8 @@ enum flag {
 	FLAG_MATCH = 1 << 9,
 	FLAG_RENAME = 1 << 10,
 	FLAG_TOP = 1 << 11,
+	FLAG_BAD = 1 << 12,
+	FLAG_SORT = 1 << 13,
 };
 
 struct options {
@@ -38,7 +40,7 @@ struct options {
 			    */
 	struct tfs_buf fuse_options;
 	unsigned flags;
-	const char *view, *dtype;
+	const char *view, *dtype, *sort;
 	uint64_t offset, length, top;
 	const char *renames[MAX_RENAMES + 1]; /* NULL ends them */
 	const char *operands[MAX_OPERANDS];   /* NULL where an optional one is left out */
@@ -48,14 +50,16 @@ struct command {
 	const char *name; /* NULL for mounting */
 	const char *synopsis;
 	const char *help;
+	const char *example;
 	unsigned flags;
+	unsigned model_operands; /* the first ones, each of which stands for one model */
 	unsigned required_operands, most_operands;
 	/* `ctx` is cancelled by SIGINT and SIGTERM if the command calls catch_signals(). */
 	enum exit_status (*run)(struct options *options, struct tfs_ctx *ctx);
 };
 
 extern const struct command mount_command, ls_command, cat_command, extract_command, check_command,
-	diff_command, index_command;
+	diff_command, index_command, show_command;
 
 /* options.c */
 void print_settings_help(void);
@@ -74,6 +78,9 @@ enum exit_status report(int rc, struct tfs_ctx *ctx);
 
 /* Prints the model's faults, under its path if that is not empty. True if it has any. */
 bool report_faults(const char *path, struct tfs_model *model);
+
+/* Prints a line on standard error, after the path if that is not empty. */
+void print_note(const char *path, const char *note);
 
 /* The members that ls and check give for a model. */
 void write_model_report(struct tfs_json_writer *json, const char *path, struct tfs_model *model);
@@ -117,6 +124,30 @@ struct visit {
 /* Runs a command over each model under the first operand. */
 enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx);
 
+/* operand.c */
+
+struct operand {
+	struct tfs_tree *tree;
+	struct tfs_model *model, *dequantized;
+	struct tfs_model *rearranged; /* derived by the command, or NULL */
+	bool unreadable;
+	bool ambiguous; /* another model is shown beside its file, as this one is */
+};
+
+/* A directory stands for the one model in it. Close it after a failure too. */
+int open_operand(struct options *options, const char *source, struct operand *operand,
+		 struct tfs_ctx *ctx);
+void close_operand(struct operand *operand);
+
+/* The model that the command works on. */
+static inline struct tfs_model *model_of(const struct operand *operand)
+{
+	return operand->dequantized ? operand->dequantized : operand->model;
+}
+
+/* nearest.c: fails with -ENOENT, and gives the names that are most like this one. */
+int fail_with_nearest(const struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
+
 /* derive.c. A derived model is freed before its parent, after a failure too. */
 
 /* Whether a tensor's true name matches the pattern, or there is no pattern. */
@@ -132,7 +163,9 @@ int select_tensors(struct tfs_model *model, const char *pattern, const struct tf
 /* Prints the layers that a dequantised model leaves out. True if there are any. */
 bool report_refusals(const char *path, const struct tfs_model *model);
 
-/* Says on standard error if a tensor that matches the pattern has a scale that is not applied. */
+/* Says on standard error if the tensor, or any that matches, has a scale that is not applied. */
+int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   bool *noted, struct tfs_ctx *ctx);
 int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
 		       struct tfs_ctx *ctx);
 

@@ -6,9 +6,11 @@
 
 #define TABLE_COLUMNS 12
 
-/* Start one as `{.alignment = "llr"}`: a letter for each column, left or right. */
+/* Start one as `{.alignment = "llr"}`: a letter for each column, left or right. A capital may be
+ * left out to fit. */
 struct table {
 	const char *alignment;
+	size_t most_width;    /* if not 0, cells are shortened until the rows fit in it */
 	struct tfs_buf cells; /* each ends in a NUL */
 	size_t widths[TABLE_COLUMNS];
 	size_t column;

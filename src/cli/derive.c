@@ -2,7 +2,6 @@
 #include "config.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 
 #include "cli/cli.h"
 #include "quant/quant.h"
@@ -30,18 +29,6 @@ int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct t
 	return rc;
 }
 
-static void print_note(const char *path, const char *note)
-{
-	struct tfs_buf line = {0};
-
-	tfs_buf_printable(&line, tfs_text_of(path));
-	tfs_buf_puts(&line, path[0] ? ": " : "");
-	tfs_buf_printable(&line, tfs_text_of(note));
-	erase_progress();
-	fprintf(stderr, "tensorfs: %s\n", line.failed ? "out of memory" : tfs_buf_text(&line));
-	tfs_buf_free(&line);
-}
-
 bool report_refusals(const char *path, const struct tfs_model *model)
 {
 	if (!model->refused_count)
@@ -51,21 +38,29 @@ bool report_refusals(const char *path, const struct tfs_model *model)
 	return true;
 }
 
-int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
-		       struct tfs_ctx *ctx)
+int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   bool *noted, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *scale = NULL;
-	int rc = 0;
+	int rc = model->parent ? 0 : tfs_find_scale(model, tensor, &scale, ctx);
 
-	if (model->parent || tfs_quantization_of(model) == TFS_NOT_QUANTIZED)
-		return 0;
-	for (size_t i = 0; !rc && !scale && i < model->tensors.count; i++)
-		if (matches(pattern, &model->tensors.items[i]))
-			rc = tfs_find_scale(model, &model->tensors.items[i], &scale, ctx);
-	if (scale)
+	*noted = scale != NULL;
+	if (scale && tfs_quantization_of(model) != TFS_NOT_QUANTIZED)
 		print_note(
 			path,
 			"stored values are used without their scales; for the weights, add --dequantize");
+	return rc;
+}
+
+int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
+		       struct tfs_ctx *ctx)
+{
+	bool noted = false;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && !noted && i < model->tensors.count; i++)
+		if (matches(pattern, &model->tensors.items[i]))
+			rc = note_if_scaled(path, model, &model->tensors.items[i], &noted, ctx);
 	return rc;
 }
 
@@ -75,7 +70,7 @@ static bool is_convertible(const struct tfs_tensor *tensor)
 
 	if (id == TFS_F64)
 		return !tensor->layout_in_doubt;
-	return id > TFS_I64 && id != TFS_I4 && id != TFS_U4 && tfs_tensor_has_f32(tensor);
+	return !tfs_dtype_is_integer(tensor->dtype) && tfs_tensor_has_f32(tensor);
 }
 
 static int add_converted(struct tfs_model *selection, struct tfs_tensor tensor,

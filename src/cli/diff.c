@@ -9,74 +9,12 @@
 
 #define LARGEST_EXACT_INTEGER 0x1p53 /* in a double */
 
-struct operand {
-	struct tfs_tree *tree;
-	struct tfs_model *model, *dequantized;
-	struct tfs_model *unpermuted; /* the Q and K tensors of a GGUF, in the other side's order */
-	bool unreadable;
-	bool ambiguous; /* another model is shown beside its file, as this one is */
-};
-
 struct comparison {
 	const struct options *options;
 	struct operand operands[2];
 	struct pairing pairing;
 	struct diff_report report;
 };
-
-/* A model that is shown beside its file counts only where there is no other kind. */
-static int take_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
-{
-	struct operand *operand = arg;
-
-	(void)path;
-	if (operand->model && (*model)->is_beside) {
-		operand->ambiguous = operand->model->is_beside;
-		return 0;
-	}
-	if (operand->model && !operand->model->is_beside)
-		return tfs_fail(ctx, EINVAL, "holds several models");
-	tfs_model_free(operand->model);
-	operand->ambiguous = false;
-	operand->model = *model;
-	*model = NULL;
-	return 0;
-}
-
-static void note_unreadable(void *arg, struct tfs_ctx *ctx)
-{
-	((struct operand *)arg)->unreadable = true;
-	report(-ctx->error.code, ctx);
-}
-
-/* A directory stands for the one model in it. */
-static int open_operand(struct options *options, const char *source, struct operand *operand,
-			struct tfs_ctx *ctx)
-{
-	int rc = open_tree(options, source, &operand->tree, ctx);
-
-	if (rc)
-		return rc;
-	rc = tfs_tree_visit(operand->tree,
-			    &(struct tfs_visitor){.model = take_model,
-						  .unreadable = note_unreadable,
-						  .arg = operand},
-			    ctx);
-	if (!rc && (!operand->model || operand->ambiguous))
-		rc = tfs_fail(ctx, EINVAL, "holds %s",
-			      operand->model ? "several models" : "no model");
-	if (rc == -EINVAL)
-		ctx->error.cure = "name one that tensorfs ls shows";
-	if (rc)
-		tfs_error_set_file(ctx, source);
-	return rc;
-}
-
-/* The model that is compared. */
-static struct tfs_model *model_of(const struct operand *operand)
-{
-	return operand->dequantized ? operand->dequantized : operand->model;
-}
 
 static bool is_long_integer(const struct tfs_tensor *tensor)
 {
@@ -124,10 +62,10 @@ static int classify(struct tfs_side sides[2], bool by_value, struct finding *fin
 static struct tfs_side side_of(const struct operand *operand, const struct tfs_tensor *tensor)
 {
 	const struct tfs_tensor *ordered =
-		tensor && operand->unpermuted ? tfs_model_find(operand->unpermuted, tensor->name)
+		tensor && operand->rearranged ? tfs_model_find(operand->rearranged, tensor->name)
 					      : NULL;
 
-	return ordered ? (struct tfs_side){operand->unpermuted, ordered}
+	return ordered ? (struct tfs_side){operand->rearranged, ordered}
 		       : (struct tfs_side){model_of(operand), tensor};
 }
 
@@ -188,10 +126,10 @@ static int unpermute(struct operand *operand, const struct pairing_side *side, s
 	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
 		if (!side->tensors[i].heads)
 			continue;
-		if (!operand->unpermuted)
-			rc = tfs_model_derive(model, model->store, true, &operand->unpermuted, ctx);
+		if (!operand->rearranged)
+			rc = tfs_model_derive(model, model->store, true, &operand->rearranged, ctx);
 		if (!rc)
-			rc = add_unpermuted(operand->unpermuted, &model->tensors.items[i],
+			rc = add_unpermuted(operand->rearranged, &model->tensors.items[i],
 					    side->tensors[i].heads, ctx);
 	}
 	return rc;
@@ -249,17 +187,6 @@ static bool is_troubled(struct operand operands[2])
 	return first || second || operands[0].unreadable || operands[1].unreadable;
 }
 
-/* A worker may still hold a reordered tensor, which borrows the name of its file. */
-static void close_operand(struct operand *operand)
-{
-	if (operand->unpermuted)
-		tfs_pool_drain(operand->unpermuted->runtime->pool);
-	tfs_model_free(operand->unpermuted);
-	tfs_model_free(operand->dequantized);
-	tfs_model_free(operand->model);
-	tfs_tree_free(operand->tree);
-}
-
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct comparison comparison = {
@@ -274,11 +201,8 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "GLOB, --rename and --top need --match"),
 			      NULL);
 	options->tree.runtime.cache_bytes /= 2; /* each operand has a cache */
-	for (size_t i = 0; !rc && i < 2; i++) {
+	for (size_t i = 0; !rc && i < 2; i++)
 		rc = open_operand(options, options->operands[i], &operands[i], ctx);
-		if (!rc && options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH))
-			rc = dequantize(operands[i].model, &operands[i].dequantized, ctx);
-	}
 	troubled = rc || is_troubled(operands);
 	if (!troubled)
 		rc = compare_and_print(&comparison, ctx);
@@ -308,6 +232,8 @@ const struct command diff_command = {
 		"  --rename REGEX=TEXT  first replace this in A's names; may be repeated\n"
 		"  --top N              show only the N tensors with the largest relative error\n"
 		"  --json               print JSON instead of a table\n",
+	.example = "diff --match --top 5 model.safetensors model-Q4_K_M.gguf",
+	.model_operands = 2,
 	.flags = FLAG_DEQUANTIZE | FLAG_MATCH | FLAG_RENAME | FLAG_TOP | FLAG_JSON,
 	.required_operands = 2,
 	.most_operands = 3,

@@ -3,7 +3,7 @@
 #define TFS_CLI_DIFF_REPORT_H
 
 #include "cli/pairing.h"
-#include "model/statistics.h"
+#include "model/difference.h"
 
 enum change {
 	SAME,

@@ -83,8 +83,7 @@ static int write_tensor(struct extraction *extraction, struct tfs_model *model,
 static void set_path(struct extraction *extraction, const struct tfs_tensor *tensor)
 {
 	tfs_buf_truncate(&extraction->path, extraction->folder_len);
-	tfs_buf_escaped(&extraction->path, tensor->name);
-	tfs_buf_puts(&extraction->path, extraction->view->suffix);
+	tfs_buf_escaped(&extraction->path, tensor->name, extraction->view->suffix);
 }
 
 /* A checksum at the end of a stream can fail for tensors that were written before it was met. */
@@ -288,10 +287,11 @@ const struct command extract_command = {
 	.synopsis = "extract [--view V] [--dequantize] [--dtype T] [--force] SOURCE DIR [GLOB]",
 	.help = "Copies the tensors that match GLOB into DIR, under their names in the mount.\n"
 		"\n"
-		"  --view V             one of the views below but files (raw)\n"
+		"  --view V             raw, meta, npy, f32, png, stats or export (raw)\n"
 		"  --dequantize         copy the weights that quantised layers stand for\n"
 		"  --dtype T            round the export's floats to bf16, f16 or f32\n"
 		"  --force              replace files that exist\n",
+	.example = "extract --view npy model.safetensors out 'h.0.*'",
 	.flags = FLAG_VIEW | FLAG_DEQUANTIZE | FLAG_DTYPE | FLAG_FORCE,
 	.required_operands = 2,
 	.most_operands = 3,

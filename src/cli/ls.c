@@ -1,30 +1,56 @@
 #include "config.h"
 
 #include <fnmatch.h>
+#include <stdlib.h>
 
 #include "cli/cli.h"
 #include "cli/columns.h"
+#include "cli/terminal.h"
+#include "cli/totals.h"
 #include "view/view.h"
+
+/* A tensor or a model, kept until all are there to be sorted. */
+struct row {
+	const char *name;
+	uint64_t bytes;
+	const struct tfs_tensor *tensor;
+	/* Of a model: */
+	const char *json, *format, *state;
+	uint64_t tensors, parameters, stored_bytes;
+};
 
 struct listing {
 	struct visit visit;
 	struct table table;
 	struct tfs_buf out;
 	struct tfs_json_writer json; /* its `out` is NULL for a table */
+	TFS_ARRAY(struct row) rows;
+	struct tfs_arena arena;
+	struct totals totals;
+	bool has_any; /* whether or not it matches */
 };
 
 static void begin(struct visit *visit)
 {
 	struct listing *listing = (struct listing *)visit;
+	struct table *table = &listing->table;
 
-	listing->table.alignment = visit->is_model ? "lllr" : "llrrrl";
 	if (visit->options->flags & FLAG_JSON) {
 		listing->json.out = &listing->out;
 		tfs_json_begin_array(&listing->json);
+		return;
+	}
+	table->most_width = terminal_width();
+	if (visit->is_model) {
+		table->alignment = "lllr";
+		table_heading(table, table->most_width ? "NAME DTYPE SHAPE SIZE"
+						       : "NAME DTYPE SHAPE BYTES");
+	} else if (table->most_width) {
+		table->alignment = "lLRRrrl";
+		table_heading(table, "MODEL FORMAT TENSORS PARAMS SIZE DISK STATE");
 	} else {
-		table_heading(&listing->table,
-			      visit->is_model ? "NAME DTYPE SHAPE BYTES"
-					      : "MODEL FORMAT TENSORS PARAMETERS SIZE STATE");
+		table->alignment = "llrrrl";
+		table_heading(table, "MODEL FORMAT TENSORS PARAMETERS SIZE STATE");
 	}
 }
 
@@ -32,45 +58,138 @@ static bool wants(struct visit *visit, const char *path)
 {
 	const char *pattern = visit->options->operands[1];
 
+	((struct listing *)visit)->has_any = true;
 	return visit->is_model || !pattern || fnmatch(pattern, path, 0) == 0;
 }
 
-static void add_tensor_row(struct table *table, const struct tfs_tensor *tensor,
-			   struct tfs_buf *shape)
+static int by_name(const void *a, const void *b)
 {
-	tfs_buf_truncate(shape, 0);
-	tfs_buf_shape(shape, tensor);
+	return strverscmp(((const struct row *)a)->name, ((const struct row *)b)->name);
+}
+
+static int by_size(const void *a, const void *b)
+{
+	int order = tfs_compare(((const struct row *)b)->bytes, ((const struct row *)a)->bytes);
+
+	return order ? order : by_name(a, b);
+}
+
+static void add_tensor_row(struct table *table, const struct tfs_tensor *tensor)
+{
+	struct tfs_buf shape = {0};
+
+	tfs_buf_shape(&shape, tensor);
 	table_text(table, tensor->name);
 	table_string(table, tensor->dtype->name);
-	table_text(table, tfs_text_in(shape));
-	table_count(table, tensor->nbytes);
+	table_text(table, tfs_text_in(&shape));
+	if (table->most_width)
+		table_string(table, tfs_size_text(tensor->nbytes).text);
+	else
+		table_count(table, tensor->nbytes);
+	table->cells.failed |= shape.failed;
+	tfs_buf_free(&shape);
+}
+
+static void add_model_row(struct table *table, const struct row *row)
+{
+	table_string(table, row->name);
+	table_string(table, row->format);
+	table_count(table, row->tensors);
+	if (table->most_width)
+		table_string(table, count_text((double)row->parameters).text);
+	else
+		table_count(table, row->parameters);
+	table_string(table, tfs_size_text(row->bytes).text);
+	if (table->most_width)
+		table_string(table,
+			     row->stored_bytes ? tfs_size_text(row->stored_bytes).text : "-");
+	table_string(table, row->state);
+}
+
+/* `model` is that of the rows that are tensors. */
+static int put_rows(struct listing *listing, const struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	const char *sort = listing->visit.options->sort;
+	int rc = 0;
+
+	if (sort && listing->rows.count)
+		qsort(listing->rows.items, listing->rows.count, sizeof(struct row),
+		      strcmp(sort, "size") == 0 ? by_size : by_name);
+	for (size_t i = 0; !rc && i < listing->rows.count; i++) {
+		const struct row *row = &listing->rows.items[i];
+
+		if (listing->json.out && model)
+			tfs_write_meta(&listing->json, model, row->tensor);
+		else if (listing->json.out)
+			tfs_json_put_value(&listing->json,
+					   (struct tfs_json){row->json, strlen(row->json)});
+		else if (model)
+			add_tensor_row(&listing->table, row->tensor);
+		else
+			add_model_row(&listing->table, row);
+		rc = flush_output(&listing->out, false, ctx);
+	}
+	listing->rows.count = 0;
+	return rc;
 }
 
 static int list_tensors(struct listing *listing, const struct tfs_model *model, struct tfs_ctx *ctx)
 {
-	struct tfs_buf shape = {0};
-	int rc = 0;
+	const char *pattern = listing->visit.options->operands[1];
 
-	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+	for (size_t i = 0; i < model->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &model->tensors.items[i];
+		struct row *row;
 
-		if (!matches(listing->visit.options->operands[1], tensor))
+		if (!matches(pattern, tensor))
 			continue;
-		if (listing->json.out)
-			tfs_write_meta(&listing->json, model, tensor);
-		else
-			add_tensor_row(&listing->table, tensor, &shape);
-		rc = shape.failed ? tfs_no_memory(ctx) : flush_output(&listing->out, false, ctx);
+		row = TFS_PUSH(&listing->rows);
+		if (!row)
+			return tfs_no_memory(ctx);
+		*row = (struct row){
+			.name = tensor->name.data, .bytes = tensor->nbytes, .tensor = tensor};
+		totals_add_tensor(&listing->totals, tensor);
 	}
-	tfs_buf_free(&shape);
-	return rc;
+	if (listing->rows.count == model->tensors.count)
+		totals_add_model(&listing->totals, model);
+	return put_rows(listing, model, ctx);
+}
+
+static int keep_model(struct listing *listing, const char *path, struct tfs_model *model,
+		      struct tfs_ctx *ctx)
+{
+	struct tfs_totals totals = tfs_model_totals(model);
+	struct row *row = TFS_PUSH(&listing->rows);
+	struct tfs_buf text = {0};
+	struct tfs_json_writer json = {.out = &text, .compact = true};
+	bool kept;
+
+	if (!row)
+		return tfs_no_memory(ctx);
+	if (listing->json.out) {
+		tfs_json_begin_object(&json);
+		write_model_report(&json, path, model);
+		tfs_json_end_object(&json);
+	}
+	*row = (struct row){.name = tfs_arena_string(&listing->arena, path),
+			    .bytes = totals.bytes,
+			    .json = tfs_arena_string(&listing->arena, tfs_buf_text(&text)),
+			    .format = model->format,
+			    .state = model->fault_count	     ? "damaged"
+				     : model->warnings.count ? "warnings"
+							     : "ok",
+			    .tensors = model->tensors.count,
+			    .parameters = totals.parameters,
+			    .stored_bytes = model->stored_bytes};
+	kept = row->name && row->json && !text.failed;
+	tfs_buf_free(&text);
+	return kept ? 0 : tfs_no_memory(ctx);
 }
 
 static int list_model(struct visit *visit, const char *path, struct tfs_model *model,
 		      struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
-	struct tfs_totals totals = tfs_model_totals(model);
 
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
@@ -78,31 +197,37 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 		report_refusals(path, model);
 		return list_tensors(listing, model, ctx);
 	}
-	if (listing->json.out) {
-		tfs_json_begin_object(&listing->json);
-		write_model_report(&listing->json, path, model);
-		tfs_json_end_object(&listing->json);
-		return flush_output(&listing->out, false, ctx);
-	}
-	table_string(&listing->table, path);
-	table_string(&listing->table, model->format);
-	table_count(&listing->table, model->tensors.count);
-	table_count(&listing->table, totals.parameters);
-	table_string(&listing->table, tfs_size_text(totals.bytes).text);
-	table_string(&listing->table, model->fault_count      ? "damaged"
-				      : model->warnings.count ? "warnings"
-							      : "ok");
-	return 0;
+	totals_add_model(&listing->totals, model);
+	for (size_t i = 0; i < model->tensors.count; i++)
+		totals_add_tensor(&listing->totals, &model->tensors.items[i]);
+	return keep_model(listing, path, model, ctx);
+}
+
+static void say_why_empty(const struct listing *listing)
+{
+	const char *const *operands = listing->visit.options->operands;
+
+	if (!listing->has_any)
+		print_note(operands[0], "no models found");
+	else if (operands[1])
+		print_note(operands[1],
+			   listing->visit.is_model ? "no tensor matches" : "no model matches");
 }
 
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
+	int rc = put_rows(listing, NULL, ctx);
 
-	if (!listing->json.out)
-		return table_print(&listing->table, ctx);
-	tfs_json_end_array(&listing->json);
-	return flush_output(&listing->out, true, ctx);
+	if (listing->json.out)
+		tfs_json_end_array(&listing->json);
+	else if (listing->table.rows == 1)
+		say_why_empty(listing);
+	else if (listing->table.most_width)
+		totals_write(&listing->totals, !visit->is_model, terminal_width(), &listing->out);
+	if (!rc && !listing->json.out)
+		rc = table_print(&listing->table, ctx);
+	return rc ? rc : flush_output(&listing->out, true, ctx);
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
@@ -113,17 +238,21 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 	tfs_buf_free(&listing.table.cells);
 	tfs_buf_free(&listing.out);
+	tfs_arena_free(&listing.arena);
+	free(listing.rows.items);
 	return status;
 }
 
 const struct command ls_command = {
 	.name = "ls",
-	.synopsis = "ls [--dequantize] [--json] SOURCE [GLOB]",
+	.synopsis = "ls [--sort name|size] [--dequantize] [--json] SOURCE [GLOB]",
 	.help = "Lists the models in a directory, or the tensors of a model, that match GLOB.\n"
 		"\n"
+		"  --sort name|size     with layer 2 before layer 10, or the largest first\n"
 		"  --dequantize         show quantised layers as the weights that they stand for\n"
 		"  --json               print JSON instead of a table\n",
-	.flags = FLAG_DEQUANTIZE | FLAG_JSON,
+	.example = "ls --sort size model.safetensors '*.attn.*'",
+	.flags = FLAG_SORT | FLAG_DEQUANTIZE | FLAG_JSON,
 	.required_operands = 1,
 	.most_operands = 2,
 	.run = run,

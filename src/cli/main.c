@@ -1,6 +1,7 @@
 /* Chooses the command and parses its arguments. */
 #include "config.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
@@ -16,8 +17,8 @@
 #define FIRST_LONG_FLAG 256
 
 static const struct command *const commands[] = {
-	&mount_command, &ls_command,   &cat_command,   &extract_command,
-	&check_command, &diff_command, &index_command,
+	&mount_command,	  &ls_command,	  &show_command, &cat_command,
+	&extract_command, &check_command, &diff_command, &index_command,
 };
 
 static const struct option long_options[] = {
@@ -34,6 +35,8 @@ static const struct option long_options[] = {
 	{"match", no_argument, NULL, FIRST_LONG_FLAG + FLAG_MATCH},
 	{"rename", required_argument, NULL, FIRST_LONG_FLAG + FLAG_RENAME},
 	{"top", required_argument, NULL, FIRST_LONG_FLAG + FLAG_TOP},
+	{"bad", no_argument, NULL, FIRST_LONG_FLAG + FLAG_BAD},
+	{"sort", required_argument, NULL, FIRST_LONG_FLAG + FLAG_SORT},
 	{0},
 };
 
@@ -67,6 +70,19 @@ static void print_usage(FILE *stream, const struct command *command)
 		fprintf(stream, "       tensorfs %s\n", commands[i]->synopsis);
 }
 
+static void print_help(const struct command *command)
+{
+	print_usage(stdout, command);
+	printf("\n%s", command->help);
+	if (command == &mount_command)
+		puts("  -h, --help           show this help\n  -V, --version        show the version");
+	printf("\nExample: tensorfs %s\n\n", command->example);
+	if (command == &mount_command)
+		print_settings_help();
+	else
+		puts("Every command takes -o SETTINGS, which tensorfs --help lists.");
+}
+
 static int add_rename(struct options *options, const char *rule, struct tfs_ctx *ctx)
 {
 	for (size_t i = 0; i < MAX_RENAMES; i++) {
@@ -88,6 +104,10 @@ static int apply_flag(const struct command *command, unsigned flag, const char *
 		options->view = optarg;
 	if (flag == FLAG_DTYPE)
 		options->dtype = optarg;
+	if (flag == FLAG_SORT)
+		options->sort = optarg;
+	if (flag == FLAG_SORT && strcmp(optarg, "name") != 0 && strcmp(optarg, "size") != 0)
+		return tfs_fail(ctx, EINVAL, "--sort takes name or size");
 	if (flag & (FLAG_OFFSET | FLAG_LENGTH) &&
 	    !parse_size(optarg, flag == FLAG_OFFSET ? &options->offset : &options->length))
 		return tfs_fail(ctx, EINVAL, "\"%s\" is not a number of bytes", optarg);
@@ -97,10 +117,25 @@ static int apply_flag(const struct command *command, unsigned flag, const char *
 	return flag == FLAG_RENAME ? add_rename(options, optarg, ctx) : 0;
 }
 
+/* Takes a slice such as -3: out of the arguments, where it would pass for an option. */
+static const char *take_negative_slice(int *argc, char **argv)
+{
+	for (int i = 1; i < *argc && strcmp(argv[i], "--") != 0; i++) {
+		const char *word = argv[i];
+
+		if (word[0] == '-' && isdigit((unsigned char)word[1])) {
+			memmove(argv + i, argv + i + 1, (size_t)((*argc)-- - i) * sizeof(*argv));
+			return word;
+		}
+	}
+	return NULL;
+}
+
 /* Sets *answered after --help or --version. */
 static int parse_arguments(const struct command *command, int argc, char **argv,
 			   struct options *options, bool *answered, struct tfs_ctx *ctx)
 {
+	const char *slice = command == &show_command ? take_negative_slice(&argc, argv) : NULL;
 	int rc = 0, option;
 	unsigned count;
 
@@ -108,9 +143,7 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
 	       (option = getopt_long(argc, argv, ":fo:hV", long_options, NULL)) != -1) {
 		*answered = option == 'h' || option == 'V';
 		if (option == 'h') {
-			print_usage(stdout, command);
-			printf("\n%s\n", command->help);
-			print_settings_help();
+			print_help(command);
 		} else if (option == 'V') {
 			puts(PACKAGE_STRING);
 		} else if (option == 'o') {
@@ -129,10 +162,12 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
 	count = (unsigned)(argc - optind);
 	if (rc || *answered)
 		return rc;
-	if (count < command->required_operands || count > command->most_operands)
+	if (count < command->required_operands || count + (slice != NULL) > command->most_operands)
 		return tfs_fail(ctx, EINVAL, "too %s arguments",
 				count < command->required_operands ? "few" : "many");
 	memcpy(options->operands, argv + optind, count * sizeof(*argv));
+	if (slice)
+		options->operands[count] = slice;
 	return 0;
 }
 
@@ -140,20 +175,57 @@ static enum exit_status run(const struct command *command, struct options *optio
 			    struct tfs_ctx *ctx)
 {
 	char paths[2][PATH_MAX];
-	bool is_diff = command == &diff_command;
 	int rc = 0;
 
-	for (size_t i = 0; !rc && i <= is_diff; i++) {
-		if (is_diff)
+	for (size_t i = 0; !rc && i < tfs_max(command->model_operands, 1); i++) {
+		if (command->model_operands)
 			resolve_mounted_model(&options->operands[i], paths[i]);
 		rc = resolve_name(&options->operands[i], paths[i], ctx);
 	}
 	return rc ? report(rc, ctx) : command->run(options, ctx);
 }
 
+static const struct command *find_command(const char *word)
+{
+	for (size_t i = 1; word && i < TFS_COUNT(commands); i++)
+		if (strcmp(word, commands[i]->name) == 0)
+			return commands[i];
+	return &mount_command;
+}
+
+/* Whether the arguments mount a path that is there, if their first is not taken for a command. */
+static bool can_mount(int argc, char **argv)
+{
+	int operands = 0;
+
+	for (int i = 1; i < argc; i++) {
+		operands += argv[i][0] != '-';
+		i += strcmp(argv[i], "-o") == 0 || strcmp(argv[i], "-fo") == 0;
+	}
+	return operands == 2 && access(argv[1], F_OK) == 0;
+}
+
+/* Answers the words that people try, and that are no commands. False for any other. */
+static bool answer_word(const char *word, const char *next, enum exit_status *status)
+{
+	struct tfs_buf note = {0};
+
+	if (strcmp(word, "help") == 0) {
+		print_help(find_command(next));
+		return true;
+	}
+	if (strcmp(word, "umount") != 0 && strcmp(word, "unmount") != 0)
+		return false;
+	tfs_buf_printf(&note, "to unmount, run: fusermount3 -u %s", next ? next : "MOUNTPOINT");
+	print_note("", tfs_buf_text(&note));
+	tfs_buf_free(&note);
+	*status = EXIT_TROUBLE;
+	return true;
+}
+
 int main(int argc, char **argv)
 {
-	const struct command *command = &mount_command;
+	const struct command *command = find_command(argc > 1 ? argv[1] : NULL);
 	enum exit_status status = EXIT_FINE;
 	struct options options;
 	struct tfs_ctx ctx = {0};
@@ -161,9 +233,11 @@ int main(int argc, char **argv)
 	int skipped;
 
 	prepare_process();
-	for (size_t i = 1; argc > 1 && i < TFS_COUNT(commands); i++)
-		if (strcmp(argv[1], commands[i]->name) == 0)
-			command = commands[i];
+	/* A directory named show, help or umount can be mounted by its bare name. */
+	if (command == &show_command && can_mount(argc, argv))
+		command = &mount_command;
+	if (argc > 1 && !can_mount(argc, argv) && answer_word(argv[1], argv[2], &status))
+		return (int)status;
 	skipped = command != &mount_command;
 	set_defaults(&options);
 	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &answered, &ctx)) {

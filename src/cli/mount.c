@@ -50,10 +50,11 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 const struct command mount_command = {
 	.synopsis = "[-f] [-o SETTINGS] SOURCE MOUNTPOINT",
 	.help = "Mounts a directory of models, or one model, and shows each tensor as a file.\n"
-		"Unmount with: fusermount3 -u MOUNTPOINT. The commands need no mount; each takes\n"
-		"-o and --help. Settings not listed here, such as allow_other, go to FUSE.\n"
+		"Unmount with: fusermount3 -u MOUNTPOINT. The commands need no mount; see\n"
+		"tensorfs help COMMAND. Other settings, such as allow_other, go to FUSE.\n"
 		"\n"
 		"  -f                   stay in the foreground, and log to stderr\n",
+	.example = "models mnt",
 	.flags = FLAG_FOREGROUND,
 	.required_operands = 2,
 	.most_operands = 2,

@@ -25,7 +25,7 @@ void print_settings_help(void)
 {
 	struct tfs_buf views = {0};
 
-	tfs_buf_view_names(&views, is_optional, " and ");
+	tfs_buf_view_names(&views, is_optional, ", ");
 	printf("Settings, given as -o NAME=VALUE,...:\n"
 	       "  layout=tensors|plain show models as tensors, or all files as if unpacked (tensors)\n"
 	       "  cache_size=SIZE      memory for decoded chunks (256M)\n"
@@ -33,12 +33,9 @@ void print_settings_help(void)
 	       "  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
-	       "  views=A:B:...        which of %s exist (all)\n"
+	       "  views=A:B:...        %s (all)\n"
 	       "  verify=end|first     when the checksum of a compressed frame must pass (end)\n"
-	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n"
-	       "\n"
-	       "  -h, --help           show this help\n"
-	       "  -V, --version        show the version\n",
+	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n",
 	       tfs_buf_text(&views));
 	tfs_buf_free(&views);
 }

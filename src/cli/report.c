@@ -23,6 +23,18 @@ enum exit_status report(int rc, struct tfs_ctx *ctx)
 	return tfs_is_damage(rc) ? EXIT_DAMAGED : EXIT_TROUBLE;
 }
 
+void print_note(const char *path, const char *note)
+{
+	struct tfs_buf line = {0};
+
+	tfs_buf_printable(&line, tfs_text_of(path));
+	tfs_buf_puts(&line, path[0] ? ": " : "");
+	tfs_buf_printable(&line, tfs_text_of(note));
+	erase_progress();
+	fprintf(stderr, "tensorfs: %s\n", line.failed ? "out of memory" : tfs_buf_text(&line));
+	tfs_buf_free(&line);
+}
+
 /* Where the files lie that the model's faults name. */
 static struct tfs_text folder_of(const char *path, const struct tfs_model *model)
 {

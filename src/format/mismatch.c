@@ -29,28 +29,49 @@ static bool is_zeros(struct tfs_text head)
 	return !head.data[0] && memcmp(head.data, head.data + 1, head.len - 1) == 0;
 }
 
-/* Sound files that we cannot look into. */
-static int fail_if_unsupported(struct tfs_text head, struct tfs_ctx *ctx)
-{
-	static const struct {
-		const char *magic, *kind, *cure;
-	} kinds[] = {
-		{"BZh", "compressed with bzip2", "decompress it"},
-		{"\x04\x22\x4d\x18", "compressed with LZ4", "decompress it"},
-		{"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", "unpack it"},
-		{"Rar!\x1a\x07", "a RAR archive", "unpack it"},
-		{"\x89HDF\r\n\x1a\n", "an HDF5 file", "convert it with the tool that wrote it"},
-	};
+#define CONVERT "convert it with the tool that wrote it"
 
-	for (size_t i = 0; i < TFS_COUNT(kinds); i++)
-		if (tfs_text_starts(head, kinds[i].magic))
+/* Sound files that we cannot look into. Some have nothing but their extension to go by. */
+static const struct {
+	size_t at;
+	const char *magic, *extension, *kind, *cure;
+} unsupported[] = {
+	{0, "BZh", NULL, "compressed with bzip2", "decompress it"},
+	{0, "\x04\x22\x4d\x18", NULL, "compressed with LZ4", "decompress it"},
+	{0, "7z\xbc\xaf\x27\x1c", NULL, "a 7-Zip archive", "unpack it"},
+	{0, "Rar!\x1a\x07", NULL, "a RAR archive", "unpack it"},
+	{0, "\x89HDF\r\n\x1a\n", NULL, "an HDF5 file", CONVERT},
+	{0, "lmgg", NULL, "a GGML file from before GGUF", CONVERT},
+	{0, "fmgg", NULL, "a GGML file from before GGUF", CONVERT},
+	{0, "tjgg", NULL, "a GGML file from before GGUF", CONVERT},
+	{0, "PAR1", NULL, "a Parquet file", CONVERT},
+	{0, "MATLAB ", NULL, "a MATLAB file", CONVERT},
+	{0, "ftrt", NULL, "a TensorRT engine", CONVERT},
+	{4, "TFL3", NULL, "a TensorFlow Lite model", CONVERT},
+	{4, "ET12", NULL, "an ExecuTorch program", CONVERT},
+	{4, "ORTM", NULL, "an ONNX Runtime model in ORT format", CONVERT},
+	{0, NULL, ".msgpack", "a Flax checkpoint in MessagePack", CONVERT},
+	{0, NULL, ".pb", "a TensorFlow graph or other protobuf file", CONVERT},
+	{0, NULL, ".data-00000-of-00001", "a TensorFlow checkpoint", CONVERT},
+	{0, NULL, ".mlmodel", "a Core ML model", CONVERT},
+	{0, NULL, ".caffemodel", "a Caffe model", CONVERT},
+};
+
+int tfs_fail_if_unsupported(struct tfs_text head, struct tfs_text name, struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < TFS_COUNT(unsupported); i++) {
+		size_t at = tfs_min(unsupported[i].at, head.len);
+
+		if (unsupported[i].magic
+			    ? tfs_text_starts((struct tfs_text){head.data + at, head.len - at},
+					      unsupported[i].magic)
+			    : tfs_has_extension(name, unsupported[i].extension))
 			return tfs_cure(ctx,
 					tfs_fail(ctx, TFS_EUNSUPPORTED,
-						 "%s, which tensorfs does not read", kinds[i].kind),
-					kinds[i].cure);
-	if (tfs_compression_of((const uint8_t *)head.data, head.len))
-		return tfs_cure(ctx, tfs_fail(ctx, TFS_EUNSUPPORTED, "compressed twice"),
-				"decompress it once");
+						 "%s, which tensorfs does not read",
+						 unsupported[i].kind),
+					unsupported[i].cure);
+	}
 	return 0;
 }
 
@@ -69,8 +90,11 @@ int tfs_fail_mismatch(struct tfs_text head, const char *expected, struct tfs_ctx
 			ctx,
 			tfs_corrupt(ctx, "a symbolic link that was copied as text, not the model"),
 			"copy it again with cp -a");
-	if (fail_if_unsupported(head, ctx))
+	if (tfs_fail_if_unsupported(head, tfs_text_of(""), ctx))
 		return -TFS_EUNSUPPORTED;
+	if (tfs_compression_of((const uint8_t *)head.data, head.len))
+		return tfs_cure(ctx, tfs_fail(ctx, TFS_EUNSUPPORTED, "compressed twice"),
+				"decompress it once");
 	if (head.len < SHORTEST_MODEL_BYTES)
 		return tfs_fail_ends_after(ctx, head.len);
 	if (is_zeros(head))

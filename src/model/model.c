@@ -49,6 +49,7 @@ struct tfs_model *tfs_model_new(struct tfs_runtime *runtime)
 	model->chain->prefetch = prefetch_tensors;
 	model->chain->arg = model;
 	model->runtime = runtime;
+	tfs_cache_owner_init(&model->computed, runtime->cache);
 	pthread_mutex_init(&model->fault_lock, NULL);
 	return model;
 }
@@ -97,6 +98,7 @@ void tfs_model_free(struct tfs_model *model)
 	tfs_hash_free(&model->metadata_keys);
 	tfs_arena_free(&model->arena);
 	tfs_buf_free(&model->faults);
+	tfs_cache_forget(&model->computed);
 	pthread_mutex_destroy(&model->fault_lock);
 	free(model);
 }

@@ -1,6 +1,7 @@
 /*
  * A model: its files, tensors and metadata. One thread builds it with the functions here. After
- * that it does not change, except for its faults, and any thread may read it.
+ * that it does not change, except for its faults and what is computed from it, and any thread may
+ * read it.
  */
 #ifndef TFS_MODEL_MODEL_H
 #define TFS_MODEL_MODEL_H
@@ -111,6 +112,9 @@ struct tfs_model {
 	uint64_t stored_bytes;	/* on the disk; 0 if that is not known */
 	struct tfs_source *config;	      /* the export's config.json, or NULL */
 	const struct tfs_error *config_error; /* why one that exists cannot be opened */
+
+	struct tfs_cache_owner computed; /* pictures and statistics of its tensors */
+	atomic_uint computing;		 /* how many of those are being made */
 
 	/* For a derived model: */
 	const struct tfs_model *parent; /* borrowed */

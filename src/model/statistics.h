@@ -1,50 +1,38 @@
-/* What a tensor's values are like, and how two tensors differ. */
+/* What a tensor's values are like. */
 #ifndef TFS_MODEL_STATISTICS_H
 #define TFS_MODEL_STATISTICS_H
 
+#include "model/histogram.h"
 #include "model/model.h"
 
-#define TFS_SAMPLES 2048
+#define TFS_NONFINITE_KEPT 5
 
 /* The figures cover the finite values, and are NaN if there are none. */
 struct tfs_statistics {
-	uint64_t finite, nans, infinities;
+	uint64_t finite, nans, infinities, zeros;
 	double min, max, mean;
 	double squares; /* the sum of squared distances from the mean */
-	/* An even sample of the finite values: one in every `sample_stride` that were offered. */
-	double samples[TFS_SAMPLES];
-	size_t sample_count;
-	uint64_t sample_stride, samples_offered;
+	struct tfs_nonfinite {
+		uint64_t position; /* among the values */
+		double value;
+	} first_nonfinite[TFS_NONFINITE_KEPT];
+	size_t nonfinite_kept;
+	struct tfs_histogram histogram; /* empty unless it was asked for */
 };
 
-/* Reads all of the tensor. With no `statistics`, or no values to speak of, it only reads. */
+enum tfs_detail {
+	TFS_READ_ONLY, /* as for a tensor with no values to speak of */
+	TFS_FIGURES,
+	TFS_FIGURES_AND_HISTOGRAM,
+};
+
+/* Reads all of the tensor, once. */
 int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		struct tfs_statistics *statistics, struct tfs_ctx *ctx);
+		enum tfs_detail detail, struct tfs_statistics *statistics, struct tfs_ctx *ctx);
 double tfs_standard_deviation(const struct tfs_statistics *statistics);
 bool tfs_is_all_zero(const struct tfs_statistics *statistics);
 
-struct tfs_side {
-	const struct tfs_model *model;
-	const struct tfs_tensor *tensor;
-};
-
-/* The figures cover the places where both values are finite. Two NaNs are equal. */
-struct tfs_difference {
-	bool measured;
-	uint64_t finite, changed;
-	uint64_t changed_nonfinite; /* those of `changed` with a NaN or an infinity on one side */
-	double largest;
-	double squares, dot, norms[2]; /* sums */
-};
-
-/* Both take two tensors of one shape. The first needs one dtype and one size too. */
-int tfs_same_bytes(struct tfs_side sides[2], bool *same, struct tfs_ctx *ctx);
-int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *difference,
-			   struct tfs_ctx *ctx);
-double tfs_rms_difference(const struct tfs_difference *difference);
-double tfs_cosine(const struct tfs_difference *difference);
-
-/* The norm of B - A over that of A. */
-double tfs_relative_error(const struct tfs_difference *difference);
+/* The element that holds this value, with a coordinate for each axis. */
+void tfs_place_of_value(const struct tfs_tensor *tensor, uint64_t position, uint64_t *place);
 
 #endif

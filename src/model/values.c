@@ -6,9 +6,8 @@
 
 #include "base/bytes.h"
 
-#define SEGMENT_BYTES (256 * 1024) /* of doubles, or of raw bytes */
+#define SEGMENT_BYTES (256 * 1024) /* of one input */
 #define SEGMENTS_PER_THREAD 8
-#define MAX_INPUTS 2
 
 struct batch {
 	const struct tfs_sweep *sweep;
@@ -74,6 +73,11 @@ static inline double load_value(enum tfs_dtype_id id, const char *bytes)
 	}
 }
 
+double tfs_value_at(const struct tfs_dtype *dtype, const void *bytes)
+{
+	return load_value(dtype->id, bytes);
+}
+
 /* In place, from the end, since no double is narrower than what it replaces. */
 static void widen(const struct tfs_dtype *dtype, char *segment, size_t count)
 {
@@ -93,7 +97,7 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 	const struct tfs_sweep *sweep = batch->sweep;
 	uint64_t first = batch->first + index * batch->segment_values;
 	size_t count = tfs_min(batch->segment_values, sweep->inputs[0].count - first);
-	const void *segments[MAX_INPUTS] = {0};
+	struct tfs_segment all = {.first = first, .count = count, .arg = sweep->arg};
 	char *room = malloc(sweep->input_count * SEGMENT_BYTES);
 	int rc = room ? 0 : tfs_no_memory(ctx);
 
@@ -104,12 +108,12 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 
 		rc = tfs_source_read(input->readahead.source, segment, count * width, first * width,
 				     ctx);
-		if (!rc && !sweep->as_bytes)
+		if (!rc && !sweep->as_stored)
 			widen(input->dtype, segment, count);
-		segments[i] = segment;
+		all.values[i] = segment;
 	}
 	if (!rc && sweep->measure)
-		sweep->measure(segments, count, batch->results + index * sweep->result_bytes);
+		sweep->measure(&all, batch->results + index * sweep->result_bytes);
 	free(room);
 	return rc;
 }
@@ -117,9 +121,12 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
 {
 	struct tfs_runtime *runtime = sweep->inputs[0].readahead.runtime;
-	struct batch batch = {sweep, 0, SEGMENT_BYTES / (sweep->as_bytes ? 1 : sizeof(double)),
+	struct batch batch = {sweep, 0,
+			      SEGMENT_BYTES / (sweep->as_stored
+						       ? sweep->inputs[0].dtype->block_bytes
+						       : sizeof(double)),
 			      NULL};
-	size_t most_segments = (size_t)SEGMENTS_PER_THREAD * runtime->config.threads;
+	size_t most_segments = SEGMENTS_PER_THREAD * tfs_max(runtime->config.threads, 1);
 	uint64_t total = sweep->inputs[0].count;
 	int rc;
 

@@ -92,6 +92,12 @@ static inline bool tfs_dtype_is_block(const struct tfs_dtype *dtype)
 	return dtype->id >= TFS_Q4_0 && dtype->id < TFS_FOREIGN;
 }
 
+/* BOOL counts too. */
+static inline bool tfs_dtype_is_integer(const struct tfs_dtype *dtype)
+{
+	return dtype->id <= TFS_I64 || dtype->id == TFS_I4 || dtype->id == TFS_U4;
+}
+
 /* Whether a safetensors header can name the type. */
 static inline bool tfs_dtype_is_named_by_safetensors(const struct tfs_dtype *dtype)
 {

@@ -99,6 +99,7 @@ static bool find_in_view(const struct tfs_directory *directory, struct tfs_text 
 {
 	const char *suffix = tfs_inode_view(&directory->inode)->suffix;
 	bool is_file = tfs_text_ends(name, suffix);
+	struct tfs_component room;
 
 	name.len -= is_file ? strlen(suffix) : 0;
 	*child = directory->inode;
@@ -106,6 +107,9 @@ static bool find_in_view(const struct tfs_directory *directory, struct tfs_text 
 	if (!child->index && !suffix[0])
 		child->index =
 			tfs_name_tree_find(directory->names, directory->inode.index, name, true);
+	if (!child->index && !is_file && tfs_unescape_suffix(name, suffix, &room))
+		child->index = tfs_name_tree_find(directory->names, directory->inode.index,
+						  (struct tfs_text){room.text, room.len}, true);
 	return child->index && tfs_inode_exists(child);
 }
 
@@ -222,7 +226,9 @@ static bool next_in_view(const struct tfs_directory *directory, uint64_t *positi
 			 struct tfs_inode *child, struct tfs_dirent *entry)
 {
 	const struct tfs_name_node *nodes = directory->names->nodes.items;
+	const char *suffix = tfs_inode_view(&directory->inode)->suffix;
 	struct tfs_component room;
+	struct tfs_text name;
 	uint32_t at;
 
 	*child = directory->inode;
@@ -235,8 +241,12 @@ static bool next_in_view(const struct tfs_directory *directory, uint64_t *positi
 	if (!at)
 		return false;
 	*position = child->index = at;
-	set_name(entry, tfs_name_tree_name(directory->names, &nodes[at], &room),
-		 nodes[at].is_directory ? "" : tfs_inode_view(child)->suffix);
+	name = tfs_name_tree_name(directory->names, &nodes[at], &room);
+	if (nodes[at].is_directory && name.data == room.text) {
+		tfs_escape_suffix(&room, suffix);
+		name.len = room.len;
+	}
+	set_name(entry, name, nodes[at].is_directory ? "" : suffix);
 	return true;
 }
 

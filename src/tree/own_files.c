@@ -9,7 +9,7 @@ int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source *
 	struct tfs_buf text = {0};
 
 	if (index == TFS_STATS_FILE)
-		return tfs_open_stats(tree->runtime, source, ctx);
+		return tfs_open_counters(tree->runtime, source, ctx);
 	pthread_mutex_lock(&tree->lock);
 	for (size_t i = 0; i < TFS_NODE_BUCKETS; i++)
 		for (const struct tfs_node *node = tree->buckets[i]; node;

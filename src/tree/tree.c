@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "archive/archive.h"
+#include "format/identify.h"
+#include "format/mismatch.h"
 #include "tree/internal.h"
 
 /* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
@@ -55,6 +57,28 @@ static int open_top(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* The file is sound, so this is wrong usage whatever it is. */
+static int refuse_file(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	struct tfs_identity identity;
+	struct tfs_source *file = NULL;
+	bool is_known =
+		!tfs_file_open(tree->disk, "", tree->focus, TFS_NOBODY, &file, &(struct stat){0},
+			       ctx) &&
+		!tfs_identify(tree->runtime, file, tree->focus, &identity, ctx) &&
+		tfs_fail_if_unsupported((struct tfs_text){(char *)identity.head, identity.head_len},
+					tfs_without_compression(tfs_text_of(tree->focus)), ctx);
+
+	tfs_source_put(file);
+	if (!is_known)
+		return tfs_cure(
+			ctx,
+			tfs_fail(ctx, EINVAL, "neither a directory nor a model nor an archive"),
+			"give the directory that holds it");
+	ctx->error.code = EINVAL;
+	return -EINVAL;
+}
+
 /* Starts again, with the folder that the file holds as SOURCE. */
 static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
 {
@@ -62,10 +86,7 @@ static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *
 				      ctx);
 
 	if (rc == -EINVAL)
-		return tfs_cure(
-			ctx,
-			tfs_fail(ctx, EINVAL, "neither a directory nor a model nor an archive"),
-			"give the directory that holds it");
+		return refuse_file(tree, ctx);
 	if (rc)
 		return rc;
 	tfs_node_put(tree->top);

@@ -62,9 +62,12 @@ static void write_object(struct tfs_json_writer *out, const char *key, const cha
 				   (struct tfs_json){object, strlen(object)});
 }
 
-static void write_origin(struct tfs_json_writer *out, const struct tfs_model_file *file,
-			 const struct tfs_tensor *tensor)
+void tfs_write_origin(struct tfs_json_writer *out, const struct tfs_model *model,
+		      const struct tfs_tensor *tensor)
 {
+	const struct tfs_model_file *file = &model->files.items[tensor->file];
+
+	write_scaled_by(out, model, tensor);
 	tfs_json_begin_object(tfs_json_key(out, "source"));
 	tfs_json_put_string(tfs_json_key(out, "file"), file->name);
 	if (!tensor->source)
@@ -72,6 +75,7 @@ static void write_origin(struct tfs_json_writer *out, const struct tfs_model_fil
 	if (file->compression)
 		tfs_json_put_string(tfs_json_key(out, "compression"), file->compression);
 	tfs_json_end_object(out);
+	write_object(out, "quantization", tensor->quantization);
 }
 
 void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
@@ -88,9 +92,7 @@ void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		tfs_json_put_u64(tfs_json_key(out, "bytes"), tensor->dtype->block_bytes);
 		tfs_json_end_object(out);
 	}
-	write_scaled_by(out, model, tensor);
-	write_origin(out, &model->files.items[tensor->file], tensor);
-	write_object(out, "quantization", tensor->quantization);
+	tfs_write_origin(out, model, tensor);
 	write_object(out, "attributes", tensor->attributes);
 	tfs_json_end_object(out);
 }

@@ -46,7 +46,7 @@ static void write_array_reference(struct tfs_json_writer *out, const struct tfs_
 	struct tfs_buf path = {0};
 
 	tfs_buf_puts(&path, "arrays/");
-	tfs_buf_escaped(&path, array->key);
+	tfs_buf_escaped(&path, array->key, "");
 	tfs_buf_puts(&path, ".json");
 	tfs_json_begin_object(out);
 	tfs_json_put_u64(tfs_json_key(out, "count"), array->long_count);
@@ -129,15 +129,15 @@ static int open_table(struct tfs_model *model, size_t item, struct tfs_source **
 	for (size_t i = 0; i < model->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &model->tensors.items[i];
 
-		tfs_buf_escaped(&text, tensor->name);
+		tfs_buf_escaped(&text, tensor->name, "");
 		tfs_buf_putc(&text, '\t');
-		tfs_buf_escaped(&text, tfs_text_of(tensor->dtype->name));
+		tfs_buf_escaped(&text, tfs_text_of(tensor->dtype->name), "");
 		tfs_buf_putc(&text, '\t');
 		tfs_buf_shape(&text, tensor);
 		tfs_buf_putc(&text, '\t');
 		tfs_buf_decimal(&text, tensor->nbytes);
 		tfs_buf_putc(&text, '\t');
-		tfs_buf_escaped(&text, tfs_text_of(model->files.items[tensor->file].name));
+		tfs_buf_escaped(&text, tfs_text_of(model->files.items[tensor->file].name), "");
 		tfs_buf_putc(&text, '\n');
 	}
 	return tfs_view_give(tfs_memory_new(&text), source, ctx);

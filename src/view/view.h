@@ -5,7 +5,7 @@
 #ifndef TFS_VIEW_VIEW_H
 #define TFS_VIEW_VIEW_H
 
-#include "model/model.h"
+#include "model/statistics.h"
 
 /* What the files of a view are made for. Views of the same items share one tree of names. */
 enum tfs_items {
@@ -43,8 +43,8 @@ struct tfs_view {
 };
 
 extern const struct tfs_view tfs_summary_view, tfs_table_view, tfs_raw_view, tfs_meta_view,
-	tfs_npy_view, tfs_f32_view, tfs_export_view, tfs_files_view, tfs_arrays_view,
-	tfs_errors_view, tfs_unpacked_view;
+	tfs_npy_view, tfs_f32_view, tfs_png_view, tfs_stats_view, tfs_export_view, tfs_files_view,
+	tfs_arrays_view, tfs_errors_view, tfs_unpacked_view;
 
 /* In the order of a listing; NULL ends it. A set of views has the bit of each one's position. */
 #define TFS_MAX_VIEWS 15
@@ -90,11 +90,19 @@ static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **sou
 int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
 
 /* .tensorfs/stats.json */
-int tfs_open_stats(struct tfs_runtime *runtime, struct tfs_source **source, struct tfs_ctx *ctx);
+int tfs_open_counters(struct tfs_runtime *runtime, struct tfs_source **source, struct tfs_ctx *ctx);
 
 /* Pieces of the views, which the commands print too. */
 void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor);
+void tfs_write_origin(struct tfs_json_writer *out, const struct tfs_model *model,
+		      const struct tfs_tensor *tensor);
+
+/* The members of stats/, in two parts. The first takes NULL for a tensor that cannot be read. */
+void tfs_write_figures(struct tfs_json_writer *out, const struct tfs_tensor *tensor,
+		       const struct tfs_statistics *statistics);
+void tfs_write_distribution(struct tfs_json_writer *out, const struct tfs_tensor *tensor,
+			    const struct tfs_statistics *statistics);
 void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_write_warnings(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor);

@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		at = memmem(start, (size_t)(end - start), MARK, strlen(MARK));
 		write_file(root, (struct tfs_text){start, (size_t)((at ? at : end) - start)});
 	}
-	walk_source(&(struct walk){NULL, 8192, 80, found}, root);
+	walk_source(&(struct walk){NULL, 8192, 80, found, false}, root);
 	nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS);
 	return 0;
 }

@@ -8,6 +8,8 @@
 #include "target.h"
 #include "view/view.h"
 
+#define MOST_MEASURED 4096
+#define PICTURE_EVERY 61
 #define MOST_ITEMS 24
 #define END_BYTES 4096
 
@@ -32,13 +34,24 @@ static void read_json(struct tfs_source *source)
 	tfs_source_put(source);
 }
 
+/* These read a whole tensor, and a picture takes longer than most parses. */
+static bool is_too_slow(const struct tfs_view *view, const struct tfs_model *model, size_t item)
+{
+	static unsigned pictures;
+
+	return (view == &tfs_png_view || view == &tfs_stats_view) &&
+	       (tfs_tensor_elements(&model->tensors.items[item]) > MOST_MEASURED ||
+		(view == &tfs_png_view && pictures++ % PICTURE_EVERY));
+}
+
 static void read_view(const struct tfs_view *view, struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	bool is_json = tfs_text_ends(tfs_text_of(view->items ? view->suffix : view->name), ".json");
 	struct tfs_source *source;
 
 	for (size_t i = 0; i < tfs_min(tfs_item_count(model, view->items), MOST_ITEMS); i++)
-		if (tfs_view_shows(view, model, i) && !view->open(model, i, &source, ctx))
+		if (tfs_view_shows(view, model, i) && !is_too_slow(view, model, i) &&
+		    !view->open(model, i, &source, ctx))
 			(is_json ? read_json : read_ends)(source);
 }
 

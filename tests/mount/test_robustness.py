@@ -6,6 +6,7 @@ import harness
 import samples
 from fuzz import seeds
 from samples import archive, quantised
+from samples.safetensors import encode
 
 ROUNDS = {
     "directory.dcp": 8,
@@ -44,6 +45,15 @@ class Robustness(harness.Case):
         for name, data in quantised.every_scheme()["gptq"].files().items():
             self.write(name, data)
         print(self.drive("support/faults", self.src / "model.safetensors"), end="")
+
+    def test_injected_failures_in_pictures(self):
+        tensors = {
+            "thin": samples.Tensor("U8", [1, 700], bytes(700)),
+            "image": samples.Tensor("U8", [8, 700, 1], bytes(5600)),
+        }
+        print(
+            self.drive("support/faults", self.write("m.safetensors", encode(tensors)), WITH_COMPUTED_VIEWS="1"), end=""
+        )
 
     def test_injected_failures_in_archives(self):
         archives = archive.archives()

@@ -97,7 +97,9 @@ class Tree(harness.Case):
         with self.mount() as mnt:
             model = mnt / "m.safetensors.zst"
             self.assertEqual(os.listdir(mnt), [".tensorfs", "deep", "m.safetensors.zst", "notes.txt.gz"])
-            self.assertEqual(" ".join(os.listdir(model)), "model.json tensors.tsv raw meta npy f32 export files")
+            self.assertEqual(
+                " ".join(os.listdir(model)), "model.json tensors.tsv raw meta npy f32 png stats export files"
+            )
             self.assertEqual((mnt / "deep/er/notes.txt").read_bytes(), b"unchanged")
             self.assertEqual((mnt / "notes.txt.gz").read_bytes(), (self.src / "notes.txt.gz").read_bytes())
             self.assertEqual((model / "files/m.safetensors").read_bytes(), data)

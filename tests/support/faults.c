@@ -27,7 +27,7 @@ static struct {
 	uint64_t path, content;
 } truth[MOST_FILES];
 static size_t truth_count, right_files;
-static bool saw_error, saw_difference;
+static bool computes, saw_error, saw_difference;
 
 static bool fails_now(enum kind kind, int code)
 {
@@ -99,7 +99,8 @@ static long fail_each(enum kind kind, const char *source, long *runs)
 		right_files = 0;
 		calls_left = *runs;
 		failing = kind;
-		walk_source(&(struct walk){NULL, MOST_BYTES, MOST_FILES, compare}, source);
+		walk_source(&(struct walk){NULL, MOST_BYTES, MOST_FILES, compare, computes},
+			    source);
 		failing = NOTHING;
 		if (!saw_error && (saw_difference || right_files != truth_count)) {
 			fprintf(stderr,
@@ -119,8 +120,9 @@ int main(int argc, char **argv)
 
 	if (argc != 2)
 		return 2;
+	computes = getenv("WITH_COMPUTED_VIEWS") != NULL;
 	cJSON_InitHooks(&(cJSON_Hooks){__wrap_malloc, free});
-	walk_source(&(struct walk){NULL, MOST_BYTES, MOST_FILES, learn}, argv[1]);
+	walk_source(&(struct walk){NULL, MOST_BYTES, MOST_FILES, learn, computes}, argv[1]);
 	allocation_errors = fail_each(ALLOCATION, argv[1], &allocations);
 	read_errors = fail_each(READ, argv[1], &reads);
 	printf("%ld allocations (%ld errors), %ld reads (%ld errors)\n", allocations,

@@ -81,11 +81,17 @@ static void walk_directory(struct walk *walk, const char *path, uint64_t inode)
 	tfs_directory_close(directory);
 }
 
+static unsigned bit_of(const struct tfs_view *view)
+{
+	return 1U << tfs_view_find(tfs_text_of(view->name));
+}
+
 void walk_source(struct walk *walk, const char *source)
 {
+	unsigned computed = bit_of(&tfs_png_view) | bit_of(&tfs_stats_view);
 	struct tfs_tree_config config = {.runtime = {.cache_bytes = TFS_MIB, .threads = 1},
 					 .source = source,
-					 .views = TFS_ALL_VIEWS};
+					 .views = TFS_ALL_VIEWS & ~(walk->computes ? 0 : computed)};
 	int rc = tfs_tree_new(&config, &walk->tree, &(struct tfs_ctx){0});
 
 	if (rc)

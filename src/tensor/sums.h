@@ -1,0 +1,20 @@
+/* The sums that statistics are made of, in one pass of vector instructions. */
+#ifndef TFS_TENSOR_SUMS_H
+#define TFS_TENSOR_SUMS_H
+
+#include <stddef.h>
+
+/* If a value is not finite then neither is `squares`, and the rest means nothing. */
+struct tfs_sums {
+	double origin; /* one of the values, so that squares keep their digits when the mean is
+			  large */
+	double distances, squares; /* from the origin */
+	double min, max;
+	size_t zeros;
+};
+
+/* Of little-endian float32, at least one and fewer than 2^31. Every processor gives the same sums.
+ */
+struct tfs_sums tfs_sum_floats(const void *values, size_t count);
+
+#endif
