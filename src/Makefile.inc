@@ -142,6 +142,8 @@ libtensorfs_a_SOURCES += \
 	src/format/onnx/tensor.c \
 	src/format/pickle/latin1.c \
 	src/format/pickle/latin1.h \
+	src/format/pickle/memo.c \
+	src/format/pickle/memo.h \
 	src/format/pickle/ndarray.c \
 	src/format/pickle/ndarray.h \
 	src/format/pickle/omitted.c \

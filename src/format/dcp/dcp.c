@@ -16,9 +16,10 @@
 #define MODULE "checkpoint.metadata"
 #define MODULE_WITHIN_BYTES 96
 #define PICKLE_PROTO 0x80
-/* A piece takes some 70 opcodes, 1.1 KiB of values, and 110 to 190 bytes of the file. */
+/* A piece takes some 70 opcodes, and 110 to 190 bytes of the file. */
 #define FILE_BYTES_PER_MEMBER 96
 #define LEAST_OPCODES_PER_PIECE 8
+#define MANY_PIECES 20000
 #define MAX_SHOWN_VALUES 1024
 #define MAX_SHOWN_ITEM_BYTES (8 * TFS_KIB)
 
@@ -103,29 +104,27 @@ static int report(struct reader *reader, struct tfs_text key, int rc, struct tfs
 	return tfs_model_absorb(reader->model, rc, ctx);
 }
 
-static int add_piece(struct reader *reader, struct tfs_whole *whole, const struct tfs_py *chunk,
-		     struct tfs_ctx *ctx)
+static int add_piece(struct reader *reader, struct tfs_whole *whole, const struct tfs_py *chunks,
+		     size_t at, struct tfs_ctx *ctx)
 {
-	uint64_t start[TFS_MAX_RANK], size[TFS_MAX_RANK], elements;
-	struct tfs_box box = {start, size, NULL};
-	size_t start_rank, rank;
+	struct tfs_dcp_chunk chunk;
+	struct tfs_box box = {chunk.start, chunk.size, NULL};
 	struct tfs_dcp_place place;
+	uint64_t elements;
 	uint32_t file;
-	int rc = tfs_dcp_read_sizes(tfs_dcp_attribute(chunk, "offsets"), start, &start_rank, ctx);
+	int rc = tfs_dcp_chunk_at(&reader->table, chunks, at, &chunk, ctx);
 
-	if (!rc)
-		rc = tfs_dcp_read_sizes(tfs_dcp_attribute(chunk, "sizes"), size, &rank, ctx);
 	if (rc)
 		return rc;
-	if (start_rank != rank || rank != whole->tensor.rank)
+	if (chunk.rank != whole->tensor.rank)
 		return tfs_corrupt(ctx, "a piece of it has another rank");
 	/* With more ranks than rows, some pieces are empty. */
-	if (tfs_shape_elements(size, rank, &elements) && !elements)
+	if (tfs_shape_elements(chunk.size, chunk.rank, &elements) && !elements)
 		return 0;
-	rc = find_item(reader, whole->tensor.name, start, rank, &place, &file, ctx);
+	rc = find_item(reader, whole->tensor.name, chunk.start, chunk.rank, &place, &file, ctx);
 	if (rc)
 		return rc;
-	box.source = tfs_dcp_piece_new(reader->model->runtime, place, whole, size);
+	box.source = tfs_dcp_piece_new(reader->model->runtime, place, whole, chunk.size);
 	rc = tfs_assembly_add_box(&reader->assembly, whole, box, file, place.offset, ctx);
 	return rc ? rc : tfs_model_add_check(reader->model, tfs_source_get(box.source), ctx);
 }
@@ -135,8 +134,8 @@ static int add_pieces(struct reader *reader, struct tfs_whole *whole, const stru
 {
 	int rc = 0;
 
-	for (size_t i = 0; !rc && i < tfs_py_length(chunks); i++) {
-		int failure = add_piece(reader, whole, chunks->items[i], ctx);
+	for (size_t i = 0; !rc && i < tfs_dcp_chunk_count(&reader->table, chunks); i++) {
+		int failure = add_piece(reader, whole, chunks, i, ctx);
 
 		rc = report(reader, whole->tensor.name, failure, ctx);
 		if (!rc && failure)
@@ -214,7 +213,7 @@ static int read_value(struct reader *reader, struct tfs_text key, struct tfs_ctx
 static int read_key(struct reader *reader, const struct tfs_py *key, const struct tfs_py *described,
 		    struct tfs_ctx *ctx)
 {
-	uint64_t pieces = 1 + tfs_py_length(tfs_dcp_attribute(described, "chunks"));
+	uint64_t pieces = 1 + tfs_dcp_chunk_count(&reader->table, tfs_dcp_attribute(described, "chunks"));
 
 	if (!tfs_py_is(key, TFS_PY_STRING))
 		return tfs_corrupt(ctx, "a key is not a string");
@@ -253,7 +252,7 @@ static int read_root(struct reader *reader, const struct tfs_py *root, struct tf
 
 	if (!tfs_py_is(keys, TFS_PY_DICT))
 		return tfs_corrupt(ctx, "it has no state_dict_metadata");
-	rc = tfs_dcp_table_build(&reader->table, tfs_dcp_attribute(root, "storage_data"), ctx);
+	rc = tfs_dcp_table_finish(&reader->table, tfs_dcp_attribute(root, "storage_data"), ctx);
 	for (size_t i = 0; !rc && i < keys->count; i += 2) {
 		rc = tfs_check_cancel(ctx);
 		if (!rc)
@@ -264,14 +263,13 @@ static int read_root(struct reader *reader, const struct tfs_py *root, struct tf
 	if (!rc)
 		rc = add_string(reader->model, tfs_dcp_attribute(root, "storage_meta"), "save_id",
 				ctx);
-	tfs_dcp_table_free(&reader->table);
 	return rc;
 }
 
 static int read_metadata(struct reader *reader, const struct tfs_model_file *file,
 			 struct tfs_ctx *ctx)
 {
-	struct tfs_pickle pickle = {0};
+	struct tfs_pickle pickle = {.fold = tfs_dcp_table_fold, .fold_arg = &reader->table};
 	uint64_t size = 0;
 	int rc = tfs_expect_format(&tfs_dcp, reader->model->runtime, file, ctx);
 
@@ -286,8 +284,7 @@ static int read_metadata(struct reader *reader, const struct tfs_model_file *fil
 	if (!rc)
 		rc = read_root(reader, pickle.root, ctx);
 	tfs_pickle_free(&pickle);
-	if (size > TFS_SMALL_PICKLE_BYTES)
-		tfs_heap_trim();
+	tfs_dcp_table_free(&reader->table);
 	if (rc)
 		tfs_error_set_file(ctx, file->name);
 	return tfs_model_absorb(reader->model, rc, ctx);
@@ -329,6 +326,8 @@ static int read_dcp(struct tfs_model *model, struct tfs_ctx *ctx)
 		rc = tfs_assembly_finish(&reader.assembly, ctx);
 	tfs_assembly_free(&reader.assembly);
 	tfs_hash_free(&reader.file_names);
+	if (model->checks.count > MANY_PIECES)
+		tfs_heap_trim();
 	return rc;
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "format/pickle/memo.h"
 #include "format/pickle/opcodes.h"
 #include "format/pickle/print.h"
 #include "source/input.h"
@@ -24,6 +25,8 @@
 #define MAX_LINE_BYTES 4096
 #define MAX_PROTOCOL 5
 #define MEMO_SLACK 256
+#define SPARE_SIZES 64
+#define MAX_RELEASE_DEPTH 16
 
 struct machine {
 	struct tfs_pickle *pickle;
@@ -33,9 +36,10 @@ struct machine {
 	uint64_t value_bytes, max_value_bytes, max_opcodes;
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
-	TFS_ARRAY(struct tfs_py *) memo;
-	size_t memo_used;
+	struct tfs_memo memo;
+	void *spare[SPARE_SIZES]; /* by size in words, lists of memory that is linked by its first */
 	struct tfs_buf line;
+	bool stopped;
 };
 
 static int damaged(struct machine *machine, const char *how)
@@ -70,11 +74,16 @@ static int take_line(struct machine *machine, size_t max_bytes)
 	return rc ? rc : tfs_buf_check(&machine->line, machine->ctx);
 }
 
-/* On NULL the context has the error. */
+/* Zeroed. On NULL the context has the error. */
 static void *allocate(struct machine *machine, size_t bytes)
 {
-	void *room;
+	size_t words = tfs_div_up(bytes, sizeof(void *));
+	void *room = words < SPARE_SIZES ? machine->spare[words] : NULL;
 
+	if (room) {
+		memcpy(&machine->spare[words], room, sizeof(void *));
+		return memset(room, 0, bytes);
+	}
 	machine->value_bytes += bytes;
 	if (machine->value_bytes > machine->max_value_bytes) {
 		tfs_error_set(machine->ctx, TFS_ELIMIT,
@@ -86,6 +95,32 @@ static void *allocate(struct machine *machine, size_t bytes)
 	if (!room)
 		(void)tfs_no_memory(machine->ctx);
 	return room;
+}
+
+static void recycle(struct machine *machine, void *room, size_t bytes)
+{
+	size_t words = tfs_div_up(bytes, sizeof(void *));
+
+	if (words && words < SPARE_SIZES) {
+		memcpy(room, &machine->spare[words], sizeof(void *));
+		machine->spare[words] = room;
+	}
+}
+
+/* Drops the only reference to a value that is not shared. What is not reused stays in the arena. */
+static void release(struct machine *machine, struct tfs_py *value, unsigned depth)
+{
+	if (!value || value->shared || depth == MAX_RELEASE_DEPTH)
+		return;
+	if (value->kind >= TFS_PY_TUPLE) {
+		for (size_t i = 0; i < value->count; i++)
+			release(machine, value->items[i], depth + 1);
+		recycle(machine, value->items, value->capacity * sizeof(*value->items));
+	} else if (value->kind >= TFS_PY_BIG_INT) {
+		recycle(machine, (void *)(uintptr_t)tfs_py_span(value),
+			sizeof(struct tfs_py_span) + value->text.len + 1);
+	}
+	recycle(machine, value, sizeof(*value));
 }
 
 static int failure(const struct machine *machine)
@@ -222,17 +257,13 @@ static int push_float(struct machine *machine, uint64_t little_endian_bits)
 }
 
 /* If the source ends within the value, reading the next opcode fails. */
-static int push_long(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
+static int skip_long(struct machine *machine, uint64_t len)
 {
-	struct tfs_input *input = &machine->input;
-	int rc;
-
-	if (!tfs_fits(input->offset, len, TFS_MAX_FILE_BYTES / 2))
+	if (!tfs_fits(machine->input.offset, len, TFS_MAX_FILE_BYTES / 2))
 		return damaged(machine, "a value is longer than any file");
-	rc = push_span(machine, kind, input->offset, len, tfs_text_of(""));
-	input->offset += len;
+	machine->input.offset += len;
 	machine->skipped_bytes += len;
-	return rc;
+	return 0;
 }
 
 static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t len)
@@ -241,8 +272,10 @@ static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t
 	const uint8_t *bytes;
 	int rc;
 
-	if (kind != TFS_PY_BIG_INT && len > TFS_PY_SHORT_BYTES)
-		return push_long(machine, kind, len);
+	if (kind != TFS_PY_BIG_INT && len > TFS_PY_SHORT_BYTES) {
+		rc = skip_long(machine, len);
+		return rc ? rc : push_span(machine, kind, offset, len, tfs_text_of(""));
+	}
 	rc = take(machine, len, &bytes);
 	if (rc)
 		return rc;
@@ -322,9 +355,30 @@ static int join_global(struct machine *machine, struct tfs_py *const *names)
 	return rc ? rc : push_text(machine, TFS_PY_GLOBAL, tfs_text_in(&machine->line));
 }
 
+static int fold_or_extend(struct machine *machine, struct tfs_py *container, struct tfs_py **items,
+			  size_t count)
+{
+	const struct tfs_pickle *pickle = machine->pickle;
+	size_t width = container->kind == TFS_PY_DICT ? 2 : 1, kept = 0;
+
+	for (struct tfs_py **item = items; item < items + count; item += width) {
+		int rc = item[0]->shared || item[width - 1]->shared
+				 ? 0
+				 : pickle->fold(pickle->fold_arg, container, item, machine->ctx);
+
+		if (rc < 0)
+			return rc;
+		for (size_t i = 0; i < width; i++)
+			if (rc == TFS_PY_FOLDED)
+				release(machine, item[i], 0);
+			else
+				items[kept++] = item[i];
+	}
+	return extend(machine, container, items, kept);
+}
+
 /* Adds to the list or dict on the stack, or to an object that acts as one. */
-static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py *const *items,
-		size_t count)
+static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py **items, size_t count)
 {
 	struct tfs_py *target = top(machine);
 
@@ -340,7 +394,8 @@ static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py *c
 		return failure(machine);
 	if (target->kind != kind)
 		return damaged(machine, "it adds items to what cannot hold them");
-	return extend(machine, target, items, count);
+	return machine->pickle->fold ? fold_or_extend(machine, target, items, count)
+				     : extend(machine, target, items, count);
 }
 
 /* `given` is the callable, the arguments and perhaps the keyword arguments. */
@@ -384,27 +439,28 @@ static int push_persistent(struct machine *machine, struct tfs_py *id)
 	if (!slot)
 		return rc ? rc : tfs_no_memory(machine->ctx);
 	*slot = top(machine);
+	(*slot)->shared = true;
 	return 0;
 }
 
-/* Writers count their indexes up, so the memo needs no hashing. */
+static bool is_memo_index(const struct machine *machine, uint64_t index)
+{
+	return index <= machine->pickle->opcodes + MEMO_SLACK;
+}
+
 static int memo_put(struct machine *machine, uint64_t index)
 {
-	if (index > machine->pickle->opcodes + MEMO_SLACK)
+	if (!is_memo_index(machine, index))
 		return damaged(machine, "a memo index is out of range");
-	while (machine->memo.count <= index)
-		if (!TFS_PUSH(&machine->memo))
-			return tfs_no_memory(machine->ctx);
-	machine->memo_used += !machine->memo.items[index];
-	machine->memo.items[index] = top(machine);
-	return 0;
+	return tfs_memo_put(&machine->memo, index, top(machine), machine->ctx);
 }
 
 static int memo_get(struct machine *machine, uint64_t index)
 {
-	if (index >= machine->memo.count || !machine->memo.items[index])
-		return damaged(machine, "it uses a value that it never made");
-	return push(machine, machine->memo.items[index]);
+	struct tfs_py *value = tfs_memo_get(&machine->memo, index);
+
+	return value ? push(machine, value)
+		     : damaged(machine, "it uses a value that it never made");
 }
 
 static int make_value(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
@@ -435,7 +491,7 @@ static int make_value(struct machine *machine, const struct tfs_opcode *opcode, 
 }
 
 static int act(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand,
-	       struct tfs_py *const *taken, size_t count)
+	       struct tfs_py **taken, size_t count)
 {
 	switch (opcode->action) {
 	case TFS_OP_NOTHING:
@@ -453,11 +509,12 @@ static int act(struct machine *machine, const struct tfs_opcode *opcode, uint64_
 	case TFS_OP_POP:
 		return discard(machine);
 	case TFS_OP_DUPLICATE:
+		top(machine)->shared = true;
 		return push(machine, top(machine));
 	case TFS_OP_PUT:
 		return memo_put(machine, opcode->operand_bytes || opcode->decimal_operand
 						 ? operand
-						 : machine->memo_used);
+						 : machine->memo.used);
 	case TFS_OP_GET:
 		return memo_get(machine, operand);
 	case TFS_OP_CONTAINER:
@@ -496,6 +553,33 @@ static int execute(struct machine *machine, const struct tfs_opcode *opcode, uin
 	return act(machine, opcode, operand, pop(machine, count), count);
 }
 
+/* In place of execute(): only notes which values of the memo are ever used. */
+static int survey(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
+{
+	const uint8_t *bytes;
+	int rc;
+
+	switch (opcode->action) {
+	case TFS_OP_GET:
+		return is_memo_index(machine, operand)
+			       ? tfs_memo_want(&machine->memo, operand, machine->ctx)
+			       : 0;
+	case TFS_OP_COUNTED:
+		return operand > TFS_PY_SHORT_BYTES ? skip_long(machine, operand)
+						    : take(machine, operand, &bytes);
+	case TFS_OP_GLOBAL:
+	case TFS_OP_DECIMAL:
+	case TFS_OP_DECIMAL_FLOAT:
+	case TFS_OP_ESCAPED:
+		tfs_buf_truncate(&machine->line, 0);
+		rc = take_line(machine, TFS_MAX_HEADER_BYTES);
+		return rc || opcode->action != TFS_OP_GLOBAL ? rc
+							     : take_line(machine, TFS_MAX_HEADER_BYTES);
+	default:
+		return 0;
+	}
+}
+
 static int take_operand(struct machine *machine, const struct tfs_opcode *opcode, uint64_t *operand)
 {
 	const uint8_t *bytes;
@@ -514,7 +598,7 @@ static int take_operand(struct machine *machine, const struct tfs_opcode *opcode
 	return rc;
 }
 
-static int step(struct machine *machine)
+static int step(struct machine *machine, bool surveying)
 {
 	uint64_t operand = 0;
 	const struct tfs_opcode *opcode;
@@ -535,7 +619,21 @@ static int step(struct machine *machine)
 				"the pickle has more opcodes than the limit of %" PRIu64,
 				machine->max_opcodes);
 	rc = take_operand(machine, opcode, &operand);
-	return rc ? rc : execute(machine, opcode, operand);
+	if (rc)
+		return rc;
+	machine->stopped = opcode->action == TFS_OP_STOP;
+	return surveying ? survey(machine, opcode, operand) : execute(machine, opcode, operand);
+}
+
+static int run(struct machine *machine, bool surveying)
+{
+	int rc = 0;
+
+	machine->input.offset = machine->start;
+	machine->skipped_bytes = machine->pickle->opcodes = 0;
+	for (machine->stopped = false; !rc && !machine->stopped;)
+		rc = step(machine, surveying);
+	return rc;
 }
 
 int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64_t *offset,
@@ -544,7 +642,7 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	struct machine machine = {
 		.pickle = pickle,
 		.ctx = ctx,
-		.input = {.source = source, .offset = *offset},
+		.input = {.source = source},
 		.start = *offset,
 		.max_value_bytes = FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members,
 		.max_opcodes = FREE_OPCODES + OPCODES_PER_MEMBER * pickle->members,
@@ -552,14 +650,21 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
 
 	machine.stack.count = 0; /* the push only made `items` not NULL, for pop() */
-	while (!rc && !pickle->root)
-		rc = step(&machine);
+	/* Python puts nearly every value in the memo, which would make them all shared. */
+	if (!rc && pickle->fold) {
+		rc = run(&machine, true);
+		tfs_memo_select(&machine.memo);
+		tfs_input_free(&machine.input);
+		machine.input = (struct tfs_input){.source = source};
+	}
+	if (!rc)
+		rc = run(&machine, false);
 	*offset = machine.input.offset;
 	tfs_input_free(&machine.input);
 	tfs_buf_free(&machine.line);
 	free(machine.stack.items);
 	free(machine.marks.items);
-	free(machine.memo.items);
+	tfs_memo_free(&machine.memo);
 	return rc;
 }
 

@@ -42,8 +42,9 @@ enum tfs_py_part {
 
 /* Values can be shared, and can contain themselves. */
 struct tfs_py {
-	enum tfs_py_kind kind;
-	unsigned mark; /* 0, and free for whoever walks the values */
+	enum tfs_py_kind kind : 8;
+	bool shared;   /* more than one place may refer to it */
+	unsigned mark; /* 0, and free for whoever folds or walks the values */
 	union {
 		int64_t integer;
 		double real;
@@ -62,9 +63,23 @@ struct tfs_py_span {
 	char text[];
 };
 
+#define TFS_PY_FOLDED 1
+
+/*
+ * Is offered an item that is about to join a list, or a key and its value for a dict. If it returns
+ * TFS_PY_FOLDED it has copied what it needs: the container goes without, and the memory is reused.
+ * What is shared, or is there when its container is made, is not offered.
+ */
+typedef int tfs_py_fold_fn(void *arg, struct tfs_py *container, struct tfs_py *const *items,
+			   struct tfs_ctx *ctx);
+
 /* All zeros is an empty one. */
 struct tfs_pickle {
-	uint64_t members; /* of its archive; set before loading, as each raises the limits */
+	/* Set before loading: */
+	uint64_t members;     /* of its archive, as each raises the limits */
+	tfs_py_fold_fn *fold; /* optional; the pickle is then read twice */
+	void *fold_arg;
+
 	struct tfs_py *root;
 	TFS_ARRAY(struct tfs_py *) persistent;
 	uint64_t opcodes;
