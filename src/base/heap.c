@@ -41,6 +41,16 @@ void tfs_heap_use_huge_pages(void)
 		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
 }
 
+void *tfs_heap_alloc_large(size_t len)
+{
+	char *bytes = malloc(len);
+	size_t skip = -(uintptr_t)bytes % (uintptr_t)getpagesize();
+
+	if (bytes && len >= OWN_MAPPING_BYTES)
+		madvise(bytes + skip, len - skip, MADV_HUGEPAGE);
+	return bytes;
+}
+
 void tfs_heap_trim(void)
 {
 	malloc_trim(0);

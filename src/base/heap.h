@@ -10,6 +10,9 @@ void tfs_heap_prepare(void);
 /* Call after a large allocation. Thread-safe, and nearly free unless the heap has grown. */
 void tfs_heap_use_huge_pages(void);
 
+/* malloc() for memory that is about to be filled. If it is large it gets huge pages. */
+void *tfs_heap_alloc_large(size_t len);
+
 /* Call after freeing many small allocations, to give their pages back. */
 void tfs_heap_trim(void);
 

@@ -2,7 +2,8 @@
  * Boxes are sorted by their first byte in the array. If none starts before the one before it has
  * ended, the array is their concatenation. Otherwise it is cut into bands, which are the cache's
  * chunks. A box keeps its elements in the array's order, so its share of a band is one range of it:
- * that is read at once, and spread over the band.
+ * that is read at once, and spread over the band. Narrow boxes that lie side by side are spread
+ * together, a few rows at a time, so that each line of the processor's cache is filled at once.
  */
 #include "config.h"
 
@@ -12,12 +13,16 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/heap.h"
 #include "base/limits.h"
 #include "source/chunked.h"
 
 #define SMALL_BAND_BYTES (512 * TFS_KIB)
 #define BAND_BYTES_PER_BOX (32 * TFS_KIB) /* makes up for a read, and for opening a file again */
 #define BANDS_IN_CACHE 8
+#define GROUP_BOXES 32
+#define GROUP_RUN_BYTES 512 /* the least output that is worth writing in one place */
+#define TURN_RUNS 8	    /* this many lines stay in the nearest cache, however they are aligned */
 #define PRIME UINT64_C(4294967291) /* the largest below 2^32 */
 #define TILING_TRIALS 3
 
@@ -71,32 +76,70 @@ static uint64_t place_of(const struct interleaved *whole, const struct placed *b
 	return place;
 }
 
-/* Copies the box's bytes `from` to `to`, which are at `in`, to their places in a band. */
-static void spread(const struct interleaved *whole, const struct placed *box, uint64_t from,
-		   uint64_t to, const char *in, char *band, uint64_t band_start)
+/* What is left to spread of one box's part of a band. A run is contiguous in the array too. */
+struct share {
+	const struct placed *box;
+	uint64_t from, to; /* in the box */
+	uint64_t run_bytes;
+	uint64_t runs, stride; /* so many runs in turn lie this far apart */
+	uint64_t runs_left;    /* whole ones from `out` on, or 0 if that is yet to be found */
+	char *bytes, *in, *out;
+};
+
+static void find_runs(const struct interleaved *whole, struct share *share)
 {
-	const uint64_t *size = box->corners + whole->rank;
+	const uint64_t *size = share->box->corners + whole->rank;
 	size_t axis = whole->rank - 1;
-	uint64_t run_bytes, runs, stride;
 
 	while (axis && size[axis] == whole->array[axis])
 		axis--;
-	run_bytes = size[axis] * whole->strides[axis];
-	runs = axis ? size[axis - 1] : 1;
-	stride = axis ? whole->strides[axis - 1] : 0;
-	while (from < to) {
-		uint64_t place = place_of(whole, box, from) - band_start, skip = from % run_bytes;
+	share->run_bytes = size[axis] * whole->strides[axis];
+	share->runs = axis ? size[axis - 1] : 1;
+	share->stride = axis ? whole->strides[axis - 1] : 0;
+}
 
-		for (uint64_t run = from / run_bytes % runs; run < runs && from < to; run++) {
-			size_t len = tfs_min(run_bytes - skip, to - from);
+/* With a constant length, each memcpy is one load and one store. */
+static inline void copy_runs(const struct share *share, uint64_t count, size_t len)
+{
+	const char *in = share->in;
+	char *out = share->out;
 
-			memcpy(band + place, in, len);
-			in += len;
-			from += len;
-			place += stride - skip;
-			skip = 0;
+	for (uint64_t i = 0, stride = share->stride; i < count; i++)
+		memcpy(out + i * stride, in + i * len, len);
+}
+
+/* Copies a few whole runs to their places in the band, or else a part of one. */
+static void spread_some(const struct interleaved *whole, struct share *share, char *band,
+			uint64_t band_start)
+{
+	uint64_t len = share->run_bytes, count;
+
+	if (share->runs_left) {
+		share->out += TURN_RUNS * share->stride;
+	} else {
+		uint64_t skip = share->from % len, left = share->to - share->from;
+
+		share->out = band + (place_of(whole, share->box, share->from) - band_start);
+		share->runs_left = tfs_min(share->runs - share->from / len % share->runs, left / len);
+		if (skip || left < len) {
+			len = tfs_min(len - skip, left);
+			share->runs_left = 1;
 		}
 	}
+	count = tfs_min(share->runs_left, TURN_RUNS);
+	if (len == 2)
+		copy_runs(share, count, 2);
+	else if (len == 4)
+		copy_runs(share, count, 4);
+	else if (len == 8)
+		copy_runs(share, count, 8);
+	else if (len == 16)
+		copy_runs(share, count, 16);
+	else
+		copy_runs(share, count, len);
+	share->runs_left -= count;
+	share->in += count * len;
+	share->from += count * len;
 }
 
 /* The first box that may have bytes from this offset on. */
@@ -126,24 +169,54 @@ static int locate_band(void *arg, uint64_t offset, struct tfs_chunk_extent *band
 	return 0;
 }
 
-static int add_share(const struct interleaved *whole, const struct placed *box,
-		     struct tfs_chunk_extent band, char *data, struct tfs_ctx *ctx)
+static int read_share(const struct interleaved *whole, const struct placed *box,
+		      struct tfs_chunk_extent band, struct share *share, struct tfs_ctx *ctx)
 {
-	uint64_t from = bytes_before(whole, box, band.start),
-		 to = bytes_before(whole, box, band.start + band.len);
-	char *share;
 	int rc;
 
-	if (from == to)
+	*share = (struct share){.box = box,
+				.from = bytes_before(whole, box, band.start),
+				.to = bytes_before(whole, box, band.start + band.len)};
+	if (share->from == share->to)
 		return 0;
-	share = malloc(to - from);
-	rc = share ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
-	if (!rc)
-		rc = tfs_source_read(whole->chunked.source.inner, share, to - from,
-				     box->offset + from, ctx);
-	if (!rc)
-		spread(whole, box, from, to, share, data, band.start);
-	free(share);
+	find_runs(whole, share);
+	share->in = share->bytes = malloc(share->to - share->from);
+	rc = share->bytes ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
+	return rc ? rc
+		  : tfs_source_read(whole->chunked.source.inner, share->bytes,
+				    share->to - share->from, box->offset + share->from, ctx);
+}
+
+static bool starts_before_end(const struct interleaved *whole, size_t box,
+			      struct tfs_chunk_extent band)
+{
+	return box < whole->count && whole->boxes[box].first < band.start + band.len;
+}
+
+/* Adds the shares of a few boxes from *next on to the band, and moves *next past them. */
+static int add_group(const struct interleaved *whole, size_t *next, struct tfs_chunk_extent band,
+		     char *data, struct tfs_ctx *ctx)
+{
+	struct share shares[GROUP_BOXES];
+	uint64_t run_bytes = 0;
+	size_t count = 0;
+	int rc = 0;
+
+	while (!rc && count < GROUP_BOXES && run_bytes < GROUP_RUN_BYTES &&
+	       starts_before_end(whole, *next, band)) {
+		rc = read_share(whole, &whole->boxes[(*next)++], band, &shares[count], ctx);
+		run_bytes += shares[count++].run_bytes;
+	}
+	for (bool busy = !rc; busy;) {
+		busy = false;
+		for (struct share *share = shares; share < shares + count; share++) {
+			if (share->from < share->to)
+				spread_some(whole, share, data, band.start);
+			busy |= share->from < share->to;
+		}
+	}
+	while (count)
+		free(shares[--count].bytes);
 	return rc;
 }
 
@@ -152,16 +225,17 @@ static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 {
 	const struct interleaved *whole = arg;
 	struct tfs_chunk_extent band;
+	size_t next;
 	char *data;
 	int rc = 0;
 
 	locate_band(arg, key->index, &band, ctx);
-	data = malloc(band.len);
+	data = tfs_heap_alloc_large(band.len);
 	if (!data)
 		return tfs_no_memory(ctx);
-	for (size_t i = first_reaching(whole->boxes, whole->count, band.start);
-	     !rc && i < whole->count && whole->boxes[i].first < band.start + band.len; i++)
-		rc = add_share(whole, &whole->boxes[i], band, data, ctx);
+	next = first_reaching(whole->boxes, whole->count, band.start);
+	while (!rc && starts_before_end(whole, next, band))
+		rc = add_group(whole, &next, band, data, ctx);
 	if (rc)
 		free(data);
 	else

@@ -18,6 +18,7 @@
 #define END64_BYTES 56
 #define LOCATOR_BYTES 20
 #define TAIL_BYTES (LOCATOR_BYTES + END_BYTES + UINT16_MAX)
+#define SHORT_TAIL_BYTES 128 /* holds the end record unless a comment follows it */
 #define MAX_TRAILING_BYTES (4 * TFS_MIB) /* searched if the end record is not in the tail */
 #define ZIP64_FIELD 1
 #define FLAG_ENCRYPTED 1
@@ -97,6 +98,8 @@ static int find_directory(struct tfs_zip *zip, struct extent *directory, struct 
 	int rc = tfs_source_size(archive, &size, ctx);
 
 	if (!rc)
+		rc = search_last_bytes(zip, size, SHORT_TAIL_BYTES, directory, ctx);
+	if (!rc && directory->start == TFS_UNKNOWN && size > SHORT_TAIL_BYTES)
 		rc = search_last_bytes(zip, size, TAIL_BYTES, directory, ctx);
 	if (!rc && directory->start == TFS_UNKNOWN && size > TAIL_BYTES)
 		rc = search_last_bytes(zip, size, TAIL_BYTES + MAX_TRAILING_BYTES, directory, ctx);

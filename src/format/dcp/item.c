@@ -8,13 +8,17 @@
 #include "stream/stream.h"
 #include "zip/zip.h"
 
+#define END_BYTES 1024 /* holds what torch.save writes before a tensor's elements, or after */
+
 /* Its `inner` is the labelled file. It may outlive the model, in a job of read-ahead. */
 struct item {
 	struct tfs_source source;
-	struct tfs_source *_Atomic elements; /* NULL until the first read */
 	struct tfs_runtime *runtime;
 	uint64_t offset, len;
-	enum tfs_dtype_id dtype;
+	/* The first read sets one of these. Most items need no source of their own. */
+	struct tfs_source *_Atomic elements;
+	_Atomic uint32_t elements_at; /* in the item */
+	uint8_t dtype;		      /* an enum tfs_dtype_id */
 	bool zstd;
 	uint8_t rank;
 	uint64_t shape[];
@@ -35,19 +39,55 @@ static int name_item(const struct item *item, int rc, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static int open_archive(const struct item *item, struct tfs_source **archive, struct tfs_ctx *ctx)
+static int load_part(const struct item *item, uint64_t offset, uint64_t len,
+		     struct tfs_source **part, struct tfs_ctx *ctx)
+{
+	struct tfs_buf bytes = {0};
+	int rc = tfs_source_load(item->source.inner, item->offset + offset, len, &bytes, ctx);
+
+	if (!rc && !(*part = tfs_memory_new(&bytes)))
+		rc = tfs_no_memory(ctx);
+	tfs_buf_free(&bytes);
+	return rc;
+}
+
+/* The item with both its ends in memory, which spares the parser ten small reads of the file. */
+static int open_with_ends(const struct item *item, struct tfs_source **range, struct tfs_ctx *ctx)
+{
+	uint64_t middle = item->len - tfs_min(item->len, 2 * END_BYTES);
+	uint64_t head = middle ? END_BYTES : item->len;
+	struct tfs_source *parts[3] = {
+		[1] = tfs_slice_new(item->source.inner, item->offset + head, middle)};
+	int rc = parts[1] ? load_part(item, 0, head, &parts[0], ctx) : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = load_part(item, head + middle, item->len - head - middle, &parts[2], ctx);
+	if (!rc && !(*range = tfs_join_new(parts, TFS_COUNT(parts))))
+		rc = tfs_no_memory(ctx);
+	for (size_t i = 0; i < TFS_COUNT(parts); i++)
+		tfs_source_put(parts[i]);
+	return rc;
+}
+
+static int open_stream(const struct item *item, struct tfs_source **stream, struct tfs_ctx *ctx)
 {
 	struct tfs_source *range = tfs_slice_new(item->source.inner, item->offset, item->len);
+
+	*stream = range ? tfs_stream_new(item->runtime, &tfs_zstd, range, NULL) : NULL;
+	tfs_source_put(range);
+	return *stream ? 0 : tfs_no_memory(ctx);
+}
+
+/* The caller puts *archive, even on failure. */
+static int open_archive(const struct item *item, struct tfs_source **archive, struct tfs_ctx *ctx)
+{
 	char magic[4];
 	int rc;
 
-	*archive = range;
-	if (range && item->zstd) {
-		*archive = tfs_stream_new(item->runtime, &tfs_zstd, range, NULL);
-		tfs_source_put(range);
-	}
-	rc = *archive ? tfs_source_read(*archive, magic, sizeof(magic), 0, ctx)
-		      : tfs_no_memory(ctx);
+	*archive = NULL;
+	rc = item->zstd ? open_stream(item, archive, ctx) : open_with_ends(item, archive, ctx);
+	if (!rc)
+		rc = tfs_source_read(*archive, magic, sizeof(magic), 0, ctx);
 	if (!rc && memcmp(magic, "PK\3\4", sizeof(magic)) != 0)
 		return tfs_corrupt(ctx, "not the zip archive that torch.save writes");
 	return rc;
@@ -66,17 +106,35 @@ static bool is_expected(const struct item *item, const struct tfs_tensor *tensor
 	       memcmp(tensor->shape, item->shape, (item->rank - 1U) * sizeof(uint64_t)) == 0;
 }
 
-static int take_tensor(const struct item *item, const struct tfs_model *saved,
-		       struct tfs_source **elements, struct tfs_ctx *ctx)
+static int take_tensor(struct item *item, const struct tfs_model *saved, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *tensor = saved->tensors.items;
+	struct tfs_source *elements, *none = NULL;
 
 	if (saved->tensors.count != 1 || saved->fault_count || !is_expected(item, tensor))
 		return tfs_corrupt(ctx, "not the tensor that the checkpoint's metadata describes");
-	*elements = tensor->source ? tfs_source_get(tensor->source)
-				   : tfs_slice_new(saved->files.items[0].source, tensor->offset,
-						   tensor->nbytes);
-	return *elements ? 0 : tfs_no_memory(ctx);
+	if (!tensor->source && !item->zstd && tensor->offset && tensor->offset <= UINT32_MAX &&
+	    tfs_fits(tensor->offset, tensor->nbytes, item->len)) {
+		item->elements_at = (uint32_t)tensor->offset;
+		return 0;
+	}
+	elements = tensor->source ? tfs_source_get(tensor->source)
+				  : tfs_slice_new(saved->files.items[0].source, tensor->offset,
+						  tensor->nbytes);
+	if (!elements)
+		return tfs_no_memory(ctx);
+	if (!atomic_compare_exchange_strong(&item->elements, &none, elements))
+		tfs_source_put(elements);
+	return 0;
+}
+
+/* The source that holds the elements, or NULL before the item is parsed. Adds where to *offset. */
+static struct tfs_source *locate(const struct item *item, uint64_t *offset)
+{
+	if (!item->elements_at)
+		return item->elements;
+	*offset += item->offset + item->elements_at;
+	return item->source.inner;
 }
 
 /* Several threads may parse the item at once, and the first to finish wins. */
@@ -84,7 +142,6 @@ static int parse(struct item *item, struct tfs_ctx *ctx)
 {
 	struct tfs_model_file file = {"", "", NULL, NULL};
 	struct tfs_model *saved = tfs_model_new(item->runtime);
-	struct tfs_source *elements = NULL, *none = NULL;
 	struct tfs_ctx parsing = tfs_ctx_fork(ctx);
 	int rc;
 
@@ -96,9 +153,7 @@ static int parse(struct item *item, struct tfs_ctx *ctx)
 	if (!rc)
 		rc = tfs_torch_read_zip(saved, file.source, &parsing);
 	if (!rc)
-		rc = take_tensor(item, saved, &elements, &parsing);
-	if (!rc && !atomic_compare_exchange_strong(&item->elements, &none, elements))
-		tfs_source_put(elements);
+		rc = take_tensor(item, saved, &parsing);
 	tfs_source_put(file.source);
 	tfs_model_free(saved);
 	return rc ? tfs_fail_with(ctx, &parsing.error) : 0;
@@ -108,11 +163,10 @@ static int item_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 		     struct tfs_ctx *ctx)
 {
 	struct item *item = (struct item *)source;
-	int rc = item->elements ? 0 : parse(item, ctx);
+	int rc = item->elements_at || item->elements ? 0 : parse(item, ctx);
+	struct tfs_source *holder = locate(item, &offset);
 
-	if (!rc)
-		rc = tfs_source_read(item->elements, buf, len, offset, ctx);
-	return name_item(item, rc, ctx);
+	return name_item(item, rc ? rc : tfs_source_read(holder, buf, len, offset, ctx), ctx);
 }
 
 static void parse_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
@@ -120,16 +174,17 @@ static void parse_ahead(struct tfs_source *source, uint64_t offset, uint64_t len
 {
 	struct item *item = (struct item *)source;
 
-	if (item->elements || (!tfs_check_cancel(ctx) && !parse(item, ctx)))
-		tfs_source_prefetch(item->elements, offset, len);
+	if (item->elements_at || item->elements || (!tfs_check_cancel(ctx) && !parse(item, ctx)))
+		tfs_source_prefetch(source, offset, len);
 }
 
 static uint64_t item_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
 	struct item *item = (struct item *)source;
+	struct tfs_source *holder = locate(item, &offset);
 
-	if (item->elements)
-		return tfs_source_prefetch(item->elements, offset, len);
+	if (holder)
+		return tfs_source_prefetch(holder, offset, len);
 	tfs_source_defer(source, item->runtime->pool, parse_ahead, offset, len);
 	return source->size;
 }
@@ -191,7 +246,7 @@ struct tfs_source *tfs_dcp_piece_new(struct tfs_runtime *runtime, struct tfs_dcp
 	item = item_new(runtime, place, whole->tensor.rank, elements * whole->element_bytes);
 	if (!item)
 		return NULL;
-	item->dtype = whole->tensor.dtype->id;
+	item->dtype = (uint8_t)whole->tensor.dtype->id;
 	memcpy(item->shape, size, item->rank * sizeof(*size));
 	return &item->source;
 }
