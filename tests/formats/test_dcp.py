@@ -1,6 +1,8 @@
 """PyTorch distributed checkpoints, and safetensors that hold the slices of ranks."""
 
+import hashlib
 import json
+import pickle
 import resource
 
 import harness
@@ -36,6 +38,11 @@ class Checkpoint(commands.Case):
         self.assert_tensors(self.write_all(encode(sharded), "plain") / ".metadata", wholes(sharded))
         few = {"columns": sharded["columns"]}
         self.assert_tensors(self.write_all(encode(few, zstd=True), "zstd") / "__2_0.distcp", wholes(few))
+
+    def test_good_narrow_pieces_of_many_rows(self):
+        shapes = {f"w{width}": [19, 40 * width] for width in (1, 2, 4, 8, 16, 17)}
+        sharded = {name: (tensor("U8", shape), split(shape, 1, 40)) for name, shape in shapes.items()}
+        self.assert_tensors(self.write_all(encode(sharded)) / ".metadata", wholes(sharded))
 
     def test_good_only_the_data_files_move(self):
         files = encode(three_ranks(), {"step": 7, "run": "é", "betas": (0.9, 0.99)})
@@ -79,6 +86,49 @@ class Checkpoint(commands.Case):
         self.assert_tensors(self.src / "__1.metadata", wholes(sharded))
         (self.src / "__0_0.distcp").unlink()
         self.assert_damaged(self.src / "__1.metadata", "__0_0.distcp: missing", only(sharded, "norm"), ["rows"])
+
+    def test_bad_a_rank_without_its_metadata(self):
+        stages = [{f"layer{rank}": (tensor("F32", [2], rank), [Piece(rank, [0], [2])])} for rank in range(3)]
+        files = {}
+        for rank, stage in enumerate(stages):
+            files |= encode(stage)
+            files[f"__{rank}.metadata"] = files.pop(".metadata")
+        for lost in ["__2.metadata"], ["__1.metadata", "__1_0.distcp"]:
+            folder = self.write_all({name: data for name, data in files.items() if name not in lost}, lost[0])
+            self.assert_damaged(folder / "__0.metadata", f"{lost[0]}: missing", wholes(stages[0]))
+
+    def test_good_records_that_the_pickle_shares_or_has_elsewhere(self):
+        whole, pieces = tensor("U8", [2, 1100]), split([2, 1100], 1, 1100)
+        pieces = [piece._replace(rank=piece.rank % 3) for piece in pieces]
+        files, keys, stored = dcp.contents({"w": (whole, pieces)})
+        _, _, decoy = dcp.contents({"w": (whole, pieces[::-1])})
+        chunks, entries = keys["w"].state["chunks"], list(stored.items())
+        for chunk in chunks[5:9]:
+            chunk.state["sizes"] = chunks[4].state["sizes"]
+        state = {"state_dict_metadata": keys, "storage_data": stored}
+        shared = {"plans": [chunks[::7], entries[::5], entries[1][0].state, entries[2][1].state]}
+        for protocol, fields in (0, state), (2, state | shared), (4, shared | state), (4, {"old": decoy} | state):
+            data = pytorch.dumps(pytorch.instance(f"{dcp.MODULE}.Metadata", fields), protocol)[0]
+            self.write_all(files | {".metadata": pickle.PROTO + b"\2" + data})
+            self.assertEqual(self.cat(self.src / ".metadata", "raw/w.bin"), whole.data)
+
+    def test_good_in_a_cache_of_compressed_blobs(self):
+        sharded = three_ranks()
+        snapshot = self.src / f"models--org--name/snapshots/{'a' * 40}"
+        for folder, files in {"dcp": encode(sharded, {"step": 7}), "slices": encode_slices(sharded)}.items():
+            (snapshot / folder).mkdir(parents=True)
+            for name, data in files.items():
+                digest = hashlib.sha256(data).hexdigest()
+                self.write(f"models--org--name/blobs/{digest}.zst", compress(data, "zstd"))
+                (snapshot / folder / name).symlink_to(f"../../../blobs/{digest}")
+        self.assert_tensors(snapshot / "dcp/.metadata", wholes(sharded))
+        self.assert_tensors(snapshot / "dcp/__1_0.distcp", wholes(sharded))
+        self.assert_tensors(snapshot / "slices" / slice_name(1), wholes(sharded))
+        self.assertEqual(set(self.models(snapshot)), {"dcp/checkpoint.distcp", "slices/model.safetensors"})
+        self.assertEqual(json.loads(self.cat(snapshot, "dcp/checkpoint.distcp/model.json"))["metadata"]["step"], 7)
+        self.run_tensorfs("check", self.src)
+        (snapshot / "dcp/__1_0.distcp").resolve().with_suffix(".zst").unlink()
+        self.assert_damaged(snapshot / "dcp/.metadata", "__1_0.distcp: ", only(sharded, "norm"), ["rows"])
 
     def test_good_more_ranks_than_descriptors(self):
         sharded = {"w": (tensor("U8", [3, 200]), split([3, 200], 1, 200))}
@@ -179,6 +229,19 @@ class Slices(commands.Case):
         del files[slice_name(1, 2, 2)]
         source = self.write_all(files, "part") / slice_name(0, 1, 2)
         self.assert_damaged(source, f"{slice_name(1, 2, 2)}: missing", wholes(first), ["b"])
+
+    def test_bad_a_lost_replica_shortens_no_tensor(self):
+        """On a mesh of 2 by 2, rank 0 or 2 saves a tensor's first half, and rank 1 or 3 its second."""
+        top, bottom = split([4, 2], 0, 2)
+        sharded = {
+            name: (tensor("F32", [4, 2], name), [top._replace(rank=first), bottom._replace(rank=second)])
+            for name, first, second in (("a", 0, 1), ("b", 0, 3), ("c", 2, 1), ("d", 2, 3))
+        }
+        files = encode_slices(sharded)
+        self.assert_tensors(self.write_all(files) / slice_name(0), wholes(sharded))
+        for rank, lost in (1, ["a", "c"]), (3, ["b", "d"]):
+            source = self.write_all(files | {slice_name(rank): LFS}) / slice_name(0)
+            self.assert_damaged(source, "Git LFS pointer", lost=lost)
 
     def test_bad_a_slice_alone_is_no_tensor(self):
         files = encode_slices(three_ranks())

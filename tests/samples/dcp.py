@@ -72,8 +72,10 @@ def metadata(keys: dict[str, Call], stored: dict[Call, Call]) -> bytes:
     return pytorch.dumps(instance(f"{MODULE}.Metadata", state), 4)[0]
 
 
-def encode(sharded: Sharded, values: dict[str, object] | None = None, zstd: bool = False) -> dict[str, bytes]:
-    """The files of a checkpoint. Rank 0 writes the values."""
+def contents(
+    sharded: Sharded, values: dict[str, object] | None = None, zstd: bool = False
+) -> tuple[dict[str, bytes], dict[str, Call], dict[Call, Call]]:
+    """The data files, state_dict_metadata and storage_data. Rank 0 writes the values."""
     files: dict[str, bytes] = {}
     stored: dict[Call, Call] = {}
 
@@ -92,6 +94,11 @@ def encode(sharded: Sharded, values: dict[str, object] | None = None, zstd: bool
         keys[key] = described(whole, pieces)
         for piece in pieces:
             store(piece.rank, {"fqn": key, "offset": size(piece.start)}, item(whole, piece))
+    return files, keys, stored
+
+
+def encode(sharded: Sharded, values: dict[str, object] | None = None, zstd: bool = False) -> dict[str, bytes]:
+    files, keys, stored = contents(sharded, values, zstd)
     return files | {".metadata": metadata(keys, stored)}
 
 

@@ -6,6 +6,9 @@
  */
 #include "config.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/heap.h"
 #include "format/dcp/item.h"
 #include "format/dcp/names.h"
@@ -213,7 +216,8 @@ static int read_value(struct reader *reader, struct tfs_text key, struct tfs_ctx
 static int read_key(struct reader *reader, const struct tfs_py *key, const struct tfs_py *described,
 		    struct tfs_ctx *ctx)
 {
-	uint64_t pieces = 1 + tfs_dcp_chunk_count(&reader->table, tfs_dcp_attribute(described, "chunks"));
+	uint64_t pieces =
+		1 + tfs_dcp_chunk_count(&reader->table, tfs_dcp_attribute(described, "chunks"));
 
 	if (!tfs_py_is(key, TFS_PY_STRING))
 		return tfs_corrupt(ctx, "a key is not a string");
@@ -290,7 +294,40 @@ static int read_metadata(struct reader *reader, const struct tfs_model_file *fil
 	return tfs_model_absorb(reader->model, rc, ctx);
 }
 
-/* Where each rank wrote its own metadata, only a gap can tell that one is missing. */
+static void report_missing(struct reader *reader, const char *name, struct tfs_ctx *ctx)
+{
+	tfs_error_set(ctx, ENOENT, "missing");
+	tfs_error_set_file(ctx, name);
+	tfs_cure(ctx, -ENOENT,
+		 name[0] == '.' ? "let the save finish, or copy the folder with its dot files"
+				: "let the save finish");
+	tfs_model_fault(reader->model, &ctx->error);
+}
+
+static void expect_rank_metadata(struct reader *reader, uint64_t rank, struct tfs_ctx *ctx)
+{
+	char name[sizeof("__18446744073709551615" TFS_DCP_METADATA)];
+
+	snprintf(name, sizeof(name), "__%" PRIu64 TFS_DCP_METADATA, rank);
+	if (!find_file(reader, tfs_text_of(name)))
+		report_missing(reader, name, ctx);
+}
+
+/* Nothing records the number of ranks, but a data file shows its own and the one before. */
+static void report_missing_ranks(struct reader *reader, struct tfs_ctx *ctx)
+{
+	for (size_t i = 0; i < reader->model->files.count; i++) {
+		uint64_t rank;
+
+		if (!tfs_dcp_parse_data_name(tfs_text_of(reader->model->files.items[i].shown_name),
+					     &rank))
+			continue;
+		if (rank)
+			expect_rank_metadata(reader, rank - 1, ctx);
+		expect_rank_metadata(reader, rank, ctx);
+	}
+}
+
 static int read_all_metadata(struct reader *reader, struct tfs_ctx *ctx)
 {
 	const struct tfs_model_file *common = find_file(reader, tfs_text_of(TFS_DCP_METADATA));
@@ -308,11 +345,11 @@ static int read_all_metadata(struct reader *reader, struct tfs_ctx *ctx)
 		if (file->source)
 			rc = read_metadata(reader, file, ctx);
 	}
-	if (found || !reader->model->files.count)
-		return rc;
-	tfs_error_set(ctx, ENOENT, "missing");
-	tfs_error_set_file(ctx, TFS_DCP_METADATA);
-	return tfs_cure(ctx, -ENOENT, "let the save finish, or copy the folder with its dot files");
+	if (!rc && found)
+		report_missing_ranks(reader, ctx);
+	else if (!rc && reader->model->files.count)
+		report_missing(reader, TFS_DCP_METADATA, ctx);
+	return rc;
 }
 
 static int read_dcp(struct tfs_model *model, struct tfs_ctx *ctx)

@@ -31,9 +31,13 @@ bool tfs_dcp_is_rank_metadata(struct tfs_text name)
 	return matches(name, "__#" TFS_DCP_METADATA, (uint64_t[1]){0});
 }
 
-bool tfs_dcp_is_rank_data(struct tfs_text name)
+bool tfs_dcp_parse_data_name(struct tfs_text name, uint64_t *rank)
 {
-	return matches(name, "__#_#" TFS_DCP_DATA_EXTENSION, (uint64_t[2]){0});
+	uint64_t numbers[2] = {0};
+	bool matched = matches(name, "__#_#" TFS_DCP_DATA_EXTENSION, numbers);
+
+	*rank = numbers[0];
+	return matched;
 }
 
 bool tfs_dcp_parse_slice_name(struct tfs_text name, struct tfs_slice_name *parsed)

@@ -16,7 +16,12 @@ static inline bool tfs_dcp_is_metadata(struct tfs_text name)
 }
 
 /* __R_N.distcp */
-bool tfs_dcp_is_rank_data(struct tfs_text name);
+bool tfs_dcp_parse_data_name(struct tfs_text name, uint64_t *rank);
+
+static inline bool tfs_dcp_is_rank_data(struct tfs_text name)
+{
+	return tfs_dcp_parse_data_name(name, &(uint64_t){0});
+}
 
 /* shard-RANK-model-PART-of-PARTS.safetensors. Ranks and parts count from 1. */
 struct tfs_slice_name {

@@ -23,6 +23,11 @@ struct rank {
 	uint32_t peer; /* a rank that it shares a tensor with, or 0 */
 };
 
+struct part {
+	uint32_t sound_rank; /* the last so far whose file is sound, or 0 */
+	uint32_t lost_rank;  /* one whose file is missing or damaged, or 0 */
+};
+
 struct slice_file {
 	struct tfs_slice_name name;
 	uint32_t position;  /* among the model's files */
@@ -42,7 +47,9 @@ struct reader {
 	TFS_ARRAY(struct slice_file) files; /* by rank and part */
 	TFS_ARRAY(struct holders) holders;  /* one for each whole */
 	struct rank *ranks;		    /* from 1 to last_rank + 1 */
+	struct part *each_part;		    /* from 1 to parts */
 	uint32_t last_rank, parts;
+	bool scattered; /* the pieces of some tensor skip a rank, or are not in the ranks' order */
 	struct tfs_buf info, name;
 };
 
@@ -146,7 +153,8 @@ static int list_files(struct reader *reader, struct tfs_ctx *ctx)
 		qsort(reader->files.items, reader->files.count, sizeof(struct slice_file),
 		      by_rank_and_part);
 	reader->ranks = calloc(reader->last_rank + 2, sizeof(*reader->ranks));
-	return reader->ranks ? 0 : tfs_no_memory(ctx);
+	reader->each_part = calloc(reader->parts + 1, sizeof(*reader->each_part));
+	return reader->ranks && reader->each_part ? 0 : tfs_no_memory(ctx);
 }
 
 static int note_holder(struct reader *reader, const struct tfs_whole *whole,
@@ -158,6 +166,8 @@ static int note_holder(struct reader *reader, const struct tfs_whole *whole,
 	if (at == reader->holders.count && !TFS_PUSH(&reader->holders))
 		return tfs_no_memory(ctx);
 	first = reader->holders.items[at].first;
+	reader->scattered |= first && reader->holders.items[at].last->name.rank <
+					      reader->each_part[file->name.part].sound_rank;
 	reader->holders.items[at] = (struct holders){first ? first : file, file};
 	if (!first || first == file)
 		return 0;
@@ -183,6 +193,13 @@ static int add_box(struct reader *reader, struct tfs_whole *whole, const struct 
 	}
 	box.source = tfs_slice_new(file, piece->offset, piece->nbytes);
 	return tfs_assembly_add_box(&reader->assembly, whole, box, position, piece->offset, ctx);
+}
+
+static bool is_origin(const uint64_t *start, size_t rank)
+{
+	while (rank && !start[rank - 1])
+		rank--;
+	return !rank;
 }
 
 static int add_piece(struct reader *reader, struct slice_file *file, const struct tfs_tensor *piece,
@@ -218,6 +235,8 @@ static int add_piece(struct reader *reader, struct slice_file *file, const struc
 	rc = note_holder(reader, whole, file, ctx);
 	if (rc || !piece->nbytes)
 		return rc;
+	reader->scattered |= whole->boxes.count && is_origin(start, piece->rank) &&
+			     !is_origin(whole->boxes.items[0].start, piece->rank);
 	return add_box(reader, whole, piece, (struct tfs_box){start, size, NULL}, file->position,
 		       ctx);
 }
@@ -301,6 +320,8 @@ static int read_file(struct reader *reader, struct slice_file *file, struct tfs_
 	if (!rc)
 		rc = read_pieces(reader, file, saved, ctx);
 	file->sound = !rc && !saved->fault_count;
+	if (file->sound)
+		reader->each_part[file->name.part].sound_rank = (uint32_t)file->name.rank;
 	tfs_model_adopt_faults(reader->model, saved);
 	tfs_model_free(saved);
 	if (rc)
@@ -316,6 +337,13 @@ static bool is_missing(const struct reader *reader, uint32_t rank, uint32_t part
 	if (rank > reader->last_rank || find_file(reader, rank, part))
 		return false;
 	return !reader->ranks[rank].has_files || (peers_file && peers_file->may_be_sliced);
+}
+
+static bool is_lost(const struct reader *reader, uint32_t rank, uint32_t part)
+{
+	const struct slice_file *file = find_file(reader, rank, part);
+
+	return file ? !file->sound : is_missing(reader, rank, part);
 }
 
 static void name_file(const struct reader *reader, uint32_t rank, uint32_t part,
@@ -339,13 +367,18 @@ static int report_missing_files(struct reader *reader, struct tfs_ctx *ctx)
 		for (uint32_t rank = 1; rank <= reader->last_rank; rank++)
 			written = written || find_file(reader, rank, part);
 		for (uint32_t rank = 1; rank <= reader->last_rank; rank++) {
+			if (is_lost(reader, rank, part))
+				reader->each_part[part].lost_rank = rank;
 			if (written && !is_missing(reader, rank, part))
 				continue;
 			tfs_error_set(ctx, ENOENT, "missing");
 			name_file(reader, rank, part, ctx);
 			tfs_model_fault(reader->model, &ctx->error);
-			if (++reported == MAX_REPORTED_FILES)
-				return 0;
+			if (++reported < MAX_REPORTED_FILES)
+				continue;
+			for (; part <= reader->parts; part++)
+				reader->each_part[part].lost_rank = rank;
+			return 0;
 		}
 		rc = tfs_check_cancel(ctx);
 	}
@@ -353,25 +386,36 @@ static int report_missing_files(struct reader *reader, struct tfs_ctx *ctx)
 }
 
 /*
- * A lost file that follows a tensor's last piece may have held more of it. But a tensor of which
- * only one file has a piece, though that shares others, is replicated and so is whole.
+ * The rank whose lost file may have held more of the tensor, or 0. As a rule that is the one after
+ * its last piece, and a tensor of which only one file has a piece, though that shares others, is
+ * replicated and so is whole. But where ranks are replicas, any of them may have saved any piece.
  */
+static uint32_t suspect_rank(const struct reader *reader, struct holders holders)
+{
+	uint32_t next = (uint32_t)holders.last->name.rank + 1;
+	uint32_t part = (uint32_t)holders.last->name.part;
+
+	if (reader->scattered)
+		return reader->each_part[part].lost_rank;
+	if (holders.last == holders.first && holders.last->shares)
+		return 0;
+	return is_lost(reader, next, part) ? next : 0;
+}
+
 static int doom_open_ends(struct reader *reader, struct tfs_ctx *ctx)
 {
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < reader->holders.count; i++) {
-		const struct slice_file *last = reader->holders.items[i].last;
-		uint32_t rank = (uint32_t)last->name.rank + 1, part = (uint32_t)last->name.part;
-		const struct slice_file *next = find_file(reader, rank, part);
+		struct holders holders = reader->holders.items[i];
 		struct tfs_whole *whole = &reader->assembly.wholes.items[i];
+		uint32_t rank = suspect_rank(reader, holders);
 
-		if ((last == reader->holders.items[i].first && last->shares) ||
-		    !whole->tensor.rank || (next ? next->sound : !is_missing(reader, rank, part)))
+		if (!rank || !whole->tensor.rank)
 			continue;
 		tfs_error_set(ctx, TFS_ECORRUPT, "it may hold more of tensor %.*s",
 			      TFS_QUOTE(whole->tensor.name));
-		name_file(reader, rank, part, ctx);
+		name_file(reader, rank, (uint32_t)holders.last->name.part, ctx);
 		rc = tfs_whole_doom(whole, ctx);
 	}
 	return rc;
@@ -400,6 +444,7 @@ static int read_slices(struct tfs_model *model, struct tfs_ctx *ctx)
 	free(reader.files.items);
 	free(reader.holders.items);
 	free(reader.ranks);
+	free(reader.each_part);
 	return rc;
 }
 
