@@ -9,6 +9,8 @@
 #include "zip/zip.h"
 
 #define END_BYTES 1024 /* holds what torch.save writes before a tensor's elements, or after */
+/* About what an item takes here, in its tensor and in the model. There may be millions. */
+#define RESERVED_BYTES 200
 
 /* Its `inner` is the labelled file. It may outlive the model, in a job of read-ahead. */
 struct item {
@@ -210,7 +212,10 @@ static int item_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 
 static void item_destroy(struct tfs_source *source)
 {
-	tfs_source_put(((struct item *)source)->elements);
+	struct item *item = (struct item *)source;
+
+	tfs_cache_reserve(item->runtime->cache, -RESERVED_BYTES);
+	tfs_source_put(item->elements);
 }
 
 static struct item *item_new(struct tfs_runtime *runtime, struct tfs_dcp_place place, uint8_t rank,
@@ -227,6 +232,7 @@ static struct item *item_new(struct tfs_runtime *runtime, struct tfs_dcp_place p
 
 	if (!item)
 		return NULL;
+	tfs_cache_reserve(runtime->cache, RESERVED_BYTES);
 	item->runtime = runtime;
 	item->offset = place.offset;
 	item->len = place.len;
