@@ -37,7 +37,8 @@ struct machine {
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
 	struct tfs_memo memo;
-	void *spare[SPARE_SIZES]; /* by size in words, lists of memory that is linked by its first */
+	void *spare[SPARE_SIZES]; /* by size in words, lists of memory that is linked by its first
+				   */
 	struct tfs_buf line;
 	bool stopped;
 };
@@ -47,7 +48,7 @@ static int damaged(struct machine *machine, const char *how)
 	return tfs_corrupt(machine->ctx, "the pickle is damaged: %s", how);
 }
 
-static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
+static inline int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 {
 	uint64_t taken = machine->input.offset - machine->start - machine->skipped_bytes;
 	int rc = 0;
@@ -55,7 +56,7 @@ static int take(struct machine *machine, uint64_t len, const uint8_t **bytes)
 	if (!tfs_fits(taken, len, TFS_MAX_HEADER_BYTES))
 		return tfs_fail(machine->ctx, TFS_ELIMIT, "the pickle is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
-	if (taken + len > TFS_SMALL_PICKLE_BYTES)
+	if (len > tfs_input_left(&machine->input) && taken + len > TFS_SMALL_PICKLE_BYTES)
 		rc = tfs_source_check_inflation(machine->input.source, taken + len, machine->ctx);
 	return rc ? rc : tfs_input_take(&machine->input, len, bytes, machine->ctx);
 }
@@ -573,8 +574,9 @@ static int survey(struct machine *machine, const struct tfs_opcode *opcode, uint
 	case TFS_OP_ESCAPED:
 		tfs_buf_truncate(&machine->line, 0);
 		rc = take_line(machine, TFS_MAX_HEADER_BYTES);
-		return rc || opcode->action != TFS_OP_GLOBAL ? rc
-							     : take_line(machine, TFS_MAX_HEADER_BYTES);
+		return rc || opcode->action != TFS_OP_GLOBAL
+			       ? rc
+			       : take_line(machine, TFS_MAX_HEADER_BYTES);
 	default:
 		return 0;
 	}
@@ -592,6 +594,8 @@ static int take_operand(struct machine *machine, const struct tfs_opcode *opcode
 			return damaged(machine, "a memo index is no number");
 		return rc;
 	}
+	if (!opcode->operand_bytes)
+		return 0;
 	rc = take(machine, opcode->operand_bytes, &bytes);
 	if (!rc)
 		*operand = tfs_load_uint(bytes, opcode->operand_bytes, false);
