@@ -22,7 +22,7 @@
 #define BANDS_IN_CACHE 8
 #define GROUP_BOXES 32
 #define GROUP_RUN_BYTES 512 /* the least output that is worth writing in one place */
-#define TURN_RUNS 8	    /* this many lines stay in the nearest cache, however they are aligned */
+#define TURN_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
 #define PRIME UINT64_C(4294967291) /* the largest below 2^32 */
 #define TILING_TRIALS 3
 
@@ -120,7 +120,8 @@ static void spread_some(const struct interleaved *whole, struct share *share, ch
 		uint64_t skip = share->from % len, left = share->to - share->from;
 
 		share->out = band + (place_of(whole, share->box, share->from) - band_start);
-		share->runs_left = tfs_min(share->runs - share->from / len % share->runs, left / len);
+		share->runs_left =
+			tfs_min(share->runs - share->from / len % share->runs, left / len);
 		if (skip || left < len) {
 			len = tfs_min(len - skip, left);
 			share->runs_left = 1;

@@ -18,7 +18,7 @@
 #define END64_BYTES 56
 #define LOCATOR_BYTES 20
 #define TAIL_BYTES (LOCATOR_BYTES + END_BYTES + UINT16_MAX)
-#define SHORT_TAIL_BYTES 128 /* holds the end record unless a comment follows it */
+#define SHORT_TAIL_BYTES 128		 /* holds the end record unless a comment follows it */
 #define MAX_TRAILING_BYTES (4 * TFS_MIB) /* searched if the end record is not in the tail */
 #define ZIP64_FIELD 1
 #define FLAG_ENCRYPTED 1
