@@ -7,12 +7,12 @@
 #define GROUP_INDEXES 64
 #define NOT_KEPT UINT64_MAX
 
-struct tfs_memo_group {
+struct tfs_py_memo_group {
 	uint64_t bits;	 /* one for each index */
 	uint64_t before; /* the number of bits in earlier groups */
 };
 
-int tfs_memo_want(struct tfs_memo *memo, uint64_t index, struct tfs_ctx *ctx)
+int tfs_py_memo_want(struct tfs_py_memo *memo, uint64_t index, struct tfs_ctx *ctx)
 {
 	while (memo->wanted.count <= index / GROUP_INDEXES)
 		if (!TFS_PUSH(&memo->wanted))
@@ -21,7 +21,7 @@ int tfs_memo_want(struct tfs_memo *memo, uint64_t index, struct tfs_ctx *ctx)
 	return 0;
 }
 
-void tfs_memo_select(struct tfs_memo *memo)
+void tfs_py_memo_select(struct tfs_py_memo *memo)
 {
 	uint64_t count = 0;
 
@@ -33,10 +33,10 @@ void tfs_memo_select(struct tfs_memo *memo)
 }
 
 /* Its position in `values`. */
-static uint64_t position_of(const struct tfs_memo *memo, uint64_t index)
+static uint64_t position_of(const struct tfs_py_memo *memo, uint64_t index)
 {
 	uint64_t bit = UINT64_C(1) << index % GROUP_INDEXES;
-	struct tfs_memo_group group = {0};
+	struct tfs_py_memo_group group = {0};
 
 	if (!memo->selective)
 		return index;
@@ -47,7 +47,8 @@ static uint64_t position_of(const struct tfs_memo *memo, uint64_t index)
 	return group.before + (uint64_t)__builtin_popcountll(group.bits & (bit - 1));
 }
 
-int tfs_memo_put(struct tfs_memo *memo, uint64_t index, struct tfs_py *value, struct tfs_ctx *ctx)
+int tfs_py_memo_put(struct tfs_py_memo *memo, uint64_t index, struct tfs_py *value,
+		    struct tfs_ctx *ctx)
 {
 	uint64_t at = position_of(memo, index);
 
@@ -62,14 +63,14 @@ int tfs_memo_put(struct tfs_memo *memo, uint64_t index, struct tfs_py *value, st
 	return 0;
 }
 
-struct tfs_py *tfs_memo_get(const struct tfs_memo *memo, uint64_t index)
+struct tfs_py *tfs_py_memo_get(const struct tfs_py_memo *memo, uint64_t index)
 {
 	uint64_t at = position_of(memo, index);
 
 	return at < memo->values.count ? memo->values.items[at] : NULL;
 }
 
-void tfs_memo_free(struct tfs_memo *memo)
+void tfs_py_memo_free(struct tfs_py_memo *memo)
 {
 	free(memo->values.items);
 	free(memo->wanted.items);

@@ -36,7 +36,7 @@ struct machine {
 	uint64_t value_bytes, max_value_bytes, max_opcodes;
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
-	struct tfs_memo memo;
+	struct tfs_py_memo memo;
 	void *spare[SPARE_SIZES]; /* by size in words, lists of memory that is linked by its first
 				   */
 	struct tfs_buf line;
@@ -453,12 +453,12 @@ static int memo_put(struct machine *machine, uint64_t index)
 {
 	if (!is_memo_index(machine, index))
 		return damaged(machine, "a memo index is out of range");
-	return tfs_memo_put(&machine->memo, index, top(machine), machine->ctx);
+	return tfs_py_memo_put(&machine->memo, index, top(machine), machine->ctx);
 }
 
 static int memo_get(struct machine *machine, uint64_t index)
 {
-	struct tfs_py *value = tfs_memo_get(&machine->memo, index);
+	struct tfs_py *value = tfs_py_memo_get(&machine->memo, index);
 
 	return value ? push(machine, value)
 		     : damaged(machine, "it uses a value that it never made");
@@ -563,7 +563,7 @@ static int survey(struct machine *machine, const struct tfs_opcode *opcode, uint
 	switch (opcode->action) {
 	case TFS_OP_GET:
 		return is_memo_index(machine, operand)
-			       ? tfs_memo_want(&machine->memo, operand, machine->ctx)
+			       ? tfs_py_memo_want(&machine->memo, operand, machine->ctx)
 			       : 0;
 	case TFS_OP_COUNTED:
 		return operand > TFS_PY_SHORT_BYTES ? skip_long(machine, operand)
@@ -657,7 +657,7 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	/* Python puts nearly every value in the memo, which would make them all shared. */
 	if (!rc && pickle->fold) {
 		rc = run(&machine, true);
-		tfs_memo_select(&machine.memo);
+		tfs_py_memo_select(&machine.memo);
 		tfs_input_free(&machine.input);
 		machine.input = (struct tfs_input){.source = source};
 	}
@@ -668,7 +668,7 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 	tfs_buf_free(&machine.line);
 	free(machine.stack.items);
 	free(machine.marks.items);
-	tfs_memo_free(&machine.memo);
+	tfs_py_memo_free(&machine.memo);
 	return rc;
 }
 
