@@ -232,6 +232,8 @@ libtensorfs_a_SOURCES += \
 	src/quant/draft.h \
 	src/quant/encoding.c \
 	src/quant/encoding.h \
+	src/quant/inputs.c \
+	src/quant/inputs.h \
 	src/quant/kernels/avx2.c \
 	src/quant/kernels/kernels.h \
 	src/quant/kernels/portable.c \

@@ -12,8 +12,7 @@
 #include "tensor/strided.h"
 
 #define FLAT_COLUMNS 4096
-#define FEWEST_BANDS 8 /* of a large transposed part, so that one row does not take all of it */
-#define SHORTEST_READ_BYTES 4096 /* a band takes a read from each stored row */
+#define TERM_BAND_BYTES TFS_MIB
 #define LARGEST_LOADED_BYTES (TFS_MAX_COLUMNS * sizeof(int32_t))
 
 const struct tfs_tensor *tfs_draft_part(struct tfs_draft *draft, const char *leaf)
@@ -139,38 +138,37 @@ struct tfs_source *tfs_draft_hold(struct tfs_draft *draft, struct tfs_source *ma
 	return draft->out_of_memory ? NULL : made;
 }
 
+/* What a worker may read after the model is gone has its own copy of the file's name. */
 struct tfs_source *tfs_draft_bytes(struct tfs_draft *draft, const struct tfs_tensor *part)
 {
-	return tfs_draft_hold(draft, tfs_tensor_open(draft->model, part));
+	const struct tfs_model_file *file = &draft->model->files.items[part->file];
+	struct tfs_source *slice;
+
+	if (!draft->encoding.transposed)
+		return tfs_draft_hold(draft, tfs_tensor_open(draft->model, part));
+	slice = tfs_draft_hold(draft, tfs_slice_new(part->source ? part->source : file->source,
+						    part->source ? 0 : part->offset, part->nbytes));
+	return tfs_draft_hold(draft, slice ? tfs_labelled_new(slice, file->name) : NULL);
 }
 
 struct tfs_source *tfs_draft_decode(struct tfs_draft *draft, const struct tfs_encoding *encoding)
 {
-	return tfs_draft_hold(draft, draft->out_of_memory ? NULL : tfs_dequantized_new(encoding));
+	return tfs_draft_hold(
+		draft,
+		draft->out_of_memory ? NULL : tfs_dequantized_new(draft->model->runtime, encoding));
 }
 
-/* A worker may hold the strided source after the model is gone, so the file's name goes on top. */
 struct tfs_source *tfs_draft_transposed(struct tfs_draft *draft, const struct tfs_tensor *part,
-					uint64_t rows, uint64_t columns, uint64_t element_bytes)
+					uint64_t rows, uint64_t columns)
 {
-	const struct tfs_model_file *file = &draft->model->files.items[part->file];
-	const uint64_t shape[] = {part->nbytes / element_bytes / rows / columns, columns, rows};
+	const uint64_t shape[] = {tfs_tensor_elements(part) / rows / columns, columns, rows};
 	const uint64_t strides[] = {rows * columns, 1, columns};
-	struct tfs_layout layout = {.offset = part->source ? 0 : part->offset,
-				    .element_bytes = element_bytes,
-				    .rank = TFS_COUNT(shape),
-				    .shape = shape,
-				    .strides = strides};
-	uint64_t band_bytes = tfs_max(part->nbytes / FEWEST_BANDS,
-				      tfs_min(rows, UINT32_MAX) * SHORTEST_READ_BYTES);
-	struct tfs_source *strided;
+	struct tfs_layout layout = {0, part->dtype->block_bytes, TFS_COUNT(shape), shape, strides};
+	struct tfs_source *bytes = tfs_draft_bytes(draft, part);
 
-	strided = tfs_draft_hold(draft,
-				 tfs_strided_in_bands(draft->model->runtime,
-						      part->source ? part->source : file->source,
-						      &layout, band_bytes));
-	return tfs_draft_hold(
-		draft, strided ? tfs_named_slice_new(strided, 0, part->nbytes, file->name) : NULL);
+	return tfs_draft_hold(draft, bytes ? tfs_strided_in_bands(draft->model->runtime, bytes,
+								  &layout, TERM_BAND_BYTES)
+					   : NULL);
 }
 
 struct tfs_source *tfs_draft_widen(struct tfs_draft *draft, const struct tfs_tensor *part,

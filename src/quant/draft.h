@@ -88,9 +88,9 @@ struct tfs_source *tfs_draft_hold(struct tfs_draft *draft, struct tfs_source *ma
 struct tfs_source *tfs_draft_bytes(struct tfs_draft *draft, const struct tfs_tensor *part);
 struct tfs_source *tfs_draft_decode(struct tfs_draft *draft, const struct tfs_encoding *encoding);
 
-/* The part as matrices of `rows` by `columns` elements, each transposed. */
+/* A term of a transposed layer, which is stored as matrices of `rows` by `columns` elements. */
 struct tfs_source *tfs_draft_transposed(struct tfs_draft *draft, const struct tfs_tensor *part,
-					uint64_t rows, uint64_t columns, uint64_t element_bytes);
+					uint64_t rows, uint64_t columns);
 
 /* The bytes of a part as float32. U8 is taken for E8M0. */
 struct tfs_source *tfs_draft_widen(struct tfs_draft *draft, const struct tfs_tensor *part,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "quant/inputs.h"
 #include "quant/kernels/kernels.h"
 
 #define BATCH_VALUES 131072
@@ -18,27 +19,21 @@ struct dequantized {
 	struct tfs_source source;
 	struct tfs_encoding encoding;
 	const struct tfs_quant_kernels *kernels;
-};
-
-struct range {
-	uint64_t offset, len;
+	struct tfs_pool *pool;
+	struct tfs_bands bands; /* if it is transposed */
 };
 
 /* The state of one read. */
 struct reader {
 	const struct tfs_encoding *encoding;
 	const struct tfs_quant_kernels *kernels;
+	struct tfs_band band; /* if the layer is transposed */
 	struct tfs_buf loaded[TFS_INPUTS];
 	uint64_t offsets[TFS_INPUTS]; /* of what is loaded */
 	float levels[MOST_LEVELS];
 	struct tfs_term_pair *pairs; /* the terms of one row, if its groups are scattered */
 	uint64_t paired_row;
 };
-
-static bool is_down_columns(const struct tfs_encoding *encoding)
-{
-	return encoding->packing == TFS_DOWN_COLUMNS || encoding->packing == TFS_DOWN_COLUMNS_AWQ;
-}
 
 static bool has_only_column_scales(const struct tfs_encoding *encoding)
 {
@@ -47,38 +42,13 @@ static bool has_only_column_scales(const struct tfs_encoding *encoding)
 	       !encoding->inputs[TFS_COLUMN_GROUPS];
 }
 
-/* The stored row of an input in which this row's codes or terms start. */
-static uint64_t stored_row(const struct tfs_encoding *encoding, enum tfs_input input, uint64_t row)
-{
-	if (input == TFS_CODES)
-		return is_down_columns(encoding) ? row * encoding->bits / WORD_BITS : row;
-	return row / encoding->matrix_rows *
-		       tfs_div_up(encoding->matrix_rows, encoding->group_rows) +
-	       row % encoding->matrix_rows / encoding->group_rows;
-}
-
-static uint64_t stored_row_bytes(const struct tfs_encoding *encoding, enum tfs_input input)
-{
-	return input == TFS_CODES ? encoding->row_bytes : encoding->groups_per_row * sizeof(float);
-}
-
-/* What the rows from `first` to `last` need of the codes or of a term. */
-static struct range range_for(const struct tfs_encoding *encoding, enum tfs_input input,
-			      uint64_t first, uint64_t last)
-{
-	uint64_t bytes = stored_row_bytes(encoding, input);
-	uint64_t offset = stored_row(encoding, input, first) * bytes;
-	uint64_t end = input == TFS_CODES && is_down_columns(encoding)
-			       ? tfs_div_up((last + 1) * encoding->bits, WORD_BITS)
-			       : stored_row(encoding, input, last) + 1;
-
-	return (struct range){offset, tfs_min(end * bytes, encoding->inputs[input]->size) - offset};
-}
-
-static int load(struct reader *reader, enum tfs_input input, struct range range,
+/* Loads what the rows from `first` to `last` need of an input. */
+static int load(struct reader *reader, enum tfs_input input, uint64_t first, uint64_t last,
 		struct tfs_ctx *ctx)
 {
+	struct tfs_input_range range = tfs_input_range(reader->encoding, input, first, last);
 	struct tfs_buf *loaded = &reader->loaded[input];
+	const struct tfs_band *band = &reader->band;
 	char *room;
 	int rc;
 
@@ -88,7 +58,13 @@ static int load(struct reader *reader, enum tfs_input input, struct range range,
 		return tfs_no_memory(ctx);
 	memset(room + range.len, 0, TFS_UNPACK_SLACK_BYTES);
 	reader->offsets[input] = range.offset;
-	rc = tfs_source_read(reader->encoding->inputs[input], room, range.len, range.offset, ctx);
+	if (band->chunk)
+		rc = tfs_chunk_read(band->chunk, room, range.len,
+				    band->starts[input] + range.offset - band->ranges[input].offset,
+				    ctx);
+	else
+		rc = tfs_source_read(reader->encoding->inputs[input], room, range.len, range.offset,
+				     ctx);
 	if (BYTE_ORDER == BIG_ENDIAN && input != TFS_CODES)
 		tfs_swap_bytes(room, room, range.len / WORD_BYTES, WORD_BYTES);
 	return rc;
@@ -96,13 +72,10 @@ static int load(struct reader *reader, enum tfs_input input, struct range range,
 
 static const void *loaded_row(const struct reader *reader, enum tfs_input input, uint64_t row)
 {
-	const struct tfs_encoding *encoding = reader->encoding;
-
-	if (!encoding->inputs[input])
+	if (!reader->encoding->inputs[input])
 		return reader->loaded[input].data;
 	return reader->loaded[input].data +
-	       (stored_row(encoding, input, row) * stored_row_bytes(encoding, input) -
-		reader->offsets[input]);
+	       (tfs_input_range(reader->encoding, input, row, row).offset - reader->offsets[input]);
 }
 
 /* A term that the layer lacks is one row of a constant. */
@@ -126,7 +99,7 @@ static int load_levels(struct reader *reader, struct tfs_ctx *ctx)
 	unsigned count = 1U << encoding->bits;
 
 	if (encoding->inputs[TFS_LEVELS]) {
-		int rc = load(reader, TFS_LEVELS, (struct range){0, count * sizeof(float)}, ctx);
+		int rc = load(reader, TFS_LEVELS, 0, 0, ctx);
 
 		if (rc)
 			return rc;
@@ -144,8 +117,7 @@ static int load_levels(struct reader *reader, struct tfs_ctx *ctx)
 static int load_column_groups(struct reader *reader, struct tfs_ctx *ctx)
 {
 	const struct tfs_encoding *encoding = reader->encoding;
-	int rc = load(reader, TFS_COLUMN_GROUPS, (struct range){0, encoding->columns * WORD_BYTES},
-		      ctx);
+	int rc = load(reader, TFS_COLUMN_GROUPS, 0, 0, ctx);
 	const uint32_t *groups = (void *)reader->loaded[TFS_COLUMN_GROUPS].data;
 
 	for (size_t i = 0; !rc && i < encoding->columns; i++)
@@ -193,7 +165,7 @@ static const uint8_t *unpack(const struct reader *reader, uint64_t row, size_t f
 	const uint8_t *stored = loaded_row(reader, TFS_CODES, row);
 	size_t skip = first % 8; /* every eighth field starts a byte */
 
-	if (is_down_columns(encoding)) {
+	if (tfs_is_down_columns(encoding)) {
 		unpack_down_columns(reader, stored + first * WORD_BYTES, row, count, room);
 		return room;
 	}
@@ -248,7 +220,7 @@ static int read_batch(struct reader *reader, uint64_t first, size_t count, tfs_a
 
 	for (enum tfs_input input = TFS_CODES; !rc && input <= TFS_BIASES; input++)
 		if (encoding->inputs[input])
-			rc = load(reader, input, range_for(encoding, input, row, last), ctx);
+			rc = load(reader, input, row, last, ctx);
 	for (size_t step; !rc && count; count -= step, out += step) {
 		step = tfs_min(tfs_min(count, STRIP_VALUES), encoding->columns - column);
 		reader->kernels->look_up(unpack(reader, row, column, step, room), out, step,
@@ -288,36 +260,78 @@ static int read_bytes(struct reader *reader, char *buf, size_t len, uint64_t off
 	return rc;
 }
 
-static int dequantized_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-			    struct tfs_ctx *ctx)
+/* Reads as far as the end of the band in which the range starts, and cuts *len to that. */
+static int read_in_band(struct dequantized *layer, char *buf, size_t *len, uint64_t offset,
+			struct tfs_ctx *ctx)
 {
-	const struct dequantized *layer = (struct dequantized *)source;
 	struct reader reader = {.encoding = &layer->encoding, .kernels = layer->kernels};
-	bool sequential = ctx->sequential;
-	int rc;
+	uint64_t row_bytes = layer->encoding.columns * sizeof(float);
+	int rc = 0;
 
-	ctx->sequential = false; /* the inputs of a row may be read several times */
-	rc = read_bytes(&reader, buf, len, offset, ctx);
-	ctx->sequential = sequential;
+	if (layer->encoding.transposed) {
+		rc = tfs_cache_get(tfs_band_find(&layer->bands, offset / row_bytes, &reader.band),
+				   tfs_band_make, &layer->bands, &reader.band.chunk, ctx);
+		*len = tfs_min(*len, (reader.band.last_row + 1) * row_bytes - offset);
+	}
+	if (!rc)
+		rc = read_bytes(&reader, buf, *len, offset, ctx);
+	tfs_chunk_put(reader.band.chunk);
 	for (size_t i = 0; i < TFS_INPUTS; i++)
 		tfs_buf_free(&reader.loaded[i]);
 	free(reader.pairs);
 	return rc;
 }
 
+static int dequantized_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+			    struct tfs_ctx *ctx)
+{
+	bool sequential = ctx->sequential;
+	int rc = 0;
+
+	ctx->sequential = false; /* the inputs of a row may be read several times */
+	for (size_t done = 0, step; !rc && done < len; done += step) {
+		step = len - done;
+		rc = read_in_band((struct dequantized *)source, (char *)buf + done, &step,
+				  offset + done, ctx);
+	}
+	ctx->sequential = sequential;
+	return rc;
+}
+
+/* The rest is left to another job, so that bands are made side by side. */
+static void warm_first_band(struct tfs_source *source, uint64_t offset, uint64_t len,
+			    struct tfs_ctx *ctx)
+{
+	struct dequantized *layer = (struct dequantized *)source;
+	uint64_t row_bytes = layer->encoding.columns * sizeof(float);
+	struct tfs_band band;
+	struct tfs_chunk_key key = tfs_band_find(&layer->bands, offset / row_bytes, &band);
+	uint64_t end = (band.last_row + 1) * row_bytes;
+
+	if (end < offset + len && !tfs_check_cancel(ctx))
+		tfs_source_prefetch(source, end, offset + len - end);
+	tfs_cache_warm(key, tfs_band_make, &layer->bands, ctx);
+}
+
 static uint64_t dequantized_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
 {
-	const struct tfs_encoding *encoding = &((struct dequantized *)source)->encoding;
+	const struct dequantized *layer = (struct dequantized *)source;
+	const struct tfs_encoding *encoding = &layer->encoding;
 	uint64_t row_bytes = encoding->columns * sizeof(float), unit_bytes = 0;
 
-	for (enum tfs_input input = TFS_CODES; input <= TFS_BIASES; input++) {
-		struct range range;
+	if (layer->bands.fit_cache) {
+		tfs_source_defer(source, layer->pool, warm_first_band, offset, len);
+		return TFS_COARSE;
+	}
+	for (enum tfs_input input = TFS_CODES; !encoding->transposed && input <= TFS_BIASES;
+	     input++) {
+		struct tfs_input_range range;
 		uint64_t unit;
 
 		if (!encoding->inputs[input])
 			continue;
-		range = range_for(encoding, input, offset / row_bytes,
-				  (offset + len - 1) / row_bytes);
+		range = tfs_input_range(encoding, input, offset / row_bytes,
+					(offset + len - 1) / row_bytes);
 		unit = tfs_source_prefetch(encoding->inputs[input], range.offset, range.len);
 		if (input == TFS_CODES)
 			unit_bytes = tfs_min(unit, TFS_COARSE) * WORD_BITS / encoding->bits;
@@ -339,11 +353,16 @@ static int dequantized_revalidate(struct tfs_source *source, struct tfs_ctx *ctx
 
 static void dequantized_destroy(struct tfs_source *source)
 {
+	struct dequantized *layer = (struct dequantized *)source;
+
+	if (layer->encoding.transposed)
+		tfs_cache_forget(&layer->bands.chunks);
 	for (size_t i = 0; i < TFS_INPUTS; i++)
-		tfs_source_put(((struct dequantized *)source)->encoding.inputs[i]);
+		tfs_source_put(layer->encoding.inputs[i]);
 }
 
-struct tfs_source *tfs_dequantized_new(const struct tfs_encoding *encoding)
+struct tfs_source *tfs_dequantized_new(struct tfs_runtime *runtime,
+				       const struct tfs_encoding *encoding)
 {
 	static const struct tfs_source_ops ops = {
 		.read = dequantized_read,
@@ -358,6 +377,9 @@ struct tfs_source *tfs_dequantized_new(const struct tfs_encoding *encoding)
 		return NULL;
 	layer->encoding = *encoding;
 	layer->kernels = tfs_fastest_quant_kernels();
+	layer->pool = runtime->pool;
+	if (encoding->transposed)
+		tfs_bands_init(&layer->bands, runtime, &layer->encoding);
 	for (size_t i = 0; i < TFS_INPUTS; i++)
 		if (encoding->inputs[i])
 			tfs_source_get(encoding->inputs[i]);

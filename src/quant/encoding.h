@@ -8,6 +8,7 @@
 #ifndef TFS_QUANT_ENCODING_H
 #define TFS_QUANT_ENCODING_H
 
+#include "cache/runtime.h"
 #include "source/source.h"
 
 /* A read holds the codes and terms of whole rows. */
@@ -39,6 +40,7 @@ struct tfs_encoding {
 	enum tfs_packing packing;
 	unsigned bits;
 	uint64_t row_bytes; /* of the codes */
+	bool transposed;    /* each matrix of 32-bit words of the codes is stored so */
 
 	/* Without TFS_LEVELS or `levels`, a level is (code + rotation) mod 2^bits + lowest. */
 	const float *levels; /* static; at least 16 */
@@ -53,7 +55,16 @@ struct tfs_encoding {
 	bool cut_off; /* an input lies past the end of its file, so opening fails */
 };
 
-/* The inputs have the sizes that the rest implies. Takes its own references to them. */
-struct tfs_source *tfs_dequantized_new(const struct tfs_encoding *encoding);
+static inline bool tfs_is_down_columns(const struct tfs_encoding *encoding)
+{
+	return encoding->packing == TFS_DOWN_COLUMNS || encoding->packing == TFS_DOWN_COLUMNS_AWQ;
+}
+
+/*
+ * The inputs have the sizes that the rest implies. Takes its own references to them. A worker may
+ * read those of a transposed layer after its model is gone.
+ */
+struct tfs_source *tfs_dequantized_new(struct tfs_runtime *runtime,
+				       const struct tfs_encoding *encoding);
 
 #endif

@@ -8,7 +8,6 @@
 #include "tensor/strided.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "source/chunked.h"
 #include "tensor/dtype.h"
@@ -21,7 +20,6 @@
 /* A small cache is exceeded, by up to this much, to keep down the passes over the input. */
 #define OVERSIZE_BAND_BYTES (16 * TFS_MIB)
 #define FEW_PASSES 8
-#define HUGE_PAGE_BYTES (2 * TFS_MIB)
 
 struct strided {
 	struct tfs_chunked chunked; /* without bands, only its source is used */
@@ -131,18 +129,6 @@ static int locate_band(void *strided, uint64_t offset, struct tfs_chunk_extent *
 	return 0;
 }
 
-/* A large band is written all over at once. With small pages, faults take half of the time. */
-static void *allocate_band(size_t len)
-{
-	char *data = malloc(len);
-	size_t skip = -(uintptr_t)data % HUGE_PAGE_BYTES;
-
-	if (data && len >= skip + HUGE_PAGE_BYTES)
-		madvise(data + skip, (len - skip) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
-			MADV_HUGEPAGE);
-	return data;
-}
-
 static int gather_band(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 		       struct tfs_ctx *ctx)
 {
@@ -151,7 +137,7 @@ static int gather_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 	struct tfs_gather_box box = {.offset = locate(strided, band.start),
 				     .run_bytes = strided->run_bytes,
 				     .rank = strided->rank - strided->band_axis};
-	void *data = allocate_band((size_t)band.len);
+	void *data = tfs_gather_alloc((size_t)band.len);
 	int rc;
 
 	if (!data)

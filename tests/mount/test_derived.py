@@ -1,5 +1,6 @@
 """dequantized/ and export/config.json, which depend on files beside the model."""
 
+import math
 import os
 import stat
 
@@ -80,6 +81,20 @@ class Derived(harness.Case):
         with self.mount(self.src / "model.safetensors") as point:
             self.assertEqual(harness.read_at(point / WEIGHT, 1 << 26, 8), bytes(8))
             self.assertLess(self.stats(point)["source_bytes_read"], 4 << 20)
+
+    def test_good_a_small_cache_decodes_a_transposed_layer_in_few_passes(self):
+        layers = {
+            "mxfp4": {"p.weight_blocks": ("U8", 2, 2048, 64, 16), "p.weight_scales": ("U8", 2, 2048, 64)},
+            "awq": {"p.qweight": ("I32", 2048, 512), "p.qzeros": ("I32", 16, 512), "p.scales": ("F32", 16, 4096)},
+        }
+        for method, shapes in layers.items():
+            parts = {k: Tensor(t, s, bytes(math.prod(s) * (1 if t == "U8" else 4))) for k, (t, *s) in shapes.items()}
+            files = gptq()._replace(parts=parts, settings={"quant_method": method, "bits": 4}).files()
+            self.write("config.json", files["config.json"])
+            source = self.write("m.safetensors.zst", compress(files["model.safetensors"], "zstd"))
+            with self.mount(source, "cache_size=1M,cache_dir=none") as point:
+                self.assertTrue((point / WEIGHT).read_bytes() == bytes(32 << 20))
+                self.assertLess(self.stats(point)["bytes_decoded"], 8 * len(files["model.safetensors"]))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 
 #define MXFP4_GROUP 32
 #define NVFP4_GROUP 16
-#define CODES_PER_WORD 8
 
 static const struct tfs_tensor *find_fp8_scale(struct tfs_draft *draft)
 {
@@ -173,16 +172,15 @@ int tfs_describe_mxfp4_blocks(struct tfs_draft *draft, const struct tfs_tensor *
 	draft->scheme = "mxfp4";
 	encoding->levels = tfs_levels_of(TFS_F4);
 	tfs_encoding_group(encoding, transposed ? MXFP4_GROUP : 1, transposed ? 1 : MXFP4_GROUP);
-	if (!transposed) {
-		encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, codes);
-		encoding->inputs[TFS_SCALES] = tfs_draft_floats(draft, scale);
-		return 0;
+	if (transposed) {
+		encoding->transposed = true;
+		encoding->packing = TFS_DOWN_COLUMNS;
+		encoding->row_bytes = out * sizeof(uint32_t);
 	}
-	encoding->packing = TFS_DOWN_COLUMNS;
-	encoding->row_bytes = out * sizeof(uint32_t);
-	encoding->inputs[TFS_CODES] =
-		tfs_draft_transposed(draft, codes, out, in / CODES_PER_WORD, sizeof(uint32_t));
+	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, codes);
 	encoding->inputs[TFS_SCALES] = tfs_draft_widen(
-		draft, scale, tfs_draft_transposed(draft, scale, out, in / MXFP4_GROUP, 1));
+		draft, scale,
+		transposed ? tfs_draft_transposed(draft, scale, out, in / MXFP4_GROUP)
+			   : tfs_draft_bytes(draft, scale));
 	return 0;
 }

@@ -36,8 +36,7 @@ static int find_parts(struct tfs_draft *draft, struct parts *parts, struct tfs_c
 
 static struct tfs_source *transposed(struct tfs_draft *draft, const struct tfs_tensor *part)
 {
-	return tfs_draft_transposed(draft, part, part->shape[0], part->shape[1],
-				    part->dtype->block_bytes);
+	return tfs_draft_transposed(draft, part, part->shape[0], part->shape[1]);
 }
 
 /* Sets all but the size of a group and the zero points, whose encoding it starts. */
@@ -51,7 +50,8 @@ static int describe_shared(struct tfs_draft *draft, const struct parts *parts, u
 		return rc ? rc : tfs_refuse_misfit(parts->scales, ctx);
 	encoding->group_rows = 1;
 	encoding->groups_per_row = parts->groups;
-	encoding->inputs[TFS_CODES] = transposed(draft, parts->codes);
+	encoding->transposed = true;
+	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, parts->codes);
 	encoding->inputs[TFS_SCALES] =
 		tfs_draft_widen(draft, parts->scales, transposed(draft, parts->scales));
 	*zeros = tfs_columns_encoding(parts->out, parts->groups, parts->bits);
