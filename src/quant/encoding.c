@@ -10,7 +10,7 @@
 #include "quant/kernels/kernels.h"
 
 #define BATCH_VALUES 131072
-#define STRIP_VALUES 2048 /* stays in the processor's first cache from step to step */
+#define STRIP_VALUES 4096 /* stays in the processor's first cache from step to step */
 #define WORD_BITS 32
 #define WORD_BYTES 4
 #define MOST_LEVELS 256
@@ -31,6 +31,7 @@ struct reader {
 	struct tfs_buf loaded[TFS_INPUTS];
 	uint64_t offsets[TFS_INPUTS]; /* of what is loaded */
 	float levels[MOST_LEVELS];
+	enum tfs_level_kind level_kind;
 	struct tfs_term_pair *pairs; /* the terms of one row, if its groups are scattered */
 	uint64_t paired_row;
 };
@@ -105,6 +106,9 @@ static int load_levels(struct reader *reader, struct tfs_ctx *ctx)
 			return rc;
 		levels = reader->loaded[TFS_LEVELS].data;
 	}
+	reader->level_kind = encoding->bits <= 4 ? TFS_FEW_LEVELS : TFS_ANY_LEVELS;
+	if (!levels && !encoding->rotation)
+		reader->level_kind = TFS_INTEGER_LEVELS;
 	if (levels)
 		memcpy(reader->levels, levels, count * sizeof(float));
 	for (unsigned code = 0; !levels && code < count; code++)
@@ -188,25 +192,29 @@ static const struct tfs_term_pair *pair_terms(struct reader *reader, uint64_t ro
 	return reader->pairs;
 }
 
-static void apply_terms(struct reader *reader, uint64_t row, size_t first, size_t count,
-			tfs_any_float *out)
+static void decode_strip(struct reader *reader, uint64_t row, size_t first, size_t count,
+			 tfs_any_float *out)
 {
 	const struct tfs_encoding *encoding = reader->encoding;
 	const uint32_t *groups = (void *)reader->loaded[TFS_COLUMN_GROUPS].data;
+	uint8_t room[STRIP_VALUES + TFS_UNPACK_SLACK_BYTES];
+	struct tfs_strip strip = {unpack(reader, row, first, count, room), out, count,
+				  reader->levels, reader->level_kind};
 	struct tfs_row_terms terms = {loaded_row(reader, TFS_ZEROS, row),
 				      loaded_row(reader, TFS_SCALES, row),
 				      loaded_row(reader, TFS_BIASES, row), encoding->factor};
 
-	if (encoding->divides)
-		for (size_t i = 0; i < count; i++)
-			out[i] /= terms.scales[0];
+	if (!terms.scales || encoding->divides)
+		reader->kernels->look_up(&strip);
 	else if (has_only_column_scales(encoding))
-		reader->kernels->scale_columns(out, count, terms.scales + first);
+		reader->kernels->scale_columns(&strip, terms.scales + first);
 	else if (groups)
-		reader->kernels->scale_scattered(out, count, groups + first,
+		reader->kernels->scale_scattered(&strip, groups + first,
 						 pair_terms(reader, row, &terms));
 	else
-		reader->kernels->scale_groups(out, count, first, encoding->group_columns, &terms);
+		reader->kernels->scale_groups(&strip, first, encoding->group_columns, &terms);
+	for (size_t i = 0; terms.scales && encoding->divides && i < count; i++)
+		out[i] /= terms.scales[0];
 }
 
 static int read_batch(struct reader *reader, uint64_t first, size_t count, tfs_any_float *out,
@@ -215,7 +223,6 @@ static int read_batch(struct reader *reader, uint64_t first, size_t count, tfs_a
 	const struct tfs_encoding *encoding = reader->encoding;
 	uint64_t row = first / encoding->columns, last = (first + count - 1) / encoding->columns;
 	size_t column = first % encoding->columns;
-	uint8_t room[STRIP_VALUES + TFS_UNPACK_SLACK_BYTES];
 	int rc = 0;
 
 	for (enum tfs_input input = TFS_CODES; !rc && input <= TFS_BIASES; input++)
@@ -223,10 +230,7 @@ static int read_batch(struct reader *reader, uint64_t first, size_t count, tfs_a
 			rc = load(reader, input, row, last, ctx);
 	for (size_t step; !rc && count; count -= step, out += step) {
 		step = tfs_min(tfs_min(count, STRIP_VALUES), encoding->columns - column);
-		reader->kernels->look_up(unpack(reader, row, column, step, room), out, step,
-					 reader->levels, encoding->bits);
-		if (encoding->inputs[TFS_SCALES])
-			apply_terms(reader, row, column, step, out);
+		decode_strip(reader, row, column, step, out);
 		if (BYTE_ORDER == BIG_ENDIAN)
 			tfs_swap_bytes(out, out, step, sizeof(float));
 		column += step;

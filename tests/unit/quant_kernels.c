@@ -9,7 +9,7 @@
 
 struct results {
 	uint8_t codes[3][MOST_VALUES];
-	float values[3][MOST_VALUES];
+	float values[4][MOST_VALUES];
 };
 
 static void run(const struct tfs_quant_kernels *kernels, size_t count, unsigned bits,
@@ -21,6 +21,9 @@ static void run(const struct tfs_quant_kernels *kernels, size_t count, unsigned 
 	struct tfs_row_terms terms = {numbers + 1, numbers + 2, numbers + 3, 0.3F};
 	struct tfs_term_pair pairs[GROUPS];
 	uint32_t groups[MOST_VALUES];
+	float integers[256];
+	struct tfs_strip strip = {codes, out->values[0], count, numbers,
+				  bits <= 4 ? TFS_FEW_LEVELS : TFS_ANY_LEVELS};
 	uint64_t state = bits;
 
 	test_fill_random(in, sizeof(in), count);
@@ -36,11 +39,19 @@ static void run(const struct tfs_quant_kernels *kernels, size_t count, unsigned 
 	memcpy(out->codes[1], codes, count);
 	kernels->unpack_words(in, codes, count, (unsigned)(count % 24), bits);
 	memcpy(out->codes[2], codes, count);
-	for (size_t i = 0; i < TFS_COUNT(out->values); i++)
-		kernels->look_up(codes, out->values[i], count, numbers, bits);
-	kernels->scale_columns(out->values[0], count, numbers + 5);
-	kernels->scale_groups(out->values[1], count, 5, 1 + count % 40, &terms);
-	kernels->scale_scattered(out->values[2], count, groups, pairs);
+	for (size_t i = 0; i < TFS_COUNT(integers); i++)
+		integers[i] = (float)i - 8;
+	if (count % 2) {
+		strip.levels = integers;
+		strip.kind = TFS_INTEGER_LEVELS;
+	}
+	kernels->look_up(&strip);
+	strip.out = out->values[1];
+	kernels->scale_columns(&strip, numbers + 5);
+	strip.out = out->values[2];
+	kernels->scale_groups(&strip, 5, 1 + count % 40, &terms);
+	strip.out = out->values[3];
+	kernels->scale_scattered(&strip, groups, pairs);
 }
 
 START_TEST(good_portable_kernels_give_the_same_bits)

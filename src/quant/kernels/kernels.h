@@ -15,6 +15,21 @@
 /* A float at any address. */
 typedef float tfs_any_float __attribute__((aligned(1), may_alias));
 
+enum tfs_level_kind {
+	TFS_ANY_LEVELS,
+	TFS_FEW_LEVELS,	    /* codes are below 16, and so many levels can be read */
+	TFS_INTEGER_LEVELS, /* each is one more than the last */
+};
+
+/* Part of a row: a byte for each code, and room for its value. */
+struct tfs_strip {
+	const uint8_t *codes;
+	tfs_any_float *out;
+	size_t count;
+	const float *levels;
+	enum tfs_level_kind kind;
+};
+
 /* A value is (level - zero) * scale * factor + bias. The arrays have an item for each group. */
 struct tfs_row_terms {
 	const float *zeros, *scales, *biases;
@@ -34,15 +49,12 @@ struct tfs_quant_kernels {
 	void (*unpack_words)(const uint8_t *in, uint8_t *codes, size_t count, unsigned shift,
 			     unsigned bits);
 
-	/* There are at least 16 levels. */
-	void (*look_up)(const uint8_t *codes, tfs_any_float *out, size_t count, const float *levels,
-			unsigned bits);
-
-	/* These turn the levels of the columns from `first` on into values, in place. */
-	void (*scale_groups)(tfs_any_float *out, size_t count, size_t first, size_t group_columns,
+	/* These write a strip's levels, or its values. `first` is its first column. */
+	void (*look_up)(const struct tfs_strip *strip);
+	void (*scale_groups)(const struct tfs_strip *strip, size_t first, size_t group_columns,
 			     const struct tfs_row_terms *terms);
-	void (*scale_columns)(tfs_any_float *out, size_t count, const float *scales);
-	void (*scale_scattered)(tfs_any_float *out, size_t count, const uint32_t *groups,
+	void (*scale_columns)(const struct tfs_strip *strip, const float *scales);
+	void (*scale_scattered)(const struct tfs_strip *strip, const uint32_t *groups,
 				const struct tfs_term_pair *pairs);
 };
 

@@ -4,10 +4,21 @@
 #define TARGET
 #include "quant/kernels/steps.h"
 
-INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restrict out,
-			    const float *restrict levels)
+#define ZERO(i) pairs[groups[i]].zero
+#define SCALE(i) pairs[groups[i]].scale
+
+INLINE void pick_levels(const uint8_t *codes, const float *levels, enum tfs_level_kind kind,
+			floats *out)
 {
-	look_up_bytes(codes, out, levels);
+	(void)kind;
+	*out = EACH_LANE(LEVEL);
+}
+
+INLINE void pick_pairs(const uint32_t *groups, const struct tfs_term_pair *pairs, floats *zeros,
+		       floats *scales)
+{
+	*zeros = EACH_LANE(ZERO);
+	*scales = EACH_LANE(SCALE);
 }
 
 const struct tfs_quant_kernels tfs_portable_quant_kernels = KERNELS;

@@ -1,6 +1,6 @@
 /*
  * The text of the kernels. The file that includes this one first defines TARGET, the attributes of
- * every function, and then the operation that is only declared here. KERNELS is their table.
+ * every function, and then the operations that are only declared here. KERNELS is their table.
  */
 #ifndef TFS_QUANT_KERNELS_STEPS_H
 #define TFS_QUANT_KERNELS_STEPS_H
@@ -13,21 +13,19 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 #define LANES 8
 #define BATCH 32 /* codes; a loop of fixed length is one that compilers vectorise */
-#define PICKED_PAIRS 128
 
 typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(1), may_alias));
 
-/* out[i] = levels[codes[i]], for LANES codes below 16. */
-INLINE void look_up_nibbles(const uint8_t *restrict codes, tfs_any_float *restrict out,
-			    const float *restrict levels);
+/* levels[codes[i]], and pairs[groups[i]], for LANES of i. */
+INLINE void pick_levels(const uint8_t *codes, const float *levels, enum tfs_level_kind kind,
+			floats *out);
+INLINE void pick_pairs(const uint32_t *groups, const struct tfs_term_pair *pairs, floats *zeros,
+		       floats *scales);
 
-INLINE void look_up_bytes(const uint8_t *restrict codes, tfs_any_float *restrict out,
-			  const float *restrict levels)
-{
-	UNROLLED
-	for (size_t i = 0; i < LANES; i++)
-		out[i] = levels[codes[i]];
-}
+/* The items of a vector, from a macro that takes their position. */
+#define EACH_LANE(item) \
+	((floats){item(0), item(1), item(2), item(3), item(4), item(5), item(6), item(7)})
+#define LEVEL(i) levels[codes[i]]
 
 INLINE void split_bytes(const uint8_t *restrict in, uint8_t *restrict codes, size_t count,
 			size_t low_at)
@@ -73,68 +71,68 @@ static TARGET void unpack_words(const uint8_t *restrict in, uint8_t *restrict co
 			codes[i] = (uint8_t)(tfs_le32(in + sizeof(mask) * i) >> shift & mask);
 }
 
-static TARGET void look_up(const uint8_t *restrict codes, tfs_any_float *restrict out, size_t count,
-			   const float *restrict levels, unsigned bits)
+static TARGET void look_up(const struct tfs_strip *from)
 {
+	struct tfs_strip strip = *from;
 	size_t i = 0;
 
-	for (; bits <= 4 && i + LANES <= count; i += LANES)
-		look_up_nibbles(codes + i, out + i, levels);
-	for (; i + LANES <= count; i += LANES)
-		look_up_bytes(codes + i, out + i, levels);
-	for (; i < count; i++)
-		out[i] = levels[codes[i]];
+	for (; i + LANES <= strip.count; i += LANES)
+		pick_levels(strip.codes + i, strip.levels, strip.kind, (floats *)&strip.out[i]);
+	for (; i < strip.count; i++)
+		strip.out[i] = strip.levels[strip.codes[i]];
+}
+
+static TARGET void scale_columns(const struct tfs_strip *from, const float *scales)
+{
+	struct tfs_strip strip = *from;
+	size_t i = 0;
+
+	for (floats levels; i + LANES <= strip.count; i += LANES) {
+		pick_levels(strip.codes + i, strip.levels, strip.kind, &levels);
+		*(floats *)&strip.out[i] = levels * *(const floats *)&scales[i];
+	}
+	for (; i < strip.count; i++)
+		strip.out[i] = strip.levels[strip.codes[i]] * scales[i];
 }
 
 /* For floats and for vectors of them. Each operation is rounded: none is fused. */
-#define VALUE(level, zero, scale, factor, bias) (((level) - (zero)) * (scale) * (factor) + (bias))
+#define VALUE(level) ((((level)-zero) * scale) * terms.factor + bias)
 
-static TARGET void scale_columns(tfs_any_float *out, size_t count, const float *scales)
+static TARGET void scale_groups(const struct tfs_strip *from, size_t first, size_t group_columns,
+				const struct tfs_row_terms *row)
 {
-	size_t i = 0;
-
-	for (; i + LANES <= count; i += LANES)
-		*(floats *)&out[i] *= *(const floats *)&scales[i];
-	for (; i < count; i++)
-		out[i] *= scales[i];
-}
-
-static TARGET void scale_groups(tfs_any_float *out, size_t count, size_t first,
-				size_t group_columns, const struct tfs_row_terms *row)
-{
+	struct tfs_strip strip = *from;
 	struct tfs_row_terms terms = *row;
-	size_t group = first / group_columns, left = group_columns - first % group_columns;
+	size_t group = first / group_columns, end = group_columns - first % group_columns;
 
-	for (; count; group++, left = group_columns) {
+	for (size_t i = 0; i < strip.count; group++, end += group_columns) {
 		float zero = terms.zeros[group], scale = terms.scales[group],
 		      bias = terms.biases[group];
 
-		left = tfs_min(left, count);
-		count -= left;
-		for (; left >= LANES; left -= LANES, out += LANES)
-			*(floats *)out = VALUE(*(floats *)out, zero, scale, terms.factor, bias);
-		for (; left; left--, out++)
-			*out = VALUE(*out, zero, scale, terms.factor, bias);
+		end = tfs_min(end, strip.count);
+		for (floats levels; i + LANES <= end; i += LANES) {
+			pick_levels(strip.codes + i, strip.levels, strip.kind, &levels);
+			*(floats *)&strip.out[i] = VALUE(levels);
+		}
+		for (; i < end; i++)
+			strip.out[i] = VALUE(strip.levels[strip.codes[i]]);
 	}
 }
 
-/* Picking whole pairs and then doing the arithmetic is faster than gather instructions. */
-static TARGET void scale_scattered(tfs_any_float *restrict out, size_t count,
-				   const uint32_t *restrict groups,
-				   const struct tfs_term_pair *restrict pairs)
+static TARGET void scale_scattered(const struct tfs_strip *from, const uint32_t *groups,
+				   const struct tfs_term_pair *pairs)
 {
-	struct tfs_term_pair picked[PICKED_PAIRS];
+	struct tfs_strip strip = *from;
+	size_t i = 0;
 
-	for (; count >= PICKED_PAIRS;
-	     count -= PICKED_PAIRS, out += PICKED_PAIRS, groups += PICKED_PAIRS) {
-		UNROLLED
-		for (size_t i = 0; i < PICKED_PAIRS; i++)
-			picked[i] = pairs[groups[i]];
-		for (size_t i = 0; i < PICKED_PAIRS; i++)
-			out[i] = (out[i] - picked[i].zero) * picked[i].scale;
+	for (floats levels, zeros, scales; i + LANES <= strip.count; i += LANES) {
+		pick_levels(strip.codes + i, strip.levels, strip.kind, &levels);
+		pick_pairs(groups + i, pairs, &zeros, &scales);
+		*(floats *)&strip.out[i] = (levels - zeros) * scales;
 	}
-	for (size_t i = 0; i < count; i++)
-		out[i] = (out[i] - pairs[groups[i]].zero) * pairs[groups[i]].scale;
+	for (; i < strip.count; i++)
+		strip.out[i] = (strip.levels[strip.codes[i]] - pairs[groups[i]].zero) *
+			       pairs[groups[i]].scale;
 }
 
 #define KERNELS \
