@@ -162,8 +162,10 @@ static int add_tensors(struct builder *builder, struct tfs_ctx *ctx)
 		if (!layers->members[i].layer &&
 		    !(layers->list.count && tfs_is_about_activations(&parent->tensors.items[i])))
 			rc = tfs_model_add_tensor(builder->model, &parent->tensors.items[i], ctx);
+	/* An FP8 scale looks like a layer, but has become a part of another. */
 	for (size_t i = 0; !rc && i < layers->list.count; i++)
-		rc = add_layer(builder, &layers->list.items[i], ctx);
+		if (layers->list.items[i].first_part)
+			rc = add_layer(builder, &layers->list.items[i], ctx);
 	return rc ? rc : tfs_model_sort(builder->model, ctx);
 }
 

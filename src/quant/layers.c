@@ -108,12 +108,12 @@ bool tfs_is_about_activations(const struct tfs_tensor *tensor)
 	return false;
 }
 
-static bool is_fp8(const struct tfs_tensor *tensor)
+/* FP8 and narrower. */
+static bool is_small_float(const struct tfs_tensor *tensor)
 {
 	enum tfs_dtype_id id = tensor->dtype->id;
 
-	return id == TFS_F8_E4M3 || id == TFS_F8_E5M2 || id == TFS_F8_E4M3FNUZ ||
-	       id == TFS_F8_E5M2FNUZ;
+	return id >= TFS_F8_E5M2 && id <= TFS_F4 && id != TFS_F8_E8M0;
 }
 
 static bool is_integer(const struct tfs_tensor *tensor)
@@ -137,22 +137,28 @@ static enum tfs_quantization sign_of_parameter(const struct tfs_model *model,
 					       struct tfs_text *stem)
 {
 	struct tfs_text name = tensor->name;
+	bool is_bytes = tensor->dtype->id == TFS_U8;
 
 	*stem = name;
-	if (is_fp8(tensor) && !tfs_is_about_activations(tensor))
-		return has_sibling(model, name, "_scale_inv") ||
-				       has_sibling(model, name, "_scale") ||
-				       has_sibling(model, name, "_weight_scale")
-			       ? TFS_QUANTIZED
-			       : TFS_MAYBE_QUANTIZED;
-	if (tensor->dtype->id != TFS_U8)
+	if (tfs_is_about_activations(tensor))
 		return TFS_NOT_QUANTIZED;
-	if (tensor->rank > 2 && (tfs_text_ends(name, "_blocks") || tfs_text_ends(name, ".blocks")))
+	if (tfs_text_ends(name, "_blocks") || tfs_text_ends(name, ".blocks")) {
 		*stem = without_end(name, strlen("_blocks"));
-	else if (tfs_text_ends(name, ".quant_state.bitsandbytes__nf4") ||
-		 tfs_text_ends(name, ".quant_state.bitsandbytes__fp4"))
+		if ((is_bytes && tensor->rank > 2) ||
+		    (is_integer(tensor) && (has_sibling(model, *stem, "_scales") ||
+					    has_sibling(model, *stem, ".scales"))))
+			return TFS_QUANTIZED;
+	} else if (is_bytes && (tfs_text_ends(name, ".quant_state.bitsandbytes__nf4") ||
+				tfs_text_ends(name, ".quant_state.bitsandbytes__fp4"))) {
 		*stem = without_end(name, strlen(".quant_state.bitsandbytes__nf4"));
-	return stem->len < name.len ? TFS_QUANTIZED : TFS_NOT_QUANTIZED;
+		return TFS_QUANTIZED;
+	}
+	*stem = name;
+	if ((is_small_float(tensor) || (is_integer(tensor) && tensor->rank >= 2)) &&
+	    (has_sibling(model, name, "_scale_inv") || has_sibling(model, name, "_scale") ||
+	     has_sibling(model, name, "_weight_scale")))
+		return TFS_QUANTIZED;
+	return is_small_float(tensor) ? TFS_MAYBE_QUANTIZED : TFS_NOT_QUANTIZED;
 }
 
 /* Whether the tensor shows that there is a quantised layer, and if so its stem. */
@@ -164,7 +170,7 @@ static enum tfs_quantization sign_of(const struct tfs_model *model, const struct
 	*stem = module_stem(tensor->name);
 	leaf = after(tensor->name, *stem);
 	if (tfs_text_is(leaf, "weight")) {
-		if (is_fp8(tensor))
+		if (is_small_float(tensor))
 			return has_sibling(model, *stem, "scale") ? TFS_QUANTIZED
 								  : TFS_MAYBE_QUANTIZED;
 		return is_integer(tensor) && stem->len ? TFS_QUANTIZED : TFS_NOT_QUANTIZED;
@@ -176,6 +182,9 @@ static enum tfs_quantization sign_of(const struct tfs_model *model, const struct
 			return TFS_QUANTIZED;
 	if (tfs_text_is(leaf, "B") && is_integer(tensor) && has_sibling(model, *stem, "s"))
 		return TFS_QUANTIZED; /* Marlin */
+	if (tfs_text_is(leaf, "biases") && has_sibling(model, *stem, "scales") &&
+	    has_sibling(model, *stem, "weight"))
+		return TFS_QUANTIZED; /* MLX */
 	return sign_of_parameter(model, tensor, stem);
 }
 

@@ -27,6 +27,9 @@ def variants():
 def refusals():
     group = {"num_bits": 4, "strategy": "group", "group_size": 12}
     blocks = [{"num_bits": 4, "strategy": "block", "block_structure": [1, size]} for size in (12, 16)]
+    tall_blocks = {"num_bits": 8, "strategy": "block", "block_structure": [2**64 - 1, 1]}
+    one_scale = quantised.compressed_int8().with_parts({"p.weight_scale": ONE, "p.weight_zero_point": None})
+    stacked = Tensor("U8", [2, 2, 2], bytes(8))
     return [
         ("no settings", gptq()._replace(settings=None)),
         ("no settings", quantised.nvfp4("modelopt")._replace(settings=None)),
@@ -60,6 +63,12 @@ def refusals():
         ("absmax does not fit", bnb_4bit(False).with_parts({"p.weight.absmax": ONE})),
         ("mode", mlx().with_settings(mode="mxfp4")),
         ("scales does not fit", mlx().with_settings(group_size=64)),
+        ("none of the config_groups", one_scale.with_settings(**config_groups(tall_blocks))),
+        ("no scheme", mlx().with_parts({"p.weight": ONE})),
+        ("no scheme", fp8()._replace(parts={"p.weight": Tensor("F4", [1, 2], b"a"), "p.scale": ONE})),
+        ("no scheme", mxfp4("_").with_parts({"x_blocks": mxfp4("_").parts["x_blocks"]._replace(dtype="I8")})),
+        ("no scheme", fp8()._replace(name="x", parts={"x": stacked._replace(dtype="I8"), "x_scale_inv": ONE})),
+        ("no scheme", fp8()._replace(name="x", parts={"x": stacked, "x_weight_scale": NORM["p.bias"]})),
         ("x_scales is missing", mxfp4("_").with_parts({"x_scales": None})),
     ]
 
@@ -99,12 +108,20 @@ class Quantised(harness.Case):
 
     def test_good_any_range(self):
         """Rows that are longer than a strip, in layers that are longer than a read."""
-        wide = fp8((2, 100), 17, 4133), gptq(3, shuffled=True, columns=2144), awq(32, 2114), bnb_4bit(True, (17, 4133))
-        for model in (*wide, mxfp4("_", 1, 2111, 1)):
+        wide = fp8((2, 100), 17, 4133), gptq(3, shuffled=True, columns=4128), awq(32, 4130), bnb_4bit(True, (17, 4133))
+        for model in (*wide, mxfp4("_", 1, 4133, 1)):
             source, data = self.save(model, model.scheme), model.weight.data
-            for offset, length in (0, len(data)), (1, 2), (4 * 2047 + 3, 40_001), (len(data) - 13, 13):
+            for offset, length in (0, len(data)), (1, 2), (4 * 4095 + 3, 40_001), (len(data) - 13, 13):
                 got = self.cat(source, f"dequantized/raw/{model.name}.bin", "--offset", offset, "--length", length)
                 self.assertTrue(got == data[offset : offset + length], (model.scheme, offset))
+
+    def test_good_transposed_layers_of_several_bands(self):
+        """The bands end inside words and groups."""
+        for model in gptq(3, shuffled=True, out=1632), awq(8008, 14), mxfp4("_", 3, 1, 301):
+            source, data = self.save(model, model.scheme), model.weight.data
+            for offset in 0, len(data) // 2 + 1:
+                got = self.cat(source, f"dequantized/raw/{model.name}.bin", "--offset", offset)
+                self.assertTrue(got == data[offset:], (model.scheme, offset))
 
     def test_unsupported_layers_are_named_and_left_out(self):
         cases = refusals()

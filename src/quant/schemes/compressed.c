@@ -48,7 +48,7 @@ static bool fits_scale(const struct tfs_config_group *group, const struct parts 
 {
 	if (!group->columns || (group->exact && parts->columns % group->columns))
 		return false;
-	if (group->rows == TFS_WHOLE_AXIS)
+	if (group->rows == TFS_WHOLE_AXIS && group->columns == TFS_WHOLE_AXIS)
 		return tfs_tensor_elements(parts->scale) == 1;
 	return tfs_is_matrix(parts->scale, parts->codes, tfs_div_up(parts->rows, group->rows),
 			     tfs_div_up(parts->columns, group->columns));
