@@ -135,17 +135,12 @@ static int unpermute(struct operand *operand, const struct pairing_side *side, s
 	return rc;
 }
 
-static int pair_operands(struct comparison *comparison, struct tfs_ctx *ctx)
-{
-	return pair_tensors(&comparison->pairing, model_of(&comparison->operands[0]),
-			    model_of(&comparison->operands[1]), comparison->options->renames, ctx);
-}
-
 static int suggest_match(struct comparison *comparison, struct tfs_ctx *ctx)
 {
 	const struct diff_report *report = &comparison->report;
+	struct tfs_model *models[2], *dequantized[2] = {0};
 	size_t added = 0, removed = 0, paired;
-	int rc;
+	int rc = 0;
 
 	for (size_t i = 0; i < report->findings.count; i++) {
 		added += report->findings.items[i].change == ADDED;
@@ -154,18 +149,34 @@ static int suggest_match(struct comparison *comparison, struct tfs_ctx *ctx)
 	if (!added || !removed)
 		return 0;
 	paired = report->same + report->different - added - removed;
-	rc = pair_operands(comparison, ctx);
+	/* Dequantising gives names too, as "weight" for "qweight". */
+	for (size_t i = 0; !rc && i < 2; i++) {
+		models[i] = model_of(&comparison->operands[i]);
+		if (!(comparison->options->flags & FLAG_DEQUANTIZE))
+			rc = dequantize(models[i], &dequantized[i], ctx);
+		if (dequantized[i])
+			models[i] = dequantized[i];
+	}
+	if (!rc)
+		rc = pair_tensors(&comparison->pairing, models[0], models[1],
+				  comparison->options->renames, ctx);
 	if (!rc && comparison->pairing.count > paired)
 		fprintf(stderr, "tensorfs: --match would pair %zu more of the tensors\n",
 			comparison->pairing.count - paired);
+	tfs_model_free(dequantized[0]);
+	tfs_model_free(dequantized[1]);
 	return rc;
 }
 
 static int compare_and_print(struct comparison *comparison, struct tfs_ctx *ctx)
 {
 	bool matching = comparison->options->flags & FLAG_MATCH;
-	int rc = matching ? pair_operands(comparison, ctx) : 0;
+	int rc = 0;
 
+	if (matching)
+		rc = pair_tensors(&comparison->pairing, model_of(&comparison->operands[0]),
+				  model_of(&comparison->operands[1]), comparison->options->renames,
+				  ctx);
 	comparison->report.pairing = matching ? &comparison->pairing : NULL;
 	for (size_t i = 0; !rc && i < 2; i++)
 		rc = matching ? unpermute(&comparison->operands[i], &comparison->pairing.sides[i],

@@ -67,6 +67,12 @@ class Match(harness.Case):
                 self.assertEqual("permutation" in result["rules"][-1], architecture == "llama")
             self.assertIn(f"--match would pair {len(original)} more".encode(), self.diff(original, file).stderr)
 
+    def test_good_the_suggestion_counts_dequantised_names(self):
+        model = quantised.mxfp4("_")
+        self.assertIn(b"--match would pair 1 more", self.diff(model.parts, {"x": model.weight}, status=1).stderr)
+        refused = quantised.gptq()
+        self.assertNotIn(b"--match", self.diff(refused.parts, {"p.weight": refused.weight}, status=1).stderr)
+
     def test_unsupported_conversions_stay_unpaired(self):
         self.assertEqual(self.match(*converted("gemma"))["same_count"], 0)
         rows = self.match(*converted("llama", (3, 5)))["differences"]
