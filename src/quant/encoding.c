@@ -19,7 +19,6 @@ struct dequantized {
 	struct tfs_source source;
 	struct tfs_encoding encoding;
 	const struct tfs_quant_kernels *kernels;
-	struct tfs_pool *pool;
 	struct tfs_bands bands; /* if it is transposed */
 };
 
@@ -264,14 +263,26 @@ static int read_bytes(struct reader *reader, char *buf, size_t len, uint64_t off
 	return rc;
 }
 
+/* A scan gives back each band that it has read, so that the next one reuses its memory. */
+static void consume_band(const struct tfs_band *band, uint64_t row_bytes, uint64_t offset,
+			 size_t len)
+{
+	uint64_t into = offset - band->first_row * row_bytes, size = tfs_chunk_size(band->chunk);
+	uint64_t whole = (band->last_row + 1 - band->first_row) * row_bytes;
+
+	tfs_chunk_consume(band->chunk, (into + len) * size / whole - into * size / whole);
+}
+
 /* Reads as far as the end of the band in which the range starts, and cuts *len to that. */
 static int read_in_band(struct dequantized *layer, char *buf, size_t *len, uint64_t offset,
 			struct tfs_ctx *ctx)
 {
 	struct reader reader = {.encoding = &layer->encoding, .kernels = layer->kernels};
 	uint64_t row_bytes = layer->encoding.columns * sizeof(float);
+	bool sequential = ctx->sequential;
 	int rc = 0;
 
+	ctx->sequential = false; /* the inputs of a row may be read several times */
 	if (layer->encoding.transposed) {
 		rc = tfs_cache_get(tfs_band_find(&layer->bands, offset / row_bytes, &reader.band),
 				   tfs_band_make, &layer->bands, &reader.band.chunk, ctx);
@@ -279,6 +290,9 @@ static int read_in_band(struct dequantized *layer, char *buf, size_t *len, uint6
 	}
 	if (!rc)
 		rc = read_bytes(&reader, buf, *len, offset, ctx);
+	ctx->sequential = sequential;
+	if (sequential && reader.band.chunk)
+		consume_band(&reader.band, row_bytes, offset, *len);
 	tfs_chunk_put(reader.band.chunk);
 	for (size_t i = 0; i < TFS_INPUTS; i++)
 		tfs_buf_free(&reader.loaded[i]);
@@ -289,16 +303,13 @@ static int read_in_band(struct dequantized *layer, char *buf, size_t *len, uint6
 static int dequantized_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 			    struct tfs_ctx *ctx)
 {
-	bool sequential = ctx->sequential;
 	int rc = 0;
 
-	ctx->sequential = false; /* the inputs of a row may be read several times */
 	for (size_t done = 0, step; !rc && done < len; done += step) {
 		step = len - done;
 		rc = read_in_band((struct dequantized *)source, (char *)buf + done, &step,
 				  offset + done, ctx);
 	}
-	ctx->sequential = sequential;
 	return rc;
 }
 
@@ -324,7 +335,7 @@ static uint64_t dequantized_prefetch(struct tfs_source *source, uint64_t offset,
 	uint64_t row_bytes = encoding->columns * sizeof(float), unit_bytes = 0;
 
 	if (layer->bands.fit_cache) {
-		tfs_source_defer(source, layer->pool, warm_first_band, offset, len);
+		tfs_source_defer(source, layer->bands.runtime->pool, warm_first_band, offset, len);
 		return TFS_COARSE;
 	}
 	for (enum tfs_input input = TFS_CODES; !encoding->transposed && input <= TFS_BIASES;
@@ -381,7 +392,6 @@ struct tfs_source *tfs_dequantized_new(struct tfs_runtime *runtime,
 		return NULL;
 	layer->encoding = *encoding;
 	layer->kernels = tfs_fastest_quant_kernels();
-	layer->pool = runtime->pool;
 	if (encoding->transposed)
 		tfs_bands_init(&layer->bands, runtime, &layer->encoding);
 	for (size_t i = 0; i < TFS_INPUTS; i++)

@@ -83,11 +83,12 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 	const struct tfs_encoding *encoding = bands->encoding;
 	struct tfs_band band;
 	size_t size = lay_out(encoding, bands->rows, key->index, &band);
+	struct tfs_cache_stats cache = tfs_cache_stats(bands->runtime->cache);
 	char *data;
 	int rc;
 
 	/* Or the chunks that such bands have evicted would stay resident in the heap. */
-	if (size >= MAPPED_BAND_BYTES)
+	if (size >= MAPPED_BAND_BYTES && cache.bytes + size > cache.limit_bytes / 2)
 		tfs_heap_trim();
 	data = tfs_gather_alloc(size);
 	rc = data ? gather_codes(encoding, band.ranges[TFS_CODES], data, ctx) : tfs_no_memory(ctx);
@@ -109,7 +110,7 @@ struct tfs_chunk_key tfs_band_find(struct tfs_bands *bands, uint64_t row, struct
 	return (struct tfs_chunk_key){.owner = &bands->chunks, .index = band->first_row};
 }
 
-/* Each band costs a pass over its matrix, so it is as large as can be afforded. */
+/* Each band costs a pass over its matrix, so there are few unless the cache can hold that. */
 void tfs_bands_init(struct tfs_bands *bands, struct tfs_runtime *runtime,
 		    const struct tfs_encoding *encoding)
 {
@@ -117,10 +118,11 @@ void tfs_bands_init(struct tfs_bands *bands, struct tfs_runtime *runtime,
 	uint64_t most = tfs_min(tfs_max(share, OVERSIZE_BAND_BYTES), LARGEST_BAND_BYTES);
 	struct tfs_band band;
 	uint64_t bytes = lay_out(encoding, encoding->matrix_rows, 0, &band);
-	uint64_t wanted = tfs_max(bytes / FEWEST_BANDS,
+	uint64_t wanted = tfs_max(bytes > share ? bytes / FEWEST_BANDS : 0,
 				  encoding->row_bytes / WORD_BYTES * SHORTEST_READ_BYTES);
 
 	tfs_cache_owner_init(&bands->chunks, runtime->cache);
+	bands->runtime = runtime;
 	bands->encoding = encoding;
 	bands->rows = tfs_div_up(encoding->matrix_rows, tfs_div_up(bytes, tfs_min(wanted, most)));
 	bands->fit_cache = lay_out(encoding, bands->rows, 0, &band) <= share;

@@ -26,6 +26,7 @@ struct tfs_band {
 };
 
 struct tfs_bands {
+	struct tfs_runtime *runtime;
 	struct tfs_cache_owner chunks;
 	const struct tfs_encoding *encoding;
 	uint64_t rows;	/* in each band, but for the last of a matrix */
