@@ -386,10 +386,25 @@ static int handle_damage(struct tfs_stream *stream, const struct live_decoder *l
 	return 0;
 }
 
+/* A reader that makes several passes over one range would leave a decoder at its end each time. */
+static void end_idle_twin(struct tfs_stream *stream, const struct live_decoder *live)
+{
+	tfs_list_for_each (link, &stream->decoders) {
+		struct live_decoder *other = TFS_CONTAINER(link, struct live_decoder, link);
+
+		if (!other->busy && other->frame == live->frame && other->mode == live->mode &&
+		    other->position == live->position && other->end == live->end) {
+			end_decoder(other);
+			return;
+		}
+	}
+}
+
 static void make_idle(struct tfs_stream *stream, struct live_decoder *live)
 {
 	bool old = live->mode != RESTARTED && live->position > NEAR_BYTES;
 
+	end_idle_twin(stream, live);
 	live->pool = old ? stream->runtime->old_decoders : stream->runtime->young_decoders;
 	live->id = tfs_decoder_pool_put(live->pool, live->decoder, live->decoder->memory_bytes,
 					destroy_decoder);

@@ -15,6 +15,7 @@ static const struct {
 	{"qweight", "scales", false},		  /* GPTQ and AWQ */
 	{"weight_packed", "weight_scale", false}, /* compressed-tensors */
 	{"weight", "scale_weight", false},	  /* ComfyUI */
+	{"weight", "qscale_weight", false},	  /* Mistral */
 	{"weight", "SCB", false},		  /* bitsandbytes, 8 bits */
 	{"weight", "scales", true},		  /* MLX */
 	{"weight", "scale", true},
