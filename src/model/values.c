@@ -91,6 +91,23 @@ static void widen(const struct tfs_dtype *dtype, char *segment, size_t count)
 	}
 }
 
+/* With nothing to measure, bytes that lie in the cache need no copy. */
+static int touch(struct tfs_source *source, char *room, size_t len, uint64_t offset,
+		 struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t done = 0, step; !rc && done < len; done += step) {
+		struct tfs_chunk_ref ref;
+
+		step = len - done;
+		rc = tfs_source_borrow(source, offset + done, &step, room, &ref, &(const void *){0},
+				       ctx);
+		tfs_chunk_put(ref.chunk);
+	}
+	return rc;
+}
+
 static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	const struct batch *batch = arg;
@@ -106,8 +123,10 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 		size_t width = input->dtype->block_bytes;
 		char *segment = room + i * SEGMENT_BYTES;
 
-		rc = tfs_source_read(input->readahead.source, segment, count * width, first * width,
-				     ctx);
+		rc = sweep->measure ? tfs_source_read(input->readahead.source, segment,
+						      count * width, first * width, ctx)
+				    : touch(input->readahead.source, segment, count * width,
+					    first * width, ctx);
 		if (!rc && !sweep->as_stored)
 			widen(input->dtype, segment, count);
 		all.values[i] = segment;

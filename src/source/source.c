@@ -117,6 +117,21 @@ int tfs_source_pin(struct tfs_source *source, uint64_t offset, size_t len,
 					       : source->ops->pin(source, offset, len, ref, ctx);
 }
 
+int tfs_source_borrow(struct tfs_source *source, uint64_t offset, size_t *len, void *room,
+		      struct tfs_chunk_ref *ref, const void **bytes, struct tfs_ctx *ctx)
+{
+	int rc = tfs_source_pin(source, offset, *len, ref, ctx);
+
+	*bytes = room;
+	if (rc || !ref->chunk)
+		return rc ? rc : tfs_source_read(source, room, *len, offset, ctx);
+	*len = ref->len;
+	if (!tfs_chunk_data(ref->chunk))
+		return tfs_chunk_read(ref->chunk, room, ref->len, ref->offset, ctx);
+	*bytes = (const char *)tfs_chunk_data(ref->chunk) + ref->offset;
+	return 0;
+}
+
 int tfs_source_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx)
 {

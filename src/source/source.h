@@ -75,6 +75,13 @@ int tfs_source_read(struct tfs_source *source, void *buf, size_t len, uint64_t o
 int tfs_source_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
 
+/*
+ * Points *bytes at the start of the range: in the chunk that `ref` pins, with *len cut to its end,
+ * or else in a copy in `room`. The caller puts the chunk, after a failure too.
+ */
+int tfs_source_borrow(struct tfs_source *source, uint64_t offset, size_t *len, void *room,
+		      struct tfs_chunk_ref *ref, const void **bytes, struct tfs_ctx *ctx);
+
 /* Like tfs_source_read(), but stops without an error where the source ends or is cut off. */
 int tfs_source_read_some(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 			 size_t *got, struct tfs_ctx *ctx);

@@ -186,9 +186,12 @@ static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_
 	uint64_t end = frame->pieces.items[piece].end, from = tfs_max(*prefetched, end);
 	uint64_t window = tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
 	uint64_t to = tfs_min(end + window, frame->frame.size);
-	/* A reader who has caused the pass will want the pieces, if most can stay. */
-	bool is_long = tfs_min(frame->frame.size, 2 * stream->source.inner->size) >
-		       (again ? config->cache_bytes / 8 : 2 * config->cache_bytes);
+	uint64_t size = tfs_min(frame->frame.size, 2 * stream->source.inner->size);
+	/* A reader who has caused the pass will want the pieces from the first on, so as many of
+	 * those stay as fit. */
+	bool stays =
+		again ? size <= config->cache_bytes / 8
+		      : size <= 2 * config->cache_bytes && end + 2 * window <= config->cache_bytes;
 	struct tfs_chunk *chunk;
 	int rc;
 
@@ -197,7 +200,7 @@ static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_
 		*prefetched = to;
 	}
 	rc = get_piece(stream, ref, piece, &chunk, ctx);
-	if (chunk && is_long)
+	if (chunk && !stays)
 		tfs_chunk_consume(chunk, tfs_chunk_size(chunk));
 	return chunk ? hash_in_turn(stream, ref, piece, chunk, ctx) : rc;
 }
