@@ -386,6 +386,20 @@ void tfs_cache_release(struct tfs_chunk_key key)
 	pthread_mutex_unlock(&cache->lock);
 }
 
+void tfs_cache_touch(struct tfs_chunk_key key)
+{
+	struct tfs_cache *cache = key.owner->cache;
+	struct tfs_chunk *chunk;
+
+	pthread_mutex_lock(&cache->lock);
+	chunk = look_up(key);
+	if (chunk && chunk->data) {
+		pin(chunk);
+		unpin(chunk);
+	}
+	pthread_mutex_unlock(&cache->lock);
+}
+
 void tfs_cache_remove(struct tfs_chunk_key key)
 {
 	struct tfs_cache *cache = key.owner->cache;

@@ -189,9 +189,8 @@ static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_
 	uint64_t size = tfs_min(frame->frame.size, 2 * stream->source.inner->size);
 	/* A reader who has caused the pass will want the pieces from the first on, so as many of
 	 * those stay as fit. */
-	bool stays =
-		again ? size <= config->cache_bytes / 8
-		      : size <= 2 * config->cache_bytes && end + 2 * window <= config->cache_bytes;
+	bool stays = again ? size <= config->cache_bytes / 8
+			   : size <= 2 * config->cache_bytes && end + window <= config->cache_bytes;
 	struct tfs_chunk *chunk;
 	int rc;
 
@@ -205,6 +204,15 @@ static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_
 	return chunk ? hash_in_turn(stream, ref, piece, chunk, ctx) : rc;
 }
 
+/* A pass would otherwise evict each piece just before it gets there. */
+static void evict_last_first(struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	for (size_t piece = tfs_map_piece_at(frame, 2 * stream->runtime->config.cache_bytes);
+	     piece--;)
+		tfs_cache_touch(tfs_stream_chunk_key(
+			stream, frame->start + tfs_map_piece_start(frame, piece)));
+}
+
 int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
 			    struct tfs_ctx *ctx)
 {
@@ -213,6 +221,8 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 	size_t unseen = 0;
 	int rc = 0;
 
+	if (!again && (frame = tfs_stream_frame(stream, ref)))
+		evict_last_first(stream, frame);
 	while (!rc && (frame = tfs_stream_frame(stream, ref))) {
 		bool complete = tfs_map_is_complete(frame),
 		     hashed_here = is_hashed_here(stream, frame);
