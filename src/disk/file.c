@@ -15,6 +15,8 @@
 #define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
 #define SMALL_READ_BYTES 2048
 #define SLOW_READ_NS TFS_NS_PER_MS
+#define SLOW_NS_PER_BYTE \
+	4 /* more, or one page that has left the page cache would make a large read slow */
 #define LONGEST_WRITE_NS (3600 * TFS_NS_PER_SECOND)
 #define QUIET_NS (300 * TFS_NS_PER_MS) /* a growing file changes at least this often */
 
@@ -112,7 +114,8 @@ static long times_slept(void)
 static int read_whole(const struct file *file, int fd, char *buf, size_t len, uint64_t offset,
 		      struct tfs_ctx *ctx)
 {
-	uint64_t start_ns = tfs_now_ns(), elapsed_ns;
+	uint64_t start_ns = tfs_now_ns(), slow_ns = SLOW_READ_NS + len * SLOW_NS_PER_BYTE,
+		 elapsed_ns;
 	/* Asking costs as much as a small read, so those ask only once one has been slow. */
 	bool asks = len >= SMALL_READ_BYTES || file->host->has_been_slow;
 	long slept = asks ? times_slept() : 0;
@@ -127,9 +130,9 @@ static int read_whole(const struct file *file, int fd, char *buf, size_t len, ui
 		done += got < 0 ? 0 : (size_t)got;
 	}
 	elapsed_ns = tfs_now_ns() - start_ns;
-	if (elapsed_ns > SLOW_READ_NS)
+	if (elapsed_ns > slow_ns)
 		file->host->has_been_slow = true;
-	if (elapsed_ns > SLOW_READ_NS && asks && times_slept() != slept) {
+	if (elapsed_ns > slow_ns && asks && times_slept() != slept) {
 		ctx->waited_ns += elapsed_ns;
 		tfs_pool_widen(file->host->runtime->pool);
 	}

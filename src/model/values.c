@@ -137,6 +137,19 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* Workers that only waited for read-ahead would keep it from running. */
+static int run_batch(struct batch *batch, size_t segments, struct tfs_ctx *ctx)
+{
+	const struct tfs_readahead *ahead = &batch->sweep->inputs[0].readahead;
+	int rc = 0;
+
+	if (batch->sweep->measure || !ahead->unit_bytes)
+		return tfs_pool_for_each(ahead->runtime->pool, segments, run_segment, batch, ctx);
+	for (size_t i = 0; !rc && i < segments; i++)
+		rc = run_segment(batch, i, ctx);
+	return rc ? rc : tfs_check_cancel(ctx);
+}
+
 int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
 {
 	struct tfs_runtime *runtime = sweep->inputs[0].readahead.runtime;
@@ -162,7 +175,7 @@ int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
 				&input->readahead, batch.first * input->dtype->block_bytes,
 				count * input->dtype->block_bytes);
 		memset(batch.results, 0, segments * sweep->result_bytes);
-		rc = tfs_pool_for_each(runtime->pool, segments, run_segment, &batch, ctx);
+		rc = run_batch(&batch, segments, ctx);
 		for (size_t i = 0; !rc && sweep->merge && i < segments; i++)
 			sweep->merge(sweep->total, batch.results + i * sweep->result_bytes);
 	}

@@ -25,14 +25,14 @@ struct tfs_chain {
 
 struct tfs_readahead {
 	struct tfs_runtime *runtime;
-	struct tfs_source *source; /* borrowed; its size is known */
+	struct tfs_source *source;   /* borrowed; its size is known */
+	_Atomic uint64_t unit_bytes; /* from the latest tfs_source_prefetch() */
 	/* The rest is private. */
 	struct tfs_chain *chain;
 	size_t position;      /* in the chain */
 	pthread_mutex_t lock; /* guards the rest */
 	uint64_t inherited_bytes;
-	uint64_t unit_bytes; /* from the latest tfs_source_prefetch() */
-	bool counted;	     /* among the runtime's sequential readers */
+	bool counted; /* among the runtime's sequential readers */
 	struct tfs_run {
 		uint64_t end;
 		uint64_t bytes;
