@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "base/math.h"
 #include "cache/decoder_pool.h"
 
 /*
@@ -12,9 +13,9 @@
  * apart, they cannot push out one that took minutes to get where it is.
  */
 #define YOUNG_DECODER_BYTES (16 * TFS_MIB)
-#define YOUNG_DECODERS_KEPT 4
-#define OLD_DECODER_BYTES (256 * TFS_MIB)
-#define OLD_DECODERS_KEPT 4
+#define YOUNG_DECODERS_KEPT 1
+#define LEAST_OLD_DECODER_BYTES (32 * TFS_MIB)
+#define OLD_DECODERS_KEPT 1
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 {
@@ -29,8 +30,9 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);
 	runtime->young_decoders =
 		tfs_decoder_pool_new(runtime->cache, YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
-	runtime->old_decoders =
-		tfs_decoder_pool_new(runtime->cache, OLD_DECODER_BYTES, OLD_DECODERS_KEPT);
+	runtime->old_decoders = tfs_decoder_pool_new(
+		runtime->cache, tfs_max(config->cache_bytes / 2, LEAST_OLD_DECODER_BYTES),
+		OLD_DECODERS_KEPT);
 	if (runtime->pool && runtime->spill && runtime->cache && runtime->young_decoders &&
 	    runtime->old_decoders)
 		return runtime;

@@ -14,8 +14,6 @@
 #include "base/limits.h"
 #include "stream/draft.h"
 
-#define TFS_PIECE_BYTES (512 * TFS_KIB)
-
 /* What the index file spends on a piece and on a point, apart from the point's state. */
 #define TFS_INDEX_PIECE_BYTES 16
 #define TFS_INDEX_POINT_BYTES 32

@@ -10,7 +10,9 @@
  * whose rows each copy the one before, takes millions of steps.
  */
 #define MAX_STEPS 8000000
-#define MAX_RANGES 500000
+#define MAX_RANGES 250000
+
+#define PREFETCHED_MATCHES 24 /* a window is larger than the processor's cache */
 
 /* `len` bytes at `at` in the draft equal those at `from` in the frame. */
 struct tfs_missing {
@@ -23,7 +25,7 @@ static void copy_match(uint8_t *to, size_t len, size_t offset)
 {
 	for (size_t done = 0, step; done < len; done += step, offset *= 2) {
 		step = tfs_min(len - done, offset);
-		memcpy(to + done, to + done - offset, step);
+		tfs_copy_few(to + done, to + done - offset, step);
 	}
 }
 
@@ -47,16 +49,46 @@ static void add_missing(struct tfs_lead_in *lead_in, uint64_t from, uint64_t at,
 			   lead_in->missing.count + lead_in->repeats.count > MAX_RANGES;
 }
 
-void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start)
+/* Where the pieces hold a range whole, or NULL. Most are full, so the first guess is usually right.
+ */
+static const uint8_t *find_range(const struct tfs_earlier *earlier, size_t count, uint64_t from,
+				 uint64_t len)
+{
+	size_t at;
+
+	if (!count || from < earlier[0].start)
+		return NULL;
+	at = tfs_min((from - earlier[0].start) / TFS_PIECE_BYTES, count - 1);
+	while (at + 1 < count && from >= earlier[at].end)
+		at++;
+	return earlier[at].bytes && from + len <= earlier[at].end
+		       ? earlier[at].bytes + (from - earlier[at].start)
+		       : NULL;
+}
+
+void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start,
+		      const struct tfs_earlier *earlier, size_t count)
 {
 	*lead_in = (struct tfs_lead_in){.draft = draft};
 	for (size_t i = 0; !lead_in->failed && i < draft->matches.count; i++) {
 		struct tfs_match match = draft->matches.items[i];
 		uint64_t from = start + match.at - match.offset, len = tfs_match_outside(match);
+		const uint8_t *bytes;
 
 		if (!len)
 			continue;
 		lead_in->failed = match.offset > start + match.at;
+		bytes = lead_in->failed ? NULL : find_range(earlier, count, from, len);
+		if (i + PREFETCHED_MATCHES < draft->matches.count) {
+			struct tfs_match later = draft->matches.items[i + PREFETCHED_MATCHES];
+
+			__builtin_prefetch(
+				find_range(earlier, count, start + later.at - later.offset, 0));
+		}
+		if (bytes) {
+			tfs_copy_few(draft->bytes + match.at, bytes, len);
+			continue;
+		}
 		add_missing(lead_in, from, match.at, len);
 		lead_in->end = tfs_max(lead_in->end, from + len);
 	}
@@ -110,7 +142,7 @@ static void take_range(struct tfs_lead_in *lead_in, struct tfs_missing range,
 
 		if (offset < match.at) {
 			part.len = (uint32_t)tfs_min(range.len, match.at - offset);
-			memcpy(lead_in->draft->bytes + part.at, bytes + offset, part.len);
+			tfs_copy_few(lead_in->draft->bytes + part.at, bytes + offset, part.len);
 		} else {
 			part.len = (uint32_t)tfs_min(range.len, match.at + match.len - offset);
 			follow_match(lead_in, part, start + match.at, match.offset);

@@ -6,7 +6,12 @@
 #ifndef TFS_STREAM_DRAFT_H
 #define TFS_STREAM_DRAFT_H
 
+#include <string.h>
+
+#include "base/limits.h"
 #include "source/source.h"
+
+#define TFS_PIECE_BYTES (512 * TFS_KIB) /* at most */
 
 /* `len` bytes at `at` repeat those from `offset` further back, which they may overlap. */
 struct tfs_match {
@@ -20,6 +25,25 @@ struct tfs_draft {
 	uint64_t window_bytes;		     /* no match reaches further */
 	uint64_t detail;		     /* the compression's own */
 };
+
+/* memcpy(), with no call for the few bytes that most matches and runs of literals have. */
+static inline void tfs_copy_few(uint8_t *to, const uint8_t *from, size_t len)
+{
+	if (len - 4 <= 12) {
+		size_t second = len / 8 * 4, third = len - 4 - second;
+
+		memcpy(to, from, 4);
+		memcpy(to + second, from + second, 4);
+		memcpy(to + third, from + third, 4);
+		memcpy(to + len - 4, from + len - 4, 4);
+	} else if (len - 1 < 3) {
+		to[0] = from[0];
+		to[len / 2] = from[len / 2];
+		to[len - 1] = from[len - 1];
+	} else {
+		memcpy(to, from, len);
+	}
+}
 
 /* How many of a match's first bytes come from before its piece. */
 static inline uint32_t tfs_match_outside(struct tfs_match match)
@@ -41,8 +65,16 @@ struct tfs_lead_in {
 			memory */
 };
 
-/* For a draft that lies at `start`. */
-void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start);
+/* A finished piece. */
+struct tfs_earlier {
+	uint64_t start, end;
+	const uint8_t *bytes; /* NULL if it is not at hand */
+};
+
+/* For a draft that lies at `start`. It takes what it can from the pieces just before, oldest first.
+ */
+void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start,
+		      const struct tfs_earlier *earlier, size_t count);
 
 /* Takes what it can from the piece at `start` that holds byte `end - 1`: a draft, or one with no
  * matches left. */

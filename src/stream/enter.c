@@ -21,6 +21,7 @@
 #define LEAST_LEAD_IN_BYTES (8 * TFS_MIB)
 #define MOST_LEAD_IN_BYTES (64 * TFS_MIB)
 #define STEP_COST_BYTES 4
+#define MANY_MATCHES 256 /* enough to be worth pinning a whole window for */
 
 /* Finished pieces are kept for their successors within the window, but no further back than this.
  */
@@ -53,6 +54,10 @@ bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map
 bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			  size_t piece)
 {
+	/* Indexing a frame again has a decoder give points to the pieces that could not be sealed.
+	 */
+	if (stream->runtime->config.indexing && tfs_map_is_complete(frame))
+		return false;
 	return stream->compression->entry && piece < frame->pieces.count &&
 	       tfs_map_entry_of(frame, piece) && !frame->pieces.items[piece].declined &&
 	       tfs_stream_is_entered(stream, frame);
@@ -248,6 +253,36 @@ static int take_from_earlier(struct job *job, struct tfs_lead_in *lead_in, struc
 	return rc;
 }
 
+/* Starts the lead-in with the finished pieces of its window that are in memory. */
+static void begin_lead_in(const struct job *job, struct tfs_lead_in *lead_in,
+			  struct tfs_draft *draft, uint64_t start)
+{
+	struct tfs_earlier earlier[MOST_KEPT_BYTES / TFS_PIECE_BYTES];
+	struct tfs_chunk *chunks[TFS_COUNT(earlier)];
+	const struct tfs_map_frame *frame;
+	size_t count = 0;
+
+	pthread_mutex_lock(&job->stream->lock);
+	frame = draft->matches.count >= MANY_MATCHES ? tfs_stream_frame(job->stream, job->ref)
+						     : NULL;
+	if (frame) {
+		size_t end = tfs_map_piece_at(frame, start),
+		       first = tfs_map_piece_at(frame, start - tfs_min(start, draft->window_bytes));
+
+		for (size_t piece = tfs_max(first, end - tfs_min(end, TFS_COUNT(earlier)));
+		     piece < end; piece++, count++) {
+			earlier[count] = (struct tfs_earlier){tfs_map_piece_start(frame, piece),
+							      frame->pieces.items[piece].end, NULL};
+			chunks[count] = tfs_cache_find(key_of(job, earlier[count].start, false));
+			earlier[count].bytes = chunks[count] ? tfs_chunk_data(chunks[count]) : NULL;
+		}
+	}
+	pthread_mutex_unlock(&job->stream->lock);
+	tfs_lead_in_init(lead_in, draft, start, earlier, count);
+	while (count)
+		tfs_chunk_put(chunks[--count]);
+}
+
 static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start,
 			struct tfs_ctx *ctx)
 {
@@ -257,7 +292,7 @@ static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start
 	struct tfs_lead_in lead_in;
 	int rc = 0;
 
-	tfs_lead_in_init(&lead_in, draft, start);
+	begin_lead_in(job, &lead_in, draft, start);
 	while (!rc && (lead_in.end || lead_in.failed))
 		rc = lead_in.failed || job->lead_in_bytes > limit
 			     ? fail_declined(ctx)

@@ -20,7 +20,8 @@
 #define MAX_IDLE_DECODERS 64
 
 enum mode {
-	RECORDING, /* a frame that is not complete, from its start or a resumable point */
+	RECORDING, /* a frame that is not complete or lacks points, from its start or a resumable
+		      point */
 	REPLAYING, /* from the start of a complete frame */
 	RESTARTED, /* from a restart point */
 };
@@ -40,6 +41,7 @@ struct live_decoder {
 	uint64_t span_start; /* of the span that it is recording */
 	bool busy;
 	struct tfs_decoder *decoder;   /* while it is busy */
+	uint64_t reserved_bytes;       /* of the cache, likewise */
 	struct tfs_decoder_pool *pool; /* while it is idle */
 	uint64_t id;
 	uint64_t idle_since_ns;
@@ -295,6 +297,12 @@ static int publish(struct tfs_stream *stream, struct live_decoder *live, const s
 	return 0;
 }
 
+static void reserve(struct tfs_stream *stream, struct live_decoder *live, uint64_t bytes)
+{
+	tfs_cache_reserve(stream->runtime->cache, (int64_t)(bytes - live->reserved_bytes));
+	live->reserved_bytes = bytes;
+}
+
 static int step(struct tfs_stream *stream, struct live_decoder *live, bool *cancelled,
 		struct tfs_ctx *ctx)
 {
@@ -312,6 +320,7 @@ static int step(struct tfs_stream *stream, struct live_decoder *live, bool *canc
 	out.costly = stream->compression->slow || span.end - span.start > CHEAP_SPAN_BYTES;
 
 	pthread_mutex_unlock(&stream->lock);
+	reserve(stream, live, live->decoder->memory_bytes);
 	rc = decode(stream, live, &out, ctx);
 	pthread_mutex_lock(&stream->lock);
 	stream->listing_cost += ctx->listing ? out.step.len : 0;
@@ -422,6 +431,7 @@ static int release(struct tfs_stream *stream, struct live_decoder *live, int rc,
 	bool current = live->generation == stream->generation;
 	bool finished = live->mode == RECORDING && live->position == live->end;
 
+	reserve(stream, live, 0);
 	if (!rc && live->ahead > live->position)
 		tfs_source_prefetch(&stream->source, live->frame_start + live->position,
 				    live->ahead - live->position);
@@ -450,7 +460,10 @@ static struct live_decoder *add_decoder(struct tfs_stream *stream,
 	live->frame = (size_t)(frame - stream->map.frames.items);
 	live->frame_start = frame->start;
 	live->position = span.start;
-	live->mode = tfs_map_is_complete(frame) ? REPLAYING : RECORDING;
+	live->mode = tfs_map_is_complete(frame) &&
+				     !tfs_map_entry_of(frame, tfs_map_piece_at(frame, offset))
+			     ? REPLAYING
+			     : RECORDING;
 	if (span.point && offset < tfs_map_frontier(frame))
 		live->mode = RESTARTED;
 	live->from_point = span.point != NULL;

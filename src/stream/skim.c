@@ -13,10 +13,13 @@
 #define MOST_BATCH_BYTES (16 * TFS_MIB)
 
 /*
- * A skim is about as slow as decoding at one sequence in 16 bytes, and lead-ins grow long well
- * before that. The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
+ * A skim is about as slow as decoding at one sequence in 16 bytes. Well before that, lead-ins grow
+ * long and pieces cannot be sealed, which matters to an index and to a cache that holds no window.
+ * The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
  */
-#define BYTES_PER_SEQUENCE 64
+#define BYTES_PER_SEQUENCE 16
+#define SPARSE_BYTES_PER_SEQUENCE 64
+#define CACHE_FOR_WINDOWS (32 * TFS_MIB)
 #define FREE_SEQUENCES 20000
 #define INPUT_BYTES_PER_FREE_SEQUENCE 512
 
@@ -64,8 +67,13 @@ static int add_piece(struct tfs_stream *stream, struct tfs_map_frame *frame,
 
 static bool is_too_slow(const struct tfs_stream *stream, const struct tfs_entering *entering)
 {
+	const struct tfs_runtime_config *config = &stream->runtime->config;
+	bool sparse_only = config->indexing || config->cache_bytes < CACHE_FOR_WINDOWS;
+
 	return entering->sequences >
-		       entering->skimmed / BYTES_PER_SEQUENCE + FREE_SEQUENCES +
+		       entering->skimmed / (sparse_only ? SPARSE_BYTES_PER_SEQUENCE
+							: BYTES_PER_SEQUENCE) +
+			       FREE_SEQUENCES +
 			       stream->source.inner->size / INPUT_BYTES_PER_FREE_SEQUENCE ||
 	       entering->waited_ns > entering->skimmed + FREE_WAIT_NS;
 }

@@ -5,6 +5,8 @@
 #include "base/bytes.h"
 #include "base/math.h"
 
+#define UNROLLED _Pragma("GCC unroll 8")
+
 struct tfs_zstd_bits {
 	const uint8_t *bytes;
 	size_t len;

@@ -14,7 +14,8 @@ struct block {
 	struct tfs_zstd_block header;
 	struct tfs_cursor body;
 
-	/* Of a compressed block: its literals, which lie in rows, and how many were copied. */
+	/* Of a compressed block: the literals left, which lie in rows, and how many of this row
+	 * were copied. */
 	const uint8_t *rows;
 	size_t row_len, literals, copied;
 	bool one_literal; /* `rows` is the one byte that they all are */
@@ -62,19 +63,24 @@ static bool take_block(struct decoding *decoding, struct tfs_cursor *input, size
 	return true;
 }
 
-static void copy_literals(struct decoding *decoding, size_t count)
+static inline void copy_literals(struct decoding *decoding, size_t count)
 {
 	struct block *block = decoding->block;
 
+	block->literals -= count;
+	if (block->one_literal) {
+		memset(decoding->draft->bytes + decoding->len, block->rows[0], count);
+		decoding->len += count;
+		return;
+	}
 	for (size_t step; count; count -= step) {
-		size_t row = block->copied / block->row_len, skip = block->copied % block->row_len;
-
-		step = tfs_min(count, block->row_len - skip);
-		if (block->one_literal)
-			memset(decoding->draft->bytes + decoding->len, block->rows[0], step);
-		else
-			memcpy(decoding->draft->bytes + decoding->len,
-			       block->rows + row * TFS_HUFFMAN_ROW_BYTES + skip, step);
+		if (block->copied == block->row_len) {
+			block->rows += TFS_HUFFMAN_ROW_BYTES;
+			block->copied = 0;
+		}
+		step = tfs_min(count, block->row_len - block->copied);
+		tfs_copy_few(decoding->draft->bytes + decoding->len, block->rows + block->copied,
+			     step);
 		block->copied += step;
 		decoding->len += step;
 	}
@@ -83,13 +89,16 @@ static void copy_literals(struct decoding *decoding, size_t count)
 static void add_sequence(void *arg, struct tfs_zstd_sequence sequence)
 {
 	struct decoding *decoding = arg;
-	struct tfs_match *match = TFS_PUSH(&decoding->draft->matches);
+	struct tfs_draft *draft = decoding->draft;
+	struct tfs_match *match = draft->matches.count < draft->matches.capacity
+					  ? &draft->matches.items[draft->matches.count++]
+					  : TFS_PUSH(&draft->matches);
 
 	copy_literals(decoding, sequence.literals);
 	if (match)
 		*match = (struct tfs_match){(uint32_t)decoding->len, sequence.len, sequence.offset};
 	decoding->len += sequence.len;
-	decoding->failed |= !match || sequence.offset > decoding->draft->window_bytes;
+	decoding->failed |= !match || sequence.offset > draft->window_bytes;
 }
 
 static bool write_block(struct decoding *decoding, struct block *block)
@@ -101,7 +110,7 @@ static bool write_block(struct decoding *decoding, struct block *block)
 		decoding->block = block;
 		if (!tfs_zstd_scan_block(&decoding->scanner, block->body, &scan))
 			return false;
-		copy_literals(decoding, block->literals - block->copied);
+		copy_literals(decoding, block->literals);
 		decoding->draft->detail |= scan.repeated & ~decoding->defined;
 		decoding->defined |= scan.defined;
 		return !decoding->failed;

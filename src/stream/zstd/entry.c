@@ -205,10 +205,14 @@ static int seal(const struct tfs_restart *entry, const struct tfs_draft *draft,
 	struct tfs_zstd_span span;
 	int rc = tfs_zstd_span_load(entry, &span, NULL, ctx);
 	uint64_t allowance = rc ? 0 : tfs_index_allowance(span.in_end - span.in_start, span.size);
+	uint64_t outside = 0;
+	bool affordable;
 
+	for (size_t i = 0; i < draft->matches.count; i++)
+		outside += tfs_match_outside(draft->matches.items[i]);
 	/* Excerpts that are far over the allowance are not worth packing to find out. */
-	for (size_t i = 0; !rc && i < draft->matches.count && excerpts.bytes.len <= 2 * allowance;
-	     i++) {
+	affordable = !rc && outside <= 2 * allowance;
+	for (size_t i = 0; affordable && i < draft->matches.count; i++) {
 		struct tfs_match match = draft->matches.items[i];
 
 		if (tfs_match_outside(match))
@@ -216,7 +220,7 @@ static int seal(const struct tfs_restart *entry, const struct tfs_draft *draft,
 					     draft->bytes + match.at, tfs_match_outside(match));
 	}
 	span.inherited = (unsigned)draft->detail;
-	if (!rc && excerpts.bytes.len <= 2 * allowance)
+	if (affordable)
 		rc = excerpts.list.failed || excerpts.bytes.failed
 			     ? tfs_no_memory(ctx)
 			     : tfs_zstd_span_save(&span, &excerpts, &point->state, ctx);

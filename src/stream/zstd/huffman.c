@@ -23,7 +23,6 @@
 #define ROUND_CODES 5
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
 
 struct weights {
 	size_t count;

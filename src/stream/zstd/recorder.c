@@ -67,7 +67,8 @@ static uint64_t excerpt_bytes(const struct tfs_zstd_recorder *recorder)
 
 uint64_t tfs_zstd_recorder_memory(const struct tfs_zstd_recorder *recorder)
 {
-	return sizeof(*recorder) + excerpt_bytes(recorder);
+	/* Closing a span takes as much again. */
+	return sizeof(*recorder) + 2 * excerpt_bytes(recorder);
 }
 
 static void open_span(struct tfs_zstd_recorder *recorder)

@@ -153,22 +153,48 @@ static bool scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *bod
 	       !body->overrun;
 }
 
-static inline uint32_t take_value(struct tfs_zstd_bits *reader, const struct tfs_fse_state *state)
-{
-	return state->base + tfs_zstd_take_bits(reader, state->extra_bits);
-}
-
 static inline const struct tfs_fse_state *first_state(struct tfs_zstd_bits *reader,
 						      const struct tfs_fse_table *table)
 {
 	return &table->states[tfs_zstd_take_bits(reader, table->log)];
 }
 
-static inline const struct tfs_fse_state *next_state(struct tfs_zstd_bits *reader,
-						     const struct tfs_fse_table *table,
-						     const struct tfs_fse_state *state)
+/* The bits that a sequence takes, in the order of the stream. */
+enum field {
+	OFFSET_BITS,
+	MATCH_BITS,
+	LITERAL_BITS,
+	NEXT_LITERAL_STATE,
+	NEXT_MATCH_STATE,
+	NEXT_OFFSET_STATE,
+	FIELDS,
+};
+
+/* Replaces each width by so many bits. Nearly always one word holds them all. */
+static inline void take_fields(struct tfs_zstd_bits *reader, uint32_t fields[FIELDS])
 {
-	return &table->states[state->next + tfs_zstd_take_bits(reader, state->next_bits)];
+	size_t total = 0, byte;
+	uint64_t word;
+
+	UNROLLED
+	for (size_t i = 0; i < FIELDS; i++)
+		total += fields[i];
+	byte = (reader->left - total) / 8;
+	if (total > 64 - 7 || total > reader->left || reader->len - byte < sizeof(word)) {
+		UNROLLED
+		for (size_t i = 0; i < FIELDS; i++)
+			fields[i] = tfs_zstd_take_bits(reader, fields[i]);
+		return;
+	}
+	reader->left -= total;
+	word = tfs_le64(reader->bytes + byte) >> reader->left % 8;
+	UNROLLED
+	for (size_t i = FIELDS; i > 0; i--) {
+		uint32_t width = fields[i - 1];
+
+		fields[i - 1] = (uint32_t)(word & ((UINT64_C(1) << width) - 1));
+		word >>= width;
+	}
 }
 
 /* Values up to 3 choose among the recent offsets, and the one that is used moves to the front. */
@@ -201,17 +227,24 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bit
 	const struct tfs_fse_state *match_state = first_state(&bits, match_table);
 
 	for (size_t at = 0;;) {
-		uint32_t value = take_value(&bits, offset_state);
-		uint32_t len = take_value(&bits, match_state);
-		uint32_t literals = take_value(&bits, literal_state);
-		uint32_t offset = resolve_offset(scanner->entropy.repeats, value, literals != 0);
+		bool more = --count > 0;
+		uint32_t fields[FIELDS] = {
+			offset_state->extra_bits,	   match_state->extra_bits,
+			literal_state->extra_bits,	   more ? literal_state->next_bits : 0,
+			more ? match_state->next_bits : 0, more ? offset_state->next_bits : 0};
+		uint32_t len, literals, offset;
 
+		take_fields(&bits, fields);
+		len = match_state->base + fields[MATCH_BITS];
+		literals = literal_state->base + fields[LITERAL_BITS];
+		offset = resolve_offset(scanner->entropy.repeats,
+					offset_state->base + fields[OFFSET_BITS], literals != 0);
 		at += literals;
 		scan->decoded_bytes += len;
 		if (!offset || bits.overrun || at + len > scan->decoded_bytes ||
 		    scan->decoded_bytes > scan->max_bytes)
 			return false;
-		if (offset > scan->span_bytes + at && scan->reach_back) {
+		if (scan->reach_back && offset > scan->span_bytes + at) {
 			uint64_t distance = offset - scan->span_bytes - at;
 
 			scan->reach_back(scan->arg, (struct tfs_zstd_match){
@@ -221,11 +254,13 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bit
 			scan->sequence(scan->arg,
 				       (struct tfs_zstd_sequence){literals, len, offset});
 		at += len;
-		if (!--count)
+		if (!more)
 			return !bits.left;
-		literal_state = next_state(&bits, literal_table, literal_state);
-		match_state = next_state(&bits, match_table, match_state);
-		offset_state = next_state(&bits, offset_table, offset_state);
+		literal_state =
+			&literal_table->states[literal_state->next + fields[NEXT_LITERAL_STATE]];
+		match_state = &match_table->states[match_state->next + fields[NEXT_MATCH_STATE]];
+		offset_state =
+			&offset_table->states[offset_state->next + fields[NEXT_OFFSET_STATE]];
 	}
 }
 
