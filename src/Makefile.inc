@@ -423,6 +423,7 @@ tensorfs_SOURCES += \
 	src/cli/totals.c \
 	src/cli/totals.h \
 	src/cli/visit.c \
+	src/mount/handshake.c \
 	src/mount/internal.h \
 	src/mount/mount.h \
 	src/mount/operations.c \

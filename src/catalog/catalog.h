@@ -75,6 +75,7 @@ struct tfs_listing {
 	atomic_uint refs;
 	const char *directory;
 	TFS_ARRAY(struct tfs_entry) entries; /* by name */
+	bool is_closed; /* all of its entries are right, though it may lack others */
 	struct tfs_arena arena;
 };
 
@@ -88,6 +89,10 @@ struct tfs_entry tfs_folder_entry(const struct stat *status);
 struct tfs_memo *tfs_memo_new(void);
 void tfs_memo_free(struct tfs_memo *memo);
 
+/* As of the last scan: how many names it has, and whether any could make an entry of this name. */
+size_t tfs_memo_count(struct tfs_memo *memo);
+bool tfs_memo_has_family(struct tfs_memo *memo, const char *name);
+
 /* The next scan looks for new names. */
 void tfs_memo_expire(struct tfs_memo *memo);
 
@@ -98,9 +103,9 @@ struct tfs_scan_request {
 	struct tfs_memo *memo;
 	struct tfs_stalls *stalls;
 	const char *focus; /* if set, only the model with this file or name; "." is the directory */
-	const char *name; /* if set, only the entry of this name is right, and others are missing */
-	bool plain;	  /* look for no models */
-	bool unpack;	  /* show files as if they were unpacked, and no models */
+	const char *name;  /* if set, only what decides the entry of this name is scanned */
+	bool plain;	   /* look for no models */
+	bool unpack;	   /* show files as if they were unpacked, and no models */
 	bool skips_stalled; /* a file that keeps another scan waiting is unreachable */
 };
 

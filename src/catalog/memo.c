@@ -2,6 +2,7 @@
 
 #include "catalog/memo.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "catalog/family.h"
@@ -11,6 +12,7 @@
 #define LARGE_FOLDER_NAMES 2000
 #define COARSEST_TICK_NS (2 * TFS_NS_PER_SECOND)
 #define LONGEST_INDEX_CHAIN 8
+#define MOST_INDEXES_CHECKED 16
 
 struct known {
 	char *name;
@@ -235,10 +237,15 @@ uint64_t tfs_memo_version(struct tfs_memo *memo)
 	return version;
 }
 
+/* A lack of memory shows as a failure of `names`. */
 static void copy_result(struct tfs_probe_result *copy, const struct tfs_probe_result *result)
 {
 	*copy = *result;
 	copy->names = (struct tfs_buf){0};
+	copy->fault = result->fault ? malloc(sizeof(*copy->fault)) : NULL;
+	if (copy->fault)
+		*copy->fault = *result->fault;
+	copy->names.failed = result->fault && !copy->fault;
 	if (result->names.len)
 		tfs_buf_add(&copy->names, result->names.data, result->names.len);
 }
@@ -251,7 +258,7 @@ bool tfs_memo_recall(struct tfs_memo *memo, const char *name, bool joined, uint6
 
 	pthread_mutex_lock(&memo->lock);
 	known = find(memo, name);
-	found = known && known->results[joined] && known->results[joined]->key == key;
+	found = known && known->results[joined] && (!key || known->results[joined]->key == key);
 	if (found)
 		copy_result(result, known->results[joined]);
 	pthread_mutex_unlock(&memo->lock);
@@ -263,7 +270,6 @@ static bool link_families(struct known *index, const struct tfs_buf *shards)
 {
 	uint64_t own = tfs_family_of(index->name);
 
-	index->links.count = 0;
 	for (size_t at = 0; at < shards->len; at += strlen(shards->data + at) + 1) {
 		uint64_t family = tfs_family_of(shards->data + at), *link;
 
@@ -288,14 +294,16 @@ void tfs_memo_keep(struct tfs_memo *memo, const char *name, bool joined,
 	known = find(memo, name);
 	if (known)
 		forget_result(known, joined);
-	copy = known && result->key && !result->fault ? malloc(sizeof(*copy)) : NULL;
+	if (known && !joined)
+		known->links.count = 0;
+	copy = known && result->key ? malloc(sizeof(*copy)) : NULL;
 	links = !joined && result->names.len && !result->is_manifest;
 	if (copy) {
 		copy_result(copy, result);
 		known->results[joined] = copy;
 		if (copy->names.failed || (links && !link_families(known, &result->names)))
 			forget_result(known, joined);
-		memo->version += links && known->links.count;
+		memo->version += known->is_index && !joined;
 	}
 	pthread_mutex_unlock(&memo->lock);
 }
@@ -342,6 +350,7 @@ struct choice {
 	const struct tfs_memo *memo;
 	struct tfs_hash_table families;
 	TFS_ARRAY(const struct known *) names;
+	bool has_unread_index; /* whose own family is not chosen */
 	bool failed;
 };
 
@@ -410,17 +419,20 @@ static bool choose_related(struct choice *choice, uint64_t wanted)
 				follow_index(choice, memo->indexes.items[i], wanted);
 	}
 	/* An index that has not been read may name any file. */
-	for (size_t i = 0; i < memo->indexes.count; i++)
-		if (!memo->indexes.items[i]->results[0] &&
-		    !has_family(choice, memo->indexes.items[i]->family))
-			choose(choice, memo->indexes.items[i]);
+	for (size_t i = 0; i < memo->indexes.count; i++) {
+		if (memo->indexes.items[i]->results[0] ||
+		    has_family(choice, memo->indexes.items[i]->family))
+			continue;
+		choose(choice, memo->indexes.items[i]);
+		choice->has_unread_index = true;
+	}
 	if (choice->names.count)
 		qsort(choice->names.items, choice->names.count, sizeof(struct known *), by_address);
 	return true;
 }
 
 int tfs_memo_choose(struct tfs_memo *memo, const char *wanted, struct tfs_names *chosen,
-		    struct tfs_ctx *ctx)
+		    bool *closed, struct tfs_ctx *ctx)
 {
 	struct choice choice = {.memo = memo};
 	bool all = !wanted;
@@ -433,7 +445,57 @@ int tfs_memo_choose(struct tfs_memo *memo, const char *wanted, struct tfs_names 
 		choice.failed = !tfs_names_add(chosen, all ? memo->names[i].name
 							   : choice.names.items[i]->name);
 	pthread_mutex_unlock(&memo->lock);
+	*closed = !choice.has_unread_index;
 	tfs_hash_free(&choice.families);
 	free(choice.names.items);
 	return choice.failed ? tfs_no_memory(ctx) : 0;
+}
+
+bool tfs_memo_has_family(struct tfs_memo *memo, const char *name)
+{
+	struct known *key = &(struct known){.family = tfs_family_of(name)};
+	bool found;
+
+	pthread_mutex_lock(&memo->lock);
+	found = !memo->grouped ||
+		bsearch(&key, memo->by_family, memo->count, sizeof(struct known *), by_family);
+	pthread_mutex_unlock(&memo->lock);
+	return found;
+}
+
+size_t tfs_memo_count(struct tfs_memo *memo)
+{
+	size_t count;
+
+	pthread_mutex_lock(&memo->lock);
+	count = memo->count;
+	pthread_mutex_unlock(&memo->lock);
+	return count;
+}
+
+/* A link may lead to storage that has stalled, so it is left until its own model is used. */
+void tfs_memo_check_indexes(const struct tfs_scan_request *request)
+{
+	struct tfs_memo *memo = request->memo;
+	char name[NAME_MAX + 1], target[PATH_MAX];
+
+	pthread_mutex_lock(&memo->lock);
+	for (size_t i = 0; i < MOST_INDEXES_CHECKED && (memo->grouped || group_names(memo)) &&
+			   i < memo->indexes.count;
+	     i++) {
+		struct known *index = memo->indexes.items[i];
+		struct stat status;
+		bool seen;
+
+		snprintf(name, sizeof(name), "%s", index->name);
+		pthread_mutex_unlock(&memo->lock);
+		seen = !tfs_disk_read_link(request->disk, request->directory, name, target) &&
+		       !tfs_disk_stat(request->disk, request->directory, name, &status,
+				      &(struct tfs_ctx){0});
+		pthread_mutex_lock(&memo->lock);
+		index = seen ? find(memo, name) : NULL;
+		if (index && index->results[0] && index->results[0]->key != tfs_stamp_of(&status))
+			forget_result(index, false);
+	}
+	pthread_mutex_unlock(&memo->lock);
 }

@@ -29,10 +29,14 @@ int tfs_memo_list(const struct tfs_scan_request *request, enum tfs_relisting whe
 
 /*
  * Copies, in byte order, the names that decide what `wanted` stands for; or all, if that is NULL.
- * The caller frees them, after a failure too.
+ * The caller frees them, after a failure too. *closed tells whether they decide their other entries
+ * too.
  */
 int tfs_memo_choose(struct tfs_memo *memo, const char *wanted, struct tfs_names *chosen,
-		    struct tfs_ctx *ctx);
+		    bool *closed, struct tfs_ctx *ctx);
+
+/* Forgets what the indexes held that have been rewritten, as far as that is cheap to see. */
+void tfs_memo_check_indexes(const struct tfs_scan_request *request);
 
 /* Rises whenever tfs_memo_choose() may choose differently. */
 uint64_t tfs_memo_version(struct tfs_memo *memo);
@@ -40,7 +44,8 @@ uint64_t tfs_memo_version(struct tfs_memo *memo);
 bool tfs_memo_has(struct tfs_memo *memo, const char *name);
 bool tfs_memo_has_prefix(struct tfs_memo *memo, const char *prefix);
 
-/* A name has two results: that of its file, and that of the `joined` parts that it starts. */
+/* A name has two results: that of its file, and that of the `joined` parts that it starts. Key 0
+ * takes any. */
 bool tfs_memo_recall(struct tfs_memo *memo, const char *name, bool joined, uint64_t key,
 		     struct tfs_probe_result *result);
 void tfs_memo_keep(struct tfs_memo *memo, const char *name, bool joined,

@@ -89,6 +89,10 @@ static int probe_item(void *arg, size_t index, struct tfs_ctx *ctx)
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
 
+	/* Files that were skipped are grouped as they were the last time. */
+	if (item->failure == -ETIMEDOUT &&
+	    tfs_memo_recall(scan->request->memo, item->name, false, 0, &item->probed))
+		return tfs_buf_check(&item->probed.names, ctx);
 	return item->entry_plus_one || item->failure ? 0 : tfs_probe_item(scan, item, ctx);
 }
 
@@ -335,11 +339,12 @@ static int scan_names(const struct tfs_scan_request *request, const struct tfs_n
 }
 
 /* An entry that is missing or lacks files may be so only by names that are out of date. */
-static bool is_in_doubt(const struct tfs_listing *listing, const char *name)
+static bool is_in_doubt(const struct tfs_scan_request *request, const struct tfs_listing *listing)
 {
-	const struct tfs_entry *entry = tfs_listing_find(listing, name);
+	const struct tfs_entry *entry =
+		request->name ? tfs_listing_find(listing, request->name) : listing->entries.items;
 
-	return !entry || entry->diagnostics;
+	return !listing->entries.count || !entry || entry->diagnostics;
 }
 
 /* Scans the names that matter to `wanted`, and again if that shows that others do too. */
@@ -351,12 +356,15 @@ static int scan_related(const struct tfs_scan_request *request, const char *want
 	for (unsigned tries = 1; !rc; tries++) {
 		uint64_t version = tfs_memo_version(request->memo);
 		struct tfs_names names = {0};
+		bool closed;
 
-		rc = tfs_memo_choose(request->memo, wanted, &names, ctx);
+		rc = tfs_memo_choose(request->memo, wanted, &names, &closed, ctx);
 		if (!rc)
 			rc = scan_names(request, &names, listing, ctx);
 		tfs_names_free(&names);
-		if (!rc && request->name && tries == 1 && is_in_doubt(*listing, wanted))
+		if (!rc)
+			(*listing)->is_closed = closed && tries < MOST_TRIES;
+		if (!rc && wanted && tries == 1 && is_in_doubt(request, *listing))
 			rc = tfs_memo_list(request, TFS_RELIST_IF_OLD, ctx);
 		if (!rc &&
 		    (!wanted || tries == MOST_TRIES || version == tfs_memo_version(request->memo)))
@@ -370,6 +378,7 @@ static int scan_related(const struct tfs_scan_request *request, const char *want
 int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing **listing,
 		     struct tfs_ctx *ctx)
 {
+	const char *wanted = request->focus ? request->focus : request->name;
 	char dot[] = ".";
 	int rc;
 
@@ -377,10 +386,10 @@ int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing 
 	if (request->focus && strcmp(request->focus, dot) == 0)
 		return scan_names(request, &(struct tfs_names){{(char *[]){dot}, 1, 1}}, listing,
 				  ctx);
-	rc = tfs_memo_list(request, request->name ? TFS_RELIST_IF_CHANGED : TFS_RELIST_ALWAYS, ctx);
-	return rc ? rc
-		  : scan_related(request, request->focus ? request->focus : request->name, listing,
-				 ctx);
+	rc = tfs_memo_list(request, wanted ? TFS_RELIST_IF_CHANGED : TFS_RELIST_ALWAYS, ctx);
+	if (!rc && wanted)
+		tfs_memo_check_indexes(request);
+	return rc ? rc : scan_related(request, wanted, listing, ctx);
 }
 
 static int entry_named(const void *name, const void *entry)

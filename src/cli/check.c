@@ -108,8 +108,8 @@ static void add_verdict(struct checking *checking, const char *path, struct tfs_
 	tfs_buf_printf(out, ": %s, %zu tensor%s, %s", status_word(checking, model),
 		       model->tensors.count, model->tensors.count == 1 ? "" : "s",
 		       tfs_size_text(tfs_model_totals(model).bytes).text);
-	if (checking->visit.options->operands[1])
-		tfs_buf_printf(out, "; %zu checked", checking->tensors);
+	if (checking->tensors < model->tensors.count)
+		tfs_buf_printf(out, "; %zu read, checksums not verified", checking->tensors);
 	if (model->skipped_count)
 		tfs_buf_printf(out, "; %" PRIu64 " left out", model->skipped_count);
 	if (checking->nonfinite_tensors)
@@ -151,7 +151,7 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 		if (matches(pattern, &model->tensors.items[i]))
 			rc = check_tensor(checking, model, &model->tensors.items[i], ctx);
 	checking->matched |= checking->tensors > 0;
-	if (!rc && !pattern)
+	if (!rc && checking->tensors == model->tensors.count)
 		rc = tfs_model_verify(model, ctx);
 	if (model->fault_count || checking->nonfinite_tensors)
 		visit->status = worse(visit->status, EXIT_DAMAGED);
@@ -223,7 +223,8 @@ const struct command check_command = {
 	.name = "check",
 	.synopsis = "check [--values] [--bad] [--dequantize] [--json] SOURCE [GLOB]",
 	.help = "Reads and decodes every byte of each model, and verifies every checksum.\n"
-		"Exits with 1 if anything is damaged. With GLOB, only those tensors are read.\n"
+		"Exits with 1 if anything is damaged. If GLOB leaves out any tensor, only the rest\n"
+		"are read, and checksums are not verified.\n"
 		"\n"
 		"  --values             also show each tensor's range, mean and standard deviation,\n"
 		"                       and exit with 1 if any holds NaN or an infinity\n"

@@ -155,6 +155,13 @@ static int list_tensors(struct listing *listing, const struct tfs_model *model, 
 	return put_rows(listing, model, ctx);
 }
 
+static void write_model(struct tfs_json_writer *json, const char *path, struct tfs_model *model)
+{
+	tfs_json_begin_object(json);
+	write_model_report(json, path, model);
+	tfs_json_end_object(json);
+}
+
 static int keep_model(struct listing *listing, const char *path, struct tfs_model *model,
 		      struct tfs_ctx *ctx)
 {
@@ -166,11 +173,9 @@ static int keep_model(struct listing *listing, const char *path, struct tfs_mode
 
 	if (!row)
 		return tfs_no_memory(ctx);
-	if (listing->json.out) {
-		tfs_json_begin_object(&json);
-		write_model_report(&json, path, model);
-		tfs_json_end_object(&json);
-	}
+	if (listing->json.out)
+		write_model(&json, path, model);
+
 	*row = (struct row){.name = tfs_arena_string(&listing->arena, path),
 			    .bytes = totals.bytes,
 			    .json = tfs_arena_string(&listing->arena, tfs_buf_text(&text)),
@@ -196,6 +201,10 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 	if (visit->is_model) {
 		report_refusals(path, model);
 		return list_tensors(listing, model, ctx);
+	}
+	if (listing->json.out && !visit->options->sort) {
+		write_model(&listing->json, path, model);
+		return flush_output(&listing->out, false, ctx);
 	}
 	totals_add_model(&listing->totals, model);
 	for (size_t i = 0; i < model->tensors.count; i++)

@@ -64,9 +64,7 @@ static void find_place(const struct showing *showing, size_t nonfinite,
 		       uint64_t place[TFS_MAX_RANK])
 {
 	tfs_selection_place(&showing->selection,
-			    showing->statistics.first_nonfinite[nonfinite].position /
-				    tfs_values_per_element(showing->part->dtype),
-			    place);
+			    showing->statistics.first_nonfinite[nonfinite].position, place);
 }
 
 static int write_json(struct showing *showing, struct tfs_ctx *ctx)

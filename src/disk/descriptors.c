@@ -21,14 +21,32 @@ void tfs_descriptor_close_and_unlock(struct tfs_host *host, struct tfs_descripto
 		close(fd);
 }
 
+static struct tfs_descriptor *oldest_idle(struct tfs_host *host)
+{
+	return TFS_CONTAINER(host->idle_files.next, struct tfs_descriptor, idle);
+}
+
 void tfs_host_close_idle(struct tfs_host *host, size_t count)
 {
 	pthread_mutex_lock(&host->lock);
 	while (host->runtime->descriptors > count && !tfs_list_empty(&host->idle_files)) {
-		tfs_descriptor_close_and_unlock(
-			host, TFS_CONTAINER(host->idle_files.next, struct tfs_descriptor, idle));
+		tfs_descriptor_close_and_unlock(host, oldest_idle(host));
 		pthread_mutex_lock(&host->lock);
 	}
+	pthread_mutex_unlock(&host->lock);
+}
+
+void tfs_host_sweep(struct tfs_disk *disk)
+{
+	struct tfs_host *host = (struct tfs_host *)disk;
+
+	pthread_mutex_lock(&host->lock);
+	while (!tfs_list_empty(&host->idle_files) && oldest_idle(host)->unused) {
+		tfs_descriptor_close_and_unlock(host, oldest_idle(host));
+		pthread_mutex_lock(&host->lock);
+	}
+	tfs_list_for_each (link, &host->idle_files)
+		TFS_CONTAINER(link, struct tfs_descriptor, idle)->unused = true;
 	pthread_mutex_unlock(&host->lock);
 }
 

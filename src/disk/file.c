@@ -49,6 +49,7 @@ static int use_descriptor(struct file *file, int offered)
 	fd = file->descriptor.fd;
 	if (fd >= 0) {
 		file->descriptor.users++;
+		file->descriptor.unused = false;
 		tfs_list_remove(&file->descriptor.idle);
 	}
 	pthread_mutex_unlock(&file->host->lock);

@@ -92,11 +92,6 @@ static void host_avoid(struct tfs_disk *disk, dev_t device)
 	((struct tfs_host *)disk)->own_device = device;
 }
 
-static void host_close_idle(struct tfs_disk *disk)
-{
-	tfs_host_close_idle((struct tfs_host *)disk, 0);
-}
-
 static void host_destroy(struct tfs_disk *disk)
 {
 	struct tfs_host *host = (struct tfs_host *)disk;
@@ -119,7 +114,7 @@ int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *conf
 		.list = host_list,
 		.open_file = tfs_host_open_file,
 		.avoid = host_avoid,
-		.close_idle = host_close_idle,
+		.close_idle = tfs_host_sweep,
 		.destroy = host_destroy,
 	};
 	struct tfs_host *host = calloc(1, sizeof(*host));

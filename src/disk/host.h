@@ -28,6 +28,7 @@ struct tfs_descriptor {
 	int fd; /* or -1 */
 	unsigned users;
 	bool failed; /* close it when it is free: storage that comes back may want a new open */
+	bool unused; /* since the last sweep */
 	struct tfs_list idle;
 };
 
@@ -44,6 +45,9 @@ int tfs_host_open(struct tfs_host *host, const char *directory, const char *name
 
 /* Closes idle descriptors until no more than `count` files are open. */
 void tfs_host_close_idle(struct tfs_host *host, size_t count);
+
+/* Closes those that have not been used since the last call. */
+void tfs_host_sweep(struct tfs_disk *disk);
 
 /* The `open_file` of this kind. */
 int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,

@@ -7,10 +7,13 @@
 #include "model/values.h"
 #include "tensor/sums.h"
 
+#define CANCELLED_SHARE 1e-3 /* of the largest magnitude */
+
 struct request {
 	const struct tfs_dtype *dtype; /* of the segments */
 	bool with_histogram;
 	bool integers;
+	unsigned parts; /* values in an element */
 };
 
 static double value_in(const struct tfs_segment *segment, size_t at)
@@ -22,13 +25,17 @@ static double value_in(const struct tfs_segment *segment, size_t at)
 
 static void note_nonfinite(struct tfs_statistics *statistics, struct tfs_nonfinite found)
 {
-	if (statistics->nonfinite_kept < TFS_NONFINITE_KEPT)
+	size_t kept = statistics->nonfinite_kept;
+
+	if (kept < TFS_NONFINITE_KEPT &&
+	    !(kept && statistics->first_nonfinite[kept - 1].position == found.position))
 		statistics->first_nonfinite[statistics->nonfinite_kept++] = found;
 }
 
 /* Two passes, because a sum of squares loses its digits when the mean is large. */
 static void measure_any(const struct tfs_segment *segment, struct tfs_statistics *out)
 {
+	const struct request *request = segment->arg;
 	double min = INFINITY, max = -INFINITY, sum = 0, squares = 0;
 
 	for (size_t i = 0; i < segment->count; i++) {
@@ -36,7 +43,8 @@ static void measure_any(const struct tfs_segment *segment, struct tfs_statistics
 
 		if (!isfinite(value)) {
 			++*(isnan(value) ? &out->nans : &out->infinities);
-			note_nonfinite(out, (struct tfs_nonfinite){segment->first + i, value});
+			note_nonfinite(out, (struct tfs_nonfinite){
+						    (segment->first + i) / request->parts, value});
 			continue;
 		}
 		out->zeros += value == 0;
@@ -57,20 +65,20 @@ static void measure_any(const struct tfs_segment *segment, struct tfs_statistics
 	out->squares = squares;
 }
 
-/* False, with nothing set, if a value is not finite. */
+/* False, with nothing set, if a value is not finite or the sum rests on the order of its terms. */
 static bool measure_floats(const struct tfs_segment *segment, struct tfs_statistics *out)
 {
 	struct tfs_sums sums = tfs_sum_floats(segment->values[0], segment->count);
 	double shift = sums.distances / (double)segment->count;
 
-	if (!isfinite(sums.squares))
+	if (!isfinite(sums.squares) ||
+	    fabs(sums.total) < CANCELLED_SHARE * fmax(-sums.min, sums.max))
 		return false;
 	out->finite = segment->count;
 	out->zeros = sums.zeros;
 	out->min = sums.min;
 	out->max = sums.max;
-	out->mean =
-		(sums.origin * (double)segment->count + sums.distances) / (double)segment->count;
+	out->mean = sums.total / (double)segment->count;
 	out->squares = fmax(sums.squares - sums.distances * shift, 0);
 	return true;
 }
@@ -119,7 +127,8 @@ int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
 	struct tfs_values values;
 	int rc = tfs_values_open(&values, model, tensor, !measures, ctx);
 	struct request request = {values.dtype, detail == TFS_FIGURES_AND_HISTOGRAM,
-				  tfs_dtype_is_integer(tensor->dtype)};
+				  tfs_dtype_is_integer(tensor->dtype),
+				  tfs_values_per_element(tensor->dtype)};
 	struct tfs_sweep sweep = {.inputs = &values,
 				  .input_count = 1,
 				  .as_stored = true,
@@ -149,9 +158,8 @@ bool tfs_is_all_zero(const struct tfs_statistics *statistics)
 	       !statistics->nonfinite_kept;
 }
 
-void tfs_place_of_value(const struct tfs_tensor *tensor, uint64_t position, uint64_t *place)
+void tfs_place_of_element(const struct tfs_tensor *tensor, uint64_t position, uint64_t *place)
 {
-	position /= tfs_values_per_element(tensor->dtype);
 	for (size_t axis = tensor->rank; axis-- > 0; position /= tensor->shape[axis])
 		place[axis] = position % tensor->shape[axis];
 }

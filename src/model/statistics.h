@@ -13,7 +13,7 @@ struct tfs_statistics {
 	double min, max, mean;
 	double squares; /* the sum of squared distances from the mean */
 	struct tfs_nonfinite {
-		uint64_t position; /* among the values */
+		uint64_t position; /* among the elements */
 		double value;
 	} first_nonfinite[TFS_NONFINITE_KEPT];
 	size_t nonfinite_kept;
@@ -32,7 +32,7 @@ int tfs_measure(const struct tfs_model *model, const struct tfs_tensor *tensor,
 double tfs_standard_deviation(const struct tfs_statistics *statistics);
 bool tfs_is_all_zero(const struct tfs_statistics *statistics);
 
-/* The element that holds this value, with a coordinate for each axis. */
-void tfs_place_of_value(const struct tfs_tensor *tensor, uint64_t position, uint64_t *place);
+/* A coordinate for each axis. */
+void tfs_place_of_element(const struct tfs_tensor *tensor, uint64_t position, uint64_t *place);
 
 #endif

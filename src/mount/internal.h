@@ -6,6 +6,8 @@
 
 #include "mount/mount.h"
 
+#define TFS_MOST_WORKERS 4096 /* a slow request holds one */
+
 struct tfs_server {
 	struct tfs_tree *tree;
 	struct fuse_session *session;
@@ -13,6 +15,7 @@ struct tfs_server {
 	pthread_mutex_t lock;	  /* guards the rest, and the queue of each open file */
 	struct tfs_list opened;	  /* the kernel need not release everything before an unmount */
 	struct tfs_list requests; /* by `next_look_ns` */
+	unsigned readers;	  /* threads that serve reads */
 	pthread_cond_t wake_watchdog;
 	bool watchdog_rests, stopping;
 };
@@ -20,6 +23,9 @@ struct tfs_server {
 /* operations.c */
 extern const struct fuse_lowlevel_ops tfs_operations;
 void tfs_server_close_all(struct tfs_server *server);
+
+/* handshake.c: call it just before the loop. */
+int tfs_handshake(struct fuse_session *session, struct tfs_ctx *ctx);
 
 /* watchdog.c */
 int tfs_watchdog_start(struct tfs_server *server, struct tfs_ctx *ctx);

@@ -253,8 +253,11 @@ static void serve_reads(struct tfs_server *server, struct opened *opened, struct
 	runtime->waiting_reads++;
 	pthread_mutex_lock(&server->lock);
 	tfs_list_append(&opened->reads, &read->link);
-	serves = opened->readers < tfs_max(READS_OF_ONE_FILE, runtime->config.threads);
+	serves = !opened->readers ||
+		 (opened->readers < tfs_max(READS_OF_ONE_FILE, runtime->config.threads) &&
+		  server->readers < TFS_MOST_WORKERS / 4);
 	opened->readers += serves;
+	server->readers += serves;
 	while (serves && !tfs_list_empty(&opened->reads)) {
 		read = TFS_CONTAINER(opened->reads.next, struct read, link);
 		tfs_list_remove(&read->link);
@@ -263,6 +266,7 @@ static void serve_reads(struct tfs_server *server, struct opened *opened, struct
 		pthread_mutex_lock(&server->lock);
 	}
 	opened->readers -= serves;
+	server->readers -= serves;
 	pthread_mutex_unlock(&server->lock);
 }
 

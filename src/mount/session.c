@@ -12,8 +12,6 @@
 #include "base/directories.h"
 #include "mount/internal.h"
 
-/* A slow request holds a worker. */
-#define MOST_WORKERS 4096
 #define IDLE_WORKERS 16
 #define DESCRIPTOR_PREFIX "/dev/fd/" /* to libfuse, a mount that exists already */
 
@@ -117,7 +115,7 @@ static int run_loop(struct fuse_session *session)
 
 	if (!loop)
 		return -ENOMEM;
-	fuse_loop_cfg_set_max_threads(loop, MOST_WORKERS);
+	fuse_loop_cfg_set_max_threads(loop, TFS_MOST_WORKERS);
 	fuse_loop_cfg_set_idle_threads(loop, IDLE_WORKERS);
 	result = fuse_session_loop_mt(session, loop);
 	fuse_loop_cfg_destroy(loop);
@@ -145,7 +143,9 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	logs_to_syslog = !config->foreground;
 	openlog("tensorfs", LOG_PID, LOG_DAEMON);
 
-	result = tfs_watchdog_start(server, ctx);
+	result = tfs_handshake(server->session, ctx);
+	if (!result)
+		result = tfs_watchdog_start(server, ctx);
 	if (result)
 		return result;
 	result = run_loop(server->session);

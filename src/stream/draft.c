@@ -10,7 +10,7 @@
  * whose rows each copy the one before, takes millions of steps.
  */
 #define MAX_STEPS 8000000
-#define MAX_RANGES 250000
+#define MAX_RANGES 500000
 
 #define PREFETCHED_MATCHES 24 /* a window is larger than the processor's cache */
 

@@ -17,7 +17,7 @@ typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
 
 /* Two of these take turns, so that an addition need not wait for the last. */
 struct chain {
-	doubles distances, squares;
+	doubles total, distances, squares;
 	floats min, max;
 	masks zeros;
 };
@@ -26,11 +26,13 @@ struct chain {
 static inline __attribute__((always_inline)) void add_lanes(struct chain *chain, const char *bytes,
 							    double origin)
 {
-	doubles distance;
+	doubles wide, distance;
 	floats values;
 
 	memcpy(&values, bytes, sizeof(values));
-	distance = (doubles){values[0], values[1], values[2], values[3]} - origin;
+	wide = (doubles){values[0], values[1], values[2], values[3]};
+	distance = wide - origin;
+	chain->total += wide;
 	chain->distances += distance;
 	chain->squares += distance * distance;
 	chain->zeros -= values == 0;
@@ -43,7 +45,7 @@ static inline __attribute__((always_inline)) void add_lanes(struct chain *chain,
 static inline __attribute__((always_inline)) struct tfs_sums sum(const char *bytes, size_t count)
 {
 	float first = tfs_float_of_bits(tfs_le32(bytes));
-	struct tfs_sums sums = {.origin = first, .min = first, .max = first};
+	struct tfs_sums sums = {.min = first, .max = first};
 	struct chain even = {.min = first - (floats){0}, .max = first - (floats){0}}, odd = even;
 	size_t at = 0;
 
@@ -52,6 +54,7 @@ static inline __attribute__((always_inline)) struct tfs_sums sum(const char *byt
 		add_lanes(&odd, bytes + (at + LANES) * sizeof(float), first);
 	}
 	for (size_t i = 0; i < LANES; i++) {
+		sums.total += even.total[i] + odd.total[i];
 		sums.distances += even.distances[i] + odd.distances[i];
 		sums.squares += even.squares[i] + odd.squares[i];
 		sums.min = fmin(sums.min, fminf(even.min[i], odd.min[i]));
@@ -61,6 +64,7 @@ static inline __attribute__((always_inline)) struct tfs_sums sum(const char *byt
 	for (; at < count; at++) {
 		double value = tfs_float_of_bits(tfs_le32(bytes + at * sizeof(float)));
 
+		sums.total += value;
 		sums.distances += value - first;
 		sums.squares += (value - first) * (value - first);
 		sums.min = fmin(sums.min, value);

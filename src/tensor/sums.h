@@ -6,9 +6,9 @@
 
 /* If a value is not finite then neither is `squares`, and the rest means nothing. */
 struct tfs_sums {
-	double origin; /* one of the values, so that squares keep their digits when the mean is
-			  large */
-	double distances, squares; /* from the origin */
+	double total;
+	/* From the first value, so that the squares keep their digits when the mean is large. */
+	double distances, squares;
 	double min, max;
 	size_t zeros;
 };

@@ -132,7 +132,7 @@ static int update_child(const struct scan *scan, const char *name, const struct 
 	old = find_child(scan->folder, name);
 	if (entry && is_hidden(scan->folder, entry))
 		entry = NULL;
-	if (old && old->scan_number > scan->number) {
+	if (old && old->scan_number > scan->number && !old->unreachable) {
 		old->refs++;
 	} else if (old && entry && stays(old, entry)) {
 		is_news = !old->entry->diagnostics;
@@ -177,20 +177,53 @@ int tfs_folder_copy(struct tfs_node *folder, struct tfs_children **children, str
 	return *children ? 0 : tfs_no_memory(ctx);
 }
 
-static int update_children(const struct scan *scan, struct tfs_ctx *ctx)
+/* With a `name`, the scan cannot tell of the others, and only those with no file left are removed.
+ */
+static int remove_missing(const struct scan *scan, struct tfs_ctx *ctx)
 {
-	const struct tfs_listing *listing = scan->listing;
 	struct tfs_children *old;
 	int rc = tfs_folder_copy(scan->folder, &old, ctx);
 
-	for (size_t i = 0; !rc && i < listing->entries.count; i++)
-		rc = update_child(scan, listing->entries.items[i].name, &listing->entries.items[i],
-				  ctx);
-	for (size_t i = 0; !rc && i < old->count; i++)
-		if (!tfs_listing_find(listing, old->nodes[i]->name))
-			rc = update_child(scan, old->nodes[i]->name, NULL, ctx);
+	for (size_t i = 0; !rc && i < old->count; i++) {
+		const char *name = old->nodes[i]->name;
+
+		if (scan->name ? !tfs_memo_has_family(scan->folder->folder->memo, name)
+			       : !tfs_listing_find(scan->listing, name))
+			rc = update_child(scan, name, NULL, ctx);
+	}
 	tfs_children_free(old);
 	return rc;
+}
+
+/* A folder that is never listed would keep a node for every file that it ever had. */
+static bool has_many_missing(struct tfs_node *folder)
+{
+	size_t names = tfs_memo_count(folder->folder->memo);
+	struct tfs_folder_state *state = folder->folder;
+	bool many;
+
+	pthread_mutex_lock(&folder->tree->lock);
+	many = ++state->scans_since_removal > state->child_count / 2 &&
+	       state->child_count > names + names / 2;
+	if (many)
+		state->scans_since_removal = 0;
+	pthread_mutex_unlock(&folder->tree->lock);
+	return many;
+}
+
+static int update_children(const struct scan *scan, struct tfs_ctx *ctx)
+{
+	const struct tfs_listing *listing = scan->listing;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && (listing->is_closed || !scan->name) && i < listing->entries.count;
+	     i++)
+		rc = update_child(scan, listing->entries.items[i].name, &listing->entries.items[i],
+				  ctx);
+	if (!rc && scan->name)
+		rc = update_child(scan, scan->name, tfs_listing_find(listing, scan->name), ctx);
+	return rc || (scan->name && !has_many_missing(scan->folder)) ? rc
+								     : remove_missing(scan, ctx);
 }
 
 static const char *focus_of(const struct tfs_node *folder)
@@ -221,10 +254,7 @@ static int scan_and_update(struct scan *scan, bool skips_stalled, struct tfs_ctx
 
 	if (!rc)
 		rc = tfs_check_cancel(ctx);
-	if (!rc && scan->name)
-		rc = update_child(scan, scan->name, tfs_listing_find(scan->listing, scan->name),
-				  ctx);
-	else if (!rc)
+	if (!rc)
 		rc = update_children(scan, ctx);
 	tfs_listing_put(scan->listing);
 	return rc;

@@ -31,7 +31,7 @@ struct tfs_folder_state {
 
 	/* Under the tree's lock: */
 	void *children; /* a tsearch(3) tree of their `name` members, with a reference to each */
-	size_t child_count;
+	size_t child_count, scans_since_removal;
 	uint64_t stored_bytes;
 	struct tfs_list scans;
 	bool was_listed;

@@ -35,7 +35,7 @@ void tfs_write_distribution(struct tfs_json_writer *out, const struct tfs_tensor
 	tfs_json_put_u64(tfs_json_key(out, "zero_count"), statistics->zeros);
 	tfs_json_key(out, "first_nonfinite");
 	if (statistics->nonfinite_kept) {
-		tfs_place_of_value(tensor, statistics->first_nonfinite[0].position, place);
+		tfs_place_of_element(tensor, statistics->first_nonfinite[0].position, place);
 		tfs_json_put_u64_array(out, place, tensor->rank);
 	} else {
 		tfs_json_put_value(out, (struct tfs_json){0});

@@ -139,6 +139,7 @@ class Looking(harness.Case):
         cases = {
             "ramp": ("F32", "f", [1500, 100], ramp),
             "offset": ("F32", "f", [70_001], [1e6 + chance.random() for _ in range(70_001)]),
+            "cancelling": ("F32", "f", [1002], [1e9, -1e9] + [0.001] * 1000),
             "huge": ("F64", "d", [4], [-1.7e308, 1.7e308, -5e-324, 0]),
             "tiny": ("F64", "d", [2], [-5e-324, 1e-310]),
             "constant": ("F32", "f", [3], [2.5] * 3),
@@ -163,7 +164,7 @@ class Looking(harness.Case):
             self.assertEqual(found["first_nonfinite"], [1000, 17] if name == "ramp" else None)
             if code == "f":
                 self.assertAlmostEqual(found["mean"], statistics.fmean(values), places=8)
-                self.assertAlmostEqual(found["std"], statistics.pstdev(values), places=9)
+                self.assertTrue(math.isclose(found["std"], statistics.pstdev(values), rel_tol=1e-10), name)
 
     def test_good_sizes_are_free_and_each_file_is_made_once(self):
         tensors = {"a": Tensor("BF16", [2000, 2000], weights(4_000_000)), "a.png/b": f32([1], [1]), "e": f32([0], [])}
@@ -251,6 +252,8 @@ class Looking(harness.Case):
         for words, status, names in (["--bad"], 1, ["zero", "nan"]), (["--values", "*o*"], 0, ["good", "zero"]):
             report = self.parsed("check", model, *words, status=status)
             self.assertEqual([row["name"] for row in report[0]["tensors"]], names)
+        for pattern, says in ("good", True), ("*", False):
+            self.assertEqual(b"not verified" in self.run_tensorfs("check", model, pattern).stdout, says)
         self.assertIn(b"no tensor matches", self.run_tensorfs("check", "--values", model, "x", status=2).stderr)
 
     def test_good_ls(self):

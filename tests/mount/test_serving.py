@@ -10,7 +10,7 @@ from pathlib import Path
 
 import harness
 from samples import Tensor, af3, compress, noise
-from samples.safetensors import encode, layer
+from samples.safetensors import encode, index, layer
 
 MIB = 1 << 20
 
@@ -42,11 +42,14 @@ class Stalled(harness.Case):
         files = {f"far{n}.safetensors": encode(layer(n)) for n in range(50)}
         with self.both(files) as mnt:
             with self.stalled():
+                waiting = subprocess.Popen(["stat", "-c%F", mnt / "far3.safetensors"], stdout=subprocess.PIPE)
+                self.assert_soon(lambda: "request_wait" in Path(f"/proc/{waiting.pid}/wchan").read_text())
                 self.assert_model(mnt / "local.safetensors", layer(0))
                 self.assertEqual(set(os.listdir(mnt)), {".tensorfs", "local.safetensors", *files})
                 self.write("new.safetensors", encode(layer(1)))
                 self.assert_soon(lambda: "new.safetensors" in os.listdir(mnt))
                 self.assert_model(mnt / "new.safetensors", layer(1))
+            self.assertEqual(waiting.communicate(timeout=harness.TIME_LIMIT)[0], b"directory\n")
             self.assert_model(mnt / "far7.safetensors", layer(7))
             self.assert_soon(lambda: all(entry.is_dir() for entry in os.scandir(mnt)))
 
@@ -86,6 +89,29 @@ class Large(harness.Case):
             self.assert_soon(lambda: not (mnt / "m.safetensors/errors.txt").exists())
             (self.src / "7.safetensors").unlink()
             self.assert_soon(lambda: not (mnt / "7.safetensors").exists())
+
+    def test_good_an_index_is_read_once_and_again_when_it_changes(self):
+        shards = {f"{name}.safetensors": layer(number) for number, name in enumerate("abc")}
+        for name, tensors in shards.items():
+            self.write(name, encode(tensors))
+        self.write("m.safetensors.index.json", index(dict(list(shards.items())[:2])))
+        self.write("cut.safetensors.index.json", b'{"weight_map":' + b" " * 100_000)
+        with self.mount() as mnt:
+            self.assertEqual([(mnt / name).exists() for name in shards], [False, False, True])
+            self.assertLess(self.stats(mnt)["source_bytes_read"], 150_000)
+            self.write("m.safetensors.index.json", index(shards))
+            self.assert_soon(lambda: not (mnt / "c.safetensors").exists())
+
+    def test_good_a_reader_outlasts_the_renaming_of_its_folder(self):
+        self.write("run/m.safetensors", encode({"w": Tensor("U8", [MIB], noise(MIB))}))
+        self.write("other", b"x")
+        with self.mount() as mnt, contextlib.ExitStack() as stack:
+            file = os.open(mnt / "run/m.safetensors/raw/w.bin", os.O_RDONLY | os.O_DIRECT)
+            stack.callback(os.close, file)
+            (mnt / "other").read_bytes()
+            (self.src / "run").rename(self.src / "done")
+            self.assert_soon(lambda: os.pread(file, 4096, 0) and self.stats(mnt)["descriptors"] == 1)
+            self.assertEqual(os.pread(file, 4096, 4096), noise(MIB)[4096:8192])
 
     def test_bad_a_window_that_does_not_fit_harms_only_its_file(self):
         def limit():

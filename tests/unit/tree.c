@@ -73,9 +73,7 @@ START_TEST(good_a_change_shows_once_the_last_look_is_old)
 	ck_assert(inode_of("old") && !inode_of("new"));
 	let_pass(1);
 	ck_assert(inode_of("new"));
-	let_pass(TFS_FRESH_NS - TFS_NAMES_FRESH_NS - 1);
-	ck_assert(inode_of("old"));
-	let_pass(1);
+	let_pass(TFS_FRESH_NS - TFS_NAMES_FRESH_NS);
 	ck_assert(!inode_of("old") && inode_of("new"));
 	tfs_tree_free(tree);
 }

@@ -15,6 +15,7 @@
 
 /* Objects can share one state, so a search of it must be short. Real ones have under ten. */
 #define MAX_ATTRIBUTES 64
+#define NAME_BYTES_PER_CHARGE 4
 #define MAX_TABLE_BYTES TFS_GIB
 
 struct tfs_dcp_chunks {
@@ -224,6 +225,14 @@ static int add_entry(struct tfs_dcp_table *table, const struct tfs_py *index,
 		rc = add_name(table, tfs_dcp_attribute(info, "relative_path"), &entry.path, ctx);
 	if (!rc && entry.has_transform)
 		rc = add_name(table, transforms->items[0], &entry.transform, ctx);
+	/* A long name that entries share takes no more memory, but time to find again. */
+	if (!rc)
+		rc = count_bytes(table,
+				 (table->names.items[entry.key].len +
+				  table->names.items[entry.path].len +
+				  table->names.items[entry.transform].len) /
+					 NAME_BYTES_PER_CHARGE,
+				 ctx);
 	return rc ? rc : put_entry(table, &entry, start, ctx);
 }
 
@@ -241,6 +250,7 @@ int tfs_dcp_table_fold(void *arg, struct tfs_py *container, struct tfs_py *const
 	    (table->storage_data && table->storage_data != container))
 		return 0;
 	table->storage_data = container;
+	container->shared = true; /* or another dict could come to have its address */
 	rc = add_entry(table, items[0], items[1], ctx);
 	return rc ? rc : TFS_PY_FOLDED;
 }
