@@ -44,7 +44,7 @@ uint64_t tfs_memo_version(struct tfs_memo *memo);
 bool tfs_memo_has(struct tfs_memo *memo, const char *name);
 bool tfs_memo_has_prefix(struct tfs_memo *memo, const char *prefix);
 
-/* A name has two results: that of its file, and that of the `joined` parts that it starts. Key 0
+/* A name has two results: that of its file, and that of the `joined` files that it starts. Key 0
  * takes any. */
 bool tfs_memo_recall(struct tfs_memo *memo, const char *name, bool joined, uint64_t key,
 		     struct tfs_probe_result *result);

@@ -53,6 +53,7 @@ int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const c
 static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs_entry_file listed,
 		       struct tfs_ctx *ctx)
 {
+	const struct tfs_item *stored = tfs_scan_find(scan, listed.name);
 	const char *slash = strrchr(listed.name, '/');
 	char name[NAME_MAX + 1];
 	struct tfs_entry *entry;
@@ -75,7 +76,53 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	model.file_count = 0;
 	model.is_beside = false;
 	*entry = model;
-	return add_only_file(scan, entry, listed, ctx);
+	rc = add_only_file(scan, entry, listed, ctx);
+	if (!rc && !model.is_joined && stored && stored->path == stored->name && strcmp(stored->name, name) != 0)
+		rc = tfs_entry_add_stored(scan, stored, ctx);
+	return rc;
+}
+
+/* The files that only reading the model tells of, such as the external data of ONNX. */
+static int find_neighbours(struct tfs_scan *scan, const struct tfs_entry *entry, struct tfs_probe_result *found, struct tfs_ctx *ctx)
+{
+	const struct tfs_scan_request *request = scan->request;
+	struct tfs_model *model;
+	int rc;
+
+	if (tfs_memo_recall(request->memo, entry->files->name, true, entry->signature, found))
+		return tfs_buf_check(&found->names, ctx);
+	rc = tfs_model_load(request->runtime, request->disk, request->directory, entry, &model, ctx);
+	if (rc)
+		return rc;
+	for (size_t i = entry->file_count; i < model->files.count; i++) {
+		struct tfs_text name = tfs_text_of(model->files.items[i].shown_name);
+
+		tfs_buf_add(&found->names, name.data, name.len + 1);
+	}
+	found->key = model->fault_count || found->names.failed ? 0 : entry->signature;
+	tfs_model_free(model);
+	tfs_memo_keep(request->memo, entry->files->name, true, found);
+	return tfs_buf_check(&found->names, ctx);
+}
+
+static int add_neighbours(struct tfs_scan *scan, struct tfs_entry model, struct tfs_ctx *ctx)
+{
+	struct tfs_probe_result found = {0};
+	int rc = find_neighbours(scan, &model, &found, ctx);
+
+	for (size_t at = 0; !rc && at < found.names.len; at += strlen(found.names.data + at) + 1) {
+		struct tfs_entry with_file = model;
+		char path[PATH_MAX];
+		struct stat status;
+
+		snprintf(path, sizeof(path), "%s", found.names.data + at);
+		if (strchr(path, '/') || (tfs_scan_stat(scan, path, &status, ctx) && tfs_find_packed(scan->request->disk, scan->request->directory, path, &status, ctx)))
+			continue;
+		tfs_entry_count(&with_file, &status);
+		rc = add_file_of(scan, with_file, (struct tfs_entry_file){.name = found.names.data + at, .paths = &(const char *){path}, .path_count = 1}, ctx);
+	}
+	tfs_probe_result_free(&found);
+	return rc;
 }
 
 int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
@@ -93,6 +140,8 @@ int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		for (const struct tfs_entry_file *file = model.files; !rc && file;
 		     file = file->next)
 			rc = add_file_of(scan, model, *file, ctx);
+		if (!rc && model.files && model.format && model.format->shown_beside)
+			rc = add_neighbours(scan, model, ctx);
 	}
 	listing->entries.count -= count;
 	if (count)

@@ -160,7 +160,7 @@ static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
 	struct tfs_entry entry = tree->top_entry;
 	struct stat now;
 
-	if (!tfs_disk_stat(tree->disk, "", "", &now, &(struct tfs_ctx){0}))
+	if (!tfs_disk_stat(tree->disk, tree->top->path, "", &now, &(struct tfs_ctx){0}))
 		entry = tfs_folder_entry(&now);
 	copy_entry(&entry, status);
 }

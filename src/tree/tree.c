@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "archive/archive.h"
@@ -9,22 +10,36 @@
 #include "format/mismatch.h"
 #include "tree/internal.h"
 
+/* Cuts a path that leads into a file after that file. Returns the rest, or NULL. */
+static const char *cut_after_file(char *path)
+{
+	struct stat status;
+
+	for (char *slash = strchr(path + !!path[0], '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && slash[1])
+			return slash + 1;
+		*slash = '/';
+	}
+	return NULL;
+}
+
 /* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
-static int open_disk(struct tfs_tree *tree, bool *missing, struct tfs_ctx *ctx)
+static int open_disk(struct tfs_tree *tree, const char *source, bool *missing, struct tfs_ctx *ctx)
 {
 	const struct tfs_tree_config *config = &tree->config;
-	const char *slash = strrchr(config->source, '/');
+	const char *slash = strrchr(source, '/');
 	char root[PATH_MAX], *directory;
 	struct stat status;
 	bool is_file;
 
 	/* It may be the name of a set of files, or a link to a blob that has been compressed. */
-	*missing = stat(config->source, &status) != 0;
-	if (*missing && (errno != ENOENT || !config->source[0] || (slash && !slash[1])))
+	*missing = stat(source, &status) != 0;
+	if (*missing && (errno != ENOENT || !source[0] || (slash && !slash[1])))
 		return tfs_fail_errno(ctx, "open");
 	is_file = *missing || !S_ISDIR(status.st_mode);
-	directory = strdup(config->source);
-	tree->focus = strdup(!is_file ? "." : slash ? slash + 1 : config->source);
+	directory = strdup(source);
+	tree->focus = strdup(!is_file ? "." : slash ? slash + 1 : source);
 	if (!directory || !tree->focus ||
 	    !realpath(is_file ? dirname(directory) : directory, root)) {
 		int rc = tfs_fail_errno(ctx, "open");
@@ -40,15 +55,15 @@ static int open_disk(struct tfs_tree *tree, bool *missing, struct tfs_ctx *ctx)
 }
 
 /* Makes the top folder, and looks in it for a model under the name `focus`. */
-static int open_top(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
+static int open_top(struct tfs_tree *tree, const char *folder, bool *is_model, struct tfs_ctx *ctx)
 {
 	struct stat status;
-	int rc = tfs_disk_stat(tree->disk, "", "", &status, ctx);
+	int rc = tfs_disk_stat(tree->disk, folder, "", &status, ctx);
 
 	if (rc)
 		return rc;
 	tree->top_entry = tfs_folder_entry(&status);
-	tree->top = tfs_node_new(tree, NULL, "", TFS_ENTRY_FOLDER);
+	tree->top = tfs_node_new(tree, NULL, folder, TFS_ENTRY_FOLDER);
 	if (!tree->top)
 		return tfs_no_memory(ctx);
 	tfs_node_register(tree->top, NULL, &tree->top_entry);
@@ -79,9 +94,11 @@ static int refuse_file(struct tfs_tree *tree, struct tfs_ctx *ctx)
 	return -EINVAL;
 }
 
-/* Starts again, with the folder that the file holds as SOURCE. */
-static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *ctx)
+/* Starts again, with the folder that the file holds as SOURCE, or with a model `inside` that. */
+static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_model, struct tfs_ctx *ctx)
 {
+	const char *slash = inside ? strrchr(inside, '/') : NULL;
+	char folder[PATH_MAX];
 	int rc = tfs_archive_disk_new(tree->runtime, tree->focus, tree->config.log, &tree->disk,
 				      ctx);
 
@@ -93,25 +110,35 @@ static int enter_archive(struct tfs_tree *tree, bool *is_model, struct tfs_ctx *
 	tree->top = NULL;
 	tree->last_serial = 0;
 	free(tree->focus);
-	tree->focus = strdup(".");
-	return tree->focus ? open_top(tree, is_model, ctx) : tfs_no_memory(ctx);
+	tree->focus = strdup(slash ? slash + 1 : inside ? inside : ".");
+	snprintf(folder, sizeof(folder), "%.*s", slash ? (int)(slash - inside) : 0, slash ? inside : "");
+	rc = tree->focus ? open_top(tree, folder, is_model, ctx) : tfs_no_memory(ctx);
+	return rc || *is_model || !inside ? rc : tfs_fail(ctx, ENOENT, "the archive has no such model");
 }
 
 static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)
 {
 	bool is_model = false, missing;
-	int rc = open_disk(tree, &missing, ctx);
+	char source[PATH_MAX];
+	const char *inside;
+	int rc;
 
+	if (snprintf(source, sizeof(source), "%s", tree->config.source) >= (int)sizeof(source)) {
+		errno = ENAMETOOLONG;
+		return tfs_fail_errno(ctx, "open");
+	}
+	inside = cut_after_file(source);
+	rc = open_disk(tree, source, &missing, ctx);
 	if (!rc)
-		rc = open_top(tree, &is_model, ctx);
+		rc = open_top(tree, "", &is_model, ctx);
 	if (missing && !rc && !is_model) {
 		errno = ENOENT;
 		return tfs_fail_errno(ctx, "open");
 	}
 	/* A tar file starts with a member's name, which may look like the magic of a model. */
 	if (!rc && strcmp(tree->focus, ".") != 0 &&
-	    (!is_model || tfs_is_tar_file(tree->runtime, tree->disk, tree->focus)))
-		rc = enter_archive(tree, &is_model, ctx);
+	    (!is_model || inside || tfs_is_tar_file(tree->runtime, tree->disk, tree->focus)))
+		rc = enter_archive(tree, inside, &is_model, ctx);
 	if (rc || (is_model && !tree->config.unpack))
 		return rc;
 	tree->unpack = tree->config.unpack;
@@ -187,11 +214,33 @@ static bool has_bytes(const struct tfs_model *model)
 	return false;
 }
 
+/* With layout=plain, a model is readable if any of its files is. */
+static int preload_unpacked(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx)
+{
+	struct tfs_children *files;
+	int rc = tfs_folder_children(tree->top, &files, ctx);
+
+	*readable = false;
+	for (size_t i = 0; !rc && !*readable && i < files->count; i++) {
+		struct tfs_loaded *loaded = NULL;
+
+		if (files->nodes[i]->is_unpacked)
+			rc = tfs_loaded_current(files->nodes[i], &loaded, ctx);
+		*readable = loaded && !loaded->faults_at_load;
+		tfs_loaded_put(loaded);
+	}
+	tfs_children_free(files);
+	return rc;
+}
+
 int tfs_tree_preload(struct tfs_tree *tree, bool *readable, struct tfs_ctx *ctx)
 {
 	struct tfs_inode root;
-	int rc = tfs_inode_find(tree, TFS_ROOT_INODE, false, &root, ctx);
+	int rc;
 
+	if (tree->unpacked_focus)
+		return preload_unpacked(tree, readable, ctx);
+	rc = tfs_inode_find(tree, TFS_ROOT_INODE, false, &root, ctx);
 	if (!rc && root.node->kind == TFS_ENTRY_MODEL)
 		rc = tfs_loaded_current(root.node, &root.loaded, ctx);
 	*readable = !root.loaded || !root.loaded->faults_at_load || has_bytes(root.loaded->model);

@@ -29,6 +29,15 @@ class Archives(harness.Case):
     def assert_damaged(self, source, words):
         self.assertRegex(self.run_tensorfs("check", source, status=1).stdout.decode(), f"DAMAGED.*\n.*{words}")
 
+    def test_good_names_that_ls_prints_are_sources(self):
+        source = self.write("t.tgz", archive.archives()["pax.tgz"])
+        (model,) = json.loads(self.run_tensorfs("ls", "--json", source).stdout)
+        self.run_tensorfs("diff", source / model["path"], self.write("m.safetensors", MODEL))
+        with self.mount(source / model["path"]) as mnt:
+            self.assert_model(mnt, LAYER)
+        for wrong in source / "config.json", source / "nothing/m.safetensors", self.src / "m.safetensors/x":
+            self.run_tensorfs("ls", wrong, status=2)
+
     def test_good_every_kind_mounts_as_its_folder(self):
         for name, data in archive.archives().items():
             source = self.write(name, data)

@@ -6,7 +6,7 @@ import mmap
 import os
 
 import harness
-from samples import Tensor, compress, gguf, noise, safetensors, zarr
+from samples import Tensor, compress, gguf, noise, onnx, safetensors, zarr
 
 MODEL = safetensors.encode(safetensors.layer(0))
 CONFIG = b'{"model_type": "llama"}'
@@ -92,6 +92,23 @@ class Layout(harness.Case):
         with self.mount(self.src / f"{names[1]}.zst", PLAIN) as mnt:
             self.assertEqual(listed(mnt), names)
             self.assertEqual((mnt / names[0]).read_bytes(), MODEL)
+            self.assertEqual((mnt / f"{names[0]}.zst").read_bytes(), compress(MODEL, "zstd"))
+
+    def test_good_onnx_as_source_gives_its_external_data(self):
+        tensor = Tensor("U8", [9], noise(9))
+        graph = onnx.external("a", tensor, location="a.data") + onnx.external("b", tensor, location="b")
+        self.write("a.data", tensor.data)
+        self.write("b.xz", compress(tensor.data, "xz"))
+        self.write("other", b"")
+        with self.mount(self.write("m.onnx.zst", compress(onnx.encode(graph), "zstd")), PLAIN) as mnt:
+            self.assertEqual(listed(mnt), ["a.data", "b", "m.onnx"])
+            self.assertEqual([(mnt / name).read_bytes() for name in ("a.data", "b")], [tensor.data] * 2)
+
+    def test_bad_a_source_that_cannot_be_unpacked_is_not_mounted(self):
+        self.require_fuse()
+        self.addCleanup(harness.unmount, self.tmp / "mnt")
+        source = self.write("m.safetensors.zst", b"<html>" + bytes(100))
+        self.assertIn(b"m.safetensors.zst: ", self.run_tensorfs("-o", PLAIN, source, self.tmp / "mnt", status=1).stderr)
 
     def test_good_changes_show(self):
         self.write("a.zst", compress(b"first", "zstd"))

@@ -90,7 +90,7 @@ START_TEST(good_any_settings_data_and_order)
 		add_copies(&seed);
 		file = test_zstd(&data, settings);
 		stream = open_stream(
-			(struct tfs_runtime_config){.cache_bytes = (1 + round % 3 * 8) * TFS_MIB});
+			(struct tfs_runtime_config){.cache_bytes = (1 + round % 3 * 8 + round % 2 * 32) * TFS_MIB});
 		assert_ok(read_at(stream, data.len - 2 * READ_BYTES), &ctx);
 		entered += runtime->bytes_decoded < data.len - TFS_PIECE_BYTES;
 		for (int i = 0; i < 12; i++)
@@ -132,6 +132,53 @@ START_TEST(good_a_triangular_mask_is_entered)
 	stream = open_stream((struct tfs_runtime_config){0});
 	assert_ok(read_at(stream, start + 4 * side * side - READ_BYTES), &ctx);
 	ck_assert_uint_le(runtime->bytes_decoded, 10 * TFS_MIB);
+	close_stream(stream, true);
+}
+END_TEST
+
+/* Weights with a short match from far back in each 24 bytes, as a high level finds. */
+static void make_dense_weights(void)
+{
+	uint64_t seed = 1;
+
+	data = test_data(DATA_BF16, 12 * TFS_MIB, 1);
+	for (size_t at = 2 * TFS_MIB; at + 24 <= data.len; at += 24)
+		memcpy(data.data + at, data.data + at - 8 - test_random(&seed) % TFS_MIB, 6 + at % 3);
+	file = test_zstd(&data, (struct zstd_settings){.level = 7, .window_log = 21});
+}
+
+static size_t unsealed_pieces(struct tfs_source *source)
+{
+	const struct tfs_map_frame *frame = ((struct tfs_stream *)source)->map.frames.items;
+	size_t count = 0;
+
+	tfs_pool_drain(runtime->pool);
+	for (size_t i = 0; i < frame->pieces.count; i++)
+		count += tfs_map_entry_of(frame, i) != NULL;
+	return count;
+}
+
+START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
+{
+	struct tfs_runtime_config config = {.cache_dir = test_directory()};
+	struct tfs_source *stream;
+	size_t unsealed;
+
+	make_dense_weights();
+	stream = open_stream(config);
+	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
+		assert_ok(read_at(stream, offset), &ctx);
+	unsealed = unsealed_pieces(stream);
+	ck_assert_uint_ge(unsealed, 16);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
+	close_stream(stream, true);
+
+	config.indexing = true;
+	stream = open_stream(config);
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	ck_assert_uint_lt(unsealed_pieces(stream), unsealed);
+	for (size_t offset = 0; offset < data.len; offset += TFS_MIB)
+		assert_ok(read_at(stream, data.len - 1 - offset), &ctx);
 	close_stream(stream, true);
 }
 END_TEST
@@ -285,6 +332,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_any_settings_data_and_order, 0, 3);
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
+	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);

@@ -98,6 +98,7 @@ class First(NamedTuple):
     mount: float
     cat: float
     check: float
+    indexing: float
     zstd: float
 
 
@@ -109,6 +110,7 @@ def first_times(plain: Path, model: Path) -> First:
         partial(read_first_time, model),
         partial(command_first_time, "cat", model, f"files/{plain.name}"),
         partial(command_first_time, "check", model),
+        partial(command_first_time, "index", model),
         partial(decompress, "zstd", model),
     )
     return First(*medians(*trials, large=True))
@@ -125,6 +127,7 @@ def first_rows(title: str, plain: Path, model: Path, with_targets: bool) -> Iter
     yield row("all, through the mount", rate(size, first.mount), peer, zstd / first.mount, 1.2)
     yield row("`cat`", rate(size, first.cat), peer, zstd / first.cat, 1.8)
     yield row("`check`", rate(size, first.check), peer, zstd / first.check, 1.8)
+    yield row("`index`", rate(size, first.indexing), peer, zstd / first.indexing, 1.8)
     decoded, peak = worst_order(model, size)
     yield row("decoded in the worst order", f"{decoded * size / MIB:,.0f} MiB", "the file", decoded, 1.15, True)
     limit = (CACHE_MIB + 64) * MIB
