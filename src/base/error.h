@@ -72,6 +72,8 @@ static inline int tfs_cure(struct tfs_ctx *ctx, int rc, const char *cure)
 	return rc;
 }
 
+#define tfs_fail_usage(ctx, ...) tfs_cure(ctx, tfs_fail(ctx, EINVAL, __VA_ARGS__), NULL)
+
 /* Puts "PLACE: " before the recorded cause. */
 void tfs_error_prefix(struct tfs_ctx *ctx, const char *format, ...) TFS_PRINTF(2, 3);
 

@@ -55,11 +55,6 @@ bool tfs_blob_digest(struct tfs_disk *disk, const char *directory, const char *n
 	       parse_blob_path(path, hex, packed);
 }
 
-static int entry_named(const void *name, const void *entry)
-{
-	return strcmp(name, ((const struct tfs_entry *)entry)->name);
-}
-
 bool tfs_blob_is_unfinished(const struct tfs_listing *listing, const char *name)
 {
 	size_t suffix = tfs_unfinished_suffix(tfs_text_of(name));
@@ -68,8 +63,7 @@ bool tfs_blob_is_unfinished(const struct tfs_listing *listing, const char *name)
 	/* Hugging Face may put ".XXXXXXXX" before its suffix. */
 	snprintf(blob, sizeof(blob), "%.*s",
 		 (int)tfs_min(strlen(name) - suffix, strcspn(name, ".")), name);
-	return suffix && !bsearch(blob, listing->entries.items, listing->entries.count,
-				  sizeof(struct tfs_entry), entry_named);
+	return suffix && !tfs_listing_find(listing, blob);
 }
 
 /* Replaces a link's path by its target's. */

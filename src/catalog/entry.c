@@ -33,14 +33,11 @@ struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name)
 
 struct tfs_item *tfs_scan_find_file(const struct tfs_scan *scan, const char *name)
 {
-	struct tfs_item *item = tfs_scan_find(scan, name);
+	struct tfs_item *item = NULL;
+	char spelled[PATH_MAX];
 
-	for (size_t i = 0; !item && tfs_compressions[i]; i++) {
-		char compressed[PATH_MAX];
-
-		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
-		item = tfs_scan_find(scan, compressed);
-	}
+	for (size_t i = 0; !item && tfs_spell_compressed(name, i, spelled); i++)
+		item = tfs_scan_find(scan, spelled);
 	return item && !S_ISDIR(item->status.st_mode) ? item : NULL;
 }
 
@@ -233,4 +230,32 @@ int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
 		tfs_source_put(parts[i]);
 	free(parts);
 	return rc || *file ? rc : tfs_no_memory(ctx);
+}
+
+static int entry_named(const void *name, const void *entry)
+{
+	return strcmp(name, ((const struct tfs_entry *)entry)->name);
+}
+
+const struct tfs_entry *tfs_listing_find(const struct tfs_listing *listing, const char *name)
+{
+	return listing->entries.count
+		       ? bsearch(name, listing->entries.items, listing->entries.count,
+				 sizeof(struct tfs_entry), entry_named)
+		       : NULL;
+}
+
+struct tfs_listing *tfs_listing_get(struct tfs_listing *listing)
+{
+	listing->refs++;
+	return listing;
+}
+
+void tfs_listing_put(struct tfs_listing *listing)
+{
+	if (!listing || --listing->refs)
+		return;
+	free(listing->entries.items);
+	tfs_arena_free(&listing->arena);
+	free(listing);
 }

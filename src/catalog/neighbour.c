@@ -2,21 +2,9 @@
 
 #include "catalog/neighbour.h"
 
-#include <stdio.h>
-
 #include "catalog/blobs.h"
 #include "catalog/folder.h"
 #include "catalog/scan.h"
-
-/* Writes the name to try at this attempt, which counts from 0. False if none is left. */
-static bool spell(const char *name, size_t attempt, char spelled[NAME_MAX + 1])
-{
-	if (attempt && !tfs_compressions[attempt - 1])
-		return false;
-	snprintf(spelled, NAME_MAX + 1, "%s%s", name,
-		 attempt ? tfs_compressions[attempt - 1]->suffix : "");
-	return true;
-}
 
 static int open_spelled(const struct tfs_model *model, const char *name, bool packed,
 			struct tfs_source **source, struct tfs_ctx *ctx)
@@ -34,11 +22,12 @@ static int open_spelled(const struct tfs_model *model, const char *name, bool pa
 int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
 		       struct tfs_source **source, struct tfs_ctx *ctx)
 {
-	char spelled[NAME_MAX + 1];
+	char spelled[PATH_MAX];
 	int rc = 0;
 
 	*source = NULL;
-	for (size_t attempt = 0; !rc && !*source && spell(name, attempt, spelled); attempt++) {
+	for (size_t attempt = 0; !rc && !*source && tfs_spell_compressed(name, attempt, spelled);
+	     attempt++) {
 		uint64_t stamp = TFS_ABSENT;
 
 		rc = tfs_store_stamp(model->store, spelled, &stamp, ctx);
@@ -60,7 +49,8 @@ void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const cha
 	struct stat status;
 	int rc = -ENOENT;
 
-	for (size_t attempt = 0; rc == -ENOENT && spell(name, attempt, spelled); attempt++)
+	for (size_t attempt = 0; rc == -ENOENT && tfs_spell_compressed(name, attempt, spelled);
+	     attempt++)
 		rc = tfs_disk_stat(disk, directory, spelled, &status, &(struct tfs_ctx){0});
 	if (rc == -ENOLINK)
 		rc = tfs_find_packed(disk, directory, spelled, &status, &(struct tfs_ctx){0});

@@ -391,31 +391,3 @@ int tfs_listing_scan(const struct tfs_scan_request *request, struct tfs_listing 
 		tfs_memo_check_indexes(request);
 	return rc ? rc : scan_related(request, wanted, listing, ctx);
 }
-
-static int entry_named(const void *name, const void *entry)
-{
-	return strcmp(name, ((const struct tfs_entry *)entry)->name);
-}
-
-const struct tfs_entry *tfs_listing_find(const struct tfs_listing *listing, const char *name)
-{
-	return listing->entries.count
-		       ? bsearch(name, listing->entries.items, listing->entries.count,
-				 sizeof(struct tfs_entry), entry_named)
-		       : NULL;
-}
-
-struct tfs_listing *tfs_listing_get(struct tfs_listing *listing)
-{
-	listing->refs++;
-	return listing;
-}
-
-void tfs_listing_put(struct tfs_listing *listing)
-{
-	if (!listing || --listing->refs)
-		return;
-	free(listing->entries.items);
-	tfs_arena_free(&listing->arena);
-	free(listing);
-}

@@ -85,16 +85,13 @@ static bool has_index(const struct tfs_entry *entry)
 static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, const char *name,
 			     struct tfs_ctx *ctx)
 {
-	struct tfs_entry_file listed = {.name = name, .paths = &listed.name, .path_count = 1};
-	char compressed[PATH_MAX];
+	char spelled[PATH_MAX];
+	struct tfs_entry_file listed = {.name = spelled, .paths = &listed.name, .path_count = 1};
 	struct stat status;
-	int rc = tfs_scan_stat(scan, name, &status, ctx);
+	int rc = tfs_fail(ctx, ENOENT, "missing");
 
-	for (size_t i = 0; rc == -ENOENT && tfs_compressions[i]; i++) {
-		snprintf(compressed, sizeof(compressed), "%s%s", name, tfs_compressions[i]->suffix);
-		listed.name = compressed;
-		rc = tfs_scan_stat(scan, compressed, &status, ctx);
-	}
+	for (size_t i = 0; rc == -ENOENT && tfs_spell_compressed(name, i, spelled); i++)
+		rc = tfs_scan_stat(scan, spelled, &status, ctx);
 	if (rc)
 		return tfs_entry_report(scan, entry, name, ctx);
 	tfs_entry_count(entry, &status);

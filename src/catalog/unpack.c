@@ -77,13 +77,15 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	model.is_beside = false;
 	*entry = model;
 	rc = add_only_file(scan, entry, listed, ctx);
-	if (!rc && !model.is_joined && stored && stored->path == stored->name && strcmp(stored->name, name) != 0)
+	if (!rc && !model.is_joined && stored && stored->path == stored->name &&
+	    strcmp(stored->name, name) != 0)
 		rc = tfs_entry_add_stored(scan, stored, ctx);
 	return rc;
 }
 
 /* The files that only reading the model tells of, such as the external data of ONNX. */
-static int find_neighbours(struct tfs_scan *scan, const struct tfs_entry *entry, struct tfs_probe_result *found, struct tfs_ctx *ctx)
+static int find_neighbours(struct tfs_scan *scan, const struct tfs_entry *entry,
+			   struct tfs_probe_result *found, struct tfs_ctx *ctx)
 {
 	const struct tfs_scan_request *request = scan->request;
 	struct tfs_model *model;
@@ -91,7 +93,8 @@ static int find_neighbours(struct tfs_scan *scan, const struct tfs_entry *entry,
 
 	if (tfs_memo_recall(request->memo, entry->files->name, true, entry->signature, found))
 		return tfs_buf_check(&found->names, ctx);
-	rc = tfs_model_load(request->runtime, request->disk, request->directory, entry, &model, ctx);
+	rc = tfs_model_load(request->runtime, request->disk, request->directory, entry, &model,
+			    ctx);
 	if (rc)
 		return rc;
 	for (size_t i = entry->file_count; i < model->files.count; i++) {
@@ -116,10 +119,17 @@ static int add_neighbours(struct tfs_scan *scan, struct tfs_entry model, struct 
 		struct stat status;
 
 		snprintf(path, sizeof(path), "%s", found.names.data + at);
-		if (strchr(path, '/') || (tfs_scan_stat(scan, path, &status, ctx) && tfs_find_packed(scan->request->disk, scan->request->directory, path, &status, ctx)))
+		if (strchr(path, '/') ||
+		    (tfs_scan_stat(scan, path, &status, ctx) &&
+		     tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+				     ctx)))
 			continue;
 		tfs_entry_count(&with_file, &status);
-		rc = add_file_of(scan, with_file, (struct tfs_entry_file){.name = found.names.data + at, .paths = &(const char *){path}, .path_count = 1}, ctx);
+		rc = add_file_of(scan, with_file,
+				 (struct tfs_entry_file){.name = found.names.data + at,
+							 .paths = &(const char *){path},
+							 .path_count = 1},
+				 ctx);
 	}
 	tfs_probe_result_free(&found);
 	return rc;
@@ -157,8 +167,7 @@ static bool is_name_taken(const struct tfs_scan *scan, const char *name,
 	const struct tfs_item *first = tfs_scan_find(scan, name);
 	char packed[PATH_MAX];
 
-	for (size_t i = 0; !first && tfs_compressions[i]; i++) {
-		snprintf(packed, sizeof(packed), "%s%s", name, tfs_compressions[i]->suffix);
+	for (size_t i = 1; !first && tfs_spell_compressed(name, i, packed); i++) {
 		first = tfs_scan_find(scan, packed);
 		if (first && S_ISDIR(first->status.st_mode))
 			first = NULL;

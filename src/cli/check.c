@@ -191,7 +191,7 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 	rc = flush_output(&checking->out, true, ctx);
 	if (rc || checking->matched || visit->status || !visit->options->operands[1])
 		return rc;
-	return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "no tensor matches"), NULL);
+	return tfs_fail_usage(ctx, "no tensor matches");
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)

@@ -114,7 +114,7 @@ static int compare_models(struct comparison *comparison, struct tfs_ctx *ctx)
 		if (!partner_of(comparison, 1, i))
 			rc = compare(comparison, NULL, &b->tensors.items[i], ctx);
 	if (!rc && pattern && !comparison->report.findings.count)
-		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "no tensor matches"), NULL);
+		rc = tfs_fail_usage(ctx, "no tensor matches");
 	return rc;
 }
 
@@ -209,8 +209,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 	if (!(options->flags & FLAG_MATCH) &&
 	    (options->operands[2] || options->flags & (FLAG_RENAME | FLAG_TOP)))
-		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "GLOB, --rename and --top need --match"),
-			      NULL);
+		rc = tfs_fail_usage(ctx, "GLOB, --rename and --top need --match");
 	options->tree.runtime.cache_bytes /= 2; /* each operand has a cache */
 	for (size_t i = 0; !rc && i < 2; i++)
 		rc = open_operand(options, options->operands[i], &operands[i], ctx);

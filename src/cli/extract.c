@@ -122,9 +122,9 @@ static int extract_tensors(struct extraction *extraction, struct tfs_model *mode
 		if (!matches(extraction->visit.options->operands[2], tensor))
 			continue;
 		if (!tfs_view_shows(view, model, i)) {
-			tfs_error_set(ctx, EINVAL, "tensor %.*s has no %s view, and is left out",
-				      TFS_QUOTE(tensor->name), view->name);
-			report(tfs_cure(ctx, -EINVAL, NULL), ctx);
+			report(tfs_fail_usage(ctx, "tensor %.*s has no %s view, and is left out",
+					      TFS_QUOTE(tensor->name), view->name),
+			       ctx);
 			continue;
 		}
 		extraction->matched++;
@@ -220,16 +220,11 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 	return rc;
 }
 
-static int fail_usage(struct tfs_ctx *ctx, const char *cause)
-{
-	return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "%s", cause), NULL);
-}
-
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	bool found = ((struct extraction *)visit)->matched || visit->status;
 
-	return found || !visit->options->operands[2] ? 0 : fail_usage(ctx, "no tensor matches");
+	return found || !visit->options->operands[2] ? 0 : tfs_fail_usage(ctx, "no tensor matches");
 }
 
 static bool can_extract(const struct tfs_view *view)
@@ -244,7 +239,7 @@ static int fail_view(struct tfs_ctx *ctx)
 
 	tfs_buf_puts(&cause, "--view takes ");
 	tfs_buf_view_names(&cause, can_extract, " or ");
-	rc = fail_usage(ctx, tfs_buf_text(&cause));
+	rc = tfs_fail_usage(ctx, "%s", tfs_buf_text(&cause));
 	tfs_buf_free(&cause);
 	return rc;
 }
@@ -271,8 +266,9 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	extraction.view = tfs_views[view];
 	extraction.dtype = options->dtype ? float_type_named(options->dtype) : NULL;
 	if (options->dtype && (!extraction.dtype || extraction.view != &tfs_export_view))
-		return report(fail_usage(ctx, "--dtype takes bf16, f16 or f32, with --view export"),
-			      ctx);
+		return report(
+			tfs_fail_usage(ctx, "--dtype takes bf16, f16 or f32, with --view export"),
+			ctx);
 	catch_signals();
 	status = visit_models(options, &extraction.visit, ctx);
 	if (extraction.root_fd >= 0)

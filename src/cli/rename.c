@@ -23,9 +23,7 @@ int parse_rename(struct rename *rename, const char *rule, struct tfs_ctx *ctx)
 			regerror(failure, &rename->pattern, cause, sizeof(cause));
 		free(pattern);
 	}
-	return failure ? tfs_cure(ctx, tfs_fail(ctx, EINVAL, "--rename %.120s: %s", rule, cause),
-				  NULL)
-		       : 0;
+	return failure ? tfs_fail_usage(ctx, "--rename %.120s: %s", rule, cause) : 0;
 }
 
 bool apply_rename(const struct rename *rename, struct tfs_text name, struct tfs_buf *out)

@@ -208,9 +208,7 @@ static int show(struct showing *showing, const struct options *options, struct t
 		return fail_with_nearest(model, name, ctx);
 	}
 	if (showing->slice && !tfs_tensor_has_values(showing->whole))
-		return tfs_cure(
-			ctx, tfs_fail(ctx, EINVAL, "its values are unknown, so it has no slices"),
-			NULL);
+		return tfs_fail_usage(ctx, "its values are unknown, so it has no slices");
 	rc = select_part(showing, ctx);
 	if (!rc)
 		rc = note_if_scaled("", model, showing->whole, &(bool){false}, ctx);

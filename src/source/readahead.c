@@ -147,15 +147,3 @@ bool tfs_readahead_note(struct tfs_readahead *ahead, uint64_t offset, uint64_t l
 	pthread_mutex_unlock(&ahead->lock);
 	return window > 0;
 }
-
-int tfs_readahead_read(struct tfs_readahead *ahead, void *buf, size_t len, uint64_t offset,
-		       struct tfs_ctx *ctx)
-{
-	bool sequential = ctx->sequential;
-	int rc;
-
-	ctx->sequential = tfs_readahead_note(ahead, offset, len);
-	rc = tfs_source_read(ahead->source, buf, len, offset, ctx);
-	ctx->sequential = sequential;
-	return rc;
-}

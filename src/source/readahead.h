@@ -53,8 +53,4 @@ void tfs_readahead_read_all(struct tfs_readahead *ahead);
 /* Call before each read. Returns the value for the read's `sequential`. Thread-safe. */
 bool tfs_readahead_note(struct tfs_readahead *ahead, uint64_t offset, uint64_t len);
 
-/* Notes the read, and makes it. */
-int tfs_readahead_read(struct tfs_readahead *ahead, void *buf, size_t len, uint64_t offset,
-		       struct tfs_ctx *ctx);
-
 #endif

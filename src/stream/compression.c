@@ -1,6 +1,8 @@
 /* The table of compressions. */
 #include "config.h"
 
+#include <stdio.h>
+
 #include "stream/stream.h"
 
 const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip, NULL};
@@ -11,6 +13,13 @@ const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len
 		if (tfs_compressions[i]->recognise(head, len))
 			return tfs_compressions[i];
 	return NULL;
+}
+
+bool tfs_spell_compressed(const char *name, size_t attempt, char spelled[PATH_MAX])
+{
+	return (!attempt || tfs_compressions[attempt - 1]) &&
+	       snprintf(spelled, PATH_MAX, "%s%s", name,
+			attempt ? tfs_compressions[attempt - 1]->suffix : "") < PATH_MAX;
 }
 
 size_t tfs_compression_suffix(struct tfs_text name)

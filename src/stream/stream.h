@@ -2,6 +2,8 @@
 #ifndef TFS_STREAM_STREAM_H
 #define TFS_STREAM_STREAM_H
 
+#include <limits.h>
+
 #include "base/text.h"
 #include "cache/runtime.h"
 #include "stream/compression.h"
@@ -11,6 +13,10 @@ extern const struct tfs_compression *const tfs_compressions[];
 
 /* The compression that a file's first bytes show, or NULL. */
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len);
+
+/* Writes the name with the suffix of this attempt: none at 0, then each in turn. False after all.
+ */
+bool tfs_spell_compressed(const char *name, size_t attempt, char spelled[PATH_MAX]);
 
 /* The length of the compression suffix that ends a name, or 0. */
 size_t tfs_compression_suffix(struct tfs_text name);

@@ -51,12 +51,9 @@ static int parse_axis(const char **text, size_t number, struct tfs_axis_range *a
 		return refuse(ctx,
 			      tfs_fail(ctx, EINVAL, "the slice has no index at \"%.40s\"", *text));
 	if (axis->dropped && (start >= length || start < -length))
-		return tfs_cure(ctx,
-				tfs_fail(ctx, EINVAL,
-					 "index %" PRId64
-					 " is outside axis %zu, of length %" PRId64,
-					 start, number, length),
-				NULL);
+		return tfs_fail_usage(ctx,
+				      "index %" PRId64 " is outside axis %zu, of length %" PRId64,
+				      start, number, length);
 	if (axis->dropped) {
 		axis->start = (uint64_t)clamp_bound(start, length, false);
 		axis->count = 1;
@@ -112,12 +109,8 @@ int tfs_selection_parse(const char *text, const uint64_t *shape, size_t rank,
 			text = skip_spaces(text + strlen(ELLIPSIS));
 			axis = tfs_max(axis, rank - tfs_min(rank, indices_after(text)));
 		} else if (axis == rank) {
-			return tfs_cure(
-				ctx,
-				tfs_fail(ctx, EINVAL,
-					 "the slice has more indices than the tensor's %zu axes",
-					 rank),
-				NULL);
+			return tfs_fail_usage(
+				ctx, "the slice has more indices than the tensor's %zu axes", rank);
 		} else {
 			rc = parse_axis(&text, axis, &selection->axes[axis], ctx);
 			axis++;

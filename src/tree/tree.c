@@ -95,7 +95,8 @@ static int refuse_file(struct tfs_tree *tree, struct tfs_ctx *ctx)
 }
 
 /* Starts again, with the folder that the file holds as SOURCE, or with a model `inside` that. */
-static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_model, struct tfs_ctx *ctx)
+static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_model,
+			 struct tfs_ctx *ctx)
 {
 	const char *slash = inside ? strrchr(inside, '/') : NULL;
 	char folder[PATH_MAX];
@@ -111,9 +112,11 @@ static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_mod
 	tree->last_serial = 0;
 	free(tree->focus);
 	tree->focus = strdup(slash ? slash + 1 : inside ? inside : ".");
-	snprintf(folder, sizeof(folder), "%.*s", slash ? (int)(slash - inside) : 0, slash ? inside : "");
+	snprintf(folder, sizeof(folder), "%.*s", slash ? (int)(slash - inside) : 0,
+		 slash ? inside : "");
 	rc = tree->focus ? open_top(tree, folder, is_model, ctx) : tfs_no_memory(ctx);
-	return rc || *is_model || !inside ? rc : tfs_fail(ctx, ENOENT, "the archive has no such model");
+	return rc || *is_model || !inside ? rc
+					  : tfs_fail(ctx, ENOENT, "the archive has no such model");
 }
 
 static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)

@@ -89,8 +89,8 @@ START_TEST(good_any_settings_data_and_order)
 				 5 * TFS_MIB + test_random(&seed) % TFS_MIB, seed);
 		add_copies(&seed);
 		file = test_zstd(&data, settings);
-		stream = open_stream(
-			(struct tfs_runtime_config){.cache_bytes = (1 + round % 3 * 8 + round % 2 * 32) * TFS_MIB});
+		stream = open_stream((struct tfs_runtime_config){
+			.cache_bytes = (1 + round % 3 * 8 + round % 2 * 32) * TFS_MIB});
 		assert_ok(read_at(stream, data.len - 2 * READ_BYTES), &ctx);
 		entered += runtime->bytes_decoded < data.len - TFS_PIECE_BYTES;
 		for (int i = 0; i < 12; i++)
@@ -143,7 +143,8 @@ static void make_dense_weights(void)
 
 	data = test_data(DATA_BF16, 12 * TFS_MIB, 1);
 	for (size_t at = 2 * TFS_MIB; at + 24 <= data.len; at += 24)
-		memcpy(data.data + at, data.data + at - 8 - test_random(&seed) % TFS_MIB, 6 + at % 3);
+		memcpy(data.data + at, data.data + at - 8 - test_random(&seed) % TFS_MIB,
+		       6 + at % 3);
 	file = test_zstd(&data, (struct zstd_settings){.level = 7, .window_log = 21});
 }
 
