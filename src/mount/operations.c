@@ -21,9 +21,9 @@ _Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS + TFS_NAME
 #define REQUEST_BYTES (512 * 1024) /* a read of 1 MiB keeps two workers busy */
 #define STATFS_BLOCK_BYTES 4096
 
-/* The kernel orders the requests for it; the count shows that order to compilers and sanitizers. */
+/* The server's lock guards `refs`, `link`, `readers` and `reads`. */
 struct opened {
-	atomic_uint refs; /* the kernel's, and one for each request that is using it */
+	unsigned refs; /* the kernel's, and one for each request that is using it */
 	struct tfs_list link;
 	struct tfs_handle *file;
 	unsigned readers;      /* threads that serve its reads */
@@ -127,19 +127,25 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 		fuse_reply_attr(request, &status.stat, entry_of(&status).attr_timeout);
 }
 
-static struct opened *get_opened(const struct fuse_file_info *info)
+static struct opened *get_opened(struct tfs_server *server, const struct fuse_file_info *info)
 {
+	pthread_mutex_lock(&server->lock);
 	opened_of(info)->refs++;
+	pthread_mutex_unlock(&server->lock);
 	return opened_of(info);
 }
 
 static void put_opened(struct tfs_server *server, struct opened *opened)
 {
-	if (--opened->refs)
-		return;
+	bool last;
+
 	pthread_mutex_lock(&server->lock);
-	tfs_list_remove(&opened->link);
+	last = !--opened->refs;
+	if (last)
+		tfs_list_remove(&opened->link);
 	pthread_mutex_unlock(&server->lock);
+	if (!last)
+		return;
 	tfs_handle_close(opened->file);
 	tfs_directory_close(opened->directory);
 	free(opened);
@@ -175,15 +181,15 @@ static void reply_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 			reply_failure(request, rc);
 		return;
 	}
+	opened->refs = 1;
 	opened->directory = directory;
 	tfs_list_init(&opened->reads);
-	pthread_mutex_lock(&server->lock);
-	tfs_list_append(&server->opened, &opened->link);
-	pthread_mutex_unlock(&server->lock);
 	info->fh = (uintptr_t)opened;
 	info->direct_io = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_NEVER;
 	info->keep_cache = opened->file && tfs_handle_caching(opened->file) == TFS_CACHE_ALWAYS;
-	opened->refs = 1;
+	pthread_mutex_lock(&server->lock);
+	tfs_list_append(&server->opened, &opened->link);
+	pthread_mutex_unlock(&server->lock);
 	/* If the caller has gone, no release will follow. */
 	if (!answers || fuse_reply_open(request, info) == -ENOENT)
 		put_opened(server, opened);
@@ -282,7 +288,7 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offs
 		fuse_reply_err(request, EIO);
 		return;
 	}
-	opened = get_opened(info);
+	opened = get_opened(server, info);
 	read->offset = (uint64_t)offset;
 	read->len = len;
 	tfs_request_begin(&read->request, request);
@@ -353,7 +359,7 @@ static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_
 			  const struct fuse_file_info *info, bool plus)
 {
 	struct tfs_server *server = server_of(request);
-	struct opened *opened = get_opened(info);
+	struct opened *opened = get_opened(server, info);
 
 	if (renew_if_rewound(request, inode, offset, opened))
 		reply_entries(request, opened->directory, len, (uint64_t)offset, plus);
