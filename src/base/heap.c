@@ -12,6 +12,7 @@
 #include "base/limits.h"
 
 #define OWN_MAPPING_BYTES (4 * TFS_MIB)
+#define HUGE_PAGE_BYTES (2 * TFS_MIB)
 #define GROWTH_BYTES (32 * TFS_MIB)
 
 static char *heap_start;
@@ -41,13 +42,15 @@ void tfs_heap_use_huge_pages(void)
 		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
 }
 
+/* With small pages, faults take half of the time that filling it does. */
 void *tfs_heap_alloc_large(size_t len)
 {
 	char *bytes = malloc(len);
-	size_t skip = -(uintptr_t)bytes % (uintptr_t)getpagesize();
+	size_t skip = -(uintptr_t)bytes % HUGE_PAGE_BYTES;
 
-	if (bytes && len >= OWN_MAPPING_BYTES)
-		madvise(bytes + skip, len - skip, MADV_HUGEPAGE);
+	if (bytes && len >= skip + HUGE_PAGE_BYTES)
+		madvise(bytes + skip, (len - skip) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+			MADV_HUGEPAGE);
 	return bytes;
 }
 

@@ -12,7 +12,7 @@
 #define FEWEST_BANDS 8		 /* of a large matrix, so that one row does not take all of it */
 #define SHORTEST_READ_BYTES 4096 /* a band takes a read from each stored row */
 #define BANDS_IN_CACHE 4	 /* the one being read, two ahead, and room for their input */
-/* The cache does not count a band that is being made, and a small cache is exceeded by one. */
+/* A small cache is exceeded by one band. */
 #define LARGEST_BAND_BYTES (16 * TFS_MIB)
 #define OVERSIZE_BAND_BYTES (8 * TFS_MIB)
 #define MAPPED_BAND_BYTES (4 * TFS_MIB) /* malloc() may give so much a mapping of its own */
@@ -90,13 +90,15 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 	/* Or the chunks that such bands have evicted would stay resident in the heap. */
 	if (size >= MAPPED_BAND_BYTES && cache.bytes + size > cache.limit_bytes / 2)
 		tfs_heap_trim();
-	data = tfs_gather_alloc(size);
+	tfs_cache_reserve(bands->runtime->cache, (int64_t)size);
+	data = tfs_heap_alloc_large(size);
 	rc = data ? gather_codes(encoding, band.ranges[TFS_CODES], data, ctx) : tfs_no_memory(ctx);
 	for (enum tfs_input input = TFS_SCALES; !rc && input < TFS_INPUTS; input++)
 		if (encoding->inputs[input])
 			rc = tfs_source_read(encoding->inputs[input], data + band.starts[input],
 					     band.ranges[input].len, band.ranges[input].offset,
 					     ctx);
+	tfs_cache_reserve(bands->runtime->cache, -(int64_t)size);
 	if (rc)
 		free(data);
 	else

@@ -9,14 +9,12 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define WINDOW_BYTES (512 * TFS_KIB)
 #define MAX_GAP_BYTES (4 * TFS_KIB) /* reading through this much costs less than another read */
 #define STAGGER_BYTES 64	    /* keeps pieces of 2^n bytes out of each other's cache sets */
 #define STRIP_BYTES 128		    /* the least output that is worth writing in one place */
 #define BLOCK_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
-#define HUGE_PAGE_BYTES (2 * TFS_MIB)
 #define INLINE inline __attribute__((always_inline))
 
 /* The strides are in bytes: in the source, in the window and in the output. */
@@ -208,18 +206,6 @@ static void sort_axes(struct gather *gather, const struct tfs_gather_box *box)
 		if (i == box->rank - 1)
 			gather->along = &gather->axes[place];
 	}
-}
-
-/* A large output is written all over at once. With small pages, faults take half of the time. */
-void *tfs_gather_alloc(size_t len)
-{
-	char *data = malloc(len);
-	size_t skip = -(uintptr_t)data % HUGE_PAGE_BYTES;
-
-	if (data && len >= skip + HUGE_PAGE_BYTES)
-		madvise(data + skip, (len - skip) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
-			MADV_HUGEPAGE);
-	return data;
 }
 
 int tfs_gather(struct tfs_source *source, const struct tfs_gather_box *box, void *out,

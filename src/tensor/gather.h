@@ -20,9 +20,6 @@ struct tfs_gather_box {
 	struct tfs_gather_axis axes[TFS_MAX_RANK]; /* outermost first */
 };
 
-/* Like malloc(), for the output. */
-void *tfs_gather_alloc(size_t len);
-
 /* The box has at least one axis and one run, and `out` has room for all of them. */
 int tfs_gather(struct tfs_source *source, const struct tfs_gather_box *box, void *out,
 	       struct tfs_ctx *ctx);

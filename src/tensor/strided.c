@@ -9,6 +9,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "source/chunked.h"
 #include "tensor/dtype.h"
 #include "tensor/gather.h"
@@ -137,7 +138,7 @@ static int gather_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 	struct tfs_gather_box box = {.offset = locate(strided, band.start),
 				     .run_bytes = strided->run_bytes,
 				     .rank = strided->rank - strided->band_axis};
-	void *data = tfs_gather_alloc((size_t)band.len);
+	void *data = tfs_heap_alloc_large((size_t)band.len);
 	int rc;
 
 	if (!data)
