@@ -38,4 +38,15 @@ static inline void tfs_list_remove(struct tfs_list *link)
 	tfs_list_init(link);
 }
 
+/* Removes and returns the first link of a list that is not empty. */
+static inline struct tfs_list *tfs_list_pop(struct tfs_list *head)
+{
+	struct tfs_list *link = head->next;
+
+	head->next = link->next;
+	head->next->previous = head;
+	tfs_list_init(link);
+	return link;
+}
+
 #endif

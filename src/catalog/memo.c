@@ -359,7 +359,7 @@ static bool has_family(const struct choice *choice, uint64_t family)
 	struct tfs_hash_search search = {.hash = family};
 
 	for (size_t at; tfs_hash_next(&choice->families, &search, &at);)
-		if (choice->names.items[at]->family == family)
+		if (at < choice->names.count && choice->names.items[at]->family == family)
 			return true;
 	return false;
 }

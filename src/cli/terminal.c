@@ -36,8 +36,11 @@ static double bar_height(const struct tfs_histogram *histogram, size_t bar, size
 {
 	double height = 0;
 
-	for (size_t i = bar * histogram->bins; i < (bar + 1) * histogram->bins; i++)
-		height += (double)histogram->counts[i / count];
+	for (size_t i = bar * histogram->bins; i < (bar + 1) * histogram->bins; i++) {
+		uint64_t in_bin = histogram->counts[i / count];
+
+		height += (double)in_bin;
+	}
 	return height;
 }
 

@@ -265,8 +265,7 @@ static void serve_reads(struct tfs_server *server, struct opened *opened, struct
 	opened->readers += serves;
 	server->readers += serves;
 	while (serves && !tfs_list_empty(&opened->reads)) {
-		read = TFS_CONTAINER(opened->reads.next, struct read, link);
-		tfs_list_remove(&read->link);
+		read = TFS_CONTAINER(tfs_list_pop(&opened->reads), struct read, link);
 		pthread_mutex_unlock(&server->lock);
 		reply_read(read, opened->file);
 		pthread_mutex_lock(&server->lock);

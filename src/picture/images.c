@@ -44,10 +44,12 @@ static int add_row(const struct tfs_picture_layout *layout, struct tfs_source *b
 static void put_band(const struct tfs_picture_layout *layout, const struct band *band, uint8_t *out)
 {
 	for (size_t cell = 0; cell < layout->x.cells; cell++, out += COLOURS) {
+		uint64_t pixels = tfs_max(band->pixels[cell], 1);
+
 		for (size_t i = 0; i < COLOURS; i++)
 			out[i] = (uint8_t)((band->sums[cell][layout->channels > 1 ? i : 0] +
-					    band->pixels[cell] / 2) /
-					   band->pixels[cell]);
+					    pixels / 2) /
+					   pixels);
 		/* Pure magenta is kept for what is not finite. */
 		if (out[0] == UINT8_MAX && !out[1] && out[2] == UINT8_MAX)
 			out[1] = 1;
