@@ -369,38 +369,31 @@ struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded 
 	return chunk;
 }
 
-void tfs_cache_release(struct tfs_chunk_key key)
+static void touch(struct tfs_chunk *chunk)
 {
-	struct tfs_cache *cache = key.owner->cache;
-	struct tfs_chunk *chunk;
+	if (chunk->data) {
+		pin(chunk);
+		unpin(chunk);
+	}
+}
 
-	pthread_mutex_lock(&cache->lock);
-	chunk = look_up(key);
-	if (chunk && chunk->spilled) {
+static void release(struct tfs_chunk *chunk)
+{
+	if (chunk->spilled) {
 		drop(chunk);
-	} else if (chunk && chunk->costly) {
+	} else if (chunk->costly) {
 		chunk->costly = false;
-		pin(chunk);
-		unpin(chunk);
+		touch(chunk);
 	}
-	pthread_mutex_unlock(&cache->lock);
 }
 
-void tfs_cache_touch(struct tfs_chunk_key key)
+static void consume_all(struct tfs_chunk *chunk)
 {
-	struct tfs_cache *cache = key.owner->cache;
-	struct tfs_chunk *chunk;
-
-	pthread_mutex_lock(&cache->lock);
-	chunk = look_up(key);
-	if (chunk && chunk->data) {
-		pin(chunk);
-		unpin(chunk);
-	}
-	pthread_mutex_unlock(&cache->lock);
+	chunk->consumed = chunk->size;
+	touch(chunk);
 }
 
-void tfs_cache_remove(struct tfs_chunk_key key)
+static void change_if_held(struct tfs_chunk_key key, void (*change)(struct tfs_chunk *))
 {
 	struct tfs_cache *cache = key.owner->cache;
 	struct tfs_chunk *chunk;
@@ -408,8 +401,28 @@ void tfs_cache_remove(struct tfs_chunk_key key)
 	pthread_mutex_lock(&cache->lock);
 	chunk = look_up(key);
 	if (chunk)
-		drop(chunk);
+		change(chunk);
 	pthread_mutex_unlock(&cache->lock);
+}
+
+void tfs_cache_release(struct tfs_chunk_key key)
+{
+	change_if_held(key, release);
+}
+
+void tfs_cache_consume(struct tfs_chunk_key key)
+{
+	change_if_held(key, consume_all);
+}
+
+void tfs_cache_touch(struct tfs_chunk_key key)
+{
+	change_if_held(key, touch);
+}
+
+void tfs_cache_remove(struct tfs_chunk_key key)
+{
+	change_if_held(key, drop);
 }
 
 void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes)

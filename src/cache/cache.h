@@ -71,6 +71,9 @@ bool tfs_cache_holds(struct tfs_chunk_key key);
  */
 void tfs_cache_release(struct tfs_chunk_key key);
 
+/* Like tfs_chunk_consume() of all its bytes. */
+void tfs_cache_consume(struct tfs_chunk_key key);
+
 /* Makes the chunk the last to be evicted, if it is in memory. */
 void tfs_cache_touch(struct tfs_chunk_key key);
 

@@ -26,13 +26,21 @@
 /* Finished pieces are kept for their successors within the window, but no further back than this.
  */
 #define MOST_KEPT_BYTES (16 * TFS_MIB)
-#define SPARE_KEPT_PIECES 2 /* threads finish a little out of order */
 
-/* One call of tfs_stream_enter(). */
+#define HANDED_OVER_PER_THREAD 2 /* such drafts are not in the cache */
+
+/* One piece that is being made. The stream's lock guards `link` and `successor`. */
 struct job {
+	struct tfs_list link;
+	struct job *successor; /* for the next piece, which this job's thread will finish too */
 	struct tfs_stream *stream;
 	struct tfs_frame_ref ref;
 	uint64_t frame_start;
+	size_t piece;
+	struct tfs_piece known; /* as it was at the start */
+	bool listing;
+	struct tfs_restart entry;
+	struct tfs_draft draft;
 	struct tfs_buf room; /* for a chunk that is in the spill */
 	uint64_t lead_in_bytes;
 	uint64_t step_bytes; /* what following the matches has cost, as bytes decoded */
@@ -302,23 +310,32 @@ static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start
 	return rc;
 }
 
-static size_t kept_pieces(const struct tfs_map_frame *frame)
+/*
+ * Releases the pieces up to `finished` that are in no other's window any more. Threads finish out
+ * of order, so a piece that still needs its window may come before that one.
+ */
+static void release_unneeded(const struct job *job, const struct tfs_map_frame *frame,
+			     size_t finished)
 {
-	return tfs_div_up(tfs_min(frame->entering->window_bytes, MOST_KEPT_BYTES),
-			  TFS_PIECE_BYTES - TFS_PIECE_BYTES / 8) +
-	       SPARE_KEPT_PIECES;
-}
+	uint64_t window = tfs_min(frame->entering->window_bytes, MOST_KEPT_BYTES);
+	uint64_t start = tfs_map_piece_start(frame, finished);
+	size_t first = tfs_map_piece_at(frame, start - tfs_min(start, window));
+	size_t end =
+		tfs_min(tfs_map_piece_at(frame, frame->pieces.items[finished].end + window) + 1,
+			frame->pieces.count);
+	/* Where the nearest piece starts that is yet to be made. It may not be skimmed yet. */
+	uint64_t unmade = frame->progress == TFS_FRAME_OPEN ? tfs_map_frontier(frame) : TFS_UNKNOWN;
 
-/* Whether a later piece, which may not be skimmed yet, may need this one as its lead-in. */
-static bool is_needed_later(const struct tfs_map_frame *frame, size_t piece)
-{
-	for (size_t next = piece + 1; next <= piece + kept_pieces(frame); next++) {
-		if (next == frame->pieces.count)
-			return frame->progress == TFS_FRAME_OPEN;
-		if (tfs_map_entry_of(frame, next))
-			return true;
+	for (size_t piece = end; piece-- > first;) {
+		const struct tfs_piece *item = &frame->pieces.items[piece];
+
+		start = tfs_map_piece_start(frame, piece);
+		if (piece <= finished && unmade >= item->end + window)
+			tfs_cache_release(key_of(job, start, false));
+		if (tfs_map_entry_of(frame, piece) &&
+		    (piece > finished || item->busy || item->state == TFS_PIECE_SKIMMED))
+			unmade = start;
 	}
-	return false;
 }
 
 /* What finishing a piece has made. */
@@ -362,53 +379,114 @@ static void publish(const struct job *job, struct tfs_map_frame *frame, size_t p
 	if (result->point.holder && tfs_map_entry_of(frame, piece))
 		tfs_map_add_point(frame, &result->point);
 	tfs_stream_hand_out(stream, frame, result->chunk, frame->start + start);
-	if (!is_needed_later(frame, piece))
-		tfs_cache_release(key_of(job, start, false));
-	if (piece >= kept_pieces(frame))
-		tfs_cache_release(
-			key_of(job, tfs_map_piece_start(frame, piece - kept_pieces(frame)), false));
+	release_unneeded(job, frame, piece);
 }
 
-int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
-		     struct tfs_ctx *ctx)
+/* Called without the lock. `rc` is the outcome of drafting. */
+static int finish_job(struct job *job, int rc, struct tfs_ctx *ctx)
 {
-	struct job job = {stream, tfs_stream_ref(stream, frame), frame->start, {0}, 0, 0};
-	struct tfs_piece known = frame->pieces.items[piece];
-	struct tfs_ctx own = {.cancelled = ctx->cancelled, .cancel_arg = ctx->cancel_arg};
-	struct tfs_restart entry = {0};
-	struct tfs_draft draft = {0};
+	struct tfs_stream *stream = job->stream;
+	struct tfs_draft *draft = &job->draft;
 	struct result result = {0};
-	int rc;
+	struct tfs_map_frame *frame;
 
-	if (known.busy)
-		return tfs_wait(&stream->changed, &stream->lock, ctx);
-	if (!tfs_map_entering(frame))
-		return tfs_no_memory(ctx);
-	rc = start_piece(&job, frame, piece, &entry, &draft, &own);
 	if (!rc)
-		rc = finish_draft(&job, &draft, entry.start, &own);
-	result.fingerprint = rc ? 0 : tfs_fingerprint(draft.bytes, draft.len);
-	if (!rc && known.state != TFS_PIECE_SKIMMED && known.fingerprint != result.fingerprint)
-		rc = fail_declined(&own);
+		rc = finish_draft(job, draft, job->entry.start, ctx);
+	result.fingerprint = rc ? 0 : tfs_fingerprint(draft->bytes, draft->len);
+	if (!rc && job->known.state != TFS_PIECE_SKIMMED &&
+	    job->known.fingerprint != result.fingerprint)
+		rc = fail_declined(ctx);
 	if (!rc)
-		rc = keep_piece(&job, &entry, &draft, &result, &own);
-	frame = end_piece(&job, piece);
+		rc = keep_piece(job, &job->entry, draft, &result, ctx);
+	frame = end_piece(job, job->piece);
+	tfs_list_remove(&job->link);
 	if (frame)
-		frame->entering->lead_in_bytes += job.step_bytes;
+		frame->entering->lead_in_bytes += job->step_bytes;
 	if (frame && !rc) {
-		frame->entering->window_bytes = draft.window_bytes;
-		publish(&job, frame, piece, &result);
+		frame->entering->window_bytes = draft->window_bytes;
+		publish(job, frame, job->piece, &result);
 	} else if (frame && tfs_is_damage(rc)) {
-		frame->pieces.items[piece].declined = true;
+		frame->pieces.items[job->piece].declined = true;
 	}
-	stream->listing_cost += ctx->listing ? draft.len + job.lead_in_bytes + job.step_bytes : 0;
+	stream->listing_cost +=
+		job->listing ? draft->len + job->lead_in_bytes + job->step_bytes : 0;
 	pthread_mutex_unlock(&stream->lock);
 	tfs_chunk_put(result.chunk);
 	tfs_source_put(result.point.holder);
-	tfs_buf_free(&entry.state);
-	tfs_buf_free(&job.room);
-	free(draft.matches.items);
-	free(draft.bytes);
+	tfs_buf_free(&job->entry.state);
+	tfs_buf_free(&job->room);
+	free(draft->matches.items);
+	free(draft->bytes);
+	return rc;
+}
+
+/*
+ * Leaves a drafted job to the thread that is making the piece before, if there is one. A worker
+ * that waited for that piece would often wake on a busy core, while its own stayed idle.
+ */
+static bool hand_over(struct job *job)
+{
+	struct tfs_stream *stream = job->stream;
+	struct job *before = NULL;
+	size_t waiting = 0;
+
+	pthread_mutex_lock(&stream->lock);
+	tfs_list_for_each (link, &stream->jobs) {
+		struct job *other = TFS_CONTAINER(link, struct job, link);
+
+		waiting += other->successor != NULL;
+		if (other->piece + 1 == job->piece && other->ref.number == job->ref.number &&
+		    other->ref.generation == job->ref.generation && !other->successor)
+			before = other;
+	}
+	if (waiting >= HANDED_OVER_PER_THREAD * stream->runtime->config.threads)
+		before = NULL;
+	if (before)
+		before->successor = job;
+	pthread_mutex_unlock(&stream->lock);
+	return before != NULL;
+}
+
+/* Returns the first job's outcome. Nobody has asked for the others yet, so their failures are
+ * dropped. */
+static int finish_jobs(struct job *job, int rc, struct tfs_ctx *ctx)
+{
+	struct tfs_ctx unreported = tfs_ctx_fork(ctx);
+
+	rc = finish_job(job, rc, ctx);
+	while (job) {
+		struct job *successor = job->successor;
+
+		free(job);
+		job = successor;
+		if (job)
+			finish_job(job, 0, &unreported);
+	}
+	return rc;
+}
+
+int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
+		     bool ahead, struct tfs_ctx *ctx)
+{
+	struct tfs_ctx own = {.cancelled = ctx->cancelled, .cancel_arg = ctx->cancel_arg};
+	struct job *job;
+	int rc;
+
+	if (frame->pieces.items[piece].busy)
+		return tfs_wait(&stream->changed, &stream->lock, ctx);
+	job = tfs_map_entering(frame) ? malloc(sizeof(*job)) : NULL;
+	if (!job)
+		return tfs_no_memory(ctx);
+	*job = (struct job){.stream = stream,
+			    .ref = tfs_stream_ref(stream, frame),
+			    .frame_start = frame->start,
+			    .piece = piece,
+			    .known = frame->pieces.items[piece],
+			    .listing = ctx->listing};
+	tfs_list_append(&stream->jobs, &job->link);
+	rc = start_piece(job, frame, piece, &job->entry, &job->draft, &own);
+	if (rc || !ahead || !hand_over(job))
+		rc = finish_jobs(job, rc, &own);
 	pthread_mutex_lock(&stream->lock);
 	return rc && !tfs_is_damage(rc) ? tfs_fail_with(ctx, &own.error) : 0;
 }
@@ -425,7 +503,7 @@ static int make_in_turn(struct tfs_stream *stream, struct tfs_map_frame *frame, 
 		return tfs_wait(&stream->changed, &stream->lock, ctx);
 	stream->makers++;
 	rc = tfs_stream_can_enter(stream, frame, piece)
-		     ? tfs_stream_enter(stream, frame, piece, ctx)
+		     ? tfs_stream_enter(stream, frame, piece, false, ctx)
 		     : tfs_stream_advance(stream, frame, offset, ctx);
 	if (stream->makers-- > 2 * runtime->config.threads)
 		pthread_cond_broadcast(&stream->changed);

@@ -53,6 +53,7 @@ struct tfs_stream {
 	uint64_t generation;	  /* rises each time that the map is thrown away */
 	struct tfs_list decoders; /* live ones, least recently used first */
 	struct tfs_list waiters;
+	struct tfs_list jobs; /* of enter.c */
 	struct tfs_index index;
 	enum tfs_map_origin origin;
 	enum tfs_index_state index_state;
@@ -162,9 +163,12 @@ bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map
 bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			  size_t piece);
 
-/* Makes the piece, or declines it, or waits while another thread is at it. Look again after. */
+/*
+ * Makes the piece, or declines it, or waits while another thread is at it. Look again after. With
+ * `ahead`, nobody needs it yet, so another thread may be left to finish it.
+ */
 int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
-		     struct tfs_ctx *ctx);
+		     bool ahead, struct tfs_ctx *ctx);
 
 /* Gets nearer to the waiter's piece by whatever means is best. Look again after. */
 int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,

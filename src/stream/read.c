@@ -384,7 +384,7 @@ static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t
 	if (from >= to || (entered && frame->pieces.items[piece].busy))
 		return;
 	if (entered)
-		tfs_stream_enter(stream, frame, piece, ctx);
+		tfs_stream_enter(stream, frame, piece, true, ctx);
 	else
 		tfs_stream_advance_ahead(stream, frame, from, to, ctx);
 	tfs_stream_hash_cached(stream, ref, ctx);

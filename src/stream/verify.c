@@ -177,31 +177,61 @@ void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref
 	}
 }
 
-/* Makes one piece of a pass, with the pieces after it under way on other cores. */
-static int pass_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece, bool again,
-		      uint64_t *prefetched, struct tfs_ctx *ctx)
+/* One call of tfs_stream_verify_frame(). */
+struct pass {
+	struct tfs_frame_ref ref;
+	bool again;
+	uint64_t prefetched; /* up to this byte of the frame */
+	size_t consumed;     /* up to this piece */
+};
+
+static uint64_t window_of(const struct tfs_runtime_config *config)
 {
-	const struct tfs_map_frame *frame = tfs_stream_frame(stream, ref);
+	return tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
+}
+
+/* A reader who has caused the pass will want the pieces from the first on, so those that fit stay.
+ */
+static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 size_t piece, bool again)
+{
 	const struct tfs_runtime_config *config = &stream->runtime->config;
-	uint64_t end = frame->pieces.items[piece].end, from = tfs_max(*prefetched, end);
-	uint64_t window = tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
-	uint64_t to = tfs_min(end + window, frame->frame.size);
 	uint64_t size = tfs_min(frame->frame.size, 2 * stream->source.inner->size);
-	/* A reader who has caused the pass will want the pieces from the first on, so as many of
-	 * those stay as fit. */
-	bool stays = again ? size <= config->cache_bytes / 8
-			   : size <= 2 * config->cache_bytes && end + window <= config->cache_bytes;
+
+	if (again)
+		return size <= config->cache_bytes / 8;
+	return size <= 2 * config->cache_bytes &&
+	       frame->pieces.items[piece].end + window_of(config) <= config->cache_bytes;
+}
+
+/* Workers hash and see pieces too, so the pass may have gone by several since its last step. */
+static void consume_before(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			   struct pass *pass, size_t next)
+{
+	for (size_t piece = pass->consumed; piece < next; piece++)
+		if (!stays_cached(stream, frame, piece, pass->again))
+			tfs_cache_consume(tfs_stream_chunk_key(
+				stream, frame->start + tfs_map_piece_start(frame, piece)));
+	pass->consumed = next;
+}
+
+/* Makes one piece of a pass, with the pieces after it under way on other cores. */
+static int pass_piece(struct tfs_stream *stream, struct pass *pass, size_t piece,
+		      struct tfs_ctx *ctx)
+{
+	const struct tfs_map_frame *frame = tfs_stream_frame(stream, pass->ref);
+	uint64_t end = frame->pieces.items[piece].end, from = tfs_max(pass->prefetched, end);
+	uint64_t window = window_of(&stream->runtime->config);
+	uint64_t to = tfs_min(end + window, frame->frame.size);
 	struct tfs_chunk *chunk;
 	int rc;
 
 	if (to > from && (to - from > window / 4 || to == frame->frame.size)) {
 		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
-		*prefetched = to;
+		pass->prefetched = to;
 	}
-	rc = get_piece(stream, ref, piece, &chunk, ctx);
-	if (chunk && !stays)
-		tfs_chunk_consume(chunk, tfs_chunk_size(chunk));
-	return chunk ? hash_in_turn(stream, ref, piece, chunk, ctx) : rc;
+	rc = get_piece(stream, pass->ref, piece, &chunk, ctx);
+	return chunk ? hash_in_turn(stream, pass->ref, piece, chunk, ctx) : rc;
 }
 
 /* A pass would otherwise evict each piece just before it gets there. */
@@ -217,7 +247,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			    struct tfs_ctx *ctx)
 {
 	struct tfs_map_frame *frame;
-	uint64_t prefetched = 0;
+	struct pass pass = {.ref = ref, .again = again, .consumed = SIZE_MAX};
 	size_t unseen = 0;
 	int rc = 0;
 
@@ -236,6 +266,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 		if (hashed_here && !tfs_map_entering(frame))
 			return tfs_no_memory(ctx);
 		next = hashed_here ? frame->entering->hashed : unseen;
+		consume_before(stream, frame, &pass, next);
 		if (!complete && next == frame->pieces.count &&
 		    tfs_stream_can_skim(stream, frame, TFS_UNKNOWN))
 			rc = tfs_stream_skim(stream, frame, tfs_map_frontier(frame), ctx);
@@ -243,7 +274,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			rc = tfs_wait(&stream->changed, &stream->lock, ctx);
 		else if (next < frame->pieces.count &&
 			 (complete || hashed_here || !frame->entering))
-			rc = pass_piece(stream, ref, next, again, &prefetched, ctx);
+			rc = pass_piece(stream, &pass, next, ctx);
 		else if (hashed_here && frame->progress == TFS_FRAME_SKIMMED)
 			rc = compare_checksum(stream, ref, ctx);
 		else if (!complete)
