@@ -43,6 +43,7 @@ struct tfs_entering {
 			  */
 	bool hashing;	 /* a thread is at it, and has taken `hash` */
 	size_t hashed;	 /* pieces */
+	uint64_t gap_end; /* pieces before this have been read ahead for the hash */
 	void *hash;
 	void (*hash_free)(void *hash);
 };

@@ -132,6 +132,29 @@ static int hash_in_turn(struct tfs_stream *stream, struct tfs_frame_ref ref, siz
 	return 0;
 }
 
+/*
+ * A loader that maps a file passes over most of a large tensor, and reads it later. Such a gap
+ * holds up the checksum, which would then run alone at the frame's end. So it is read ahead, once
+ * the reader has had twice as much and while all of that is in the cache.
+ */
+static void prefetch_gap(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t first)
+{
+	size_t room = stream->runtime->config.cache_bytes / TFS_PIECE_BYTES;
+	size_t made = stream->map.decoded_pieces, end = first;
+	uint64_t from = tfs_map_piece_start(frame, first), to;
+
+	if (from < frame->entering->gap_end || made > room)
+		return;
+	while (end < frame->pieces.count && end - first < tfs_min(made / 2, room - made) &&
+	       frame->pieces.items[end].state == TFS_PIECE_SKIMMED)
+		end++;
+	to = tfs_map_piece_start(frame, end);
+	if (end > first && tfs_cache_holds(tfs_stream_chunk_key(stream, frame->start + to))) {
+		frame->entering->gap_end = to;
+		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
+	}
+}
+
 void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			    struct tfs_ctx *ctx)
 {
@@ -146,8 +169,11 @@ void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			compare_checksum(stream, ref, ctx);
 			return;
 		}
-		if (!tfs_stream_find_piece(stream, frame, &waiter) ||
-		    hash_in_turn(stream, ref, next, waiter.chunk, ctx))
+		if (!tfs_stream_find_piece(stream, frame, &waiter)) {
+			prefetch_gap(stream, frame, next);
+			return;
+		}
+		if (hash_in_turn(stream, ref, next, waiter.chunk, ctx))
 			return;
 	}
 }

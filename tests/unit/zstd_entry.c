@@ -19,7 +19,7 @@ static struct tfs_source *open_stream(struct tfs_runtime_config config)
 	struct tfs_source *input = test_source(file.data, file.len), *stream;
 
 	config.cache_bytes = config.cache_bytes ? config.cache_bytes : 64 * TFS_MIB;
-	config.threads = 2;
+	config.threads = config.threads ? config.threads : 2;
 	runtime = tfs_runtime_new(&config);
 	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	tfs_source_put(input);
@@ -212,6 +212,46 @@ START_TEST(good_reading_in_order_verifies_for_nothing)
 }
 END_TEST
 
+START_TEST(good_a_pass_on_many_threads_decodes_once_and_keeps_little)
+{
+	struct tfs_source *stream;
+
+	make_weights(48 * TFS_MIB, (struct zstd_settings){.level = 3});
+	stream = open_stream((struct tfs_runtime_config){.threads = 8});
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	tfs_pool_drain(runtime->pool);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_FIRST_SKIMMED_BYTES);
+	ck_assert_uint_le(tfs_cache_stats(runtime->cache).bytes, 6 * TFS_MIB);
+	close_stream(stream, true);
+}
+END_TEST
+
+static bool is_verified(struct tfs_source *source)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+	bool complete;
+
+	pthread_mutex_lock(&stream->lock);
+	complete = tfs_map_is_complete(stream->map.frames.items);
+	pthread_mutex_unlock(&stream->lock);
+	return complete;
+}
+
+START_TEST(good_read_ahead_goes_back_for_a_tensor_that_a_loader_skipped)
+{
+	struct tfs_source *stream;
+
+	make_weights(24 * TFS_MIB, (struct zstd_settings){.level = 3});
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, 0), &ctx);
+	tfs_source_prefetch(stream, 5 * TFS_MIB, data.len - 5 * TFS_MIB);
+	while (!is_verified(stream)) /* or the test times out */
+		tfs_sleep_ns(TFS_NS_PER_MS);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + TFS_FIRST_SKIMMED_BYTES);
+	close_stream(stream, true);
+}
+END_TEST
+
 START_TEST(good_the_index_remembers_the_verifying_pass)
 {
 	struct tfs_runtime_config config = {.cache_dir = test_directory()};
@@ -336,6 +376,8 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
+	tcase_add_test(tests, good_a_pass_on_many_threads_decodes_once_and_keeps_little);
+	tcase_add_test(tests, good_read_ahead_goes_back_for_a_tensor_that_a_loader_skipped);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
 	tcase_add_test(tests, bad_literal_in_a_skipped_block_is_found_at_the_last_byte);
 	tcase_add_test(tests, bad_size_of_one_frame_does_not_shift_the_next);
