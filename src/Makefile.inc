@@ -49,6 +49,8 @@ libtensorfs_a_SOURCES += \
 	src/cache/runtime.h \
 	src/cache/spill.c \
 	src/cache/spill.h \
+	src/cache/turns.c \
+	src/cache/turns.h \
 	src/catalog/beside.c \
 	src/catalog/blobs.c \
 	src/catalog/blobs.h \

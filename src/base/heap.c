@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -14,6 +15,7 @@
 #define OWN_MAPPING_BYTES (4 * TFS_MIB)
 #define HUGE_PAGE_BYTES (2 * TFS_MIB)
 #define GROWTH_BYTES (32 * TFS_MIB)
+#define STATM_LINE_BYTES 64
 
 static char *heap_start;
 static char *_Atomic advised_end;
@@ -52,6 +54,18 @@ void *tfs_heap_alloc_large(size_t len)
 		madvise(bytes + skip, (len - skip) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
 			MADV_HUGEPAGE);
 	return bytes;
+}
+
+/* The file's second number counts resident pages. */
+uint64_t tfs_heap_resident_bytes(void)
+{
+	FILE *file = fopen("/proc/self/statm", "re");
+	char line[STATM_LINE_BYTES];
+	const char *second = file && fgets(line, sizeof(line), file) ? strchr(line, ' ') : NULL;
+
+	if (file)
+		fclose(file);
+	return second ? (uint64_t)strtoull(second, NULL, 10) * (uint64_t)getpagesize() : 0;
 }
 
 void tfs_heap_trim(void)

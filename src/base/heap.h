@@ -3,6 +3,7 @@
 #define TFS_BASE_HEAP_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Call first in a program. */
 void tfs_heap_prepare(void);
@@ -12,6 +13,9 @@ void tfs_heap_use_huge_pages(void);
 
 /* malloc() for memory that is about to be filled. If it is large it gets huge pages. */
 void *tfs_heap_alloc_large(size_t len);
+
+/* Of the whole process; 0 if that cannot be told. */
+uint64_t tfs_heap_resident_bytes(void);
 
 /* Call after freeing many small allocations, to give their pages back. */
 void tfs_heap_trim(void);

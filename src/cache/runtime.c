@@ -17,6 +17,8 @@
 #define LEAST_OLD_DECODER_BYTES (32 * TFS_MIB)
 #define OLD_DECODERS_KEPT 1
 
+#define LEAST_BAND_BYTES (12 * TFS_MIB) /* that may be made at once */
+
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 {
 	struct tfs_runtime *runtime = calloc(1, sizeof(*runtime));
@@ -25,6 +27,7 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 		return NULL;
 	runtime->config = *config;
 	pthread_mutex_init(&runtime->streams.lock, NULL);
+	tfs_turns_init(&runtime->bands, tfs_max(config->cache_bytes / 8, LEAST_BAND_BYTES));
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);

@@ -17,8 +17,9 @@ _Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS + TFS_NAME
 /* The kernel has one queue for all files, so it holds nothing back, and each file has its own here.
  */
 #define BACKGROUND_REQUESTS UINT16_MAX
-#define READS_OF_ONE_FILE 32	   /* at once, or `threads` if that is more */
-#define REQUEST_BYTES (512 * 1024) /* a read of 1 MiB keeps two workers busy */
+#define BUSY_READERS 16		     /* past this, a file gets a second only on slow storage */
+#define WAITING_READS_OF_ONE_FILE 32 /* or `threads` if that is more */
+#define REQUEST_BYTES (512 * 1024)   /* a read of 1 MiB keeps two workers busy */
 #define STATFS_BLOCK_BYTES 4096
 
 /* The server's lock guards `refs`, `link`, `readers` and `reads`. */
@@ -250,18 +251,27 @@ static void reply_read(struct read *read, struct tfs_handle *file)
 	free(read);
 }
 
+/* Each thread holds about 1 MiB, so there are many only while they wait for storage. */
+static bool has_room_for_reader(const struct tfs_server *server, const struct opened *opened)
+{
+	struct tfs_runtime *runtime = tfs_tree_runtime(server->tree);
+	unsigned threads = runtime->config.threads;
+
+	if (!opened->readers || server->readers < tfs_max(BUSY_READERS, 2 * threads))
+		return true;
+	return tfs_pool_is_wide(runtime->pool) && server->readers < TFS_MOST_WORKERS / 4 &&
+	       opened->readers < tfs_max(WAITING_READS_OF_ONE_FILE, threads);
+}
+
 /* Queues the read, and serves the queue unless enough other threads do. */
 static void serve_reads(struct tfs_server *server, struct opened *opened, struct read *read)
 {
-	struct tfs_runtime *runtime = tfs_tree_runtime(server->tree);
 	bool serves;
 
-	runtime->waiting_reads++;
+	tfs_tree_runtime(server->tree)->waiting_reads++;
 	pthread_mutex_lock(&server->lock);
 	tfs_list_append(&opened->reads, &read->link);
-	serves = !opened->readers ||
-		 (opened->readers < tfs_max(READS_OF_ONE_FILE, runtime->config.threads) &&
-		  server->readers < TFS_MOST_WORKERS / 4);
+	serves = has_room_for_reader(server, opened);
 	opened->readers += serves;
 	server->readers += serves;
 	while (serves && !tfs_list_empty(&opened->reads)) {
@@ -287,6 +297,7 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offs
 		fuse_reply_err(request, EIO);
 		return;
 	}
+	/* First, since the watchdog may answer the request, and a release follow. */
 	opened = get_opened(server, info);
 	read->offset = (uint64_t)offset;
 	read->len = len;

@@ -15,7 +15,7 @@
 /* A small cache is exceeded by one band. */
 #define LARGEST_BAND_BYTES (16 * TFS_MIB)
 #define OVERSIZE_BAND_BYTES (8 * TFS_MIB)
-#define MAPPED_BAND_BYTES (4 * TFS_MIB) /* malloc() may give so much a mapping of its own */
+#define UNTRIMMED_BYTES (28 * TFS_MIB) /* that the process may hold besides its cache */
 
 static uint64_t row_of_groups(const struct tfs_encoding *encoding, uint64_t row)
 {
@@ -76,29 +76,41 @@ static int gather_codes(const struct tfs_encoding *encoding, struct tfs_input_ra
 	return tfs_gather(encoding->inputs[TFS_CODES], &box, out, ctx);
 }
 
+static int fill_band(const struct tfs_encoding *encoding, const struct tfs_band *band, char *data,
+		     struct tfs_ctx *ctx)
+{
+	int rc = gather_codes(encoding, band->ranges[TFS_CODES], data, ctx);
+
+	for (enum tfs_input input = TFS_SCALES; !rc && input < TFS_INPUTS; input++)
+		if (encoding->inputs[input])
+			rc = tfs_source_read(encoding->inputs[input], data + band->starts[input],
+					     band->ranges[input].len, band->ranges[input].offset,
+					     ctx);
+	return rc;
+}
+
 int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 		  struct tfs_ctx *ctx)
 {
 	const struct tfs_bands *bands = arg;
-	const struct tfs_encoding *encoding = bands->encoding;
+	struct tfs_runtime *runtime = bands->runtime;
 	struct tfs_band band;
-	size_t size = lay_out(encoding, bands->rows, key->index, &band);
-	struct tfs_cache_stats cache = tfs_cache_stats(bands->runtime->cache);
+	size_t size = lay_out(bands->encoding, bands->rows, key->index, &band);
+	struct tfs_turn turn;
 	char *data;
-	int rc;
+	int rc = tfs_turn_begin(&runtime->bands, size, &turn, ctx);
 
-	/* Or the chunks that such bands have evicted would stay resident in the heap. */
-	if (size >= MAPPED_BAND_BYTES && cache.bytes + size > cache.limit_bytes / 2)
+	if (rc)
+		return rc;
+	/* A band does not fit the holes of the smaller chunks that it evicts. */
+	if (size > TFS_MIB &&
+	    tfs_heap_resident_bytes() + size > runtime->config.cache_bytes + UNTRIMMED_BYTES)
 		tfs_heap_trim();
-	tfs_cache_reserve(bands->runtime->cache, (int64_t)size);
+	tfs_cache_reserve(runtime->cache, (int64_t)size);
 	data = tfs_heap_alloc_large(size);
-	rc = data ? gather_codes(encoding, band.ranges[TFS_CODES], data, ctx) : tfs_no_memory(ctx);
-	for (enum tfs_input input = TFS_SCALES; !rc && input < TFS_INPUTS; input++)
-		if (encoding->inputs[input])
-			rc = tfs_source_read(encoding->inputs[input], data + band.starts[input],
-					     band.ranges[input].len, band.ranges[input].offset,
-					     ctx);
-	tfs_cache_reserve(bands->runtime->cache, -(int64_t)size);
+	rc = data ? fill_band(bands->encoding, &band, data, ctx) : tfs_no_memory(ctx);
+	tfs_cache_reserve(runtime->cache, -(int64_t)size);
+	tfs_turn_end(&runtime->bands, turn);
 	if (rc)
 		free(data);
 	else

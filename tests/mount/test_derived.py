@@ -1,11 +1,12 @@
 """dequantized/ and export/config.json, which depend on files beside the model."""
 
+import concurrent.futures
 import math
 import os
 import stat
 
 import harness
-from samples import Tensor, compress
+from samples import Tensor, compress, noise
 from samples.quantised import fp8, gptq
 
 WEIGHT = "dequantized/raw/p.weight.bin"
@@ -95,6 +96,21 @@ class Derived(harness.Case):
             with self.mount(source, "cache_size=1M,cache_dir=none") as point:
                 self.assertTrue((point / WEIGHT).read_bytes() == bytes(32 << 20))
                 self.assertLess(self.stats(point)["bytes_decoded"], 8 * len(files["model.safetensors"]))
+
+    def test_good_many_readers_of_transposed_layers_stay_near_the_cache(self):
+        shapes = {"qweight": ("I32", 1024, 1024), "qzeros": ("I32", 1, 128), "scales": ("F32", 1, 1024)}
+        layer = {k: Tensor(t, [r, c], noise(4 * r * c)) for k, (t, r, c) in shapes.items()}
+        parts = {f"l{n}.{k}": part for n in range(24) for k, part in layer.items()}
+        files = gptq()._replace(parts=parts).with_settings(group_size=-1).files()
+        self.write("config.json", files["config.json"])
+        source = self.write("m.safetensors.zst", compress(files["model.safetensors"], "zstd"))
+        with self.mount(source, "cache_size=8M,threads=2") as point:
+            paths = list((point / "dequantized/raw").iterdir())
+            with concurrent.futures.ThreadPoolExecutor(len(paths)) as pool:
+                starts = set(pool.map(lambda path: harness.read_at(path, 0, 4096), paths))
+            self.assertEqual((len(paths), len(starts)), (24, 1))
+            if not harness.SANITIZED:
+                self.assertLess(harness.resident_bytes(self.daemon, "VmHWM"), (8 + 64) << 20)
 
 
 if __name__ == "__main__":

@@ -196,6 +196,30 @@ START_TEST(good_a_used_up_chunk_is_freed_and_not_read_ahead_again)
 }
 END_TEST
 
+START_TEST(good_makers_take_turns_until_one_stalls)
+{
+	struct tfs_ctx impatient = {.cancelled = always};
+	struct tfs_turn stalled, small, large;
+	struct tfs_turns turns;
+
+	tfs_clock_set(1);
+	tfs_turns_init(&turns, 10);
+	assert_ok(tfs_turn_begin(&turns, 99, &large, &impatient), &impatient);
+	tfs_turn_end(&turns, large);
+	assert_ok(tfs_turn_begin(&turns, 6, &stalled, &impatient), &impatient);
+	assert_ok(tfs_turn_begin(&turns, 4, &small, &impatient), &impatient);
+	tfs_turn_end(&turns, small);
+	assert_fails(tfs_turn_begin(&turns, 8, &large, &impatient), &impatient, EINTR,
+		     "interrupted");
+
+	tfs_clock_set(2 + TFS_TURN_STALL_NS);
+	assert_ok(tfs_turn_begin(&turns, 8, &large, &impatient), &impatient);
+	tfs_turn_end(&turns, stalled);
+	assert_fails(tfs_turn_begin(&turns, 4, &small, &impatient), &impatient, EINTR,
+		     "interrupted");
+}
+END_TEST
+
 START_TEST(bad_decode_is_not_remembered)
 {
 	struct tfs_chunk *chunk;
@@ -218,5 +242,6 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_a_full_spill_reuses_its_space);
 	tcase_add_test(tests, good_one_decode_serves_all_who_wait_and_blocks_no_other);
 	tcase_add_test(tests, good_a_used_up_chunk_is_freed_and_not_read_ahead_again);
+	tcase_add_test(tests, good_makers_take_turns_until_one_stalls);
 	tcase_add_test(tests, bad_decode_is_not_remembered);
 }
