@@ -11,10 +11,12 @@
 #include <unistd.h>
 
 #include "base/limits.h"
+#include "base/math.h"
 
 #define OWN_MAPPING_BYTES (4 * TFS_MIB)
 #define HUGE_PAGE_BYTES (2 * TFS_MIB)
 #define GROWTH_BYTES (32 * TFS_MIB)
+#define WORTH_TRIMMING_BYTES (8 * TFS_MIB)
 #define STATM_LINE_BYTES 64
 
 static char *heap_start;
@@ -56,8 +58,8 @@ void *tfs_heap_alloc_large(size_t len)
 	return bytes;
 }
 
-/* The file's second number counts resident pages. */
-uint64_t tfs_heap_resident_bytes(void)
+/* The file's second number counts resident pages. 0 if it cannot be read. */
+static uint64_t resident_now(void)
 {
 	FILE *file = fopen("/proc/self/statm", "re");
 	char line[STATM_LINE_BYTES];
@@ -71,6 +73,19 @@ uint64_t tfs_heap_resident_bytes(void)
 void tfs_heap_trim(void)
 {
 	malloc_trim(0);
+}
+
+void tfs_heap_trim_past(uint64_t resident_bytes)
+{
+	static _Atomic uint64_t in_use_bytes; /* the least since the last trim */
+	uint64_t now = resident_now();
+
+	if (now > tfs_max(resident_bytes, in_use_bytes + WORTH_TRIMMING_BYTES)) {
+		tfs_heap_trim();
+		in_use_bytes = resident_now();
+	} else if (now < in_use_bytes) {
+		in_use_bytes = now;
+	}
 }
 
 void *tfs_heap_shrink(void *bytes, size_t len)

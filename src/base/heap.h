@@ -14,11 +14,11 @@ void tfs_heap_use_huge_pages(void);
 /* malloc() for memory that is about to be filled. If it is large it gets huge pages. */
 void *tfs_heap_alloc_large(size_t len);
 
-/* Of the whole process; 0 if that cannot be told. */
-uint64_t tfs_heap_resident_bytes(void);
-
 /* Call after freeing many small allocations, to give their pages back. */
 void tfs_heap_trim(void);
+
+/* Trims if the process holds more than this, unless the last trim found it in use. Thread-safe. */
+void tfs_heap_trim_past(uint64_t resident_bytes);
 
 /*
  * Returns an allocation of exactly the first `len` bytes, or else the same one. realloc() would

@@ -8,11 +8,16 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/heap.h"
+#include "base/limits.h"
 #include "base/math.h"
 
 #define FIRST_BUCKETS 256
 #define REMEMBER_DROPPED_NS TFS_NS_PER_SECOND
 #define SMALLEST_CHARGE_BYTES 256 /* a tiny chunk still costs its record */
+
+/* Large chunks and decoders do not fit the holes of small ones, so the heap is watched too. */
+#define HEAP_CHECK_BYTES (2 * TFS_MIB)
+#define UNTRIMMED_BYTES (28 * TFS_MIB) /* that the process may hold besides the cache */
 
 /*
  * A chunk is decoding (no content), in memory (`data`), in the spill (`spilled`), or dropped after
@@ -44,6 +49,7 @@ struct tfs_cache {
 	size_t bucket_count, chunk_count;
 	struct tfs_list in_memory, in_spill, dropped; /* oldest first */
 	uint64_t spilling_bytes; /* counted in `stats.bytes`, but on their way out */
+	uint64_t filled_bytes;	 /* since the heap was checked */
 	_Atomic uint64_t reserved_bytes;
 	struct tfs_cache_stats stats;
 };
@@ -216,11 +222,15 @@ static void move_to_spill(struct tfs_cache *cache, struct tfs_chunk *chunk)
 static uint64_t room_for_chunks(const struct tfs_cache *cache)
 {
 	return cache->stats.limit_bytes -
-	       tfs_min(cache->reserved_bytes, cache->stats.limit_bytes / 2);
+	       tfs_min(cache->reserved_bytes, cache->stats.limit_bytes / 4 * 3);
 }
 
 static void evict_and_unlock(struct tfs_cache *cache)
 {
+	bool checks_heap = cache->filled_bytes >= HEAP_CHECK_BYTES;
+
+	if (checks_heap)
+		cache->filled_bytes = 0;
 	while (!tfs_list_empty(&cache->dropped) &&
 	       tfs_now_ns() - oldest(&cache->dropped)->dropped_ns > REMEMBER_DROPPED_NS)
 		drop(oldest(&cache->dropped));
@@ -237,6 +247,8 @@ static void evict_and_unlock(struct tfs_cache *cache)
 		cache->stats.evictions++;
 	}
 	pthread_mutex_unlock(&cache->lock);
+	if (checks_heap)
+		tfs_heap_trim_past(cache->stats.limit_bytes + UNTRIMMED_BYTES);
 }
 
 static void fill(struct tfs_chunk *chunk, struct tfs_decoded decoded)
@@ -247,6 +259,7 @@ static void fill(struct tfs_chunk *chunk, struct tfs_decoded decoded)
 	chunk->size = decoded.size;
 	chunk->costly = decoded.costly || decoded.size > cache->stats.limit_bytes / 2;
 	chunk->decoding = false;
+	cache->filled_bytes += decoded.size;
 	tfs_heap_use_huge_pages();
 	if (chunk->data)
 		cache->stats.bytes += charge(chunk);

@@ -42,7 +42,7 @@ struct tfs_cache_stats {
 struct tfs_cache *tfs_cache_new(uint64_t limit_bytes, struct tfs_spill *spill);
 void tfs_cache_free(struct tfs_cache *cache);
 
-/* Counts other memory against the limit, though never more than half; negative to give it back. */
+/* Counts other memory against the limit, up to three quarters of it; negative to give it back. */
 void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes);
 struct tfs_cache_stats tfs_cache_stats(struct tfs_cache *cache);
 

@@ -15,7 +15,6 @@
 /* A small cache is exceeded by one band. */
 #define LARGEST_BAND_BYTES (16 * TFS_MIB)
 #define OVERSIZE_BAND_BYTES (8 * TFS_MIB)
-#define UNTRIMMED_BYTES (28 * TFS_MIB) /* that the process may hold besides its cache */
 
 static uint64_t row_of_groups(const struct tfs_encoding *encoding, uint64_t row)
 {
@@ -102,10 +101,6 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 
 	if (rc)
 		return rc;
-	/* A band does not fit the holes of the smaller chunks that it evicts. */
-	if (size > TFS_MIB &&
-	    tfs_heap_resident_bytes() + size > runtime->config.cache_bytes + UNTRIMMED_BYTES)
-		tfs_heap_trim();
 	tfs_cache_reserve(runtime->cache, (int64_t)size);
 	data = tfs_heap_alloc_large(size);
 	rc = data ? fill_band(bands->encoding, &band, data, ctx) : tfs_no_memory(ctx);

@@ -10,7 +10,7 @@
  * whose rows each copy the one before, takes millions of steps.
  */
 #define MAX_STEPS 8000000
-#define MAX_RANGES 500000
+#define MAX_RANGES 262144
 
 #define PREFETCHED_MATCHES 24 /* a window is larger than the processor's cache */
 
@@ -156,18 +156,17 @@ static void take_range(struct tfs_lead_in *lead_in, struct tfs_missing range,
 void tfs_lead_in_take(struct tfs_lead_in *lead_in, const struct tfs_draft *piece,
 		      const uint8_t *bytes, uint64_t start)
 {
-	size_t kept = 0;
-
 	lead_in->end = 0;
-	/* Ranges that are added meanwhile are met later in this loop. */
-	for (size_t i = 0; !lead_in->failed && i < lead_in->missing.count; i++) {
-		struct tfs_missing range = lead_in->missing.items[i];
+	/* Ranges before `kept` need earlier pieces. The rest are a stack, which stays shallow. */
+	for (size_t kept = 0; !lead_in->failed && kept < lead_in->missing.count;) {
+		struct tfs_missing *items = lead_in->missing.items;
+		struct tfs_missing range = items[--lead_in->missing.count];
 		uint32_t before =
 			range.from < start ? (uint32_t)tfs_min(range.len, start - range.from) : 0;
 
 		if (before) {
-			lead_in->missing.items[kept++] =
-				(struct tfs_missing){range.from, range.at, before};
+			items[lead_in->missing.count++] = items[kept];
+			items[kept++] = (struct tfs_missing){range.from, range.at, before};
 			lead_in->end = tfs_max(lead_in->end, range.from + before);
 		}
 		if (before < range.len)
@@ -176,7 +175,6 @@ void tfs_lead_in_take(struct tfs_lead_in *lead_in, const struct tfs_draft *piece
 							range.len - before},
 				   piece, bytes, start);
 	}
-	lead_in->missing.count = kept;
 }
 
 void tfs_lead_in_end(struct tfs_lead_in *lead_in)

@@ -26,6 +26,8 @@
 /* Finished pieces are kept for their successors within the window, but no further back than this.
  */
 #define MOST_KEPT_BYTES (16 * TFS_MIB)
+/* A lead-in that has used a draft needs that piece's window, even after it is finished. */
+#define SPARE_KEPT_BYTES (3 * TFS_PIECE_BYTES)
 
 #define HANDED_OVER_PER_THREAD 2 /* such drafts are not in the cache */
 
@@ -317,7 +319,8 @@ static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start
 static void release_unneeded(const struct job *job, const struct tfs_map_frame *frame,
 			     size_t finished)
 {
-	uint64_t window = tfs_min(frame->entering->window_bytes, MOST_KEPT_BYTES);
+	uint64_t window =
+		tfs_min(frame->entering->window_bytes, MOST_KEPT_BYTES) + SPARE_KEPT_BYTES;
 	uint64_t start = tfs_map_piece_start(frame, finished);
 	size_t first = tfs_map_piece_at(frame, start - tfs_min(start, window));
 	size_t end =
