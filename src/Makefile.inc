@@ -311,6 +311,7 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/scan.c \
 	src/stream/zstd/scan.h \
 	src/stream/zstd/seekable.c \
+	src/stream/zstd/skim.c \
 	src/stream/zstd/span.c \
 	src/stream/zstd/span.h \
 	src/stream/zstd/tables.c \

@@ -74,8 +74,9 @@ struct tfs_decoder {
 	uint64_t memory_bytes; /* roughly what it has touched so far */
 };
 
-/* One call of `skim`. It starts zeroed, but for the first two. */
+/* One call of `skim`. It starts zeroed, but for the first three. */
 struct tfs_skim {
+	struct tfs_pool *pool;
 	struct tfs_buf resume; /* where to go on, in the compression's own terms; empty for the
 				  frame's start */
 	uint64_t position;     /* the decoded offset of that place */

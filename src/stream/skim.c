@@ -119,7 +119,7 @@ int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint
 	struct tfs_entering *entering = tfs_map_entering(frame);
 	struct tfs_frame extent = frame->frame;
 	struct tfs_ctx own = tfs_ctx_fork(ctx);
-	struct tfs_skim skim = {0};
+	struct tfs_skim skim = {.pool = stream->runtime->pool};
 	uint64_t until;
 	int rc;
 

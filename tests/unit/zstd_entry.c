@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <stdlib.h>
+#include <zstd.h>
 
 #include "../support/recording.h"
 #include "base/bytes.h"
@@ -103,6 +104,54 @@ START_TEST(good_any_settings_data_and_order)
 		tfs_buf_free(&file);
 	}
 	ck_assert_uint_ge(entered, 4);
+}
+END_TEST
+
+/* Matches of three bytes with no literals between. All have this offset code, and random bits after
+ * it. */
+static void add_block_of_matches(unsigned count, unsigned offset_code, uint64_t *seed)
+{
+	const uint8_t head[] = {
+		0, (uint8_t)(128 + count / 256), (uint8_t)count, 0x54, 0, (uint8_t)offset_code, 0};
+	unsigned bits = count * offset_code, top = 1U << bits % 8;
+
+	tfs_buf_le(&file, (sizeof(head) + bits / 8 + 1) << 3 | 4, 3);
+	tfs_buf_add(&file, head, sizeof(head));
+	for (unsigned i = 0; i < bits / 8; i++)
+		tfs_buf_le(&file, test_random(seed), 1);
+	tfs_buf_le(&file, top | test_random(seed) % top, 1);
+}
+
+/* Codes 0 and 1 only move the repeat offsets or subtract one, so those pass through many blocks. */
+START_TEST(good_repeat_offsets_pass_through_skimmed_blocks)
+{
+	static const unsigned counts[] = {1, 1, 2, 5, 3000};
+	struct tfs_buf noise = test_data(DATA_NOISE, 8 * TFS_MIB, 1);
+	const size_t step = 64 * TFS_KIB;
+	struct tfs_source *stream;
+	uint64_t seed = 1;
+	size_t len;
+
+	tfs_buf_add(&file, "\x28\xb5\x2f\xfd\x00\x58", 6);
+	for (size_t at = 0; at < noise.len; at += step) {
+		tfs_buf_le(&file, step << 3 | (at + step == noise.len), 3);
+		tfs_buf_add(&file, noise.data + at, step);
+		if (at == TFS_MIB)
+			add_block_of_matches(3, 19, &seed);
+		if (at >= TFS_MIB && at + step < noise.len)
+			add_block_of_matches(PICK(&seed, counts), test_random(&seed) % 2, &seed);
+	}
+	len = ZSTD_decompress(tfs_buf_extend(&data, 2 * noise.len), 2 * noise.len, file.data,
+			      file.len);
+	ck_assert(!ZSTD_isError(len));
+	tfs_buf_truncate(&data, len);
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, len - 2 * READ_BYTES), &ctx);
+	ck_assert_uint_lt(runtime->bytes_decoded, len - TFS_MIB);
+	for (size_t end = len; end > READ_BYTES; end -= READ_BYTES)
+		assert_ok(read_at(stream, end - READ_BYTES), &ctx);
+	close_stream(stream, true);
+	tfs_buf_free(&noise);
 }
 END_TEST
 
@@ -371,6 +420,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, good_any_settings_data_and_order, 0, 3);
+	tcase_add_test(tests, good_repeat_offsets_pass_through_skimmed_blocks);
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);

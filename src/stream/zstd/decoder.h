@@ -1,4 +1,4 @@
-/* What zstd.c, restart.c and entry.c share. */
+/* What zstd.c, restart.c, skim.c and entry.c share. */
 #ifndef TFS_STREAM_ZSTD_DECODER_H
 #define TFS_STREAM_ZSTD_DECODER_H
 
@@ -29,7 +29,13 @@ static inline struct tfs_zstd_decoder *tfs_zstd_of(struct tfs_decoder *decoder)
 	return TFS_CONTAINER(decoder, struct tfs_zstd_decoder, common.decoder);
 }
 
+/* Only a heap of empty blocks makes a piece's input longer. */
+#define TFS_ZSTD_MAX_PIECE_INPUT_BYTES (2 * TFS_PIECE_BYTES)
+
 extern const struct tfs_entry_ops tfs_zstd_entry;
+
+int tfs_zstd_skim(struct tfs_source *input, const struct tfs_frame *frame, uint64_t until,
+		  struct tfs_skim *result, struct tfs_ctx *ctx);
 
 /* Call only when libzstd is needed: it asks the processor what it can do, which is slow in a VM. */
 int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx);

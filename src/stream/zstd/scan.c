@@ -142,15 +142,19 @@ static bool scan_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kin
 	       define_table(scanner, kind, start, (size_t)(from->at - start), scan);
 }
 
-static bool scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *body,
-			struct tfs_zstd_scan *scan)
+bool tfs_zstd_scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *tail,
+			  struct tfs_zstd_scan *scan)
 {
-	uint64_t modes = tfs_take_le(body, 1);
+	uint64_t modes;
 
-	return scan_table(scanner, TFS_ZSTD_LITERAL_LENGTHS, modes >> 6, body, scan) &&
-	       scan_table(scanner, TFS_ZSTD_OFFSETS, modes >> 4 & 3, body, scan) &&
-	       scan_table(scanner, TFS_ZSTD_MATCH_LENGTHS, modes >> 2 & 3, body, scan) &&
-	       !body->overrun;
+	scan->sequence_count = take_sequence_count(tail);
+	if (tail->overrun || !scan->sequence_count)
+		return !tail->overrun;
+	modes = tfs_take_le(tail, 1);
+	return scan_table(scanner, TFS_ZSTD_LITERAL_LENGTHS, modes >> 6, tail, scan) &&
+	       scan_table(scanner, TFS_ZSTD_OFFSETS, modes >> 4 & 3, tail, scan) &&
+	       scan_table(scanner, TFS_ZSTD_MATCH_LENGTHS, modes >> 2 & 3, tail, scan) &&
+	       !tail->overrun;
 }
 
 static inline const struct tfs_fse_state *first_state(struct tfs_zstd_bits *reader,
@@ -275,14 +279,12 @@ bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head
 	       scan_huffman(scanner, literals, scan);
 }
 
-bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
-			struct tfs_zstd_scan *scan)
+bool tfs_zstd_scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_cursor rest,
+			     struct tfs_zstd_scan *scan)
 {
-	scan->sequence_count = take_sequence_count(&tail);
-	if (tail.overrun || !scan->sequence_count)
-		return !tail.overrun && !tail.left;
-	return scan_tables(scanner, &tail, scan) &&
-	       scan_sequences(scanner, tfs_zstd_bits_of(tail), scan->sequence_count, scan);
+	if (!scan->sequence_count)
+		return !rest.left;
+	return scan_sequences(scanner, tfs_zstd_bits_of(rest), scan->sequence_count, scan);
 }
 
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
@@ -291,5 +293,6 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 	size_t literals_len;
 
 	return tfs_zstd_scan_head(scanner, body, &literals_len, scan) &&
-	       tfs_take(&body, literals_len) && tfs_zstd_scan_tail(scanner, body, scan);
+	       tfs_take(&body, literals_len) && tfs_zstd_scan_tables(scanner, &body, scan) &&
+	       tfs_zstd_scan_sequences(scanner, body, scan);
 }

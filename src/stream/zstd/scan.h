@@ -82,15 +82,17 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 			 struct tfs_zstd_scan *scan);
 
 /*
- * The same in two halves, for a skim, which skips what lies between. The first needs only the
- * block's first TFS_ZSTD_HEAD_BYTES, and gives the length of its literals; the second takes all
- * after those.
+ * The same in three steps, for a skim. The first needs only the block's first TFS_ZSTD_HEAD_BYTES,
+ * and gives the length of its literals. The second takes the tables from what follows those. The
+ * third takes the rest, and changes nothing in the scanner but its repeat offsets.
  */
 #define TFS_ZSTD_HEAD_BYTES (5 + 129)
 bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head,
 			size_t *literals_len, struct tfs_zstd_scan *scan);
-bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
-			struct tfs_zstd_scan *scan);
+bool tfs_zstd_scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *tail,
+			  struct tfs_zstd_scan *scan);
+bool tfs_zstd_scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_cursor rest,
+			     struct tfs_zstd_scan *scan);
 
 /* Whether a compressed block decodes to nothing. */
 bool tfs_zstd_body_is_empty(struct tfs_cursor body);
