@@ -43,7 +43,7 @@ struct tfs_cursor tfs_huffman_take_description(struct tfs_cursor *content)
 		1 + (header < FIRST_PLAIN_HEADER ? header : (header - FIRST_PLAIN_HEADER) / 2 + 1));
 }
 
-/* Two states take turns. When one excerpts out of bits, the other has the last weight. */
+/* Two states take turns. When one runs out of bits, the other has the last weight. */
 static bool read_compressed_weights(struct tfs_cursor bytes, struct weights *weights)
 {
 	struct tfs_fse_table table;
@@ -101,6 +101,17 @@ static unsigned complete_weights(struct weights *weights)
 	return rest & (rest - 1) ? 0 : longest;
 }
 
+/* `count` is 0 or a power of two. Newer encoders cut blocks so small that this loop counts. */
+static void fill(uint16_t *entries, size_t count, uint16_t entry)
+{
+	const uint16_t four[] = {entry, entry, entry, entry};
+
+	for (size_t i = 0; count < TFS_COUNT(four) && i < count; i++)
+		entries[i] = entry;
+	for (size_t i = 0; i + TFS_COUNT(four) <= count; i += TFS_COUNT(four))
+		memcpy(entries + i, four, sizeof(four));
+}
+
 /* Codes are given out from the lowest weight to the highest, and among equals by their literal. */
 static bool build_table(struct tfs_cursor description, uint16_t *table)
 {
@@ -116,10 +127,11 @@ static bool build_table(struct tfs_cursor description, uint16_t *table)
 	for (unsigned weight = 1; weight <= longest; weight++)
 		starts[weight] += starts[weight - 1];
 	for (unsigned literal = 0; literal < weights.count; literal++) {
-		unsigned weight = weights.of[literal];
+		unsigned weight = weights.of[literal], count = share_of(weight) << scale;
 
-		for (unsigned left = share_of(weight) << scale; left; left--)
-			table[starts[weight]++] = (uint16_t)(literal << 8 | (longest + 1 - weight));
+		fill(table + starts[weight], count,
+		     (uint16_t)(literal << 8 | (longest + 1 - weight)));
+		starts[weight] += count;
 	}
 	return true;
 }
@@ -182,7 +194,7 @@ static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, s
 	for (size_t left = rounds; left; left--, out += ROUND_CODES) {
 		UNROLLED
 		for (size_t i = first; i < first + width; i++) {
-			size_t used = (size_t)__builtin_ctzll(words[i]);
+			size_t used = (unsigned)__builtin_ctzll(words[i]);
 
 			in[i] -= used / 8;
 			words[i] = (tfs_le64(in[i]) | 1) << used % 8;

@@ -6,7 +6,7 @@
  *   the reach: how far before the span the dictionary's content starts
  *   three repeat offsets
  *   for each table, the length of its description and the description; 0 if it is not inherited
- *   up to the end, excerpts: the gap since the last run or the content's start, a length, the bytes
+ *   up to the end, excerpts: the gap since the last one or the content's start, a length, the bytes
  *
  * A dictionary is a magic number, an id, the descriptions, the repeat offsets and the content.
  */
