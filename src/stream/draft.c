@@ -12,6 +12,10 @@
 #define MAX_STEPS 8000000
 #define MAX_RANGES 262144
 
+/* Among more ranges than this a step misses the processor's cache, and counts as several. */
+#define FEW_RANGES 32768
+#define SCATTERED_STEP 8
+
 #define PREFETCHED_MATCHES 24 /* a window is larger than the processor's cache */
 
 /* `len` bytes at `at` in the draft equal those at `from` in the frame. */
@@ -45,7 +49,8 @@ static void add_missing(struct tfs_lead_in *lead_in, uint64_t from, uint64_t at,
 
 	if (added)
 		*added = (struct tfs_missing){from, (uint32_t)at, (uint32_t)len};
-	lead_in->failed |= (len && !added) || ++lead_in->steps > MAX_STEPS ||
+	lead_in->steps += lead_in->missing.count > FEW_RANGES ? SCATTERED_STEP : 1;
+	lead_in->failed |= (len && !added) || lead_in->steps > MAX_STEPS ||
 			   lead_in->missing.count + lead_in->repeats.count > MAX_RANGES;
 }
 
@@ -92,6 +97,7 @@ void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint
 		add_missing(lead_in, from, match.at, len);
 		lead_in->end = tfs_max(lead_in->end, from + len);
 	}
+	lead_in->steps = 0; /* a decoder would have taken those too */
 }
 
 /*

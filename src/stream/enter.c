@@ -17,10 +17,11 @@
 #define SMALL_BYTES (4 * TFS_MIB)
 
 /* A lead-in may take this many windows, within these bounds. */
-#define LEAD_IN_WINDOWS 4
+#define LEAD_IN_WINDOWS 8
 #define LEAST_LEAD_IN_BYTES (8 * TFS_MIB)
 #define MOST_LEAD_IN_BYTES (64 * TFS_MIB)
 #define STEP_COST_BYTES 4
+#define MATCH_COST_BYTES 128
 #define MANY_MATCHES 256 /* enough to be worth pinning a whole window for */
 
 /* Finished pieces are kept for their successors within the window, but no further back than this.
@@ -81,7 +82,7 @@ static int fail_declined(struct tfs_ctx *ctx)
 static struct tfs_chunk_key key_of(const struct job *job, uint64_t start, bool draft)
 {
 	return (struct tfs_chunk_key){&job->stream->chunks,
-				      (job->frame_start + start) | (uint64_t)draft << 63,
+				      (job->frame_start + start) | (draft ? TFS_DRAFT_KEY_BIT : 0),
 				      job->ref.generation};
 }
 
@@ -141,6 +142,12 @@ static int copy_draft(struct job *job, struct tfs_chunk *chunk, struct tfs_draft
 	return 0;
 }
 
+/* Until its own turn comes. Each later lead-in that crosses a draft goes through its matches. */
+static uint64_t cost_of_draft(const struct tfs_chunk *chunk, size_t len)
+{
+	return len + (tfs_chunk_size(chunk) - len) / sizeof(struct tfs_match) * MATCH_COST_BYTES;
+}
+
 /* Marks the piece busy, releases the lock, and drafts it. The caller frees `entry` and `draft`. */
 static int start_piece(struct job *job, struct tfs_map_frame *frame, size_t piece,
 		       struct tfs_restart *entry, struct tfs_draft *draft, struct tfs_ctx *ctx)
@@ -154,7 +161,7 @@ static int start_piece(struct job *job, struct tfs_map_frame *frame, size_t piec
 	frame->pieces.items[piece].busy = true;
 	if (cached)
 		frame->entering->lead_in_bytes -=
-			tfs_min(draft->len, frame->entering->lead_in_bytes);
+			tfs_min(cost_of_draft(cached, draft->len), frame->entering->lead_in_bytes);
 	tfs_source_get(point.holder);
 	pthread_mutex_unlock(&stream->lock);
 	draft->bytes = malloc(draft->len);
@@ -196,8 +203,8 @@ static int draft_for_lead_in(struct job *job, struct tfs_map_frame *frame, size_
 	free(draft.matches.items);
 	free(draft.bytes);
 	frame = end_piece(job, piece);
-	if (frame)
-		frame->entering->lead_in_bytes += draft.len;
+	if (frame && !rc)
+		frame->entering->lead_in_bytes += cost_of_draft(*chunk, draft.len);
 	return rc;
 }
 
@@ -263,9 +270,21 @@ static int take_from_earlier(struct job *job, struct tfs_lead_in *lead_in, struc
 	return rc;
 }
 
+/* Each piece that is missing from the window costs a pass over the matches, so one is the most. */
+static const struct tfs_map_frame *await_window(const struct job *job, struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = job->stream;
+	const struct tfs_map_frame *frame;
+
+	for (int rc = 0; (frame = tfs_stream_frame(stream, job->ref)) && !rc && job->piece >= 2 &&
+			 frame->pieces.items[job->piece - 2].busy;)
+		rc = tfs_wait(&stream->changed, &stream->lock, ctx);
+	return frame;
+}
+
 /* Starts the lead-in with the finished pieces of its window that are in memory. */
 static void begin_lead_in(const struct job *job, struct tfs_lead_in *lead_in,
-			  struct tfs_draft *draft, uint64_t start)
+			  struct tfs_draft *draft, uint64_t start, struct tfs_ctx *ctx)
 {
 	struct tfs_earlier earlier[MOST_KEPT_BYTES / TFS_PIECE_BYTES];
 	struct tfs_chunk *chunks[TFS_COUNT(earlier)];
@@ -273,8 +292,7 @@ static void begin_lead_in(const struct job *job, struct tfs_lead_in *lead_in,
 	size_t count = 0;
 
 	pthread_mutex_lock(&job->stream->lock);
-	frame = draft->matches.count >= MANY_MATCHES ? tfs_stream_frame(job->stream, job->ref)
-						     : NULL;
+	frame = draft->matches.count >= MANY_MATCHES ? await_window(job, ctx) : NULL;
 	if (frame) {
 		size_t end = tfs_map_piece_at(frame, start),
 		       first = tfs_map_piece_at(frame, start - tfs_min(start, draft->window_bytes));
@@ -302,7 +320,7 @@ static int finish_draft(struct job *job, struct tfs_draft *draft, uint64_t start
 	struct tfs_lead_in lead_in;
 	int rc = 0;
 
-	begin_lead_in(job, &lead_in, draft, start);
+	begin_lead_in(job, &lead_in, draft, start, ctx);
 	while (!rc && (lead_in.end || lead_in.failed))
 		rc = lead_in.failed || job->lead_in_bytes > limit
 			     ? fail_declined(ctx)

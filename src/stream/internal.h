@@ -76,6 +76,8 @@ struct tfs_waiter {
 	bool internal; /* it serves nothing, so it may have a piece that is not verified */
 };
 
+#define TFS_DRAFT_KEY_BIT (UINT64_C(1) << 63) /* in `start`, for the draft of that piece */
+
 static inline struct tfs_chunk_key tfs_stream_chunk_key(struct tfs_stream *stream, uint64_t start)
 {
 	return (struct tfs_chunk_key){&stream->chunks, start, stream->generation};
