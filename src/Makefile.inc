@@ -288,6 +288,7 @@ libtensorfs_a_SOURCES += \
 	src/stream/map.h \
 	src/stream/point.c \
 	src/stream/point.h \
+	src/stream/prefetch.c \
 	src/stream/read.c \
 	src/stream/skim.c \
 	src/stream/stream.c \

@@ -53,7 +53,8 @@ struct tfs_stream {
 	uint64_t generation;	  /* rises each time that the map is thrown away */
 	struct tfs_list decoders; /* live ones, least recently used first */
 	struct tfs_list waiters;
-	struct tfs_list jobs; /* of enter.c */
+	struct tfs_list ranges; /* of prefetch.c */
+	struct tfs_list jobs;	/* of enter.c */
 	struct tfs_index index;
 	enum tfs_map_origin origin;
 	enum tfs_index_state index_state;
@@ -193,7 +194,13 @@ void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref
 int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
 			    struct tfs_ctx *ctx);
 
-/* read.c: the operations of the source. They take the lock themselves. */
+/* read.c */
+
+/* Like tfs_stream_discover(). A wrong size would shift all later frames, so one that a skim has
+ * found is verified first. */
+int tfs_stream_find_frames(struct tfs_stream *stream, struct tfs_ctx *ctx);
+
+/* read.c and prefetch.c: the operations of the source. They take the lock themselves. */
 int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
 int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,

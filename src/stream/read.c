@@ -77,8 +77,7 @@ static int verify_whole_frame(struct tfs_stream *stream, const struct tfs_map_fr
 	return tfs_stream_verify_frame(stream, tfs_stream_ref(stream, frame), false, ctx);
 }
 
-/* A wrong size would shift all the frames after, so one that a skim has found is verified first. */
-static int find_frames(struct tfs_stream *stream, struct tfs_ctx *ctx)
+int tfs_stream_find_frames(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
 	const struct tfs_map *map = &stream->map;
 	const struct tfs_map_frame *last =
@@ -108,7 +107,7 @@ static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, stru
 	if (!frame && stream->map.ended)
 		return tfs_fail_ends_after(ctx, tfs_map_size(&stream->map));
 	if (!frame)
-		return find_frames(stream, ctx);
+		return tfs_stream_find_frames(stream, ctx);
 	rc = check_fault(stream, frame, waiter->offset - frame->start, ctx);
 	if (rc)
 		return rc;
@@ -223,7 +222,7 @@ int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 			*have = tfs_map_known_end(&stream->map);
 			if (stream->map.ended)
 				break;
-			rc = find_frames(stream, ctx);
+			rc = tfs_stream_find_frames(stream, ctx);
 			continue;
 		}
 		*have = frame->start + tfs_map_frontier(frame);
@@ -289,125 +288,9 @@ int tfs_stream_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 		} else if (stream->map.ended) {
 			break;
 		} else {
-			rc = find_frames(stream, ctx);
+			rc = tfs_stream_find_frames(stream, ctx);
 		}
 	}
 	pthread_mutex_unlock(&stream->lock);
 	return rc ? rc : tfs_source_verify(stream->source.inner, ctx);
-}
-
-/* The first byte from `from` on that is not in the cache, or `to` or more if all are. */
-static uint64_t skip_cached(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			    uint64_t from, uint64_t to)
-{
-	for (size_t piece = tfs_map_piece_at(frame, from); from < to && piece < frame->pieces.count;
-	     piece++) {
-		if (!tfs_cache_holds(tfs_stream_chunk_key(
-			    stream, frame->start + tfs_map_piece_start(frame, piece))))
-			break;
-		from = frame->pieces.items[piece].end;
-	}
-	return from;
-}
-
-/* The frame that holds this byte, with its pieces skimmed toward `to`; NULL if read-ahead should
- * stop. */
-static struct tfs_map_frame *find_ahead(struct tfs_stream *stream, uint64_t from, uint64_t to,
-					struct tfs_ctx *ctx)
-{
-	for (int rc = 0; !rc;) {
-		struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, from);
-
-		if (frame ? frame->fault != NULL : stream->map.ended)
-			break;
-		if (!frame)
-			rc = find_frames(stream, ctx);
-		else if (from - frame->start >= tfs_map_frontier(frame) &&
-			 tfs_stream_can_skim(stream, frame, from - frame->start))
-			rc = tfs_stream_skim(stream, frame, to - 1 - frame->start, ctx);
-		else
-			return frame;
-	}
-	return NULL;
-}
-
-/*
- * Queues a job for each piece of a range that can be entered, and one for the rest. Pieces that
- * were taken out of order would have those before them drafted, and copied again later.
- */
-static void queue_pieces(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			 uint64_t from, uint64_t to)
-{
-	for (size_t piece = tfs_map_piece_at(frame, from);
-	     from < to && tfs_stream_can_enter(stream, frame, piece); piece++) {
-		tfs_source_prefetch(&stream->source, frame->start + from, 1);
-		from = frame->pieces.items[piece].end;
-	}
-	if (from < to)
-		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
-}
-
-/* Read-ahead is one job for each span or entered piece, so that those are decoded side by side. */
-static void decode_first_span(struct tfs_stream *stream, uint64_t from, uint64_t to,
-			      struct tfs_ctx *ctx)
-{
-	struct tfs_map_frame *frame = find_ahead(stream, from, to, ctx);
-	struct tfs_frame_ref ref;
-	struct tfs_span span;
-	size_t piece;
-	bool entered;
-
-	if (!frame)
-		return;
-	from -= frame->start;
-	to -= frame->start;
-	ref = tfs_stream_ref(stream, frame);
-	piece = tfs_map_piece_at(frame, from);
-	entered = tfs_stream_can_enter(stream, frame, piece);
-	span = tfs_map_span_at(frame, from);
-	if (entered)
-		span = (struct tfs_span){tfs_map_piece_start(frame, piece),
-					 frame->pieces.items[piece].end, NULL};
-	else if (!span.point && from < TFS_FIRST_SKIMMED_BYTES &&
-		 tfs_stream_can_skim(stream, frame, TFS_UNKNOWN))
-		span.end = TFS_FIRST_SKIMMED_BYTES;
-	stream->span_bytes = span.end - span.start;
-	if (span.end < to && entered) {
-		queue_pieces(stream, frame, from, to);
-		return;
-	}
-	if (span.end < to) {
-		tfs_source_prefetch(&stream->source, frame->start + span.end, to - span.end);
-		to = span.end;
-	}
-	from = skip_cached(stream, frame, from, to);
-	if (from >= to || (entered && frame->pieces.items[piece].busy))
-		return;
-	if (entered)
-		tfs_stream_enter(stream, frame, piece, true, ctx);
-	else
-		tfs_stream_advance_ahead(stream, frame, from, to, ctx);
-	tfs_stream_hash_cached(stream, ref, ctx);
-}
-
-static void read_ahead(struct tfs_source *source, uint64_t offset, uint64_t len,
-		       struct tfs_ctx *ctx)
-{
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-
-	if (tfs_check_cancel(ctx))
-		return;
-	pthread_mutex_lock(&stream->lock);
-	decode_first_span(stream, offset, offset + len, ctx);
-	pthread_mutex_unlock(&stream->lock);
-}
-
-uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
-{
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-
-	tfs_source_defer(source, stream->runtime->pool, read_ahead, offset, len);
-	return stream->compression->slow
-		       ? TFS_COARSE
-		       : tfs_max(tfs_min(stream->span_bytes, TFS_COARSE - 1), TFS_PIECE_BYTES);
 }

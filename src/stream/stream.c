@@ -109,6 +109,7 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 	pthread_cond_init(&stream->changed, NULL);
 	tfs_list_init(&stream->decoders);
 	tfs_list_init(&stream->waiters);
+	tfs_list_init(&stream->ranges);
 	tfs_list_init(&stream->jobs);
 	stream->input_ahead = tfs_input_ahead_new(runtime, input);
 	if (stream->input_ahead)
