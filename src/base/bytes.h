@@ -105,4 +105,10 @@ static inline uint64_t tfs_take_le(struct tfs_cursor *cursor, size_t width)
 	return bytes ? tfs_load_uint(bytes, width, false) : 0;
 }
 
+/* For a library that only reads its input, but does not say so in its types. */
+static inline void *tfs_without_const(const void *bytes)
+{
+	return (void *)(uintptr_t)bytes;
+}
+
 #endif

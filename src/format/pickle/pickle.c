@@ -118,7 +118,7 @@ static void release(struct machine *machine, struct tfs_py *value, unsigned dept
 			release(machine, value->items[i], depth + 1);
 		recycle(machine, value->items, value->capacity * sizeof(*value->items));
 	} else if (value->kind >= TFS_PY_BIG_INT) {
-		recycle(machine, (void *)(uintptr_t)tfs_py_span(value),
+		recycle(machine, tfs_without_const(tfs_py_span(value)),
 			sizeof(struct tfs_py_span) + value->text.len + 1);
 	}
 	recycle(machine, value, sizeof(*value));

@@ -71,16 +71,6 @@ int tfs_deflate_state_load(const struct tfs_restart *point, struct tfs_input *in
 	return rc;
 }
 
-/* ISA-L changes neither its input nor the window, but does not say so in its types. */
-static uint8_t *without_const(const uint8_t *bytes)
-{
-	return (union {
-		       const uint8_t *given;
-		       uint8_t *wanted;
-	       }){bytes}
-		.wanted;
-}
-
 static int call_library(struct tfs_library_decoder *common, struct tfs_output *output,
 			struct tfs_ctx *ctx)
 {
@@ -90,7 +80,7 @@ static int call_library(struct tfs_library_decoder *common, struct tfs_output *o
 
 	if (rc)
 		return rc;
-	isal->next_in = without_const(tfs_input_at(&common->in));
+	isal->next_in = tfs_without_const(tfs_input_at(&common->in));
 	isal->avail_in = (uint32_t)offered;
 	isal->next_out = output->at;
 	isal->avail_out = (uint32_t)output->left;
@@ -125,7 +115,7 @@ int tfs_deflate_restart(const char *format, const struct tfs_decoder_start *star
 	restarted->common.decoder.memory_bytes = sizeof(*restarted) + READ_BYTES;
 	isal_inflate_init(&restarted->isal);
 	rc = tfs_deflate_state_load(start->restart, &restarted->common.in, &storage, &state, ctx);
-	if (!rc && isal_inflate_set_dict(&restarted->isal, without_const(state.window),
+	if (!rc && isal_inflate_set_dict(&restarted->isal, tfs_without_const(state.window),
 					 (uint32_t)state.window_len))
 		rc = tfs_fail_state(ctx);
 	tfs_buf_free(&storage);
