@@ -49,8 +49,8 @@ libtensorfs_a_SOURCES += \
 	src/cache/runtime.h \
 	src/cache/spill.c \
 	src/cache/spill.h \
-	src/cache/turns.c \
-	src/cache/turns.h \
+	src/cache/throttle.c \
+	src/cache/throttle.h \
 	src/catalog/beside.c \
 	src/catalog/blobs.c \
 	src/catalog/blobs.h \
@@ -370,7 +370,6 @@ libtensorfs_a_SOURCES += \
 	src/tree/visit.c \
 	src/view/computed.c \
 	src/view/computed.h \
-	src/view/counters.c \
 	src/view/export.c \
 	src/view/meta.c \
 	src/view/name.c \

@@ -67,8 +67,7 @@ struct tfs_chunk *tfs_cache_find(struct tfs_chunk_key key);
 struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded decoded);
 bool tfs_cache_holds(struct tfs_chunk_key key);
 
-/* The chunk is no longer costly: it leaves the spill, or memory too if a long scan has passed it.
- */
+/* The chunk is no longer costly: it leaves the spill, and memory too once consumed. */
 void tfs_cache_release(struct tfs_chunk_key key);
 
 /* Like tfs_chunk_consume() of all its bytes. */

@@ -27,7 +27,7 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 		return NULL;
 	runtime->config = *config;
 	pthread_mutex_init(&runtime->streams.lock, NULL);
-	tfs_turns_init(&runtime->bands, tfs_max(config->cache_bytes / 8, LEAST_BAND_BYTES));
+	tfs_throttle_init(&runtime->bands, tfs_max(config->cache_bytes / 8, LEAST_BAND_BYTES));
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);

@@ -7,7 +7,7 @@
 #include "base/pool.h"
 #include "base/registry.h"
 #include "cache/cache.h"
-#include "cache/turns.h"
+#include "cache/throttle.h"
 
 struct tfs_runtime_config {
 	uint64_t cache_bytes;
@@ -27,7 +27,7 @@ struct tfs_runtime {
 	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
 	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
 	struct tfs_registry streams;		 /* by their input */
-	struct tfs_turns bands;			 /* of quantised layers */
+	struct tfs_throttle bands;		 /* of quantised layers */
 	atomic_uint sequential_readers;
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */

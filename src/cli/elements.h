@@ -4,8 +4,7 @@
 
 #include "model/model.h"
 
-/* Elements are read in their own dtype if they are integers of whole bytes, or wide; else as F32.
- */
+/* Integers of whole bytes and wide types are read in their own dtype, and the rest as F32. */
 const struct tfs_dtype *element_type(const struct tfs_tensor *tensor);
 struct tfs_source *open_elements(const struct tfs_model *model, const struct tfs_tensor *tensor);
 

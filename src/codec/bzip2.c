@@ -2,17 +2,16 @@
 #include "config.h"
 
 #include <bzlib.h>
-#include <string.h>
 
+#include "base/bytes.h"
 #include "codec/decoding.h"
 
-static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
+static int run_library(void *state, struct tfs_codec_step *step, struct tfs_decoding *job)
 {
 	bz_stream *stream = state;
 	int result;
 
-	/* The library only reads its input, but does not declare it const. */
-	memcpy(&stream->next_in, &step->input, sizeof(stream->next_in));
+	stream->next_in = tfs_without_const(step->input);
 	stream->avail_in = step->input_left;
 	stream->next_out = (char *)step->output;
 	stream->avail_out = step->output_left;
@@ -34,7 +33,7 @@ int tfs_decode_bzip2(struct tfs_decoding *job)
 
 		if (BZ2_bzDecompressInit(&stream, 0, 0) != BZ_OK)
 			return tfs_no_memory(job->ctx);
-		rc = tfs_decoding_run(job, turn, &stream);
+		rc = tfs_decoding_run(job, run_library, &stream);
 		BZ2_bzDecompressEnd(&stream);
 	}
 	return rc;

@@ -70,18 +70,18 @@ int tfs_decoding_expect(struct tfs_decoding *job, uint64_t size, uint64_t max_ra
 }
 
 /* Returns 1 at the end of the stream. */
-static int take_step(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
+static int take_step(struct tfs_decoding *job, tfs_codec_step_fn *run_library, void *state)
 {
 	const unsigned input = (unsigned)tfs_min(job->input_left, STEP_BYTES);
 	const unsigned output = (unsigned)tfs_min(job->capacity - job->out.len, STEP_BYTES);
-	struct tfs_turn step = {
+	struct tfs_codec_step step = {
 		.input = job->input,
 		.input_left = input,
 		.output = job->out.data + job->out.len,
 		.output_left = output,
 		.input_ends = input == job->input_left,
 	};
-	int rc = turn(state, &step, job);
+	int rc = run_library(state, &step, job);
 
 	if (rc)
 		return rc;
@@ -93,7 +93,7 @@ static int take_step(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
 	return step.done;
 }
 
-int tfs_decoding_run(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
+int tfs_decoding_run(struct tfs_decoding *job, tfs_codec_step_fn *run_library, void *state)
 {
 	int rc = 0;
 
@@ -102,7 +102,7 @@ int tfs_decoding_run(struct tfs_decoding *job, tfs_turn_fn *turn, void *state)
 		if (!rc && job->out.len == job->capacity)
 			rc = tfs_decoding_grow(job);
 		if (!rc)
-			rc = take_step(job, turn, state);
+			rc = take_step(job, run_library, state);
 	}
 	return rc < 0 ? rc : 0;
 }

@@ -16,8 +16,8 @@ struct tfs_decoding {
 	struct tfs_ctx *ctx;
 };
 
-/* One turn of a streaming decoder. The lengths fit any library's 32-bit counters. */
-struct tfs_turn {
+/* One step of a streaming decoder. The lengths fit any library's 32-bit counters. */
+struct tfs_codec_step {
 	const uint8_t *input;
 	unsigned input_left; /* the decoder counts these two down */
 	unsigned output_left;
@@ -26,10 +26,11 @@ struct tfs_turn {
 	bool done;	 /* set by the decoder at the end of a stream */
 };
 
-typedef int tfs_turn_fn(void *state, struct tfs_turn *step, struct tfs_decoding *job);
+typedef int tfs_codec_step_fn(void *state, struct tfs_codec_step *step, struct tfs_decoding *job);
 
-/* Calls `turn` until it is done, growing the output. Input after the stream's end is left. */
-int tfs_decoding_run(struct tfs_decoding *job, tfs_turn_fn *turn, void *state);
+/* Calls `run_library` until it is done, growing the output. Input after the stream's end is left.
+ */
+int tfs_decoding_run(struct tfs_decoding *job, tfs_codec_step_fn *run_library, void *state);
 
 /* Consumes the next `len` bytes of input, or returns NULL. */
 const uint8_t *tfs_decoding_take(struct tfs_decoding *job, size_t len);

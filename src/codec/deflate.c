@@ -11,7 +11,7 @@
 #define ZLIB_WRAPPER MAX_WBITS
 #define GZIP_WRAPPER (MAX_WBITS + 16)
 
-static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
+static int run_library(void *state, struct tfs_codec_step *step, struct tfs_decoding *job)
 {
 	z_stream *stream = state;
 	int result;
@@ -42,7 +42,7 @@ static int decode(struct tfs_decoding *job, int wrapper)
 	if (inflateInit2(&stream, wrapper) != Z_OK)
 		return tfs_no_memory(job->ctx);
 	do
-		rc = tfs_decoding_run(job, turn, &stream);
+		rc = tfs_decoding_run(job, run_library, &stream);
 	while (!rc && job->input_left && wrapper == GZIP_WRAPPER && inflateReset(&stream) == Z_OK);
 	inflateEnd(&stream);
 	return rc;

@@ -57,7 +57,7 @@ int tfs_lzma_explain(lzma_ret result, struct tfs_decoding *job)
 	}
 }
 
-static int turn(void *state, struct tfs_turn *step, struct tfs_decoding *job)
+static int run_library(void *state, struct tfs_codec_step *step, struct tfs_decoding *job)
 {
 	lzma_stream *stream = state;
 	lzma_ret result;
@@ -77,7 +77,7 @@ int tfs_lzma_run(struct tfs_decoding *job, lzma_stream *stream, lzma_ret started
 {
 	int rc = tfs_lzma_explain(started, job);
 
-	return rc ? rc : tfs_decoding_run(job, turn, stream);
+	return rc ? rc : tfs_decoding_run(job, run_library, stream);
 }
 
 uint32_t tfs_lzma_dictionary(const struct tfs_decoding *job, uint64_t declared)

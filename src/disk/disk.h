@@ -40,8 +40,7 @@ const char *tfs_disk_root(const struct tfs_disk *disk);
 /* Keeps paths off this device too, wherever else the mount may appear. */
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
 
-/* Closes the descriptors not used since the last call, so that a deleted file gives up its space.
- */
+/* Closes the descriptors not used since the last call, so that deleted files free their space. */
 void tfs_disk_close_idle(struct tfs_disk *disk);
 
 /*

@@ -95,9 +95,9 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 	struct tfs_runtime *runtime = bands->runtime;
 	struct tfs_band band;
 	size_t size = lay_out(bands->encoding, bands->rows, key->index, &band);
-	struct tfs_turn turn;
+	struct tfs_permit permit;
 	char *data;
-	int rc = tfs_turn_begin(&runtime->bands, size, &turn, ctx);
+	int rc = tfs_throttle_enter(&runtime->bands, size, &permit, ctx);
 
 	if (rc)
 		return rc;
@@ -105,7 +105,7 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 	data = tfs_heap_alloc_large(size);
 	rc = data ? fill_band(bands->encoding, &band, data, ctx) : tfs_no_memory(ctx);
 	tfs_cache_reserve(runtime->cache, -(int64_t)size);
-	tfs_turn_end(&runtime->bands, turn);
+	tfs_throttle_leave(&runtime->bands, permit);
 	if (rc)
 		free(data);
 	else

@@ -1,5 +1,4 @@
-/* The true weights of a checkpoint whose layers are stored as codes and scales in several tensors.
- */
+/* The true weights of a checkpoint whose layers are stored as tensors of codes and scales. */
 #ifndef TFS_QUANT_QUANT_H
 #define TFS_QUANT_QUANT_H
 

@@ -10,8 +10,7 @@
 
 #define TFS_READAHEAD_RUNS 4
 
-/* Sources that are often read one after another, as a model's tensors are. A run passes along it.
- */
+/* Sources that are often read in a row, as a model's tensors are. A run passes along it. */
 struct tfs_chain {
 	/* Prefetches `len` bytes in all, from the start of source number `first` on. */
 	void (*prefetch)(const void *arg, size_t first, uint64_t len);

@@ -24,8 +24,7 @@
 #define MATCH_COST_BYTES 128
 #define MANY_MATCHES 256 /* enough to be worth pinning a whole window for */
 
-/* Finished pieces are kept for their successors within the window, but no further back than this.
- */
+/* Finished pieces are kept for their successors within the window, but only so far back. */
 #define MOST_KEPT_BYTES (16 * TFS_MIB)
 /* A lead-in that has used a draft needs that piece's window, even after it is finished. */
 #define SPARE_KEPT_BYTES (3 * TFS_PIECE_BYTES)

@@ -393,8 +393,7 @@ void tfs_index_draft(struct tfs_index_draft *draft, const struct tfs_index_key *
 	draft->table.failed |= !list_frame_ends(map, &draft->ends);
 }
 
-/* If another daemon has put other states there meanwhile, their CRCs will fail when they are used.
- */
+/* If another daemon has put other states there meanwhile, their CRCs fail when they are used. */
 static int copy_old_states(const struct tfs_index_draft *draft, FILE *file, struct tfs_ctx *ctx)
 {
 	char batch[64 * TFS_KIB];

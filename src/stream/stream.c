@@ -71,8 +71,7 @@ static const struct tfs_source_ops stream_ops = {
 	.destroy = destroy,
 };
 
-/* Every path to one file gives one input, and so one stream: its bytes are decoded and cached once.
- */
+/* Every path to one file gives one input, and so one stream, which is decoded once. */
 static struct tfs_source *share(struct tfs_stream *new)
 {
 	struct tfs_stream *stream =

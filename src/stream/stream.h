@@ -14,8 +14,7 @@ extern const struct tfs_compression *const tfs_compressions[];
 /* The compression that a file's first bytes show, or NULL. */
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len);
 
-/* Writes the name with the suffix of this attempt: none at 0, then each in turn. False after all.
- */
+/* Writes the name with the suffix of this attempt, which is none at 0. False past the last. */
 bool tfs_spell_compressed(const char *name, size_t attempt, char spelled[PATH_MAX]);
 
 /* The length of the compression suffix that ends a name, or 0. */

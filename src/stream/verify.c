@@ -216,8 +216,7 @@ static uint64_t window_of(const struct tfs_runtime_config *config)
 	return tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
 }
 
-/* A reader who has caused the pass will want the pieces from the first on, so those that fit stay.
- */
+/* A reader who has caused the pass will want the first pieces next, so those that fit stay. */
 static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 size_t piece, bool again)
 {

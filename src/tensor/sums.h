@@ -13,8 +13,7 @@ struct tfs_sums {
 	size_t zeros;
 };
 
-/* Of little-endian float32, at least one and fewer than 2^31. Every processor gives the same sums.
- */
+/* Of little-endian float32, at least one and fewer than 2^31. The same on every processor. */
 struct tfs_sums tfs_sum_floats(const void *values, size_t count);
 
 #endif

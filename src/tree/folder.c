@@ -177,8 +177,7 @@ int tfs_folder_copy(struct tfs_node *folder, struct tfs_children **children, str
 	return *children ? 0 : tfs_no_memory(ctx);
 }
 
-/* With a `name`, the scan cannot tell of the others, and only those with no file left are removed.
- */
+/* With a `name`, the scan knows no others, so only those with no file left are removed. */
 static int remove_missing(const struct scan *scan, struct tfs_ctx *ctx)
 {
 	struct tfs_children *old;

@@ -1,7 +1,41 @@
-/* The files of .tensorfs. */
+/* The files of .tensorfs: stats.json and errors.txt. */
 #include "config.h"
 
 #include "tree/internal.h"
+
+static int open_counters(struct tfs_runtime *runtime, struct tfs_source **source,
+			 struct tfs_ctx *ctx)
+{
+	struct tfs_cache_stats cache = tfs_cache_stats(runtime->cache);
+	struct tfs_buf text = {0};
+	struct tfs_json_writer out = {.out = &text};
+
+	tfs_json_begin_object(&out);
+	tfs_json_begin_object(tfs_json_key(&out, "cache"));
+	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), cache.limit_bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes"), cache.bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "hits"), cache.hits);
+	tfs_json_put_u64(tfs_json_key(&out, "misses"), cache.misses);
+	tfs_json_put_u64(tfs_json_key(&out, "evictions"), cache.evictions);
+	tfs_json_end_object(&out);
+	tfs_json_begin_object(tfs_json_key(&out, "spill"));
+	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), tfs_spill_limit(runtime->spill));
+	tfs_json_put_u64(tfs_json_key(&out, "bytes"), tfs_spill_used(runtime->spill));
+	tfs_json_end_object(&out);
+	tfs_json_begin_object(tfs_json_key(&out, "models"));
+	tfs_json_put_u64(tfs_json_key(&out, "open"), runtime->open_models);
+	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), runtime->config.model_bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes"), runtime->model_bytes);
+	tfs_json_end_object(&out);
+	tfs_json_put_u64(tfs_json_key(&out, "descriptors"), runtime->descriptors);
+	tfs_json_put_u64(tfs_json_key(&out, "waiting_reads"), runtime->waiting_reads);
+	tfs_json_put_u64(tfs_json_key(&out, "faults"), runtime->faults);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes_served"), runtime->bytes_served);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes_decoded"), runtime->bytes_decoded);
+	tfs_json_put_u64(tfs_json_key(&out, "source_bytes_read"), runtime->source_bytes_read);
+	tfs_json_end_object(&out);
+	return tfs_view_give(tfs_memory_new(&text), source, ctx);
+}
 
 int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
 		      struct tfs_ctx *ctx)
@@ -9,7 +43,7 @@ int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source *
 	struct tfs_buf text = {0};
 
 	if (index == TFS_STATS_FILE)
-		return tfs_open_counters(tree->runtime, source, ctx);
+		return open_counters(tree->runtime, source, ctx);
 	pthread_mutex_lock(&tree->lock);
 	for (size_t i = 0; i < TFS_NODE_BUCKETS; i++)
 		for (const struct tfs_node *node = tree->buckets[i]; node;

@@ -98,8 +98,7 @@ struct tfs_source *tfs_handle_source(const struct tfs_handle *handle);
 
 #define TFS_MAX_REFS 8
 
-/* The bytes of one read, in order: first those that lie in pinned chunks, then a copy of the rest.
- */
+/* The bytes of one read, in order: those in pinned chunks, then a copy of the rest. */
 struct tfs_reply {
 	struct tfs_chunk_ref refs[TFS_MAX_REFS];
 	size_t ref_count;

@@ -1,5 +1,4 @@
-/* export/: model.safetensors, a generated header joined to the tensors' sources; and config.json.
- */
+/* export/: model.safetensors, a generated header joined to the tensors; and config.json. */
 #include "config.h"
 
 #include <stdlib.h>

@@ -89,9 +89,6 @@ static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **sou
 /* Warns if the export's header is larger than the safetensors library accepts. */
 int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
 
-/* .tensorfs/stats.json */
-int tfs_open_counters(struct tfs_runtime *runtime, struct tfs_source **source, struct tfs_ctx *ctx);
-
 /* Pieces of the views, which the commands print too. */
 void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor);

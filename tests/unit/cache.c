@@ -199,23 +199,23 @@ END_TEST
 START_TEST(good_makers_take_turns_until_one_stalls)
 {
 	struct tfs_ctx impatient = {.cancelled = always};
-	struct tfs_turn stalled, small, large;
-	struct tfs_turns turns;
+	struct tfs_permit stalled, small, large;
+	struct tfs_throttle throttle;
 
 	tfs_clock_set(1);
-	tfs_turns_init(&turns, 10);
-	assert_ok(tfs_turn_begin(&turns, 99, &large, &impatient), &impatient);
-	tfs_turn_end(&turns, large);
-	assert_ok(tfs_turn_begin(&turns, 6, &stalled, &impatient), &impatient);
-	assert_ok(tfs_turn_begin(&turns, 4, &small, &impatient), &impatient);
-	tfs_turn_end(&turns, small);
-	assert_fails(tfs_turn_begin(&turns, 8, &large, &impatient), &impatient, EINTR,
+	tfs_throttle_init(&throttle, 10);
+	assert_ok(tfs_throttle_enter(&throttle, 99, &large, &impatient), &impatient);
+	tfs_throttle_leave(&throttle, large);
+	assert_ok(tfs_throttle_enter(&throttle, 6, &stalled, &impatient), &impatient);
+	assert_ok(tfs_throttle_enter(&throttle, 4, &small, &impatient), &impatient);
+	tfs_throttle_leave(&throttle, small);
+	assert_fails(tfs_throttle_enter(&throttle, 8, &large, &impatient), &impatient, EINTR,
 		     "interrupted");
 
-	tfs_clock_set(2 + TFS_TURN_STALL_NS);
-	assert_ok(tfs_turn_begin(&turns, 8, &large, &impatient), &impatient);
-	tfs_turn_end(&turns, stalled);
-	assert_fails(tfs_turn_begin(&turns, 4, &small, &impatient), &impatient, EINTR,
+	tfs_clock_set(2 + TFS_THROTTLE_STALL_NS);
+	assert_ok(tfs_throttle_enter(&throttle, 8, &large, &impatient), &impatient);
+	tfs_throttle_leave(&throttle, stalled);
+	assert_fails(tfs_throttle_enter(&throttle, 4, &small, &impatient), &impatient, EINTR,
 		     "interrupted");
 }
 END_TEST

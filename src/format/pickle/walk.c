@@ -396,8 +396,7 @@ static int visit_cells(struct walk *walk, const struct tfs_ndarray *array)
 	return rc;
 }
 
-/* For an array that is no tensor itself. With no tensor in it, it counts as one that is left out.
- */
+/* For an array that is no tensor itself. With no tensor in it, it counts as left out. */
 static int visit_inside_array(struct walk *walk, const struct tfs_py *object,
 			      const struct tfs_ndarray *array)
 {

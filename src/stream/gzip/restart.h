@@ -24,8 +24,7 @@ struct tfs_deflate_state {
 int tfs_deflate_state_save(const struct tfs_deflate_state *state, struct tfs_buf *saved,
 			   struct tfs_ctx *ctx);
 
-/* Moves `in` to the point. The window lies in the point, or in `storage`, which the caller frees.
- */
+/* Moves `in` to the point. The window lies in it, or in `storage`, which the caller frees. */
 int tfs_deflate_state_load(const struct tfs_restart *point, struct tfs_input *in,
 			   struct tfs_buf *storage, struct tfs_deflate_state *state,
 			   struct tfs_ctx *ctx);

@@ -1,5 +1,4 @@
-/* Drafts, seals and hashes the pieces that a skim has found. docs/zstd-restart.md has the method.
- */
+/* Drafts, seals and hashes the pieces that a skim has found. See docs/zstd-restart.md. */
 #include "config.h"
 
 #include <stdlib.h>

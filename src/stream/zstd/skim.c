@@ -170,8 +170,7 @@ static int walk_batch(struct skimmer *skimmer, size_t most, struct tfs_ctx *ctx)
 	return 0;
 }
 
-/* Replaces the repeat offsets before a block by those after it. False if one would not be positive.
- */
+/* Replaces the repeat offsets before a block by those after it. False if one falls to 0. */
 static bool apply_repeats(uint32_t *repeats, const struct block *block)
 {
 	uint32_t before[TFS_ZSTD_REPEATS];
