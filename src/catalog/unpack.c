@@ -59,8 +59,7 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	struct tfs_entry *entry;
 	int rc;
 
-	/* Only the model's own header can tell that a part is short, or that the last is missing.
-	 */
+	/* Only the model's own header can tell that a part is short or the last missing. */
 	if (drop_suffix(slash ? slash + 1 : listed.name, name) ||
 	    (listed.path_count && tfs_compression_suffix(tfs_text_of(listed.paths[0]))))
 		listed.role = TFS_ROLE_PACKED;

@@ -28,8 +28,7 @@ struct tfs_codec_step {
 
 typedef int tfs_codec_step_fn(void *state, struct tfs_codec_step *step, struct tfs_decoding *job);
 
-/* Calls `run_library` until it is done, growing the output. Input after the stream's end is left.
- */
+/* Calls the library until it is done, growing the output. Input after the stream is left. */
 int tfs_decoding_run(struct tfs_decoding *job, tfs_codec_step_fn *run_library, void *state);
 
 /* Consumes the next `len` bytes of input, or returns NULL. */

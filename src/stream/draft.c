@@ -54,8 +54,7 @@ static void add_missing(struct tfs_lead_in *lead_in, uint64_t from, uint64_t at,
 			   lead_in->missing.count + lead_in->repeats.count > MAX_RANGES;
 }
 
-/* Where the pieces hold a range whole, or NULL. Most are full, so a first guess is usually right.
- */
+/* Where the pieces hold a range whole, or NULL. Most are full, so one guess usually does. */
 static const uint8_t *find_range(const struct tfs_earlier *earlier, size_t count, uint64_t from,
 				 uint64_t len)
 {

@@ -71,8 +71,7 @@ struct tfs_earlier {
 	const uint8_t *bytes; /* NULL if it is not at hand */
 };
 
-/* For a draft that lies at `start`. It takes what it can from the pieces just before, oldest first.
- */
+/* For a draft at `start`. It takes what it can from the pieces just before, oldest first. */
 void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start,
 		      const struct tfs_earlier *earlier, size_t count);
 

@@ -146,8 +146,7 @@ static int verify_if_checksummed(struct tfs_stream *stream, const struct tfs_map
 					     : tfs_stream_verify_frame(stream, ref, false, ctx);
 }
 
-/* Pins the piece that holds the waiter's byte, for a read of `len` bytes. It may be of an old map.
- */
+/* Pins the piece with the waiter's byte, for a read of `len` bytes. It may be of an old map. */
 static int await_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, size_t len,
 		       struct tfs_ctx *ctx)
 {

@@ -52,8 +52,7 @@ static int try_zip64_end(struct tfs_source *archive, const uint8_t *locator, uin
 	return rc;
 }
 
-/* `tail` is the archive from `start` on. If it has no end record, directory->start is TFS_UNKNOWN.
- */
+/* `tail` is the archive from `start` on. With no end record, directory->start is TFS_UNKNOWN. */
 static int search_tail(struct tfs_zip *zip, const struct tfs_buf *tail, uint64_t start,
 		       struct extent *directory, struct tfs_ctx *ctx)
 {
