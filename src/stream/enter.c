@@ -53,12 +53,16 @@ struct packed_draft {
 	uint64_t match_count, window_bytes, detail;
 };
 
+static uint64_t lead_in_allowance(const struct tfs_map_frame *frame)
+{
+	return tfs_max(tfs_map_frontier(frame), MOST_LEAD_IN_BYTES);
+}
+
 bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
 	if (tfs_max(stream->source.inner->size, tfs_map_frontier(frame)) <= SMALL_BYTES)
 		return false;
-	return !frame->entering || frame->entering->lead_in_bytes <=
-					   tfs_max(tfs_map_frontier(frame), MOST_LEAD_IN_BYTES);
+	return !frame->entering || frame->entering->lead_in_bytes <= lead_in_allowance(frame);
 }
 
 bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
@@ -147,6 +151,14 @@ static uint64_t cost_of_draft(const struct tfs_chunk *chunk, size_t len)
 	return len + (tfs_chunk_size(chunk) - len) / sizeof(struct tfs_match) * MATCH_COST_BYTES;
 }
 
+/* Once a decoder has to take over, skimming further would only add to its time. */
+static void charge_lead_in(struct tfs_map_frame *frame, uint64_t bytes)
+{
+	frame->entering->lead_in_bytes += bytes;
+	if (frame->entering->lead_in_bytes > lead_in_allowance(frame))
+		frame->entering->skim_ended = true;
+}
+
 /* Marks the piece busy, releases the lock, and drafts it. The caller frees `entry` and `draft`. */
 static int start_piece(struct job *job, struct tfs_map_frame *frame, size_t piece,
 		       struct tfs_restart *entry, struct tfs_draft *draft, struct tfs_ctx *ctx)
@@ -203,7 +215,7 @@ static int draft_for_lead_in(struct job *job, struct tfs_map_frame *frame, size_
 	free(draft.bytes);
 	frame = end_piece(job, piece);
 	if (frame && !rc)
-		frame->entering->lead_in_bytes += cost_of_draft(*chunk, draft.len);
+		charge_lead_in(frame, cost_of_draft(*chunk, draft.len));
 	return rc;
 }
 
@@ -229,7 +241,7 @@ static int approach_earlier(struct job *job, struct tfs_waiter *waiter, struct t
 		if (piece && !tfs_map_span_at(frame, offset).point)
 			return fail_declined(ctx);
 		job->lead_in_bytes += TFS_PIECE_BYTES;
-		frame->entering->lead_in_bytes += TFS_PIECE_BYTES;
+		charge_lead_in(frame, TFS_PIECE_BYTES);
 		return tfs_stream_advance(stream, frame, offset, ctx);
 	}
 	job->lead_in_bytes += TFS_PIECE_BYTES;
@@ -421,7 +433,7 @@ static int finish_job(struct job *job, int rc, struct tfs_ctx *ctx)
 	frame = end_piece(job, job->piece);
 	tfs_list_remove(&job->link);
 	if (frame)
-		frame->entering->lead_in_bytes += job->step_bytes;
+		charge_lead_in(frame, job->step_bytes);
 	if (frame && !rc) {
 		frame->entering->window_bytes = draft->window_bytes;
 		publish(job, frame, job->piece, &result);

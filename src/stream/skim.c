@@ -107,7 +107,7 @@ static int merge(struct tfs_stream *stream, struct tfs_map_frame *frame, struct 
 	rc = added ? added : rc;
 	entering->skimming = false;
 	entering->sequences += skim->sequences;
-	entering->skim_ended = tfs_is_damage(rc) || is_too_slow(stream, entering);
+	entering->skim_ended |= tfs_is_damage(rc) || is_too_slow(stream, entering);
 	tfs_stream_map_changed(stream);
 	return tfs_is_damage(rc) ? 0 : rc;
 }
