@@ -14,7 +14,7 @@ _Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS + TFS_NAME
 		       2 * TFS_NS_PER_SECOND,
 	       "a change shows within two seconds");
 
-/* The kernel has one queue for all files, so it is never full. Each file has its own here. */
+/* The kernel has one queue for all files, so that gets no limit. Each file has its own here. */
 #define BACKGROUND_REQUESTS UINT16_MAX
 #define BUSY_READERS 16		     /* past this, a file gets a second only on slow storage */
 #define WAITING_READS_OF_ONE_FILE 32 /* or `threads` if that is more */

@@ -479,8 +479,7 @@ static bool hand_over(struct job *job)
 	return before != NULL;
 }
 
-/* Returns the first job's outcome. Nobody has asked for the others yet, so their failures are
- * dropped. */
+/* Returns the first job's outcome. The others are read-ahead, whose failures are dropped. */
 static int finish_jobs(struct job *job, int rc, struct tfs_ctx *ctx)
 {
 	struct tfs_ctx unreported = tfs_ctx_fork(ctx);

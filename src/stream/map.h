@@ -38,11 +38,10 @@ struct tfs_entering {
 	uint64_t sequences, waited_ns; /* what the skim has cost */
 	uint64_t lead_in_bytes;	       /* decoded only to finish other pieces */
 	uint64_t window_bytes;
-	bool skimming;	 /* a thread is at it */
-	bool skim_ended; /* at the frame's end, at damage, or because it is no quicker than decoding
-			  */
-	bool hashing;	 /* a thread is at it, and has taken `hash` */
-	size_t hashed;	 /* pieces */
+	bool skimming;	  /* a thread is at it */
+	bool skim_ended;  /* at damage, or because it is no quicker than decoding */
+	bool hashing;	  /* a thread is at it, and has taken `hash` */
+	size_t hashed;	  /* pieces */
 	uint64_t gap_end; /* pieces before this have been read ahead for the hash */
 	void *hash;
 	void (*hash_free)(void *hash);
