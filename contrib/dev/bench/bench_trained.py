@@ -1,4 +1,4 @@
-"""First reads of real trained weights, at several levels. ZSTD names the program that compresses."""
+"""First reads of real trained weights, at several levels. ZSTD may name a second zstd, for one more row."""
 
 import os
 import shutil
@@ -17,5 +17,8 @@ def rows(work: Path) -> Iterator[Row]:
     for title, (repository, levels) in MODELS.items():
         shutil.copyfile(hf_hub_download(repository, "model.safetensors"), plain)
         for level in levels:
-            run(os.environ.get("ZSTD", "zstd"), "-qf", "-T0", f"-{level}", plain)
+            run("zstd", "-qf", "-T0", f"-{level}", plain)
             yield from first_rows(f"{title}, level {level}", plain, model, False)
+        if title == "gpt2" and "ZSTD" in os.environ:
+            run(os.environ["ZSTD"], "-qf", plain)
+            yield from first_rows(f"{title}, by $ZSTD", plain, model, False)
