@@ -283,7 +283,8 @@ static int decode_here(struct tfs_chunk_key key, tfs_decode_fn *decode, void *ar
 	rc = decode(arg, &key, &decoded, ctx);
 	ctx->sequential = sequential;
 	pthread_mutex_lock(&cache->lock);
-	pthread_cond_broadcast(&cache->decoded);
+	if (chunk->pins > 1)
+		pthread_cond_broadcast(&cache->decoded);
 	if (rc) {
 		chunk->pins--;
 		drop(chunk);

@@ -71,7 +71,8 @@ static void release_descriptor(struct file *file, bool failed)
 	if (!file->descriptor.users)
 		tfs_list_append(&host->idle_files, &file->descriptor.idle);
 	pthread_mutex_unlock(&host->lock);
-	tfs_host_close_idle(host, host->most_open_files);
+	if (host->runtime->descriptors > host->most_open_files)
+		tfs_host_close_idle(host, host->most_open_files);
 }
 
 /* Returns the descriptor or a negative error. */

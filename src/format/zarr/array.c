@@ -41,9 +41,10 @@ struct array {
 	struct level_cache caches[];
 };
 
-/* The search for one chunk through a file's shards. The file is opened only on a cache miss. */
+/* The search for one chunk through a file's shards. */
 struct descent {
 	struct array *array;
+	bool opens_at_once;	       /* otherwise the file is opened only on a cache miss */
 	uint64_t corner[TFS_MAX_RANK]; /* the chunk's first element */
 	struct tfs_buf path;
 	uint64_t stamp;
@@ -87,9 +88,13 @@ static int name_file(struct descent *descent, char separator, struct tfs_ctx *ct
 
 static int stamp_file(struct descent *descent, char separator, uint64_t *stamp, struct tfs_ctx *ctx)
 {
+	struct tfs_store *store = descent->array->store;
 	int rc = name_file(descent, separator, ctx);
 
-	return rc ? rc : tfs_store_stamp(descent->array->store, descent->path.data, stamp, ctx);
+	if (rc || !descent->opens_at_once)
+		return rc ? rc : tfs_store_stamp(store, descent->path.data, stamp, ctx);
+	rc = tfs_store_open(store, descent->path.data, &descent->file, stamp, ctx);
+	return rc == -ENOENT ? 0 : rc;
 }
 
 /* Sets `descent->path`. Before 2.8, zarr-python nested chunks without recording that it did. */
@@ -387,13 +392,15 @@ static int descend_until_stable(struct descent *descent, struct tfs_chunk **chun
 
 static int fetch(struct array *array, uint64_t index, struct tfs_chunk **chunk, struct tfs_ctx *ctx)
 {
-	struct descent descent = {.array = array};
+	/* On a disk, a stamp costs nearly as much as an open. */
+	struct descent descent = {.array = array, .opens_at_once = !chunk && array->store->live};
 	int rc;
 
 	find_corner(array, index, descent.corner);
 	rc = descend_until_stable(&descent, chunk, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, tfs_buf_text(&descent.path));
+	tfs_source_put(descent.file);
 	tfs_buf_free(&descent.path);
 	return rc;
 }
