@@ -142,6 +142,8 @@ libtensorfs_a_SOURCES += \
 	src/format/onnx/protobuf.h \
 	src/format/onnx/reader.h \
 	src/format/onnx/tensor.c \
+	src/format/pickle/heap.c \
+	src/format/pickle/heap.h \
 	src/format/pickle/latin1.c \
 	src/format/pickle/latin1.h \
 	src/format/pickle/memo.c \

@@ -12,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "format/pickle/heap.h"
 #include "format/pickle/memo.h"
 #include "format/pickle/opcodes.h"
 #include "format/pickle/print.h"
@@ -25,20 +26,17 @@
 #define MAX_LINE_BYTES 4096
 #define MAX_PROTOCOL 5
 #define MEMO_SLACK 256
-#define SPARE_SIZES 64
-#define MAX_RELEASE_DEPTH 16
 
 struct machine {
 	struct tfs_pickle *pickle;
 	struct tfs_ctx *ctx;
 	struct tfs_input input;
 	uint64_t start, skipped_bytes;
-	uint64_t value_bytes, max_value_bytes, max_opcodes;
+	uint64_t max_opcodes;
+	struct tfs_py_heap heap;
 	TFS_ARRAY(struct tfs_py *) stack;
 	TFS_ARRAY(uint32_t) marks; /* heights of the stack */
 	struct tfs_py_memo memo;
-	void *spare[SPARE_SIZES]; /* by size in words, lists of memory that is linked by its first
-				   */
 	struct tfs_buf line;
 	bool stopped;
 };
@@ -75,88 +73,9 @@ static int take_line(struct machine *machine, size_t max_bytes)
 	return rc ? rc : tfs_buf_check(&machine->line, machine->ctx);
 }
 
-/* Zeroed. On NULL the context has the error. */
-static void *allocate(struct machine *machine, size_t bytes)
-{
-	size_t words = tfs_div_up(bytes, sizeof(void *));
-	void *room = words < SPARE_SIZES ? machine->spare[words] : NULL;
-
-	if (room) {
-		memcpy(&machine->spare[words], room, sizeof(void *));
-		return memset(room, 0, bytes);
-	}
-	machine->value_bytes += bytes;
-	if (machine->value_bytes > machine->max_value_bytes) {
-		tfs_error_set(machine->ctx, TFS_ELIMIT,
-			      "the pickle's values are over the limit of %s",
-			      tfs_size_text(machine->max_value_bytes).text);
-		return NULL;
-	}
-	room = tfs_arena_alloc(&machine->pickle->arena, bytes);
-	if (!room)
-		(void)tfs_no_memory(machine->ctx);
-	return room;
-}
-
-static void recycle(struct machine *machine, void *room, size_t bytes)
-{
-	size_t words = tfs_div_up(bytes, sizeof(void *));
-
-	if (words && words < SPARE_SIZES) {
-		memcpy(room, &machine->spare[words], sizeof(void *));
-		machine->spare[words] = room;
-	}
-}
-
-/* Drops the only reference to a value that is not shared. What is not reused stays in the arena. */
-static void release(struct machine *machine, struct tfs_py *value, unsigned depth)
-{
-	if (!value || value->shared || depth == MAX_RELEASE_DEPTH)
-		return;
-	if (value->kind >= TFS_PY_TUPLE) {
-		for (size_t i = 0; i < value->count; i++)
-			release(machine, value->items[i], depth + 1);
-		recycle(machine, value->items, value->capacity * sizeof(*value->items));
-	} else if (value->kind >= TFS_PY_BIG_INT) {
-		recycle(machine, tfs_without_const(tfs_py_span(value)),
-			sizeof(struct tfs_py_span) + value->text.len + 1);
-	}
-	recycle(machine, value, sizeof(*value));
-}
-
 static int failure(const struct machine *machine)
 {
 	return -machine->ctx->error.code;
-}
-
-static struct tfs_py *new_value(struct machine *machine, struct tfs_py content)
-{
-	struct tfs_py *value = allocate(machine, sizeof(*value));
-
-	if (value)
-		*value = content;
-	return value;
-}
-
-static int extend(struct machine *machine, struct tfs_py *container, struct tfs_py *const *items,
-		  size_t count)
-{
-	if (!count)
-		return 0;
-	if (count > container->capacity - container->count) {
-		size_t capacity = tfs_max(container->count + count, 2 * (size_t)container->count);
-		struct tfs_py **grown = allocate(machine, capacity * sizeof(*grown));
-
-		if (!grown)
-			return failure(machine);
-		if (container->count)
-			memcpy(grown, container->items, container->count * sizeof(*grown));
-		container->items = grown;
-		container->capacity = (uint32_t)capacity;
-	}
-	memcpy(container->items + container->count, items, count * sizeof(*items));
-	container->count += (uint32_t)count;
-	return 0;
 }
 
 /* A NULL value is a failure that the context explains. */
@@ -172,21 +91,14 @@ static int push(struct machine *machine, struct tfs_py *value)
 
 static int push_new(struct machine *machine, struct tfs_py content)
 {
-	return push(machine, new_value(machine, content));
+	return push(machine, tfs_py_new(&machine->heap, content, machine->ctx));
 }
 
-/* `text` is empty if the value stays in the source. */
 static int push_span(struct machine *machine, enum tfs_py_kind kind, uint64_t offset, uint64_t len,
 		     struct tfs_text text)
 {
-	struct tfs_py_span *span = allocate(machine, sizeof(*span) + text.len + 1);
-
-	if (!span)
-		return failure(machine);
-	span->offset = offset;
-	span->len = len;
-	memcpy(span->text, text.data, text.len);
-	return push_new(machine, (struct tfs_py){kind, .text = {span->text, text.len}});
+	return push(machine,
+		    tfs_py_new_text(&machine->heap, kind, offset, len, text, machine->ctx));
 }
 
 static int push_text(struct machine *machine, enum tfs_py_kind kind, struct tfs_text text)
@@ -197,8 +109,10 @@ static int push_text(struct machine *machine, enum tfs_py_kind kind, struct tfs_
 static int push_container(struct machine *machine, enum tfs_py_kind kind,
 			  struct tfs_py *const *items, size_t count)
 {
-	struct tfs_py *container = new_value(machine, (struct tfs_py){.kind = kind});
-	int rc = container ? extend(machine, container, items, count) : failure(machine);
+	struct tfs_py *container =
+		tfs_py_new(&machine->heap, (struct tfs_py){.kind = kind}, machine->ctx);
+	int rc = container ? tfs_py_extend(&machine->heap, container, items, count, machine->ctx)
+			   : failure(machine);
 
 	return rc ? rc : push(machine, container);
 }
@@ -371,11 +285,11 @@ static int fold_or_extend(struct machine *machine, struct tfs_py *container, str
 			return rc;
 		for (size_t i = 0; i < width; i++)
 			if (rc == TFS_PY_FOLDED)
-				release(machine, item[i], 0);
+				tfs_py_release(&machine->heap, item[i]);
 			else
 				items[kept++] = item[i];
 	}
-	return extend(machine, container, items, kept);
+	return tfs_py_extend(&machine->heap, container, items, kept, machine->ctx);
 }
 
 /* Adds to the list or dict on the stack, or to an object that acts as one. */
@@ -388,15 +302,17 @@ static int fill(struct machine *machine, enum tfs_py_kind kind, struct tfs_py **
 			&target->items[kind == TFS_PY_DICT ? TFS_PY_ENTRIES : TFS_PY_ELEMENTS];
 
 		if (!*part)
-			*part = new_value(machine, (struct tfs_py){.kind = kind});
+			*part = tfs_py_new(&machine->heap, (struct tfs_py){.kind = kind},
+					   machine->ctx);
 		target = *part;
 	}
 	if (!target)
 		return failure(machine);
 	if (target->kind != kind)
 		return damaged(machine, "it adds items to what cannot hold them");
-	return machine->pickle->fold ? fold_or_extend(machine, target, items, count)
-				     : extend(machine, target, items, count);
+	return machine->pickle->fold
+		       ? fold_or_extend(machine, target, items, count)
+		       : tfs_py_extend(&machine->heap, target, items, count, machine->ctx);
 }
 
 /* `given` is the callable, the arguments and perhaps the keyword arguments. */
@@ -555,7 +471,7 @@ static int execute(struct machine *machine, const struct tfs_opcode *opcode, uin
 }
 
 /* In place of execute(): only notes which values of the memo are ever used. */
-static int survey(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
+static int note_memo_use(struct machine *machine, const struct tfs_opcode *opcode, uint64_t operand)
 {
 	const uint8_t *bytes;
 	int rc;
@@ -602,7 +518,7 @@ static int take_operand(struct machine *machine, const struct tfs_opcode *opcode
 	return rc;
 }
 
-static int step(struct machine *machine, bool surveying)
+static int step(struct machine *machine, bool noting)
 {
 	uint64_t operand = 0;
 	const struct tfs_opcode *opcode;
@@ -626,17 +542,17 @@ static int step(struct machine *machine, bool surveying)
 	if (rc)
 		return rc;
 	machine->stopped = opcode->action == TFS_OP_STOP;
-	return surveying ? survey(machine, opcode, operand) : execute(machine, opcode, operand);
+	return noting ? note_memo_use(machine, opcode, operand) : execute(machine, opcode, operand);
 }
 
-static int run(struct machine *machine, bool surveying)
+static int run(struct machine *machine, bool noting)
 {
 	int rc = 0;
 
 	machine->input.offset = machine->start;
 	machine->skipped_bytes = machine->pickle->opcodes = 0;
 	for (machine->stopped = false; !rc && !machine->stopped;)
-		rc = step(machine, surveying);
+		rc = step(machine, noting);
 	return rc;
 }
 
@@ -648,7 +564,8 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 		.ctx = ctx,
 		.input = {.source = source},
 		.start = *offset,
-		.max_value_bytes = FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members,
+		.heap = {&pickle->arena,
+			 FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members},
 		.max_opcodes = FREE_OPCODES + OPCODES_PER_MEMBER * pickle->members,
 	};
 	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
