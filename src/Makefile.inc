@@ -286,10 +286,13 @@ libtensorfs_a_SOURCES += \
 	src/stream/index.h \
 	src/stream/input_ahead.c \
 	src/stream/internal.h \
+	src/stream/lead_in.c \
+	src/stream/lead_in.h \
 	src/stream/map.c \
 	src/stream/map.h \
 	src/stream/point.c \
 	src/stream/point.h \
+	src/stream/policy.c \
 	src/stream/prefetch.c \
 	src/stream/read.c \
 	src/stream/skim.c \

@@ -162,6 +162,7 @@ void tfs_lead_in_take(struct tfs_lead_in *lead_in, const struct tfs_draft *piece
 		      const uint8_t *bytes, uint64_t start)
 {
 	lead_in->end = 0;
+	lead_in->visits += lead_in->missing.count;
 	/* Ranges before `kept` need earlier pieces. The rest are a stack, which stays shallow. */
 	for (size_t kept = 0; !lead_in->failed && kept < lead_in->missing.count;) {
 		struct tfs_missing *items = lead_in->missing.items;

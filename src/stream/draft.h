@@ -61,6 +61,7 @@ struct tfs_lead_in {
 	TFS_ARRAY(struct tfs_match) repeats; /* within the draft; the later ones come first */
 	uint64_t end; /* of the last byte that is missing; 0 once there is none */
 	uint64_t steps;
+	uint64_t visits; /* of missing ranges, once for each piece that was taken from */
 	bool failed; /* a match reaches before the frame, there are too many steps, or there is no
 			memory */
 };

@@ -290,7 +290,9 @@ static int publish(struct tfs_stream *stream, struct live_decoder *live, const s
 	if (out->chunk) {
 		tfs_map_see_piece(&stream->map, &frame->pieces.items[piece], out->fingerprint);
 		tfs_stream_hand_out(stream, frame, out->chunk, frame->start + live->position);
-		tfs_cache_remove(tfs_stream_chunk_key(stream, out->key.index | TFS_DRAFT_KEY_BIT));
+		if (frame->entering)
+			tfs_cache_remove(
+				tfs_stream_chunk_key(stream, out->key.index | TFS_DRAFT_KEY_BIT));
 	}
 	live->position = end;
 	if (finished)

@@ -84,6 +84,12 @@ static inline struct tfs_chunk_key tfs_stream_chunk_key(struct tfs_stream *strea
 	return (struct tfs_chunk_key){&stream->chunks, start, stream->generation};
 }
 
+static inline struct tfs_chunk_key
+tfs_stream_piece_key(struct tfs_stream *stream, const struct tfs_map_frame *frame, size_t piece)
+{
+	return tfs_stream_chunk_key(stream, frame->start + tfs_map_piece_start(frame, piece));
+}
+
 /* A frame, by what stays valid while the lock is released. */
 struct tfs_frame_ref {
 	uint64_t generation;
@@ -108,6 +114,14 @@ static inline void tfs_stream_map_changed(struct tfs_stream *stream)
 {
 	if (stream->index_state == TFS_INDEX_CURRENT)
 		stream->index_state = TFS_INDEX_BEHIND;
+}
+
+/* How far workers run ahead of a pass over a frame. */
+static inline uint64_t tfs_stream_pass_window(const struct tfs_stream *stream)
+{
+	const struct tfs_runtime_config *config = &stream->runtime->config;
+
+	return tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
 }
 
 /* discover.c: the map as a whole, and its index. */
@@ -159,12 +173,34 @@ bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_f
 int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
 		    struct tfs_ctx *ctx);
 
-/* enter.c: pieces made from their entry points. */
+/* policy.c: which frames and pieces are entered. These keep the lock. */
 
-/* Whether entering the frame is still likely to cost less than decoding it from its start. */
-bool tfs_stream_is_entered(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
+#define TFS_MOST_LEAD_IN_BYTES (64 * TFS_MIB)
+
+/* A lead-in is about as long as this, which one decoder makes in less memory. */
+#define TFS_SMALL_SPAN_BYTES (4 * TFS_MIB)
+
+/* Whether the frame, which may be NULL, is verified by hashing its pieces and not by a decoder. */
+bool tfs_stream_is_hashed(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
+
+/* Whether this byte of the frame is to be reached by making all the pieces before it. */
+bool tfs_stream_must_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			      uint64_t offset);
+
+/* Whether the piece lies so far past those that reads have caught up with that it must wait. */
+bool tfs_stream_is_too_early(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			     size_t piece);
 bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			  size_t piece);
+
+/* Counts what the lead-in of a piece has cost, as bytes decoded. */
+void tfs_stream_charge_lead_in(const struct tfs_stream *stream, struct tfs_map_frame *frame,
+			       size_t piece, uint64_t bytes);
+
+/* For a piece that could not be entered: it waits for its turn, or is left to a decoder. */
+void tfs_stream_decline(const struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece);
+
+/* enter.c: pieces made from their entry points. */
 
 /*
  * Makes the piece, or declines it, or waits while another thread is at it. Look again after. With
@@ -186,6 +222,10 @@ void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
 /* For a reader, who may have the piece evicted: sees it hashed first, if its turn is near. */
 void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
 			     struct tfs_ctx *ctx);
+
+/* Makes and hashes pieces in order, on all cores, for as long as tfs_stream_must_catch_up(). */
+int tfs_stream_catch_up(struct tfs_stream *stream, struct tfs_frame_ref ref, uint64_t offset,
+			struct tfs_ctx *ctx);
 
 /*
  * Returns once the frame is complete, or the map has been thrown away. With `again`, it also

@@ -17,8 +17,7 @@ static uint64_t skip_cached(struct tfs_stream *stream, const struct tfs_map_fram
 {
 	for (size_t piece = tfs_map_piece_at(frame, from); from < to && piece < frame->pieces.count;
 	     piece++) {
-		if (!tfs_cache_holds(tfs_stream_chunk_key(
-			    stream, frame->start + tfs_map_piece_start(frame, piece))))
+		if (!tfs_cache_holds(tfs_stream_piece_key(stream, frame, piece)))
 			break;
 		from = frame->pieces.items[piece].end;
 	}
@@ -52,18 +51,19 @@ static void enter_piece(struct tfs_source *source, uint64_t offset, uint64_t len
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 	struct tfs_map_frame *frame;
 
+	(void)len;
 	if (tfs_check_cancel(ctx))
 		return;
 	pthread_mutex_lock(&stream->lock);
 	frame = tfs_map_frame_at(&stream->map, offset);
 	if (frame && !frame->fault) {
 		struct tfs_frame_ref ref = tfs_stream_ref(stream, frame);
-		uint64_t from = offset - frame->start;
-		size_t piece = tfs_map_piece_at(frame, from);
+		size_t piece = tfs_map_piece_at(frame, offset - frame->start);
 
 		if (tfs_stream_can_enter(stream, frame, piece) &&
 		    !frame->pieces.items[piece].busy &&
-		    skip_cached(stream, frame, from, from + len) == from) {
+		    !tfs_cache_holds(tfs_stream_piece_key(stream, frame, piece)) &&
+		    !tfs_stream_is_too_early(stream, frame, piece)) {
 			tfs_stream_enter(stream, frame, piece, true, ctx);
 			tfs_stream_hash_cached(stream, ref, ctx);
 		}

@@ -37,7 +37,8 @@ static bool needs_listing_check(const struct tfs_stream *stream, const struct tf
 	if (!ctx->listing || offset <= TFS_MAX_HEADER_BYTES || stream->may_list_far ||
 	    !stream->compression->bound || stream->runtime->config.indexing)
 		return false;
-	if (!frame || stream->listing_cost > TFS_MAX_HEADER_BYTES)
+	if (!frame || stream->listing_cost > TFS_MAX_HEADER_BYTES ||
+	    tfs_stream_must_catch_up(stream, frame, offset - frame->start))
 		return true;
 	offset -= frame->start;
 	piece = tfs_map_piece_at(frame, offset);
@@ -115,6 +116,10 @@ static int seek_piece(struct tfs_stream *stream, struct tfs_waiter *waiter, stru
 		return verify_whole_frame(stream, frame, ctx);
 	if (needs_listing_check(stream, frame, waiter->offset, ctx))
 		return check_listing(stream, waiter->offset, ctx);
+	if (tfs_stream_must_catch_up(stream, frame, waiter->offset - frame->start) &&
+	    !tfs_stream_find_piece(stream, frame, waiter))
+		return tfs_stream_catch_up(stream, tfs_stream_ref(stream, frame),
+					   waiter->offset - frame->start, ctx);
 	return tfs_stream_approach(stream, frame, waiter, ctx);
 }
 

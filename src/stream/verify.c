@@ -11,15 +11,6 @@
 /* So many pieces are made only to hash them, such as a header that has left the cache. */
 #define MOST_PIECES_FETCHED 4
 
-static bool is_hashed_here(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
-{
-	if (!frame || frame->fault || tfs_map_is_complete(frame) || !stream->compression->entry ||
-	    !tfs_stream_is_entered(stream, frame))
-		return false;
-	return frame->progress == TFS_FRAME_SKIMMED ||
-	       (frame->entering && tfs_stream_can_skim(stream, frame, TFS_UNKNOWN));
-}
-
 /* Pins a known piece, unless the frame fails or the map is thrown away first. */
 static int get_piece(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
 		     struct tfs_chunk **chunk, struct tfs_ctx *ctx)
@@ -108,7 +99,7 @@ static bool is_turn_of(const struct tfs_stream *stream, struct tfs_frame_ref ref
 {
 	const struct tfs_map_frame *frame = tfs_stream_frame(stream, ref);
 
-	return is_hashed_here(stream, frame) && !frame->entering->hashing &&
+	return tfs_stream_is_hashed(stream, frame) && !frame->entering->hashing &&
 	       frame->entering->hashed == piece;
 }
 
@@ -117,7 +108,7 @@ static struct tfs_map_frame *hashed_frame(struct tfs_stream *stream, struct tfs_
 {
 	struct tfs_map_frame *frame = tfs_stream_frame(stream, ref);
 
-	return is_hashed_here(stream, frame) && tfs_map_entering(frame) ? frame : NULL;
+	return tfs_stream_is_hashed(stream, frame) && tfs_map_entering(frame) ? frame : NULL;
 }
 
 /* Takes the reference to `chunk`, which may be NULL. */
@@ -149,7 +140,7 @@ static void prefetch_gap(struct tfs_stream *stream, struct tfs_map_frame *frame,
 	       frame->pieces.items[end].state == TFS_PIECE_SKIMMED)
 		end++;
 	to = tfs_map_piece_start(frame, end);
-	if (end > first && tfs_cache_holds(tfs_stream_chunk_key(stream, frame->start + to))) {
+	if (end > first && tfs_cache_holds(tfs_stream_piece_key(stream, frame, end))) {
 		frame->entering->gap_end = to;
 		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
 	}
@@ -211,11 +202,6 @@ struct pass {
 	size_t consumed;     /* up to this piece */
 };
 
-static uint64_t window_of(const struct tfs_runtime_config *config)
-{
-	return tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
-}
-
 /* A reader who has caused the pass will want the first pieces next, so those that fit stay. */
 static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 size_t piece, bool again)
@@ -226,7 +212,8 @@ static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_f
 	if (again)
 		return size <= config->cache_bytes / 8;
 	return size <= 2 * config->cache_bytes &&
-	       frame->pieces.items[piece].end + window_of(config) <= config->cache_bytes;
+	       frame->pieces.items[piece].end + tfs_stream_pass_window(stream) <=
+		       config->cache_bytes;
 }
 
 /* Workers hash and see pieces too, so the pass may have gone by several since its last step. */
@@ -235,8 +222,7 @@ static void consume_before(struct tfs_stream *stream, const struct tfs_map_frame
 {
 	for (size_t piece = pass->consumed; piece < next; piece++)
 		if (!stays_cached(stream, frame, piece, pass->again))
-			tfs_cache_consume(tfs_stream_chunk_key(
-				stream, frame->start + tfs_map_piece_start(frame, piece)));
+			tfs_cache_consume(tfs_stream_piece_key(stream, frame, piece));
 	pass->consumed = next;
 }
 
@@ -246,7 +232,7 @@ static int pass_piece(struct tfs_stream *stream, struct pass *pass, size_t piece
 {
 	const struct tfs_map_frame *frame = tfs_stream_frame(stream, pass->ref);
 	uint64_t end = frame->pieces.items[piece].end, from = tfs_max(pass->prefetched, end);
-	uint64_t window = window_of(&stream->runtime->config);
+	uint64_t window = tfs_stream_pass_window(stream);
 	uint64_t to = tfs_min(end + window, frame->frame.size);
 	struct tfs_chunk *chunk;
 	int rc;
@@ -259,13 +245,27 @@ static int pass_piece(struct tfs_stream *stream, struct pass *pass, size_t piece
 	return chunk ? hash_in_turn(stream, pass->ref, piece, chunk, ctx) : rc;
 }
 
+int tfs_stream_catch_up(struct tfs_stream *stream, struct tfs_frame_ref ref, uint64_t offset,
+			struct tfs_ctx *ctx)
+{
+	const struct tfs_map_frame *frame;
+	struct pass pass = {.ref = ref};
+	int rc = 0;
+
+	while (!rc && (frame = tfs_stream_frame(stream, ref)) &&
+	       tfs_stream_must_catch_up(stream, frame, offset))
+		rc = frame->entering->hashing
+			     ? tfs_wait(&stream->changed, &stream->lock, ctx)
+			     : pass_piece(stream, &pass, frame->entering->hashed, ctx);
+	return rc;
+}
+
 /* A pass would otherwise evict each piece just before it gets there. */
 static void evict_last_first(struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
 	for (size_t piece = tfs_map_piece_at(frame, 2 * stream->runtime->config.cache_bytes);
 	     piece--;)
-		tfs_cache_touch(tfs_stream_chunk_key(
-			stream, frame->start + tfs_map_piece_start(frame, piece)));
+		tfs_cache_touch(tfs_stream_piece_key(stream, frame, piece));
 }
 
 int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
@@ -280,7 +280,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 		evict_last_first(stream, frame);
 	while (!rc && (frame = tfs_stream_frame(stream, ref))) {
 		bool complete = tfs_map_is_complete(frame),
-		     hashed_here = is_hashed_here(stream, frame);
+		     hashed_here = tfs_stream_is_hashed(stream, frame);
 		size_t next;
 
 		while (unseen < frame->pieces.count &&

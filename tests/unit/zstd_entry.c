@@ -233,6 +233,43 @@ START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
 }
 END_TEST
 
+/* Noise in which a row recurs, each time as a copy of the last, so no lead-in ever ends. */
+static void make_chain(void)
+{
+	const size_t step = 300 * TFS_KIB;
+
+	data = test_data(DATA_NOISE, 32 * TFS_MIB, 1);
+	for (size_t at = step; at + 8 * TFS_KIB <= data.len; at += step)
+		memcpy(data.data + at, data.data + at - step, 8 * TFS_KIB);
+	file = test_zstd(&data, (struct zstd_settings){.level = 7, .window_log = 20});
+}
+
+static bool is_read_in_order(struct tfs_source *source)
+{
+	tfs_pool_drain(runtime->pool);
+	return ((struct tfs_stream *)source)->map.frames.items->entering->in_order;
+}
+
+/* In the cache, in the spill, and with room in neither. */
+START_TEST(good_a_long_chain_is_caught_up_with_if_all_can_be_kept)
+{
+	struct tfs_runtime_config config = {.cache_bytes = (_i ? 8 : 64) * TFS_MIB,
+					    .cache_dir = test_directory(),
+					    .spill_bytes = _i == 1 ? 64 * TFS_MIB : 0};
+	struct tfs_source *stream;
+
+	make_chain();
+	stream = open_stream(config);
+	assert_ok(read_at(stream, data.len - TFS_MIB), &ctx);
+	ck_assert_int_eq(is_read_in_order(stream), _i < 2);
+	if (_i == 0) /* or a late worker may make a piece that has been evicted */
+		ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
+	for (size_t end = data.len; end >= TFS_MIB; end -= TFS_MIB)
+		assert_ok(read_at(stream, end - READ_BYTES), &ctx);
+	close_stream(stream, true);
+}
+END_TEST
+
 START_TEST(good_an_unstated_size_needs_no_decoding)
 {
 	struct tfs_source *stream;
@@ -338,6 +375,24 @@ START_TEST(bad_literal_in_a_skipped_block_is_found_at_the_last_byte)
 }
 END_TEST
 
+START_TEST(bad_literal_is_found_after_catching_up)
+{
+	struct tfs_source *stream;
+	char *literal;
+
+	make_chain();
+	literal = memmem(file.data, file.len, data.data + 5 * TFS_MIB, 16);
+	ck_assert_ptr_nonnull(literal);
+	*literal ^= 1;
+	stream = open_stream((struct tfs_runtime_config){0});
+	assert_ok(read_at(stream, 24 * TFS_MIB), &ctx);
+	ck_assert(is_read_in_order(stream));
+	assert_fails(read_at(stream, data.len - 1), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	assert_fails(read_at(stream, 5 * TFS_MIB), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	close_stream(stream, false);
+}
+END_TEST
+
 /* The offset in the file of the block that starts this far into a frame of raw blocks. */
 static size_t raw_block_at(size_t header_len, size_t offset)
 {
@@ -424,12 +479,14 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
+	tcase_add_loop_test(tests, good_a_long_chain_is_caught_up_with_if_all_can_be_kept, 0, 3);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
 	tcase_add_test(tests, good_a_pass_on_many_threads_decodes_once_and_keeps_little);
 	tcase_add_test(tests, good_read_ahead_goes_back_for_a_tensor_that_a_loader_skipped);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
 	tcase_add_test(tests, bad_literal_in_a_skipped_block_is_found_at_the_last_byte);
+	tcase_add_test(tests, bad_literal_is_found_after_catching_up);
 	tcase_add_test(tests, bad_size_of_one_frame_does_not_shift_the_next);
 	tcase_add_test(tests, bad_stated_size_that_ends_a_piece);
 	tcase_add_loop_test(tests, bad_last_block_in_an_indexed_frame, 2, 4);

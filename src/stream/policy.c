@@ -1,0 +1,97 @@
+/*
+ * How a frame's pieces are made. Each is entered by itself until lead-ins cost too much. Then reads
+ * catch up in order, which needs none, or else a decoder starts from the top and records points.
+ */
+#include "config.h"
+
+#include "stream/internal.h"
+
+static uint64_t lead_in_allowance(const struct tfs_map_frame *frame)
+{
+	return tfs_max(tfs_map_frontier(frame), TFS_MOST_LEAD_IN_BYTES);
+}
+
+static bool is_entered(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	return stream->compression->entry &&
+	       tfs_max(stream->source.inner->size, tfs_map_frontier(frame)) >
+		       TFS_SMALL_SPAN_BYTES &&
+	       (!frame->entering || frame->entering->lead_in_bytes <= lead_in_allowance(frame));
+}
+
+bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			  size_t piece)
+{
+	/* Indexing a frame again has a decoder give points to its unsealed pieces. */
+	if (stream->runtime->config.indexing && tfs_map_is_complete(frame))
+		return false;
+	return is_entered(stream, frame) && piece < frame->pieces.count &&
+	       tfs_map_entry_of(frame, piece) && !frame->pieces.items[piece].declined;
+}
+
+bool tfs_stream_is_hashed(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	if (!frame || frame->fault || tfs_map_is_complete(frame) || !is_entered(stream, frame))
+		return false;
+	return frame->progress == TFS_FRAME_SKIMMED ||
+	       (frame->entering && tfs_stream_can_skim(stream, frame, TFS_UNKNOWN));
+}
+
+bool tfs_stream_must_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			      uint64_t offset)
+{
+	size_t piece = tfs_map_piece_at(frame, offset);
+
+	return frame->entering && frame->entering->in_order && piece > frame->entering->hashed &&
+	       tfs_stream_can_enter(stream, frame, piece) && tfs_stream_is_hashed(stream, frame);
+}
+
+bool tfs_stream_is_too_early(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			     size_t piece)
+{
+	uint64_t start = tfs_map_piece_start(frame, piece),
+		 near = 2 * tfs_stream_pass_window(stream);
+
+	return start > near && tfs_stream_must_catch_up(stream, frame, start - near) &&
+	       tfs_stream_must_catch_up(stream, frame, start);
+}
+
+/* Catching up uses every core but leaves no points, so it suits a first visit that keeps it all. */
+static bool may_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 size_t piece)
+{
+	const struct tfs_runtime *runtime = stream->runtime;
+	uint64_t size =
+		frame->frame.size == TFS_UNKNOWN ? tfs_map_frontier(frame) : frame->frame.size;
+
+	return frame->pieces.items[piece].state == TFS_PIECE_SKIMMED && !runtime->config.indexing &&
+	       size - tfs_min(size, runtime->config.cache_bytes) <=
+		       tfs_spill_limit(runtime->spill) &&
+	       tfs_stream_is_hashed(stream, frame);
+}
+
+void tfs_stream_charge_lead_in(const struct tfs_stream *stream, struct tfs_map_frame *frame,
+			       size_t piece, uint64_t bytes)
+{
+	struct tfs_entering *entering = frame->entering;
+	bool too_much = entering->lead_in_bytes + bytes > lead_in_allowance(frame);
+
+	/* It began before the change to catching up, and is about to be given up. */
+	if (tfs_stream_is_too_early(stream, frame, piece))
+		return;
+	if (too_much && !entering->in_order && may_catch_up(stream, frame, piece)) {
+		entering->in_order = true;
+		entering->lead_in_bytes = 0;
+		return;
+	}
+	entering->lead_in_bytes += bytes;
+	/* Once a decoder has to take over, skimming further would only add to its time. */
+	entering->skim_ended |= too_much;
+}
+
+void tfs_stream_decline(const struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece)
+{
+	frame->entering->in_order |= may_catch_up(stream, frame, piece);
+	frame->pieces.items[piece].declined =
+		!tfs_stream_must_catch_up(stream, frame, tfs_map_piece_start(frame, piece));
+}
