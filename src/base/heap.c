@@ -17,7 +17,13 @@
 #define HUGE_PAGE_BYTES (2 * TFS_MIB)
 #define GROWTH_BYTES (32 * TFS_MIB)
 #define WORTH_TRIMMING_BYTES (8 * TFS_MIB)
+#define POPULATED_AHEAD 2		 /* in huge pages; other threads are at work in the next */
+#define UNPOPULATED_BYTES (16 * TFS_MIB) /* a heap this small may never grow */
 #define STATM_LINE_BYTES 64
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux before 5.14 refuses it, which does no harm */
+#endif
 
 static char *heap_start;
 static char *_Atomic advised_end;
@@ -37,13 +43,26 @@ void tfs_heap_prepare(void)
 	heap_start = start + -(uintptr_t)start % (uintptr_t)getpagesize();
 }
 
-/* Filling a cache one small page at a time takes a fifth as long as decoding zstd into it. */
-void tfs_heap_use_huge_pages(void)
+/*
+ * Filling a cache one small page at a time takes a fifth as long as decoding zstd into it. And
+ * malloc() would be the first to touch each huge page, under its lock, so that is done here.
+ */
+void tfs_heap_note_filled(uintptr_t filled_end)
 {
+	static _Atomic uintptr_t populated;
 	char *end = sbrk(0);
+	uintptr_t page = (filled_end / HUGE_PAGE_BYTES + POPULATED_AHEAD) * HUGE_PAGE_BYTES;
+	uintptr_t last = populated;
 
-	if (heap_start && end > heap_start && atomic_exchange(&advised_end, end) != end)
+	if (!heap_start || end <= heap_start)
+		return;
+	if (atomic_exchange(&advised_end, end) != end)
 		madvise(heap_start, (size_t)(end - heap_start), MADV_HUGEPAGE);
+	if (page > tfs_max(last, (uintptr_t)heap_start + UNPOPULATED_BYTES) &&
+	    page + HUGE_PAGE_BYTES <= (uintptr_t)end &&
+	    atomic_compare_exchange_strong(&populated, &last, page))
+		madvise(heap_start + (page - (uintptr_t)heap_start), HUGE_PAGE_BYTES,
+			MADV_POPULATE_WRITE);
 }
 
 /* With small pages, faults take half of the time that filling it does. */

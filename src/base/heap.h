@@ -8,8 +8,8 @@
 /* Call first in a program. */
 void tfs_heap_prepare(void);
 
-/* Call after a large allocation. Thread-safe, and nearly free unless the heap has grown. */
-void tfs_heap_use_huge_pages(void);
+/* Call with the end of a chunk, and no lock held. Nearly free unless the heap has grown. */
+void tfs_heap_note_filled(uintptr_t filled_end);
 
 /* malloc() for memory that is about to be filled. If it is large it gets huge pages. */
 void *tfs_heap_alloc_large(size_t len);

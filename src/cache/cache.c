@@ -260,7 +260,6 @@ static void fill(struct tfs_chunk *chunk, struct tfs_decoded decoded)
 	chunk->costly = decoded.costly || decoded.size > cache->stats.limit_bytes / 2;
 	chunk->decoding = false;
 	cache->filled_bytes += decoded.size;
-	tfs_heap_use_huge_pages();
 	if (chunk->data)
 		cache->stats.bytes += charge(chunk);
 }
@@ -282,6 +281,7 @@ static int decode_here(struct tfs_chunk_key key, tfs_decode_fn *decode, void *ar
 	ctx->sequential = false;
 	rc = decode(arg, &key, &decoded, ctx);
 	ctx->sequential = sequential;
+	tfs_heap_note_filled((uintptr_t)decoded.data + decoded.size);
 	pthread_mutex_lock(&cache->lock);
 	if (chunk->pins > 1)
 		pthread_cond_broadcast(&cache->decoded);
@@ -369,6 +369,7 @@ struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded 
 	struct tfs_cache *cache = key.owner->cache;
 	struct tfs_chunk *chunk;
 
+	tfs_heap_note_filled((uintptr_t)decoded.data + decoded.size);
 	pthread_mutex_lock(&cache->lock);
 	chunk = look_up_content(key);
 	if (chunk)
