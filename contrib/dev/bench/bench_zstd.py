@@ -1,4 +1,4 @@
-"""1 GiB of BF16 weights in one zstd frame, against zstd -dc, ratarmount and squashfuse."""
+"""1 GiB of BF16 weights in one zstd frame, against zstd -dc, ratarmount and squashfuse. ZSTD may name a second zstd."""
 
 import os
 import random
@@ -180,3 +180,6 @@ def rows(work: Path) -> Iterator[Row]:
     yield from first_rows("BF16", plain, work / "m.safetensors.zst", True)
     yield from indexed_rows(plain, work / "m.safetensors.zst")
     yield from peer_rows(plain, work / "m.safetensors.zst")
+    if "ZSTD" in os.environ:
+        run(os.environ["ZSTD"], "-qf", plain)
+        yield from first_rows("BF16, by $ZSTD", plain, work / "m.safetensors.zst", False)
