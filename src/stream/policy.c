@@ -52,8 +52,8 @@ bool tfs_stream_is_too_early(const struct tfs_stream *stream, const struct tfs_m
 	uint64_t start = tfs_map_piece_start(frame, piece),
 		 near = 2 * tfs_stream_pass_window(stream);
 
-	return start > near && tfs_stream_must_catch_up(stream, frame, start - near) &&
-	       tfs_stream_must_catch_up(stream, frame, start);
+	return tfs_stream_must_catch_up(stream, frame, start) &&
+	       start - tfs_map_piece_start(frame, frame->entering->hashed) > near;
 }
 
 /* Catching up uses every core but leaves no points, so it suits a first visit that keeps it all. */
@@ -76,7 +76,7 @@ void tfs_stream_charge_lead_in(const struct tfs_stream *stream, struct tfs_map_f
 	struct tfs_entering *entering = frame->entering;
 	bool too_much = entering->lead_in_bytes + bytes > lead_in_allowance(frame);
 
-	/* It began before the change to catching up, and is about to be given up. */
+	/* Such a lead-in began before reads took to catching up, and ends at its next step. */
 	if (tfs_stream_is_too_early(stream, frame, piece))
 		return;
 	if (too_much && !entering->in_order && may_catch_up(stream, frame, piece)) {

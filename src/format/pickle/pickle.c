@@ -564,8 +564,8 @@ int tfs_pickle_load(struct tfs_pickle *pickle, struct tfs_source *source, uint64
 		.ctx = ctx,
 		.input = {.source = source},
 		.start = *offset,
-		.heap = {&pickle->arena,
-			 FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members},
+		.heap = {.arena = &pickle->arena,
+			 .max_bytes = FREE_VALUE_BYTES + VALUE_BYTES_PER_MEMBER * pickle->members},
 		.max_opcodes = FREE_OPCODES + OPCODES_PER_MEMBER * pickle->members,
 	};
 	int rc = TFS_PUSH(&machine.stack) ? 0 : tfs_no_memory(ctx);
