@@ -173,6 +173,10 @@ bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_f
 int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
 		    struct tfs_ctx *ctx);
 
+/* Whether a pass over the frame should skim on before it makes piece `next`. */
+bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			    size_t next);
+
 /* policy.c: which frames and pieces are entered. These keep the lock. */
 
 #define TFS_MOST_LEAD_IN_BYTES (64 * TFS_MIB)

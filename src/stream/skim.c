@@ -30,6 +30,9 @@
 #define FREE_PIECES 32768
 #define INPUT_BYTES_PER_PIECE (16 * TFS_KIB)
 
+/* Indexing starts over at dense data, so it skims this many times as far as it has entered. */
+#define INDEXING_LEAD 8
+
 bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 uint64_t offset)
 {
@@ -39,6 +42,15 @@ bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_f
 		       FREE_PIECES + stream->source.inner->size / INPUT_BYTES_PER_PIECE &&
 	       frame->frame.size > SMALLEST_FRAME_BYTES && offset >= TFS_FIRST_SKIMMED_BYTES &&
 	       !(frame->entering && frame->entering->skim_ended);
+}
+
+bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			    size_t next)
+{
+	size_t lead = stream->runtime->config.indexing ? INDEXING_LEAD : 1;
+
+	return next * lead >= frame->pieces.count &&
+	       tfs_stream_can_skim(stream, frame, TFS_UNKNOWN);
 }
 
 static int fail_differs(struct tfs_ctx *ctx)

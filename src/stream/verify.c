@@ -292,8 +292,7 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			return tfs_no_memory(ctx);
 		next = hashed_here ? frame->entering->hashed : unseen;
 		consume_before(stream, frame, &pass, next);
-		if (!complete && next == frame->pieces.count &&
-		    tfs_stream_can_skim(stream, frame, TFS_UNKNOWN))
+		if (tfs_stream_is_skim_due(stream, frame, next))
 			rc = tfs_stream_skim(stream, frame, tfs_map_frontier(frame), ctx);
 		else if (hashed_here && frame->entering->hashing)
 			rc = tfs_wait(&stream->changed, &stream->lock, ctx);

@@ -233,6 +233,25 @@ START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
 }
 END_TEST
 
+START_TEST(good_indexing_enters_little_before_it_meets_dense_matches)
+{
+	const size_t sparse_len = 48 * TFS_MIB;
+	struct tfs_buf dense = test_data(DATA_TEXT, 24 * TFS_MIB, 1);
+	struct tfs_source *stream;
+
+	data = test_data(DATA_BF16, sparse_len, 1);
+	tfs_buf_add(&data, dense.data, dense.len);
+	tfs_buf_free(&dense);
+	file = test_zstd(&data, (struct zstd_settings){.level = 1});
+	stream = open_stream(
+		(struct tfs_runtime_config){.cache_dir = test_directory(), .indexing = true});
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + sparse_len / 2);
+	assert_ok(read_at(stream, sparse_len - READ_BYTES / 2), &ctx);
+	close_stream(stream, true);
+}
+END_TEST
+
 /* Noise in which a row recurs, each time as a copy of the last, so no lead-in ever ends. */
 static void make_chain(void)
 {
@@ -479,6 +498,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
+	tcase_add_test(tests, good_indexing_enters_little_before_it_meets_dense_matches);
 	tcase_add_loop_test(tests, good_a_long_chain_is_caught_up_with_if_all_can_be_kept, 0, 3);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
