@@ -227,6 +227,34 @@ static INLINE void run_lanes(struct tfs_huffman *huffman, struct lane *lanes, si
 		run_rounds(huffman, lanes, first, width, rounds);
 }
 
+static INLINE void run_all(struct tfs_huffman *huffman, struct lane *lanes)
+{
+	run_lanes(huffman, lanes, 0, LANES);
+	/* One block may be much longer than the other. */
+	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
+	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
+}
+
+#ifdef __x86_64__
+/* Without BMI2, Intel's processors take several steps to shift by a code's length. */
+__attribute__((target("bmi2"))) static void run_with_bmi2(struct tfs_huffman *huffman,
+							  struct lane *lanes)
+{
+	run_all(huffman, lanes);
+}
+#endif
+
+static void run_fastest(struct tfs_huffman *huffman, struct lane *lanes)
+{
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("bmi2")) {
+		run_with_bmi2(huffman, lanes);
+		return;
+	}
+#endif
+	run_all(huffman, lanes);
+}
+
 /* The last few codes, one at a time. They must use up the stream exactly. */
 static bool finish_lane(const uint16_t *table, struct lane lane, uint8_t *row)
 {
@@ -252,10 +280,7 @@ bool tfs_huffman_decode(struct tfs_huffman *huffman,
 		    (!build_table(inputs[block].description, huffman->tables[block]) ||
 		     !open_lanes(inputs[block], lanes + block * TFS_HUFFMAN_STREAMS)))
 			return false;
-	run_lanes(huffman, lanes, 0, LANES);
-	/* One block may be much longer than the other. */
-	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
-	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
+	run_fastest(huffman, lanes);
 	for (size_t i = 0; i < LANES; i++)
 		if (!finish_lane(huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
 				 huffman->rows + i * TFS_HUFFMAN_ROW_BYTES))
