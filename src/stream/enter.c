@@ -18,8 +18,8 @@
 
 /*
  * Releases the pieces up to `finished` that are in no other's window any more. Threads finish out
- * of order, so a piece that still needs its window may come before that one. Once lead-ins have
- * proved too long, an unsealed piece stays costly.
+ * of order, so a piece that still needs its window may come before that one. An unsealed piece
+ * that is made only in passing stays costly.
  */
 static void release_unneeded(const struct tfs_piece_job *job, const struct tfs_map_frame *frame,
 			     size_t finished)
@@ -31,6 +31,7 @@ static void release_unneeded(const struct tfs_piece_job *job, const struct tfs_m
 	size_t end =
 		tfs_min(tfs_map_piece_at(frame, frame->pieces.items[finished].end + window) + 1,
 			frame->pieces.count);
+	bool keeps_unsealed = frame->entering->in_order || frame->entering->verifying;
 	/* Where the nearest piece starts that is yet to be made. It may not be skimmed yet. */
 	uint64_t unmade = frame->progress == TFS_FRAME_OPEN ? tfs_map_frontier(frame) : TFS_UNKNOWN;
 
@@ -40,7 +41,7 @@ static void release_unneeded(const struct tfs_piece_job *job, const struct tfs_m
 
 		start = tfs_map_piece_start(frame, piece);
 		if (piece <= finished && unmade >= item->end + window &&
-		    !(frame->entering->in_order && unsealed))
+		    !(keeps_unsealed && unsealed))
 			tfs_cache_release(tfs_job_key(job, start, false));
 		if (unsealed &&
 		    (piece > finished || item->busy || item->state == TFS_PIECE_SKIMMED))

@@ -165,6 +165,12 @@ void tfs_stream_start_over(struct tfs_stream *stream);
 
 #define TFS_FIRST_SKIMMED_BYTES (2 * TFS_PIECE_BYTES) /* a header before this is just decoded */
 
+/*
+ * A decoder that takes over at dense data repeats what was entered. That is little if the skim has
+ * gone this many times as far, as indexing sees to.
+ */
+#define TFS_SKIM_LEAD 8
+
 /* Whether skimming may find the piece that holds this byte of the frame, which has none yet. */
 bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 uint64_t offset);
@@ -186,6 +192,9 @@ bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_ma
 
 /* Whether the frame, which may be NULL, is verified by hashing its pieces and not by a decoder. */
 bool tfs_stream_is_hashed(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
+
+/* Whether dense matches are better left to a decoder, which records points, than entered. */
+bool tfs_stream_needs_points(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
 
 /* Whether this byte of the frame is to be reached by making all the pieces before it. */
 bool tfs_stream_must_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,

@@ -6,6 +6,8 @@
 
 #include "stream/internal.h"
 
+#define CACHE_FOR_WINDOWS (32 * TFS_MIB)
+
 static uint64_t lead_in_allowance(const struct tfs_map_frame *frame)
 {
 	return tfs_max(tfs_map_frontier(frame), TFS_MOST_LEAD_IN_BYTES);
@@ -56,17 +58,33 @@ bool tfs_stream_is_too_early(const struct tfs_stream *stream, const struct tfs_m
 	       start - tfs_map_piece_start(frame, frame->entering->hashed) > near;
 }
 
+/* Whether the cache and the spill could hold the whole frame. */
+static bool can_keep(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	const struct tfs_runtime *runtime = stream->runtime;
+	uint64_t size = frame->frame.size;
+
+	if (size == TFS_UNKNOWN)
+		size = tfs_max(tfs_map_frontier(frame),
+			       stream->source.inner->size - frame->frame.in_start);
+	return size - tfs_min(size, runtime->config.cache_bytes) <= tfs_spill_limit(runtime->spill);
+}
+
+bool tfs_stream_needs_points(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	const struct tfs_runtime_config *config = &stream->runtime->config;
+	bool skips = frame->entering->hashed * TFS_SKIM_LEAD < frame->pieces.count;
+
+	return config->indexing || config->cache_bytes < CACHE_FOR_WINDOWS ||
+	       (skips && !can_keep(stream, frame));
+}
+
 /* Catching up uses every core but leaves no points, so it suits a first visit that keeps it all. */
 static bool may_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 size_t piece)
 {
-	const struct tfs_runtime *runtime = stream->runtime;
-	uint64_t size =
-		frame->frame.size == TFS_UNKNOWN ? tfs_map_frontier(frame) : frame->frame.size;
-
-	return frame->pieces.items[piece].state == TFS_PIECE_SKIMMED && !runtime->config.indexing &&
-	       size - tfs_min(size, runtime->config.cache_bytes) <=
-		       tfs_spill_limit(runtime->spill) &&
+	return frame->pieces.items[piece].state == TFS_PIECE_SKIMMED &&
+	       !stream->runtime->config.indexing && can_keep(stream, frame) &&
 	       tfs_stream_is_hashed(stream, frame);
 }
 

@@ -14,12 +14,11 @@
 
 /*
  * A skim is about as slow as decoding at one sequence in 16 bytes. Well before that, lead-ins grow
- * long and pieces cannot be sealed, which matters to an index and to a cache that holds no window.
+ * long and pieces cannot be sealed, which matters where tfs_stream_needs_points().
  * The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
  */
 #define BYTES_PER_SEQUENCE 16
 #define SPARSE_BYTES_PER_SEQUENCE 64
-#define CACHE_FOR_WINDOWS (32 * TFS_MIB)
 #define FREE_SEQUENCES 20000
 #define INPUT_BYTES_PER_FREE_SEQUENCE 512
 
@@ -29,9 +28,6 @@
 /* A piece takes about 200 bytes of memory, and its input may be as short as 16. */
 #define FREE_PIECES 32768
 #define INPUT_BYTES_PER_PIECE (16 * TFS_KIB)
-
-/* Indexing starts over at dense data, so it skims this many times as far as it has entered. */
-#define INDEXING_LEAD 8
 
 bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 uint64_t offset)
@@ -47,7 +43,7 @@ bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_f
 bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			    size_t next)
 {
-	size_t lead = stream->runtime->config.indexing ? INDEXING_LEAD : 1;
+	size_t lead = stream->runtime->config.indexing ? TFS_SKIM_LEAD : 1;
 
 	return next * lead >= frame->pieces.count &&
 	       tfs_stream_can_skim(stream, frame, TFS_UNKNOWN);
@@ -77,10 +73,10 @@ static int add_piece(struct tfs_stream *stream, struct tfs_map_frame *frame,
 	return rc;
 }
 
-static bool is_too_slow(const struct tfs_stream *stream, const struct tfs_entering *entering)
+static bool is_too_slow(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
-	const struct tfs_runtime_config *config = &stream->runtime->config;
-	bool sparse_only = config->indexing || config->cache_bytes < CACHE_FOR_WINDOWS;
+	const struct tfs_entering *entering = frame->entering;
+	bool sparse_only = tfs_stream_needs_points(stream, frame);
 
 	return entering->sequences >
 		       entering->skimmed / (sparse_only ? SPARSE_BYTES_PER_SEQUENCE
@@ -119,7 +115,7 @@ static int merge(struct tfs_stream *stream, struct tfs_map_frame *frame, struct 
 	rc = added ? added : rc;
 	entering->skimming = false;
 	entering->sequences += skim->sequences;
-	entering->skim_ended |= tfs_is_damage(rc) || is_too_slow(stream, entering);
+	entering->skim_ended |= tfs_is_damage(rc) || is_too_slow(stream, frame);
 	tfs_stream_map_changed(stream);
 	return tfs_is_damage(rc) ? 0 : rc;
 }

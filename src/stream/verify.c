@@ -290,6 +290,8 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			return tfs_fail_with(ctx, frame->fault);
 		if (hashed_here && !tfs_map_entering(frame))
 			return tfs_no_memory(ctx);
+		if (hashed_here && !again)
+			frame->entering->verifying = true;
 		next = hashed_here ? frame->entering->hashed : unseen;
 		consume_before(stream, frame, &pass, next);
 		if (tfs_stream_is_skim_due(stream, frame, next))

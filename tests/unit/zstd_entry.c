@@ -185,16 +185,23 @@ START_TEST(good_a_triangular_mask_is_entered)
 }
 END_TEST
 
-/* Weights with a short match from far back in each 24 bytes, as a high level finds. */
-static void make_dense_weights(void)
+/*
+ * Weights with a short match in each 24 bytes, as a high level finds. Chained matches copy from
+ * anywhere in the last MiB, which makes lead-ins long. The others copy only literals nearby.
+ */
+static void make_dense_weights(size_t len, bool chained)
 {
 	uint64_t seed = 1;
 
-	data = test_data(DATA_BF16, 12 * TFS_MIB, 1);
-	for (size_t at = 2 * TFS_MIB; at + 24 <= data.len; at += 24)
-		memcpy(data.data + at, data.data + at - 8 - test_random(&seed) % TFS_MIB,
-		       6 + at % 3);
-	file = test_zstd(&data, (struct zstd_settings){.level = 7, .window_log = 21});
+	data = test_data(DATA_BF16, len, 1);
+	for (size_t at = 2 * TFS_MIB; at + 24 <= data.len; at += 24) {
+		uint64_t random = test_random(&seed);
+		size_t distance = chained ? 8 + random % TFS_MIB : 12 + random % 4096 * 24;
+
+		memcpy(data.data + at, data.data + at - distance, 6 + at % 3);
+	}
+	file = test_zstd(&data,
+			 (struct zstd_settings){.level = 7, .window_log = 21, .stated_size = true});
 }
 
 static size_t unsealed_pieces(struct tfs_source *source)
@@ -214,7 +221,7 @@ START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
 	struct tfs_source *stream;
 	size_t unsealed;
 
-	make_dense_weights();
+	make_dense_weights(12 * TFS_MIB, true);
 	stream = open_stream(config);
 	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
 		assert_ok(read_at(stream, offset), &ctx);
@@ -229,6 +236,44 @@ START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
 	ck_assert_uint_lt(unsealed_pieces(stream), unsealed);
 	for (size_t offset = 0; offset < data.len; offset += TFS_MIB)
 		assert_ok(read_at(stream, data.len - 1 - offset), &ctx);
+	close_stream(stream, true);
+}
+END_TEST
+
+/* The least cache with which dense matches are entered, and a frame that is larger. */
+#define DENSE_CACHE_BYTES (32 * TFS_MIB)
+#define DENSE_FRAME_BYTES (44 * TFS_MIB)
+
+/* With a spill the pass keeps the pieces, and with none a decoder makes it and records points. */
+START_TEST(good_dense_matches_read_backward_get_one_pass)
+{
+	const bool spills = _i & 1, chained = _i & 2;
+	struct tfs_source *stream;
+
+	make_dense_weights(DENSE_FRAME_BYTES, chained);
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = DENSE_CACHE_BYTES,
+							 .cache_dir = test_directory(),
+							 .spill_bytes = spills ? 64 * TFS_MIB : 0});
+	assert_ok(read_at(stream, data.len - 1), &ctx);
+	ck_assert_int_eq(unsealed_pieces(stream) > 16, spills);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
+	for (size_t end = data.len; end >= TFS_MIB; end -= TFS_MIB)
+		assert_ok(read_at(stream, end - READ_BYTES), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + data.len / 2);
+	close_stream(stream, true);
+}
+END_TEST
+
+START_TEST(good_dense_matches_are_entered_in_order_whatever_can_be_kept)
+{
+	struct tfs_source *stream;
+
+	make_dense_weights(DENSE_FRAME_BYTES, true);
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = DENSE_CACHE_BYTES});
+	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
+		assert_ok(read_at(stream, offset), &ctx);
+	ck_assert_uint_ge(unsealed_pieces(stream), 64);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
 	close_stream(stream, true);
 }
 END_TEST
@@ -498,6 +543,8 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
+	tcase_add_loop_test(tests, good_dense_matches_read_backward_get_one_pass, 0, 4);
+	tcase_add_test(tests, good_dense_matches_are_entered_in_order_whatever_can_be_kept);
 	tcase_add_test(tests, good_indexing_enters_little_before_it_meets_dense_matches);
 	tcase_add_loop_test(tests, good_a_long_chain_is_caught_up_with_if_all_can_be_kept, 0, 3);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
