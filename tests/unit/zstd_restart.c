@@ -7,6 +7,7 @@
 #include "../support/recording.h"
 #include "stream/zstd/blocks.h"
 #include "stream/zstd/frames.h"
+#include "stream/zstd/span.h"
 
 static struct recording round_trip(struct tfs_buf data, struct zstd_settings settings)
 {
@@ -215,6 +216,43 @@ START_TEST(good_dense_matches_widen_the_spans)
 }
 END_TEST
 
+/* Few excerpts and many are sorted in different ways, and far ones take more passes. */
+START_TEST(good_a_state_keeps_excerpts_of_any_number_and_distance)
+{
+	static const size_t counts[] = {2, 64, 65, 20000}, reaches[] = {4000, 1 << 23, 1 << 25};
+	size_t count = counts[_i % 4], reach = reaches[_i / 4];
+	struct tfs_zstd_span span = {.size = 1, .window_log = 25};
+	struct tfs_restart point = {.start = reach};
+	struct tfs_zstd_excerpts excerpts = {0};
+	struct tfs_zstd_dictionary dictionary = {0};
+	struct tfs_buf window = test_data(DATA_NOISE, reach, 1);
+	const uint8_t *end = (uint8_t *)window.data + reach;
+	struct tfs_ctx ctx = {0};
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < count; i++) {
+		size_t distance = 20 + test_random(&seed) % (reach - 20);
+
+		tfs_zstd_add_excerpt(&excerpts, distance, end - distance, 1 + i % 20);
+	}
+	assert_ok(tfs_zstd_span_save(&span, &excerpts, &point.state, &ctx), &ctx);
+	assert_ok(tfs_zstd_span_load(&point, &span, &dictionary, &ctx), &ctx);
+	seed = 1;
+	for (size_t i = 0; i < count; i++) {
+		size_t distance = 20 + test_random(&seed) % (reach - 20);
+
+		ck_assert_uint_le(distance, dictionary.content_len);
+		ck_assert_mem_eq(dictionary.bytes + dictionary.len - distance, end - distance,
+				 1 + i % 20);
+	}
+	free(dictionary.bytes);
+	tfs_buf_free(&point.state);
+	tfs_buf_free(&excerpts.list);
+	tfs_buf_free(&excerpts.bytes);
+	tfs_buf_free(&window);
+}
+END_TEST
+
 START_TEST(good_matches_from_far_back)
 {
 	struct tfs_buf data = test_data(DATA_NOISE, 14 * TFS_MIB, 4);
@@ -405,6 +443,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_high_levels, 16, 20);
 	tcase_add_loop_test(tests, good_weights_get_a_point_for_each_piece, 0, 2);
 	tcase_add_test(tests, good_dense_matches_widen_the_spans);
+	tcase_add_loop_test(tests, good_a_state_keeps_excerpts_of_any_number_and_distance, 0, 12);
 	tcase_add_test(tests, good_matches_from_far_back);
 	tcase_add_test(tests, good_rle_tables_that_are_not_repeated_cost_no_points);
 	tcase_add_test(tests, good_no_point_opens_before_a_repeated_rle_table);

@@ -14,8 +14,8 @@
 #define SMALLEST_WINDOW_LOG 10
 #define EMPTY_LAST_BLOCK 1 /* as a block header */
 
-/* Streaming copies the dictionary, which goes about this much faster than decoding. */
-#define COPY_SPEEDUP 4
+/* Streaming copies the dictionary to fresh memory, about this much faster than decoding. */
+#define COPY_SPEEDUP 2
 
 /* It states a window, and no size, checksum or dictionary. */
 static void put_span_header(const struct tfs_zstd_decoder *zstd, uint8_t *header)
@@ -106,9 +106,12 @@ static int buffer_span(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 {
 	const struct tfs_zstd_span *span = &zstd->span;
 	char *room = tfs_buf_extend(&zstd->span_bytes, (size_t)span->size);
+	int rc = room ? decode_at_once(zstd, room, ctx) : tfs_no_memory(ctx);
 
 	zstd->common.decoder.memory_bytes += span->size;
-	return room ? decode_at_once(zstd, room, ctx) : tfs_no_memory(ctx);
+	free(zstd->dictionary.bytes);
+	zstd->dictionary.bytes = NULL;
+	return rc;
 }
 
 /* The first piece's length shows whether the span has others, and so how to decode it. */

@@ -17,11 +17,16 @@
 #include <stdlib.h>
 #include <zstd.h>
 
+#include "base/heap.h"
 #include "stream/zstd/frames.h"
 
 #define MAX_STATE_BYTES (2 * TFS_ZSTD_MAX_EXCERPT_BYTES)
 #define LEAST_REACH 8
 #define DICTIONARY_ID 1 /* any but 0 */
+#define DENSE_RATIO 512 /* with a state of this part of its reach, most pages hold an excerpt */
+#define FEW_EXCERPTS 64
+#define DIGIT_BITS 12
+#define DIGITS (1U << DIGIT_BITS)
 
 static void add_number(struct tfs_buf *out, uint64_t value)
 {
@@ -54,37 +59,55 @@ void tfs_zstd_add_excerpt(struct tfs_zstd_excerpts *excerpts, uint64_t distance,
 {
 	struct tfs_zstd_excerpt excerpt = {(uint32_t)distance, (uint32_t)len,
 					   (uint32_t)excerpts->bytes.len};
+	char *item = tfs_buf_extend(&excerpts->list, sizeof(excerpt));
+	char *room = tfs_buf_extend(&excerpts->bytes, len);
 
-	tfs_buf_add(&excerpts->list, &excerpt, sizeof(excerpt));
-	tfs_buf_add(&excerpts->bytes, bytes, len);
+	if (item && room) {
+		memcpy(item, &excerpt, sizeof(excerpt));
+		tfs_copy_few((uint8_t *)room, bytes, len);
+	}
 }
 
-static void sort_by_byte(const struct tfs_zstd_excerpt *from, struct tfs_zstd_excerpt *to,
-			 size_t count, unsigned shift)
+static void sort_by_digit(const struct tfs_zstd_excerpt *from, struct tfs_zstd_excerpt *to,
+			  size_t count, unsigned shift)
 {
-	size_t starts[256 + 1] = {0};
+	uint32_t starts[DIGITS + 1] = {0};
 
 	for (size_t i = 0; i < count; i++)
-		starts[(~from[i].distance >> shift & 255) + 1]++;
-	for (size_t byte = 1; byte < 256; byte++)
-		starts[byte] += starts[byte - 1];
+		starts[(~(uint64_t)from[i].distance >> shift) % DIGITS + 1]++;
+	for (size_t digit = 1; digit < DIGITS; digit++)
+		starts[digit] += starts[digit - 1];
 	for (size_t i = 0; i < count; i++)
-		to[starts[~from[i].distance >> shift & 255]++] = from[i];
+		to[starts[(~(uint64_t)from[i].distance >> shift) % DIGITS]++] = from[i];
+}
+
+static int compare_excerpts(const void *left, const void *right)
+{
+	const struct tfs_zstd_excerpt *a = left, *b = right;
+
+	return (a->distance < b->distance) - (a->distance > b->distance);
 }
 
 /* Farthest first. With dense matches qsort() would take longer than decoding the span. */
 static int sort_excerpts(struct tfs_zstd_excerpt *excerpts, size_t count, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_excerpt *spare;
+	uint64_t bits = 0;
 
 	if (count < 2)
 		return 0;
-	spare = calloc(count, sizeof(*spare));
+	if (count <= FEW_EXCERPTS) {
+		qsort(excerpts, count, sizeof(*excerpts), compare_excerpts);
+		return 0;
+	}
+	spare = reallocarray(NULL, count, sizeof(*spare));
 	if (!spare)
 		return tfs_no_memory(ctx);
-	for (unsigned shift = 0; shift < 32; shift += 16) {
-		sort_by_byte(excerpts, spare, count, shift);
-		sort_by_byte(spare, excerpts, count, shift + 8);
+	for (size_t i = 0; i < count; i++)
+		bits |= excerpts[i].distance;
+	for (unsigned shift = 0; bits >> shift; shift += 2 * DIGIT_BITS) {
+		sort_by_digit(excerpts, spare, count, shift);
+		sort_by_digit(spare, excerpts, count, shift + DIGIT_BITS);
 	}
 	free(spare);
 	return 0;
@@ -104,8 +127,8 @@ static void add_excerpts(struct tfs_buf *out, const struct tfs_zstd_excerpt *exc
 		add_number(out, from - to);
 		room = tfs_buf_extend(out, (size_t)(from - to));
 		for (size_t i = first; room && i < next; i++)
-			memcpy(room + (from - excerpts[i].distance), bytes + excerpts[i].at,
-			       excerpts[i].len);
+			tfs_copy_few((uint8_t *)room + (from - excerpts[i].distance),
+				     (const uint8_t *)bytes + excerpts[i].at, excerpts[i].len);
 		reach = to;
 	}
 }
@@ -194,7 +217,7 @@ static bool take_excerpts(struct tfs_cursor *state, uint8_t *content, uint64_t r
 
 		if (!bytes || !tfs_fits(gap, len, reach - at))
 			return false;
-		memcpy(content + at + gap, bytes, (size_t)len);
+		tfs_copy_few(content + at + gap, bytes, (size_t)len);
 		at += gap + len;
 	}
 	return true;
@@ -219,6 +242,7 @@ static int load_state(struct tfs_cursor state, uint64_t start, struct tfs_zstd_s
 	bool valid = take_extent(&state, span);
 	uint64_t reach = take_number(&state);
 	uint8_t *content;
+	size_t len;
 
 	if (!valid || !take_entropy(&state, span))
 		return tfs_fail_state(ctx);
@@ -230,7 +254,9 @@ static int load_state(struct tfs_cursor state, uint64_t start, struct tfs_zstd_s
 	 * Not zeroed: that could take longer than the decoding. A true state sets every byte that
 	 * is used, and what a false one yields fails the piece's checksum.
 	 */
-	dictionary->bytes = malloc(8 + sizeof(span->entropy) + (size_t)reach);
+	len = 8 + sizeof(span->entropy) + (size_t)reach;
+	dictionary->bytes =
+		state.left > reach / DENSE_RATIO ? tfs_heap_alloc_large(len) : malloc(len);
 	if (!dictionary->bytes)
 		return tfs_no_memory(ctx);
 	content = put_dictionary_head(dictionary->bytes, &span->entropy);
