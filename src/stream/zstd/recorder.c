@@ -14,6 +14,10 @@
 #define CHEAP_PIECES 4
 #define CHEAP_RATIO 250
 
+/* Making a state of many excerpts is slow, so a short span's cost is guessed from the last such. */
+#define MANY_EXCERPTS 4096
+#define GUESSED_PIECES 16
+
 struct tfs_zstd_recorder {
 	struct tfs_zstd_scanner scanner;
 	bool lost;	  /* the scanner could not follow, so there will be no more points */
@@ -30,6 +34,7 @@ struct tfs_zstd_recorder {
 	uint64_t pieces;
 	uint64_t tried_pieces; /* when its state was last made, */
 	uint64_t tried_cost;   /* and what that would have cost */
+	double excerpt_cost;   /* of each, in the last state that had many */
 
 	const uint8_t *decoded; /* of the block that is being scanned */
 };
@@ -63,6 +68,11 @@ void tfs_zstd_recorder_free(struct tfs_zstd_recorder *recorder)
 static uint64_t excerpt_bytes(const struct tfs_zstd_recorder *recorder)
 {
 	return recorder->excerpts.list.len + recorder->excerpts.bytes.len;
+}
+
+static size_t excerpt_count(const struct tfs_zstd_recorder *recorder)
+{
+	return recorder->excerpts.list.len / sizeof(struct tfs_zstd_excerpt);
 }
 
 uint64_t tfs_zstd_recorder_memory(const struct tfs_zstd_recorder *recorder)
@@ -146,8 +156,13 @@ static bool fits_index(const struct tfs_zstd_recorder *recorder, uint64_t cost, 
 /* The cost hardly ever falls, and tries at growing intervals keep the work linear. */
 static bool worth_trying(const struct tfs_zstd_recorder *recorder)
 {
+	size_t count = excerpt_count(recorder);
+	uint64_t guess = count >= MANY_EXCERPTS && recorder->pieces < GUESSED_PIECES
+				 ? (uint64_t)((double)count * recorder->excerpt_cost)
+				 : 0;
+
 	return recorder->pieces >= recorder->tried_pieces + recorder->tried_pieces / 4 &&
-	       fits_index(recorder, recorder->tried_cost, false);
+	       fits_index(recorder, tfs_max(recorder->tried_cost, guess), false);
 }
 
 static int try_closing(struct tfs_zstd_recorder *recorder, bool last, struct tfs_restart *point,
@@ -158,6 +173,8 @@ static int try_closing(struct tfs_zstd_recorder *recorder, bool last, struct tfs
 
 	recorder->tried_pieces = recorder->pieces;
 	recorder->tried_cost = TFS_INDEX_POINT_BYTES + state.len;
+	if (excerpt_count(recorder) >= MANY_EXCERPTS)
+		recorder->excerpt_cost = (double)state.len / (double)excerpt_count(recorder);
 	if (rc || !fits_index(recorder, recorder->tried_cost, last)) {
 		tfs_buf_free(&state);
 		return rc;
