@@ -17,7 +17,7 @@
 
 /* Large chunks and decoders do not fit the holes of small ones, so the heap is watched too. */
 #define HEAP_CHECK_BYTES (2 * TFS_MIB)
-#define UNTRIMMED_BYTES (28 * TFS_MIB) /* that the process may hold besides the cache */
+#define UNTRIMMED_BYTES (44 * TFS_MIB) /* that the process may hold besides the cache */
 
 /*
  * A chunk is decoding (no content), in memory (`data`), in the spill (`spilled`), or dropped after

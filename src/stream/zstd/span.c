@@ -28,6 +28,9 @@
 #define DIGIT_BITS 12
 #define DIGITS (1U << DIGIT_BITS)
 
+/* With this much more, libzstd's window fits where a dictionary was freed, on resident pages. */
+#define WINDOW_EXTRA_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
+
 static void add_number(struct tfs_buf *out, uint64_t value)
 {
 	uint8_t bytes[10];
@@ -255,8 +258,9 @@ static int load_state(struct tfs_cursor state, uint64_t start, struct tfs_zstd_s
 	 * is used, and what a false one yields fails the piece's checksum.
 	 */
 	len = 8 + sizeof(span->entropy) + (size_t)reach;
-	dictionary->bytes =
-		state.left > reach / DENSE_RATIO ? tfs_heap_alloc_large(len) : malloc(len);
+	dictionary->bytes = state.left > reach / DENSE_RATIO
+				    ? tfs_heap_alloc_large(len + WINDOW_EXTRA_BYTES)
+				    : malloc(len);
 	if (!dictionary->bytes)
 		return tfs_no_memory(ctx);
 	content = put_dictionary_head(dictionary->bytes, &span->entropy);
