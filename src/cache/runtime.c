@@ -17,7 +17,8 @@
 #define LEAST_OLD_DECODER_BYTES (32 * TFS_MIB)
 #define OLD_DECODERS_KEPT 1
 
-#define LEAST_BAND_BYTES (12 * TFS_MIB) /* that may be made at once */
+#define LEAST_BAND_BYTES (12 * TFS_MIB)	   /* that may be made at once */
+#define LEAST_RESTART_BYTES (36 * TFS_MIB) /* two decoders at level 19 */
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 {
@@ -28,6 +29,8 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	runtime->config = *config;
 	pthread_mutex_init(&runtime->streams.lock, NULL);
 	tfs_throttle_init(&runtime->bands, tfs_max(config->cache_bytes / 8, LEAST_BAND_BYTES));
+	tfs_throttle_init(&runtime->restarts,
+			  tfs_max(config->cache_bytes / 2, LEAST_RESTART_BYTES));
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);

@@ -28,6 +28,7 @@ struct tfs_runtime {
 	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
 	struct tfs_registry streams;		 /* by their input */
 	struct tfs_throttle bands;		 /* of quantised layers */
+	struct tfs_throttle restarts;		 /* busy zstd decoders that began at a point */
 	atomic_uint sequential_readers;
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */

@@ -11,6 +11,13 @@ void tfs_throttle_init(struct tfs_throttle *throttle, uint64_t limit_bytes)
 					  .ended = PTHREAD_COND_INITIALIZER};
 }
 
+static struct tfs_permit admit(struct tfs_throttle *throttle, uint64_t bytes)
+{
+	throttle->bytes += bytes;
+	throttle->changed_ns = tfs_now_ns();
+	return (struct tfs_permit){bytes, throttle->stalls};
+}
+
 int tfs_throttle_enter(struct tfs_throttle *throttle, uint64_t bytes, struct tfs_permit *permit,
 		       struct tfs_ctx *ctx)
 {
@@ -25,13 +32,20 @@ int tfs_throttle_enter(struct tfs_throttle *throttle, uint64_t bytes, struct tfs
 			rc = tfs_wait(&throttle->ended, &throttle->lock, ctx);
 		}
 	}
-	if (!rc) {
-		*permit = (struct tfs_permit){bytes, throttle->stalls};
-		throttle->bytes += bytes;
-		throttle->changed_ns = tfs_now_ns();
-	}
+	if (!rc)
+		*permit = admit(throttle, bytes);
 	pthread_mutex_unlock(&throttle->lock);
 	return rc;
+}
+
+struct tfs_permit tfs_throttle_enter_now(struct tfs_throttle *throttle, uint64_t bytes)
+{
+	struct tfs_permit permit;
+
+	pthread_mutex_lock(&throttle->lock);
+	permit = admit(throttle, bytes);
+	pthread_mutex_unlock(&throttle->lock);
+	return permit;
 }
 
 void tfs_throttle_leave(struct tfs_throttle *throttle, struct tfs_permit permit)

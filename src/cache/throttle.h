@@ -1,6 +1,6 @@
 /*
- * Bounds the memory of large chunks that are being made, by having their makers take turns. Makers
- * that stall stop counting, so that they hold up the others only once.
+ * Bounds the memory that making chunks takes, by having their makers take turns. Makers that
+ * stall stop counting, so that they hold up the others only once.
  */
 #ifndef TFS_CACHE_THROTTLE_H
 #define TFS_CACHE_THROTTLE_H
@@ -28,6 +28,10 @@ void tfs_throttle_init(struct tfs_throttle *throttle, uint64_t limit_bytes);
 /* Waits until these bytes fit the limit, or are the only ones. Permits do not nest. */
 int tfs_throttle_enter(struct tfs_throttle *throttle, uint64_t bytes, struct tfs_permit *permit,
 		       struct tfs_ctx *ctx);
+
+/* For memory that is held already, so that waiting would save none. */
+struct tfs_permit tfs_throttle_enter_now(struct tfs_throttle *throttle, uint64_t bytes);
+
 void tfs_throttle_leave(struct tfs_throttle *throttle, struct tfs_permit permit);
 
 #endif

@@ -18,6 +18,7 @@
 #define ABANDONED_NS TFS_NS_PER_SECOND
 #define GRACE_NS (250 * TFS_NS_PER_MS)
 #define MAX_IDLE_DECODERS 64
+#define GUESSED_RESTART_BYTES (8 * TFS_MIB) /* until a decoder of the stream has shown its need */
 
 enum mode {
 	RECORDING, /* a frame that is not complete or lacks points, from its start or a resumable
@@ -42,6 +43,7 @@ struct live_decoder {
 	bool busy;
 	struct tfs_decoder *decoder;   /* while it is busy */
 	uint64_t reserved_bytes;       /* of the cache, likewise */
+	struct tfs_permit permit;      /* likewise, if it has bytes */
 	struct tfs_decoder_pool *pool; /* while it is idle */
 	uint64_t id;
 	uint64_t idle_since_ns;
@@ -132,6 +134,16 @@ static struct live_decoder *choose(struct tfs_stream *stream, const struct tfs_m
 	return best;
 }
 
+/* A span of several pieces needs a window or a buffer besides what a decoder starts with. */
+static uint64_t permit_bytes(const struct tfs_stream *stream, const struct live_decoder *live)
+{
+	uint64_t bytes = stream->restart_bytes ? stream->restart_bytes : GUESSED_RESTART_BYTES;
+
+	if (live->mode != RESTARTED || !stream->compression->entry)
+		return 0;
+	return live->end - live->span_start > TFS_PIECE_BYTES ? 2 * bytes : bytes;
+}
+
 static int start_decoder(struct tfs_stream *stream, struct live_decoder *live,
 			 const struct tfs_point *from, struct tfs_ctx *ctx)
 {
@@ -142,12 +154,15 @@ static int start_decoder(struct tfs_stream *stream, struct live_decoder *live,
 	};
 	struct tfs_point point = from ? *from : (struct tfs_point){0};
 	struct tfs_restart restart = {0};
+	uint64_t bytes = permit_bytes(stream, live);
 	int rc = 0;
 
 	if (from)
 		tfs_source_get(point.holder);
 	pthread_mutex_unlock(&stream->lock);
-	if (from) {
+	if (bytes)
+		rc = tfs_throttle_enter(&stream->runtime->restarts, bytes, &live->permit, ctx);
+	if (!rc && from) {
 		rc = tfs_point_load(&point, &restart, ctx);
 		start.restart = &restart;
 	}
@@ -158,6 +173,8 @@ static int start_decoder(struct tfs_stream *stream, struct live_decoder *live,
 	tfs_buf_free(&restart.state);
 	tfs_source_put(point.holder);
 	pthread_mutex_lock(&stream->lock);
+	if (!rc && bytes)
+		stream->restart_bytes = tfs_max(stream->restart_bytes, live->decoder->memory_bytes);
 	return rc;
 }
 
@@ -435,6 +452,8 @@ static int release(struct tfs_stream *stream, struct live_decoder *live, int rc,
 	bool finished = live->mode == RECORDING && live->position == live->end;
 
 	reserve(stream, live, 0);
+	if (live->permit.bytes)
+		tfs_throttle_leave(&stream->runtime->restarts, live->permit);
 	if (!rc && live->ahead > live->position)
 		tfs_source_prefetch(&stream->source, live->frame_start + live->position,
 				    live->ahead - live->position);
@@ -497,6 +516,9 @@ static int drive(struct tfs_stream *stream, struct live_decoder *idle,
 			     live->pool, live->id, live->pool == stream->runtime->old_decoders))) {
 		end_decoder(live);
 		return 0;
+	} else if (live->permit.bytes) {
+		live->permit =
+			tfs_throttle_enter_now(&stream->runtime->restarts, live->permit.bytes);
 	}
 	/* A cancelled request leaves the decoder idle, so its work is not lost. */
 	while (!rc && live->generation == stream->generation && live->position < live->end &&

@@ -60,12 +60,13 @@ struct tfs_stream {
 	enum tfs_index_state index_state;
 	enum tfs_recovery recovery;
 	enum tfs_verify verify;
-	uint64_t data_end;     /* see tfs_stream_set_data_end() */
-	uint64_t listing_cost; /* roughly, the bytes that listings have had decoded */
-	unsigned makers;       /* readers who are making a piece from a point */
-	bool may_list_far;     /* the whole of it is within the limit on inflation */
-	bool refused_listing;  /* it is not */
-	bool discovering;      /* a thread is looking for frames */
+	uint64_t data_end;	/* see tfs_stream_set_data_end() */
+	uint64_t listing_cost;	/* roughly, the bytes that listings have had decoded */
+	unsigned makers;	/* readers who are making a piece from a point */
+	uint64_t restart_bytes; /* the most that a zstd decoder has started with at a point */
+	bool may_list_far;	/* the whole of it is within the limit on inflation */
+	bool refused_listing;	/* it is not */
+	bool discovering;	/* a thread is looking for frames */
 };
 
 /* A reader who needs the piece that holds `offset`. Whoever decodes it pins it for them. */

@@ -278,6 +278,40 @@ START_TEST(good_dense_matches_are_entered_in_order_whatever_can_be_kept)
 }
 END_TEST
 
+static bool is_overdue(void *deadline_ns)
+{
+	return tfs_now_ns() > *(uint64_t *)deadline_ns;
+}
+
+START_TEST(good_decoders_from_points_take_turns_for_their_memory)
+{
+	struct tfs_runtime_config config = {.cache_dir = test_directory(), .indexing = true};
+	struct tfs_source *stream;
+	struct tfs_permit others;
+	uint64_t deadline_ns;
+	struct tfs_ctx impatient = {.cancelled = is_overdue, .cancel_arg = &deadline_ns};
+	uint8_t byte;
+
+	make_dense_weights(DENSE_FRAME_BYTES, true);
+	stream = open_stream(config);
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	close_stream(stream, true);
+
+	config.indexing = false;
+	stream = open_stream(config);
+	assert_ok(read_at(stream, 0), &ctx);
+	others = tfs_throttle_enter_now(&runtime->restarts, runtime->restarts.limit_bytes);
+	deadline_ns = tfs_now_ns() + TFS_THROTTLE_STALL_NS / 4;
+	ck_assert_int_eq(tfs_source_read(stream, &byte, 1, data.len - TFS_MIB, &impatient), -EINTR);
+	ck_assert_uint_le(runtime->bytes_decoded, TFS_MIB);
+	tfs_throttle_leave(&runtime->restarts, others);
+	for (size_t offset = data.len / 2; offset < data.len; offset += TFS_PIECE_BYTES)
+		assert_ok(read_at(stream, offset), &ctx);
+	ck_assert_uint_eq(runtime->restarts.bytes, 0);
+	close_stream(stream, true);
+}
+END_TEST
+
 START_TEST(good_indexing_enters_little_before_it_meets_dense_matches)
 {
 	const size_t sparse_len = 48 * TFS_MIB;
@@ -545,6 +579,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
 	tcase_add_loop_test(tests, good_dense_matches_read_backward_get_one_pass, 0, 4);
 	tcase_add_test(tests, good_dense_matches_are_entered_in_order_whatever_can_be_kept);
+	tcase_add_test(tests, good_decoders_from_points_take_turns_for_their_memory);
 	tcase_add_test(tests, good_indexing_enters_little_before_it_meets_dense_matches);
 	tcase_add_loop_test(tests, good_a_long_chain_is_caught_up_with_if_all_can_be_kept, 0, 3);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);

@@ -17,6 +17,14 @@
 /* Streaming copies the dictionary to fresh memory, about this much faster than decoding. */
 #define COPY_SPEEDUP 2
 
+/* A larger dictionary is a mapping of its own, where only the pages of its excerpts are touched. */
+#define MOST_RESIDENT_DICTIONARY_BYTES (16 * TFS_MIB)
+
+static uint64_t resident_dictionary_bytes(const struct tfs_zstd_decoder *zstd)
+{
+	return tfs_min(zstd->dictionary.len, MOST_RESIDENT_DICTIONARY_BYTES);
+}
+
 /* It states a window, and no size, checksum or dictionary. */
 static void put_span_header(const struct tfs_zstd_decoder *zstd, uint8_t *header)
 {
@@ -108,7 +116,7 @@ static int buffer_span(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 	char *room = tfs_buf_extend(&zstd->span_bytes, (size_t)span->size);
 	int rc = room ? decode_at_once(zstd, room, ctx) : tfs_no_memory(ctx);
 
-	zstd->common.decoder.memory_bytes += span->size;
+	zstd->common.decoder.memory_bytes += span->size - resident_dictionary_bytes(zstd);
 	free(zstd->dictionary.bytes);
 	zstd->dictionary.bytes = NULL;
 	return rc;
@@ -147,6 +155,7 @@ int tfs_zstd_start_span(struct tfs_zstd_decoder *zstd, const struct tfs_restart 
 	zstd->common.in.offset = zstd->span.in_start;
 	zstd->common.in.end = zstd->span.in_end;
 	zstd->common.decoder.decode = restart_piece;
+	zstd->common.decoder.memory_bytes += resident_dictionary_bytes(zstd);
 	return rc;
 }
 
