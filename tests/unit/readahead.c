@@ -77,6 +77,18 @@ START_TEST(good_a_run_is_read_ahead_once_and_within_a_quarter_of_the_cache)
 }
 END_TEST
 
+START_TEST(good_a_run_that_skips_earns_its_window_by_the_distance)
+{
+	const uint64_t stride = 2 * TFS_MIB, reads = 10;
+
+	set_up(256 * TFS_MIB);
+	for (uint64_t i = 0; i < reads; i++)
+		ck_assert(tfs_readahead_note(&ahead, i * stride, READ_BYTES) == (i >= 4));
+	ck_assert_uint_ge(asked_end, (reads + 2) * stride);
+	tear_down();
+}
+END_TEST
+
 START_TEST(good_threads_that_share_a_handle_keep_their_own_runs)
 {
 	set_up(256 * TFS_MIB);
@@ -112,6 +124,7 @@ void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, good_random_reads_start_no_work);
 	tcase_add_test(tests, good_a_run_is_read_ahead_once_and_within_a_quarter_of_the_cache);
+	tcase_add_test(tests, good_a_run_that_skips_earns_its_window_by_the_distance);
 	tcase_add_test(tests, good_threads_that_share_a_handle_keep_their_own_runs);
 	tcase_add_test(tests, good_a_run_passes_along_a_chain);
 }
