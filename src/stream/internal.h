@@ -164,38 +164,32 @@ void tfs_stream_start_over(struct tfs_stream *stream);
 
 /* skim.c */
 
-#define TFS_FIRST_SKIMMED_BYTES (2 * TFS_PIECE_BYTES) /* a header before this is just decoded */
-
-/*
- * A decoder that takes over at dense data repeats what was entered. That is little if the skim has
- * gone this many times as far, as indexing sees to.
- */
-#define TFS_SKIM_LEAD 8
-
-/* Whether skimming may find the piece that holds this byte of the frame, which has none yet. */
-bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			 uint64_t offset);
-
 /* Skims toward that byte, or waits while another thread does. Look again after. */
 int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
 		    struct tfs_ctx *ctx);
 
-/* Whether a pass over the frame should skim on before it makes piece `next`. */
-bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			    size_t next);
+/* policy.c: which frames and pieces are skimmed and entered. These keep the lock. */
 
-/* policy.c: which frames and pieces are entered. These keep the lock. */
-
+#define TFS_FIRST_SKIMMED_BYTES (2 * TFS_PIECE_BYTES) /* a header before this is just decoded */
 #define TFS_MOST_LEAD_IN_BYTES (64 * TFS_MIB)
 
 /* A lead-in is about as long as this, which one decoder makes in less memory. */
 #define TFS_SMALL_SPAN_BYTES (4 * TFS_MIB)
 
+/* Whether skimming may find the piece that holds this byte of the frame, which has none yet. */
+bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 uint64_t offset);
+
+/* Whether a pass over the frame should skim on before it makes piece `next`. */
+bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			    size_t next);
+
+/* Whether the rest of the frame is better left to a decoder, going by the skim so far. */
+bool tfs_stream_is_skim_too_slow(const struct tfs_stream *stream,
+				 const struct tfs_map_frame *frame);
+
 /* Whether the frame, which may be NULL, is verified by hashing its pieces and not by a decoder. */
 bool tfs_stream_is_hashed(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
-
-/* Whether dense matches are better left to a decoder, which records points, than entered. */
-bool tfs_stream_needs_points(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
 
 /* Whether this byte of the frame is to be reached by making all the pieces before it. */
 bool tfs_stream_must_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,

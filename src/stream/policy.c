@@ -1,12 +1,58 @@
 /*
- * How a frame's pieces are made. Each is entered by itself until lead-ins cost too much. Then reads
- * catch up in order, which needs none, or else a decoder starts from the top and records points.
+ * How a frame's pieces are found and made. They are skimmed while that is quicker than decoding.
+ * Each is entered by itself until lead-ins cost too much. Then reads catch up in order, which needs
+ * none, or else a decoder starts from the top and records points.
  */
 #include "config.h"
 
+#include "base/clock.h"
 #include "stream/internal.h"
 
 #define CACHE_FOR_WINDOWS (32 * TFS_MIB)
+#define SMALLEST_FRAME_BYTES (4 * TFS_PIECE_BYTES)
+
+/*
+ * A decoder that takes over at dense data repeats what was entered. That is little if the skim has
+ * gone this many times as far, as indexing sees to.
+ */
+#define SKIM_LEAD 8
+
+/*
+ * A skim is about as slow as decoding at one sequence in 16 bytes. Well before that, lead-ins grow
+ * long and pieces cannot be sealed, which matters where needs_points().
+ * The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
+ */
+#define BYTES_PER_SEQUENCE 16
+#define SPARSE_BYTES_PER_SEQUENCE 64
+#define FREE_SEQUENCES 20000
+#define INPUT_BYTES_PER_FREE_SEQUENCE 512
+
+/* Each block costs a read. Decoding takes about a nanosecond a byte, and reads far ahead. */
+#define FREE_WAIT_NS (50 * TFS_NS_PER_MS)
+
+/* A piece takes about 200 bytes of memory, and its input may be as short as 16. */
+#define FREE_PIECES 32768
+#define INPUT_BYTES_PER_PIECE (16 * TFS_KIB)
+
+bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			 uint64_t offset)
+{
+	return stream->compression->entry && stream->recovery == TFS_RECOVERY_NONE &&
+	       !frame->fault && frame->progress == TFS_FRAME_OPEN &&
+	       stream->map.piece_count <
+		       FREE_PIECES + stream->source.inner->size / INPUT_BYTES_PER_PIECE &&
+	       frame->frame.size > SMALLEST_FRAME_BYTES && offset >= TFS_FIRST_SKIMMED_BYTES &&
+	       !(frame->entering && frame->entering->skim_ended);
+}
+
+bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			    size_t next)
+{
+	size_t lead = stream->runtime->config.indexing ? SKIM_LEAD : 1;
+
+	return next * lead >= frame->pieces.count &&
+	       tfs_stream_can_skim(stream, frame, TFS_UNKNOWN);
+}
 
 static uint64_t lead_in_allowance(const struct tfs_map_frame *frame)
 {
@@ -70,13 +116,27 @@ static bool can_keep(const struct tfs_stream *stream, const struct tfs_map_frame
 	return size - tfs_min(size, runtime->config.cache_bytes) <= tfs_spill_limit(runtime->spill);
 }
 
-bool tfs_stream_needs_points(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+/* Whether dense matches are better left to a decoder, which records points, than entered. */
+static bool needs_points(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
 {
 	const struct tfs_runtime_config *config = &stream->runtime->config;
-	bool skips = frame->entering->hashed * TFS_SKIM_LEAD < frame->pieces.count;
+	bool skips = frame->entering->hashed * SKIM_LEAD < frame->pieces.count;
 
 	return config->indexing || config->cache_bytes < CACHE_FOR_WINDOWS ||
 	       (skips && !can_keep(stream, frame));
+}
+
+bool tfs_stream_is_skim_too_slow(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
+{
+	const struct tfs_entering *entering = frame->entering;
+	bool sparse_only = needs_points(stream, frame);
+
+	return entering->sequences >
+		       entering->skimmed / (sparse_only ? SPARSE_BYTES_PER_SEQUENCE
+							: BYTES_PER_SEQUENCE) +
+			       FREE_SEQUENCES +
+			       stream->source.inner->size / INPUT_BYTES_PER_FREE_SEQUENCE ||
+	       entering->waited_ns > entering->skimmed + FREE_WAIT_NS;
 }
 
 /* Catching up uses every core but leaves no points, so it suits a first visit that keeps it all. */

@@ -1,4 +1,4 @@
-/* Finds a frame's pieces without decoding them, for as long as that is quicker. */
+/* Finds a frame's pieces without decoding them. */
 #include "config.h"
 
 #include <stdlib.h>
@@ -7,47 +7,9 @@
 #include "stream/internal.h"
 #include "stream/point.h"
 
-#define SMALLEST_FRAME_BYTES (4 * TFS_PIECE_BYTES)
 #define LEAST_BATCH_BYTES TFS_PIECE_BYTES
 #define PIECE_COST_BYTES (4 * TFS_KIB) /* skimming a piece is like decoding this much */
 #define MOST_BATCH_BYTES (16 * TFS_MIB)
-
-/*
- * A skim is about as slow as decoding at one sequence in 16 bytes. Well before that, lead-ins grow
- * long and pieces cannot be sealed, which matters where tfs_stream_needs_points().
- * The rest of the budget allows for a dense start, such as the vocabulary of a GGUF.
- */
-#define BYTES_PER_SEQUENCE 16
-#define SPARSE_BYTES_PER_SEQUENCE 64
-#define FREE_SEQUENCES 20000
-#define INPUT_BYTES_PER_FREE_SEQUENCE 512
-
-/* Each block costs a read. Decoding takes about a nanosecond a byte, and reads far ahead. */
-#define FREE_WAIT_NS (50 * TFS_NS_PER_MS)
-
-/* A piece takes about 200 bytes of memory, and its input may be as short as 16. */
-#define FREE_PIECES 32768
-#define INPUT_BYTES_PER_PIECE (16 * TFS_KIB)
-
-bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			 uint64_t offset)
-{
-	return stream->compression->entry && stream->recovery == TFS_RECOVERY_NONE &&
-	       !frame->fault && frame->progress == TFS_FRAME_OPEN &&
-	       stream->map.piece_count <
-		       FREE_PIECES + stream->source.inner->size / INPUT_BYTES_PER_PIECE &&
-	       frame->frame.size > SMALLEST_FRAME_BYTES && offset >= TFS_FIRST_SKIMMED_BYTES &&
-	       !(frame->entering && frame->entering->skim_ended);
-}
-
-bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			    size_t next)
-{
-	size_t lead = stream->runtime->config.indexing ? TFS_SKIM_LEAD : 1;
-
-	return next * lead >= frame->pieces.count &&
-	       tfs_stream_can_skim(stream, frame, TFS_UNKNOWN);
-}
 
 static int fail_differs(struct tfs_ctx *ctx)
 {
@@ -71,19 +33,6 @@ static int add_piece(struct tfs_stream *stream, struct tfs_map_frame *frame,
 		tfs_source_put(point.holder);
 	}
 	return rc;
-}
-
-static bool is_too_slow(const struct tfs_stream *stream, const struct tfs_map_frame *frame)
-{
-	const struct tfs_entering *entering = frame->entering;
-	bool sparse_only = tfs_stream_needs_points(stream, frame);
-
-	return entering->sequences >
-		       entering->skimmed / (sparse_only ? SPARSE_BYTES_PER_SEQUENCE
-							: BYTES_PER_SEQUENCE) +
-			       FREE_SEQUENCES +
-			       stream->source.inner->size / INPUT_BYTES_PER_FREE_SEQUENCE ||
-	       entering->waited_ns > entering->skimmed + FREE_WAIT_NS;
 }
 
 /* `rc` is the skim's. Only a decoder's failure counts as damage, so here it just ends the skim. */
@@ -115,7 +64,7 @@ static int merge(struct tfs_stream *stream, struct tfs_map_frame *frame, struct 
 	rc = added ? added : rc;
 	entering->skimming = false;
 	entering->sequences += skim->sequences;
-	entering->skim_ended |= tfs_is_damage(rc) || is_too_slow(stream, frame);
+	entering->skim_ended |= tfs_is_damage(rc) || tfs_stream_is_skim_too_slow(stream, frame);
 	tfs_stream_map_changed(stream);
 	return tfs_is_damage(rc) ? 0 : rc;
 }
