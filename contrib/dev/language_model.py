@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 from common import run
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -21,7 +21,8 @@ GET_LLAMA = "micromamba create -p DIR -c conda-forge 'llama.cpp=*=cpu*', and add
 
 @functools.cache
 def snapshot() -> Path:
-    return Path(snapshot_download(REPOSITORY, allow_patterns=FILES))
+    (folder,) = {Path(hf_hub_download(REPOSITORY, name)).parent for name in FILES}
+    return folder
 
 
 def copy_folder(folder: Path) -> Path:
