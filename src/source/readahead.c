@@ -132,7 +132,7 @@ bool tfs_readahead_note(struct tfs_readahead *ahead, uint64_t offset, uint64_t l
 		run->bytes = tfs_max(run->bytes, ahead->inherited_bytes);
 		ahead->unit_bytes = ahead->chain->unit_bytes;
 	}
-	/* What a run skips is decoded too, but reads that lie close by chance must not start one. */
+	/* What a run skips is decoded too, but reads that are close by chance start no run. */
 	if (run->bytes >= SHORTEST_RUN_BYTES / 2 && offset > run->end)
 		run->bytes += offset - run->end;
 	run->bytes += len;
