@@ -387,6 +387,7 @@ libtensorfs_a_SOURCES += \
 	src/view/view.c \
 	src/view/view.h \
 	src/zip/central_directory.c \
+	src/zip/data.c \
 	src/zip/internal.h \
 	src/zip/member.c \
 	src/zip/zip.c \

@@ -118,19 +118,30 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 	return added ? added : rc;
 }
 
-static void mark_data_end(const struct tfs_model *part)
+/* Of a tensor that is no range of the file, only the first byte has a known place there. */
+static uint64_t placed_bytes(const struct tfs_tensor *tensor)
 {
-	uint64_t end = 0;
+	return tfs_tensor_is_range(tensor) ? tensor->nbytes : 1;
+}
 
-	/* Of a tensor with a source of its own, only the first byte has a known place in the file.
-	 */
+static int mark_data_end(const struct tfs_model *part, struct tfs_ctx *ctx)
+{
+	const struct tfs_tensor *last = NULL;
+	uint64_t offset = 0;
+	int rc;
+
 	for (size_t i = 0; i < part->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &part->tensors.items[i];
 
-		if (tensor->nbytes && !tensor->file && !tensor->lost)
-			end = tfs_max(end, tensor->offset + (tensor->source ? 1 : tensor->nbytes));
+		if (tensor->nbytes && !tensor->file && !tensor->lost &&
+		    (!last ||
+		     tensor->offset + placed_bytes(tensor) > last->offset + placed_bytes(last)))
+			last = tensor;
 	}
-	tfs_stream_set_data_end(part->files.items[0].source, end);
+	rc = last ? tfs_tensor_find_offset(last, &offset, ctx) : 0;
+	tfs_stream_set_data_end(part->files.items[0].source,
+				last ? offset + placed_bytes(last) : 0);
+	return rc;
 }
 
 static int add_data_file(const struct load *load, const struct tfs_entry_file *listed,
@@ -164,7 +175,7 @@ static int read_entry_file(const struct load *load, const struct tfs_entry_file 
 			   struct tfs_model *part, struct tfs_ctx *ctx)
 {
 	struct tfs_identity identity;
-	int rc;
+	int rc, marked;
 
 	if (listed->role == TFS_ROLE_DATA || listed->role == TFS_ROLE_COPY)
 		return add_data_file(load, listed, part, ctx);
@@ -175,7 +186,8 @@ static int read_entry_file(const struct load *load, const struct tfs_entry_file 
 		return tfs_fail_not_model(&identity, listed->name, ctx);
 	part->format = identity.format->name;
 	rc = identity.format->read(part, part->files.items[0].source, ctx);
-	mark_data_end(part);
+	marked = mark_data_end(part, ctx);
+	rc = marked ? marked : rc;
 	if (!rc && listed->layer)
 		rc = tfs_name_layer_tensors(part, listed->layer, ctx);
 	return rc ? rc : check_length(part, ctx);

@@ -82,7 +82,8 @@ static int add_converted(struct tfs_model *selection, struct tfs_tensor tensor,
 
 	if (raw)
 		floats = wide == TFS_F64 ? tfs_source_get(raw) : tfs_f32_new(raw, tensor.dtype);
-	tensor.source = floats ? tfs_narrowed_new(floats, wide, dtype->id) : NULL;
+	tfs_tensor_replace_source(&tensor,
+				  floats ? tfs_narrowed_new(floats, wide, dtype->id) : NULL);
 	tensor.dtype = dtype;
 	tensor.nbytes = tfs_tensor_elements(&tensor) * dtype->block_bytes;
 	rc = tensor.source ? tfs_model_add_tensor(selection, &tensor, ctx) : tfs_no_memory(ctx);

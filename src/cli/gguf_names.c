@@ -116,7 +116,8 @@ int add_unpermuted(struct tfs_model *derived, const struct tfs_tensor *tensor, u
 
 	ordered.dtype = &tfs_dtypes[TFS_F32];
 	ordered.nbytes = tensor->shape[0] * row_bytes;
-	ordered.source = floats ? tfs_strided_new(derived->runtime, floats, &layout) : NULL;
+	tfs_tensor_replace_source(
+		&ordered, floats ? tfs_strided_new(derived->runtime, floats, &layout) : NULL);
 	rc = ordered.source ? tfs_model_add_tensor(derived, &ordered, ctx) : tfs_no_memory(ctx);
 	tfs_source_put(ordered.source);
 	tfs_source_put(floats);

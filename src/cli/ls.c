@@ -107,7 +107,7 @@ static void add_model_row(struct table *table, const struct row *row)
 }
 
 /* `model` is that of the rows that are tensors. */
-static int put_rows(struct listing *listing, const struct tfs_model *model, struct tfs_ctx *ctx)
+static int put_rows(struct listing *listing, struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	const char *sort = listing->visit.options->sort;
 	int rc = 0;
@@ -119,7 +119,7 @@ static int put_rows(struct listing *listing, const struct tfs_model *model, stru
 		const struct row *row = &listing->rows.items[i];
 
 		if (listing->json.out && model)
-			tfs_write_meta(&listing->json, model, row->tensor);
+			rc = tfs_write_meta(&listing->json, model, row->tensor, ctx);
 		else if (listing->json.out)
 			tfs_json_put_value(&listing->json,
 					   (struct tfs_json){row->json, strlen(row->json)});
@@ -127,13 +127,14 @@ static int put_rows(struct listing *listing, const struct tfs_model *model, stru
 			add_tensor_row(&listing->table, row->tensor);
 		else
 			add_model_row(&listing->table, row);
-		rc = flush_output(&listing->out, false, ctx);
+		if (!rc)
+			rc = flush_output(&listing->out, false, ctx);
 	}
 	listing->rows.count = 0;
 	return rc;
 }
 
-static int list_tensors(struct listing *listing, const struct tfs_model *model, struct tfs_ctx *ctx)
+static int list_tensors(struct listing *listing, struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	const char *pattern = listing->visit.options->operands[1];
 
@@ -195,12 +196,14 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 		      struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
+	/* This comes first, since finding the tensors' offsets may find faults. */
+	int rc = visit->is_model ? list_tensors(listing, model, ctx) : 0;
 
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (visit->is_model) {
 		report_refusals(path, model);
-		return list_tensors(listing, model, ctx);
+		return rc;
 	}
 	if (listing->json.out && !visit->options->sort) {
 		write_model(&listing->json, path, model);

@@ -47,7 +47,7 @@ static int select_part(struct showing *showing, struct tfs_ctx *ctx)
 		selected = elements ? tfs_selected_new(elements, part.dtype->block_bytes,
 						       &showing->selection)
 				    : NULL;
-		part.source = selected;
+		tfs_tensor_replace_source(&part, selected);
 		part.nbytes = selected ? selected->size : 0;
 		rc = selected ? 0 : tfs_no_memory(ctx);
 	}
@@ -74,14 +74,14 @@ static int write_json(struct showing *showing, struct tfs_ctx *ctx)
 	const struct tfs_tensor *whole = showing->whole;
 	struct tfs_tensor described = *showing->part;
 	uint64_t place[TFS_MAX_RANK];
-	int rc = 0;
+	int rc;
 
 	described.dtype = whole->dtype;
 	tfs_json_begin_object(&json);
 	tfs_write_figures(&json, &described, statistics);
 	tfs_json_put_u64_array(tfs_json_key(&json, "whole_shape"), whole->shape, whole->rank);
-	tfs_write_origin(&json, model_of(&showing->operand), whole);
-	if (tfs_tensor_has_values(whole)) {
+	rc = tfs_write_origin(&json, model_of(&showing->operand), whole, ctx);
+	if (!rc && tfs_tensor_has_values(whole)) {
 		tfs_write_distribution(&json, &described, statistics);
 		tfs_json_begin_array(tfs_json_key(&json, "nonfinite_places"));
 		for (size_t i = 0; i < statistics->nonfinite_kept; i++) {

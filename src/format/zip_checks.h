@@ -2,8 +2,15 @@
 #ifndef TFS_FORMAT_ZIP_CHECKS_H
 #define TFS_FORMAT_ZIP_CHECKS_H
 
-#include "model/model.h"
+#include "model/storage.h"
 #include "zip/zip.h"
+
+/* Borrows the member's source. */
+static inline struct tfs_storage tfs_storage_of_member(const struct tfs_zip_member *member)
+{
+	return (struct tfs_storage){member->source, member->offset, member->stored,
+				    .deferred = member->deferred};
+}
 
 /* Warns of bytes after the archive, and has the model verify the CRC-32 of each member. */
 static inline int tfs_model_check_zip(struct tfs_model *model, struct tfs_store *zip,

@@ -36,8 +36,10 @@ struct tfs_tensor {
 	const char *quantization; /* the same, for a tensor that is decoded from several others */
 	uint32_t file;		  /* its position in the model's files */
 	uint8_t rank;
-	bool layout_in_doubt; /* served as stored, and never converted */
-	bool lost;	      /* see tfs_model_add_lost() */
+	bool layout_in_doubt;	/* served as stored, and never converted */
+	bool lost;		/* see tfs_model_add_lost() */
+	bool deferred;		/* `offset` leaves out a header that is yet to be read */
+	bool is_deferred_range; /* its source is one range of the file, behind that header */
 };
 
 struct tfs_model_file {
@@ -248,6 +250,22 @@ struct tfs_source *tfs_tensor_open_f32(const struct tfs_model *model,
 /* Starts read-ahead of a source. If that is a view of `tensor`, it goes on into the next one. */
 void tfs_model_read_ahead(struct tfs_readahead *ahead, const struct tfs_model *model,
 			  const struct tfs_tensor *tensor, struct tfs_source *source);
+
+/* Its `offset`, with any deferred header counted in, which may take reading the file. */
+int tfs_tensor_find_offset(const struct tfs_tensor *tensor, uint64_t *offset, struct tfs_ctx *ctx);
+
+/* Gives a copy of a tensor other bytes. It borrows the source. */
+static inline void tfs_tensor_replace_source(struct tfs_tensor *tensor, struct tfs_source *source)
+{
+	tensor->source = source;
+	tensor->deferred = tensor->is_deferred_range = false;
+}
+
+/* Whether its raw bytes are one range of its file. */
+static inline bool tfs_tensor_is_range(const struct tfs_tensor *tensor)
+{
+	return !tensor->source || tensor->is_deferred_range;
+}
 
 /* False if the tensor is lost, or is known to lie past the end of its file. */
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor);

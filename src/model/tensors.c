@@ -242,6 +242,15 @@ struct tfs_source *tfs_tensor_open_f32(const struct tfs_model *model,
 	return unpadded;
 }
 
+int tfs_tensor_find_offset(const struct tfs_tensor *tensor, uint64_t *offset, struct tfs_ctx *ctx)
+{
+	uint64_t header_bytes = 0;
+	int rc = tensor->deferred ? tfs_source_header_bytes(tensor->source, &header_bytes, ctx) : 0;
+
+	*offset = tensor->offset + header_bytes;
+	return rc;
+}
+
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor)
 {
 	if (tensor->source)

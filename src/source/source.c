@@ -277,6 +277,14 @@ int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx)
 	return source ? source->ops->check_whole(source, ctx) : 0;
 }
 
+int tfs_source_header_bytes(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx)
+{
+	*bytes = 0;
+	while (source && !source->ops->header_bytes)
+		source = source->inner;
+	return source ? source->ops->header_bytes(source, bytes, ctx) : 0;
+}
+
 bool tfs_source_is_growing(struct tfs_source *source)
 {
 	while (source && !source->ops->is_growing)

@@ -41,6 +41,7 @@ struct tfs_source_ops {
 	int (*revalidate)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*check_inflation)(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
 	int (*check_whole)(struct tfs_source *source, struct tfs_ctx *ctx);
+	int (*header_bytes)(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
 	bool (*is_growing)(struct tfs_source *source);
 
 	/* Releases what the source holds, apart from its `inner` and its own record. */
@@ -141,6 +142,9 @@ int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
 
 /* Fails if the file is known to lack bytes that its size counts, as in an archive that is cut. */
 int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* The length of the header before the zip member that the source is made from. May read it. */
+int tfs_source_header_bytes(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
 
 /* Whether a program is still writing the file. May wait a moment to see. */
 bool tfs_source_is_growing(struct tfs_source *source);

@@ -298,13 +298,24 @@ static bool name_only(struct tfs_dirent *entry, uint64_t number, bool is_directo
 	return true;
 }
 
+static bool is_cheap_to_stat(const struct tfs_inode *inode)
+{
+	const struct tfs_view *view = tfs_inode_view(inode);
+
+	if (!view)
+		return true;
+	if (view->slow_size || view->live)
+		return false;
+	return !view->size_reads_file || tfs_inode_is_directory(inode) ||
+	       !view->size_reads_file(inode->loaded->model, tfs_inode_item(inode));
+}
+
 bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool with_status,
 			struct tfs_dirent *entry)
 {
 	static const char *const fixed_names[] = {".", "..", TFS_STATS_DIRECTORY_NAME};
 	struct tfs_inode child;
 	uint64_t position;
-	bool cheap;
 
 	if (*cursor == STATS && directory->number != TFS_ROOT_INODE)
 		++*cursor;
@@ -328,9 +339,8 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 	}
 	if (child.node && child.node->is_unpacked)
 		return name_only(entry, tfs_unpacked_number(child.node), false);
-	cheap = !child.view || !(tfs_inode_view(&child)->slow_size || tfs_inode_view(&child)->live);
 	entry->complete =
-		with_status && cheap &&
+		with_status && is_cheap_to_stat(&child) &&
 		!tfs_inode_stat(directory->tree, &child, &entry->status, &(struct tfs_ctx){0});
 	return entry->complete ||
 	       name_only(entry, tfs_inode_number(&child), tfs_inode_is_directory(&child));

@@ -63,25 +63,42 @@ static void write_object(struct tfs_json_writer *out, const char *key, const cha
 				   (struct tfs_json){object, strlen(object)});
 }
 
-void tfs_write_origin(struct tfs_json_writer *out, const struct tfs_model *model,
-		      const struct tfs_tensor *tensor)
+/* A tensor whose header is damaged has no offset, and the rest is still told. */
+static int write_offset(struct tfs_json_writer *out, struct tfs_model *model,
+			const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+{
+	uint64_t offset;
+	int rc = tfs_tensor_find_offset(tensor, &offset, ctx);
+
+	if (rc)
+		tfs_error_set_file(ctx, model->files.items[tensor->file].name);
+	else
+		tfs_json_put_u64(tfs_json_key(out, "offset"), offset);
+	return tfs_is_damage(rc) ? tfs_model_absorb(model, rc, ctx) : rc;
+}
+
+int tfs_write_origin(struct tfs_json_writer *out, struct tfs_model *model,
+		     const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
 	const struct tfs_model_file *file = &model->files.items[tensor->file];
+	int rc;
 
 	write_scaled_by(out, model, tensor);
 	tfs_json_begin_object(tfs_json_key(out, "source"));
 	tfs_json_put_string(tfs_json_key(out, "file"), file->name);
-	if (!tensor->source)
-		tfs_json_put_u64(tfs_json_key(out, "offset"), tensor->offset);
+	rc = tfs_tensor_is_range(tensor) ? write_offset(out, model, tensor, ctx) : 0;
 	if (file->compression)
 		tfs_json_put_string(tfs_json_key(out, "compression"), file->compression);
 	tfs_json_end_object(out);
 	write_object(out, "quantization", tensor->quantization);
+	return rc;
 }
 
-void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
-		    const struct tfs_tensor *tensor)
+int tfs_write_meta(struct tfs_json_writer *out, struct tfs_model *model,
+		   const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
+	int rc;
+
 	tfs_json_begin_object(out);
 	tfs_json_put_text(tfs_json_key(out, "name"), tensor->name);
 	tfs_json_put_string(tfs_json_key(out, "dtype"), tensor->dtype->name);
@@ -93,18 +110,28 @@ void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
 		tfs_json_put_u64(tfs_json_key(out, "bytes"), tensor->dtype->block_bytes);
 		tfs_json_end_object(out);
 	}
-	tfs_write_origin(out, model, tensor);
+	rc = tfs_write_origin(out, model, tensor, ctx);
 	write_object(out, "attributes", tensor->attributes);
 	tfs_json_end_object(out);
+	return rc;
 }
 
 static int open_meta(struct tfs_model *model, size_t item, struct tfs_source **source,
 		     struct tfs_ctx *ctx)
 {
 	struct tfs_buf text = {0};
+	int rc = tfs_write_meta(&(struct tfs_json_writer){.out = &text}, model,
+				&model->tensors.items[item], ctx);
 
-	tfs_write_meta(&(struct tfs_json_writer){.out = &text}, model, &model->tensors.items[item]);
-	return tfs_view_give(tfs_memory_new(&text), source, ctx);
+	if (!rc)
+		rc = tfs_view_give(tfs_memory_new(&text), source, ctx);
+	tfs_buf_free(&text);
+	return rc;
+}
+
+static bool offset_is_deferred(const struct tfs_model *model, size_t item)
+{
+	return model->tensors.items[item].is_deferred_range;
 }
 
 const struct tfs_view tfs_meta_view = {
@@ -112,5 +139,6 @@ const struct tfs_view tfs_meta_view = {
 	.items = TFS_ITEMS_TENSORS,
 	.suffix = ".json",
 	.optional = true,
+	.size_reads_file = offset_is_deferred,
 	.open = open_meta,
 };

@@ -36,6 +36,9 @@ struct tfs_view {
 	bool (*exists)(const struct tfs_model *model);		   /* NULL for always */
 	bool (*shows)(const struct tfs_model *model, size_t item); /* NULL for every item */
 
+	/* Optional: whether this one item's size is too slow for a listing. */
+	bool (*size_reads_file)(const struct tfs_model *model, size_t item);
+
 	/* Optional: the exact size, where that takes less than opening the file. */
 	int (*size)(struct tfs_model *model, size_t item, uint64_t *size, struct tfs_ctx *ctx);
 	int (*open)(struct tfs_model *model, size_t item, struct tfs_source **source,
@@ -90,10 +93,10 @@ static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **sou
 int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
 
 /* Pieces of the views, which the commands print too. */
-void tfs_write_meta(struct tfs_json_writer *out, const struct tfs_model *model,
-		    const struct tfs_tensor *tensor);
-void tfs_write_origin(struct tfs_json_writer *out, const struct tfs_model *model,
-		      const struct tfs_tensor *tensor);
+int tfs_write_meta(struct tfs_json_writer *out, struct tfs_model *model,
+		   const struct tfs_tensor *tensor, struct tfs_ctx *ctx);
+int tfs_write_origin(struct tfs_json_writer *out, struct tfs_model *model,
+		     const struct tfs_tensor *tensor, struct tfs_ctx *ctx);
 
 /* The members of stats/, in two parts. The first takes NULL for a tensor that cannot be read. */
 void tfs_write_figures(struct tfs_json_writer *out, const struct tfs_tensor *tensor,

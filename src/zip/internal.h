@@ -43,6 +43,14 @@ int tfs_zip_read_directory(struct tfs_zip *zip, struct tfs_ctx *ctx);
 /* Fills `entries` from the members' own headers, as far as they lead. */
 int tfs_zip_read_local_headers(struct tfs_zip *zip, struct tfs_ctx *ctx);
 
+/* Names the member in the cause if `rc` is damage, and returns `rc`. */
+int tfs_zip_name_entry(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx);
+
+/* The member's bytes as the archive holds them. Its local header is read when first needed. */
+struct tfs_source *tfs_zip_data_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry);
+
+int tfs_zip_defer_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+			struct tfs_zip_member *member, struct tfs_ctx *ctx);
 int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 		       struct tfs_zip_member *member, struct tfs_ctx *ctx);
 

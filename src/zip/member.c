@@ -1,7 +1,4 @@
-/*
- * A zip member is a local header of 30 bytes, its name, an extra field and its data. Only the local
- * header tells how long that extra field is; for all else the central directory is the truth.
- */
+/* A zip member's content: its data, inflated if need be, and the check of its CRC-32. */
 #include "config.h"
 
 #include <stdlib.h>
@@ -27,19 +24,6 @@ struct checker {
 	struct tfs_zip *zip;
 };
 
-void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx)
-{
-	if (!tfs_text_starts(tfs_text_of(ctx->error.cause), "member "))
-		tfs_error_prefix(ctx, "member %.120s", name);
-}
-
-static int name_member(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
-{
-	if (tfs_is_damage(rc))
-		tfs_zip_name_member(entry->name, ctx);
-	return rc;
-}
-
 /* PyTorch can be told not to compute the CRC, and then writes 0. */
 static bool has_crc(const struct tfs_zip_entry *entry)
 {
@@ -54,7 +38,16 @@ static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_
 
 	/* A stored member is also read as a range of the archive, and both ways must give one
 	 * error. */
-	return member->entry->method == METHOD_STORED ? rc : name_member(member->entry, rc, ctx);
+	return member->entry->method == METHOD_STORED ? rc
+						      : tfs_zip_name_entry(member->entry, rc, ctx);
+}
+
+static int member_pin(struct tfs_source *source, uint64_t offset, size_t len,
+		      struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
+{
+	if (((struct member *)source)->entry->method != METHOD_STORED)
+		return 0;
+	return tfs_source_pin(source->inner, offset, len, ref, ctx);
 }
 
 static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
@@ -94,7 +87,8 @@ static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	}
 	free(bytes);
 	if (!rc && stored && crc != entry->crc)
-		return name_member(entry, tfs_corrupt(ctx, "its checksum does not match"), ctx);
+		return tfs_zip_name_entry(entry, tfs_corrupt(ctx, "its checksum does not match"),
+					  ctx);
 	return rc;
 }
 
@@ -112,10 +106,9 @@ static void member_destroy(struct tfs_source *source)
 	tfs_store_put(&((struct member *)source)->zip->store);
 }
 
-static struct tfs_source *content_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
-				      uint64_t offset)
+static struct tfs_source *content_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry)
 {
-	struct tfs_source *data = tfs_slice_new(zip->archive, offset, entry->packed_size), *stream;
+	struct tfs_source *data = tfs_zip_data_new(zip, entry), *stream;
 	struct tfs_frame frame = {.in_end = entry->packed_size,
 				  .size = entry->size,
 				  .detail = has_crc(entry) ? entry->crc : TFS_UNKNOWN};
@@ -127,17 +120,17 @@ static struct tfs_source *content_new(struct tfs_zip *zip, const struct tfs_zip_
 	return stream;
 }
 
-static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
-				     uint64_t offset)
+static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry)
 {
 	static const struct tfs_source_ops ops = {
 		.read = member_read,
+		.pin = member_pin,
 		.destroy = member_destroy,
 		.prefetch = member_prefetch,
 		.verify = member_verify,
 		.check_inflation = member_check_inflation,
 	};
-	struct tfs_source *content = content_new(zip, entry, offset);
+	struct tfs_source *content = content_new(zip, entry);
 	struct member *member =
 		content ? tfs_source_alloc(sizeof(*member), &ops, content, entry->size) : NULL;
 
@@ -171,43 +164,42 @@ static int check_entry(const struct tfs_zip_entry *entry, struct tfs_ctx *ctx)
 	    (entry->method == METHOD_STORED ? entry->size != entry->packed_size
 					    : entry->size / MAX_DEFLATE_RATIO > entry->packed_size))
 		return tfs_corrupt(ctx, "its data cannot have the size that it claims");
-	if (!tfs_fits(entry->start, TFS_ZIP_HEADER_BYTES + strlen(entry->name), entry->limit))
+	if (entry->packed_size > TFS_MAX_FILE_BYTES ||
+	    !tfs_fits(entry->start, TFS_ZIP_HEADER_BYTES + strlen(entry->name), entry->limit))
 		return tfs_corrupt(ctx, "it overlaps what follows it");
 	return 0;
 }
 
-static int find_data(const struct tfs_zip_entry *entry, const uint8_t *header, uint64_t *offset,
-		     struct tfs_ctx *ctx)
+int tfs_zip_defer_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+			struct tfs_zip_member *member, struct tfs_ctx *ctx)
 {
-	if (memcmp(header, "PK\3\4", 4) != 0 ||
-	    memcmp(header + TFS_ZIP_HEADER_BYTES, entry->name, strlen(entry->name)) != 0)
-		return tfs_corrupt(ctx, "its header is not where the directory says");
-	*offset =
-		entry->start + TFS_ZIP_HEADER_BYTES + tfs_le16(header + 26) + tfs_le16(header + 28);
-	if (!tfs_fits(*offset, entry->packed_size, entry->limit))
-		return tfs_corrupt(ctx, "it overlaps what follows it");
-	return 0;
+	int rc = tfs_zip_name_entry(entry, check_entry(entry, ctx), ctx);
+
+	*member = (struct tfs_zip_member){.offset = entry->start,
+					  .packed_size = entry->packed_size,
+					  .stored = entry->method == METHOD_STORED,
+					  .deferred = true};
+	if (rc)
+		return rc;
+	member->source = member_new(zip, entry);
+	return member->source ? 0 : tfs_no_memory(ctx);
 }
 
 int tfs_zip_open_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 		       struct tfs_zip_member *member, struct tfs_ctx *ctx)
 {
-	struct tfs_buf header = {0};
-	int rc = name_member(entry, check_entry(entry, ctx), ctx);
+	uint64_t header_bytes = 0;
+	int rc = tfs_zip_defer_entry(zip, entry, member, ctx);
 
-	*member = (struct tfs_zip_member){.packed_size = entry->packed_size,
-					  .stored = entry->method == METHOD_STORED};
 	if (!rc)
-		rc = tfs_source_load(zip->archive, entry->start,
-				     TFS_ZIP_HEADER_BYTES + strlen(entry->name), &header, ctx);
-	if (!rc)
-		rc = name_member(
-			entry, find_data(entry, (uint8_t *)header.data, &member->offset, ctx), ctx);
-	tfs_buf_free(&header);
-	if (rc)
-		return rc;
-	member->source = member_new(zip, entry, member->offset);
-	return member->source ? 0 : tfs_no_memory(ctx);
+		rc = tfs_source_header_bytes(member->source, &header_bytes, ctx);
+	if (rc) {
+		tfs_source_put(member->source);
+		member->source = NULL;
+	}
+	member->offset += header_bytes;
+	member->deferred = false;
+	return rc;
 }
 
 struct tfs_text tfs_zip_first_name(const uint8_t *head, size_t len)

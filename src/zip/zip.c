@@ -123,6 +123,16 @@ int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zi
 	return entry ? tfs_zip_open_entry(zip, entry, member, ctx) : absent(name, ctx);
 }
 
+int tfs_zip_defer_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
+			 struct tfs_ctx *ctx)
+{
+	struct tfs_zip *zip = (struct tfs_zip *)store;
+	const struct tfs_zip_entry *entry = find(zip, name);
+
+	*member = (struct tfs_zip_member){0};
+	return entry ? tfs_zip_defer_entry(zip, entry, member, ctx) : absent(name, ctx);
+}
+
 static int zip_stamp(struct tfs_store *store, const char *name, uint64_t *stamp,
 		     struct tfs_ctx *ctx)
 {

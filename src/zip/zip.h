@@ -13,7 +13,8 @@ struct tfs_zip_member {
 	struct tfs_source *source;
 	uint64_t offset; /* of its data in the archive */
 	uint64_t packed_size;
-	bool stored; /* the data is the content */
+	bool stored;   /* the data is the content */
+	bool deferred; /* its local header is unread, and `offset` is that header's */
 };
 
 /* Reads the central directory. Of members with one name, only the last exists. */
@@ -51,6 +52,10 @@ bool tfs_zip_has(struct tfs_store *store, const char *name);
 /* Like tfs_store_open(), for any name that the archive holds. The caller puts the source. */
 int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
 			struct tfs_ctx *ctx);
+
+/* The same without reading the archive: the member's first read finds its data, or the damage. */
+int tfs_zip_defer_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
+			 struct tfs_ctx *ctx);
 
 /* Whether a source that a zip store opened is deflated, and so decodes from its first byte. */
 bool tfs_zip_is_deflated(struct tfs_source *member);

@@ -1,14 +1,16 @@
 """PyTorch's zip, TorchScript and legacy files through a mount."""
 
+import contextlib
 import io
 import json
+import os
 import pickle
 import struct
 import tarfile
 import zipfile
 
 import harness
-from samples import Tensor, compress, noise, safetensors
+from samples import Tensor, compress, noise, safetensors, weights
 from samples import pytorch as pt
 from samples.numpy import DEFLATED, archive, gather, swapped
 from samples.pytorch import Call, Global, Storage, view
@@ -451,6 +453,65 @@ class Pytorch(harness.Case):
         path = self.write("m.pt", pt.encode(W).replace(TENSOR.data, TENSOR.data[::-1]))
         done = self.run_tensorfs("check", path, status=1)
         self.assertIn(b"member archive/data/0: its checksum does not match", done.stdout + done.stderr)
+
+
+class UnderZstd(harness.Case):
+    """The header before a storage is read when the storage is."""
+
+    def large(self, last=None):
+        stored = {f"t{n}": weights(1 << 19, n) for n in range(48)}
+        value = {name: view(Storage(data), [len(data) // 4]) for name, data in stored.items()}
+        return stored, pt.encode(value | ({"last": last} if last else {}))
+
+    def test_good_listing_decodes_little(self):
+        stored, data = self.large()
+        with self.mount(self.write("m.pt.zst", compress(data, "zstd"))) as point:
+            self.assertEqual([path.stat().st_size for path in (point / "raw").iterdir()], [1 << 20] * 48)
+            self.assertEqual(len(os.listdir(point / "meta")), 48)
+            self.assertEqual(len((point / "tensors.tsv").read_text().splitlines()), 49)
+            self.assertEqual(harness.read_at(point / "raw/t47.bin", 0, 99), stored["t47"][:99])
+            self.assertLess(self.stats(point)["bytes_decoded"], len(data) / 6)
+            for name in ("t30", "t7"):
+                self.assertEqual(self.json(point / f"meta/{name}.json")["source"]["offset"], data.index(stored[name]))
+                self.assertTrue((point / f"raw/{name}.bin").read_bytes() == stored[name])
+
+    def test_good_it_shows_what_the_plain_file_does(self):
+        base = Storage(noise(400))
+        shared = {"late": view(base, [4], None, 50), "none": view(base, [0]), "early": view(base, [4], None, 1)}
+        files = [pt.members(shared), pt.members(pt.checkpoint()[0]), pt.script()[0]]
+        for data in [pt.pack(members, *method) for members in files for method in ([], [DEFLATED])]:
+            plain, packed = self.write("m.pt", data), self.write("m.pt.zst", compress(data, "zstd"))
+            expected, listed = (json.loads(self.run_tensorfs("ls", "--json", path).stdout) for path in (plain, packed))
+            for meta in expected:
+                meta["source"] |= {"file": "m.pt.zst", "compression": "zstd"}
+            self.assertEqual(listed, expected)
+            self.run_tensorfs("diff", plain, packed)
+
+    def test_bad_header_fails_its_storage_alone(self):
+        data = pt.encode({"a": pt.vector(1)[0], "b": pt.vector(2)[0], "w": W})
+        path = self.write("m.pt.zst", compress(data.replace(b"archive/data/1", b"archive/data/9", 1), "zstd"))
+        fault = "m.pt.zst: member archive/data/1: its header is not where"
+        for first in ("raw/b.bin", "meta/b.json"):
+            with self.mount(path) as point:
+                with contextlib.suppress(OSError):
+                    (point / first).read_bytes()
+                self.assert_soon((point / "errors.txt").exists)
+                self.assert_fault(point, fault)
+                self.assert_eio(point / "raw/b.bin")
+                self.assertNotIn("offset", self.json(point / "meta/b.json")["source"])
+                self.assertEqual((point / "raw/w.bin").read_bytes(), TENSOR.data)
+        for command in (["check"], ["ls", "--json"]):
+            done = self.run_tensorfs(*command, path, status=1)
+            self.assertIn(fault.encode(), done.stdout + done.stderr)
+
+    def test_bad_checksum_is_found_by_a_last_tensor_shorter_than_its_header(self):
+        for last in (pt.vector(1, 1)[0], view(Storage(noise(16)), [2, 2], [1, 2])):
+            stored, data = self.large(last)
+            packed = compress(data, "zstd")
+            with self.mount(self.write("m.pt.zst", packed[:-1] + bytes([packed[-1] ^ 1])), "cache_dir=none") as point:
+                self.assertTrue((point / "raw/t20.bin").read_bytes() == stored["t20"])
+                self.assert_eio(point / "raw/last.bin")
+                self.assert_fault(point, "checksum")
 
 
 if __name__ == "__main__":

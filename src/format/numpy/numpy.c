@@ -240,9 +240,7 @@ static int read_member(void *arg, const char *name, bool is_directory, struct tf
 	key.len -= strlen(SUFFIX);
 	rc = tfs_zip_open_member(archive->zip, name, &member, ctx);
 	if (!rc)
-		rc = read_array(
-			archive, key,
-			(struct tfs_storage){member.source, member.offset, member.stored, 0}, ctx);
+		rc = read_array(archive, key, tfs_storage_of_member(&member), ctx);
 	tfs_source_put(member.source);
 	if (!tfs_is_damage(rc) || archive->model->tensors.count == TFS_MAX_TENSORS)
 		return rc;

@@ -172,7 +172,7 @@ static struct tfs_storage open_stored(const struct tfs_storage *file, const stru
 		if (span->offset != TFS_UNKNOWN)
 			return (struct tfs_storage){
 				tfs_slice_new(file->source, span->offset, span->len),
-				file->offset + span->offset, file->verbatim, 0};
+				file->offset + span->offset, .verbatim = file->verbatim};
 		tfs_buf_add(&copy, value->text.data, value->text.len);
 	}
 	return (struct tfs_storage){.source = tfs_memory_new(&copy), .offset = file->offset};

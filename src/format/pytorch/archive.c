@@ -11,6 +11,7 @@
 #include "format/pytorch/container.h"
 #include "format/pytorch/rebuild.h"
 #include "format/zip_checks.h"
+#include "stream/compression.h"
 
 /* Real pickles deflate about tenfold. A far higher ratio would let a tiny file take seconds. */
 #define MAX_PICKLE_RATIO 100
@@ -145,7 +146,18 @@ static int read_byte_order(struct archive *archive, struct tfs_ctx *ctx)
 	return rc;
 }
 
-/* `path` is the storages' directory. In the archive's order, a compressed file is read once. */
+/*
+ * To read each storage's header would decode most of a file. Under zstd a later read of one is
+ * cheap; under xz it could cost a pass each, so they are read now, in the archive's order.
+ */
+static bool defers_headers(const struct tfs_model *model)
+{
+	const char *compression = model->files.items[0].compression;
+
+	return compression && strcmp(compression, tfs_zstd.name) == 0;
+}
+
+/* `path` is the storages' directory. */
 static int open_storage(void *arg, const char *name, bool is_directory, struct tfs_ctx *ctx)
 {
 	struct archive *archive = arg;
@@ -159,8 +171,9 @@ static int open_storage(void *arg, const char *name, bool is_directory, struct t
 						  tfs_text_of(name + archive->path.len));
 	if (!storage)
 		return 0;
-	rc = tfs_zip_open_member(archive->zip, name, &member, ctx);
-	storage->place = (struct tfs_storage){member.source, member.offset, member.stored, 0};
+	rc = defers_headers(archive->model) ? tfs_zip_defer_member(archive->zip, name, &member, ctx)
+					    : tfs_zip_open_member(archive->zip, name, &member, ctx);
+	storage->place = tfs_storage_of_member(&member);
 	return tfs_is_damage(rc) ? tfs_torch_storage_fail(archive->model, storage, ctx) : rc;
 }
 
@@ -231,10 +244,8 @@ static int read_pickle(struct archive *archive, const char *name, const char *pr
 	if (!rc)
 		rc = open_storages(archive, name, ctx);
 	if (!rc)
-		rc = tfs_torch_walk(
-			&archive->walker, &pickle,
-			(struct tfs_storage){member.source, member.offset, member.stored, 0},
-			&storages, prefix, ctx);
+		rc = tfs_torch_walk(&archive->walker, &pickle, tfs_storage_of_member(&member),
+				    &storages, prefix, ctx);
 	archive->storages = NULL;
 	tfs_torch_storages_free(&storages);
 	tfs_pickle_free(&pickle);

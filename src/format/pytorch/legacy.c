@@ -74,8 +74,8 @@ static int place_storage(struct legacy *legacy, const struct tfs_py *key, struct
 	rc = check_count(legacy, storage->first.elements, ctx);
 	if (rc)
 		return rc;
-	storage->place =
-		(struct tfs_storage){tfs_slice_new(legacy->file, start, bytes), start, true, 0};
+	storage->place = (struct tfs_storage){tfs_slice_new(legacy->file, start, bytes), start,
+					      .verbatim = true};
 	legacy->offset = start + bytes;
 	return storage->place.source ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
 }
