@@ -114,9 +114,11 @@ class Seeking(harness.Case):
             self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= 38 * MIB))
 
     def test_good_a_scan_of_more_than_the_cache_does_not_flush_it(self):
-        source = self.model()
-        self.run_tensorfs("index", source)
-        for cache, kept in (("32M", range(12 * MIB)), ("80M", range(len(DATA), 80 * MIB))):
+        zstd, gzip = self.model(), self.model("gzip", "-1")
+        self.run_tensorfs("index", self.src)
+        few, whole = range(12 * MIB), range(len(DATA), 80 * MIB)
+        # After a slow read, zstd's decoders may take half of the cache. Those of gzip are small.
+        for source, cache, kept in ((zstd, "32M", few), (zstd, "130M", whole), (gzip, "80M", whole)):
             with self.mount(source, f"cache_size={cache}") as mnt:
                 self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
                 self.assertIn(self.stats(mnt)["cache"]["bytes"], kept)
