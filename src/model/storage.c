@@ -19,16 +19,15 @@ int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 			  const struct tfs_storage *storage, const struct tfs_layout *layout,
 			  struct tfs_ctx *ctx)
 {
-	bool is_range =
-		storage->verbatim && storage->word_bytes <= 1 && tfs_layout_is_one_range(layout);
+	bool is_range = !tensor.nbytes || (storage->verbatim && storage->word_bytes <= 1 &&
+					   tfs_layout_is_one_range(layout));
 	struct tfs_source *ordered;
 	int rc;
 
 	tensor.offset = storage->offset + (storage->verbatim && tensor.nbytes ? layout->offset : 0);
 	tensor.deferred = storage->deferred;
-	tensor.is_deferred_range = storage->deferred && (is_range || !tensor.nbytes);
-	if (!storage->deferred &&
-	    (!tensor.nbytes || is_range || is_cut_off(model, &tensor, storage, layout)))
+	tensor.is_deferred_range = storage->deferred && is_range;
+	if (!storage->deferred && (is_range || is_cut_off(model, &tensor, storage, layout)))
 		return tfs_model_add_tensor(model, &tensor, ctx);
 	ordered = tensor.nbytes ? tfs_strided_new(model->runtime, storage->source, layout)
 				: tfs_slice_new(storage->source, 0, 0);
