@@ -227,6 +227,9 @@ int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,
 void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
 			    struct tfs_ctx *ctx);
 
+/* Whether the piece with this byte should stay cached until it is hashed. Keeps the lock. */
+bool tfs_stream_awaits_hash(const struct tfs_stream *stream, uint64_t offset);
+
 /* For a reader, who may have the piece evicted: sees it hashed first, if its turn is near. */
 void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
 			     struct tfs_ctx *ctx);

@@ -182,7 +182,7 @@ int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 	struct tfs_waiter waiter = {0};
-	bool current;
+	bool current, awaits_hash;
 	int rc;
 
 	/* Verifying may have shown the piece to be wrong, and thrown the map away. */
@@ -195,6 +195,7 @@ int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		generation = stream->generation;
 		rc = await_piece(stream, &waiter, len, ctx);
 		current = generation == stream->generation;
+		awaits_hash = tfs_stream_awaits_hash(stream, offset);
 		pthread_mutex_unlock(&stream->lock);
 	} while (!rc && !current);
 	if (rc) {
@@ -204,7 +205,8 @@ int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 	ref->chunk = waiter.chunk;
 	ref->offset = offset - waiter.chunk_start;
 	ref->len = tfs_min(len, tfs_chunk_size(ref->chunk) - ref->offset);
-	if (tfs_is_long_scan(stream->runtime,
+	if (!awaits_hash &&
+	    tfs_is_long_scan(stream->runtime,
 			     source->size != TFS_UNKNOWN ? source->size : source->inner->size, ctx))
 		tfs_chunk_consume(ref->chunk, ref->len);
 	return 0;

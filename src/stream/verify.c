@@ -216,6 +216,18 @@ static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_f
 		       config->cache_bytes;
 }
 
+bool tfs_stream_awaits_hash(const struct tfs_stream *stream, uint64_t offset)
+{
+	const struct tfs_map_frame *frame = tfs_map_frame_at(&stream->map, offset);
+	size_t piece;
+
+	if (!tfs_stream_is_hashed(stream, frame) || !frame->entering)
+		return false;
+	piece = tfs_map_piece_at(frame, offset - frame->start);
+	return frame->entering->hashed <= piece && piece < frame->pieces.count &&
+	       stays_cached(stream, frame, piece, false);
+}
+
 /* Workers hash and see pieces too, so the pass may have gone by several since its last step. */
 static void consume_before(struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			   struct pass *pass, size_t next)

@@ -123,6 +123,12 @@ class Seeking(harness.Case):
                 self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
                 self.assertIn(self.stats(mnt)["cache"]["bytes"], kept)
 
+    def test_good_a_scan_that_skips_a_tensor_keeps_what_the_checksum_needs(self):
+        with self.mount(self.model(), "cache_size=56M") as mnt, open(mnt / "files/m.safetensors", "rb") as file:
+            file.seek(8 * MIB)
+            self.assertTrue(file.read() == DATA[8 * MIB :])
+            self.assertLess(self.stats(mnt)["bytes_decoded"], 1.25 * len(DATA))
+
     def test_good_a_scan_of_large_zarr_chunks_decodes_each_once(self):
         data = DATA[: 25 * 300_000] + bytes(300_000) + DATA[: 30 * 300_000 + 7]
         store = zarr.array_v2(Tensor("U8", [len(data)], data), [300_000], compressor={"id": "zlib"})
