@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/math.h"
@@ -62,7 +63,8 @@ static bool is_stopping(void *pool)
  */
 static void lower_priority(void)
 {
-	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + WORKER_NICENESS);
+	/* From the main thread's value: the thread that started this one may be a worker. */
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, (id_t)getpid()) + WORKER_NICENESS);
 }
 
 static void set_stalled(struct worker *worker, bool stalled)

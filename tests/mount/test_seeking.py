@@ -129,6 +129,15 @@ class Seeking(harness.Case):
             self.assertTrue(file.read() == DATA[8 * MIB :])
             self.assertLess(self.stats(mnt)["bytes_decoded"], 1.25 * len(DATA))
 
+    def test_good_every_worker_is_five_nice_levels_below_the_daemon(self):
+        with self.mount(self.model(), "threads=8") as mnt:
+            self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
+            own, levels = os.getpriority(os.PRIO_PROCESS, self.daemon), set()
+            for thread in os.listdir(f"/proc/{self.daemon}/task"):
+                with contextlib.suppress(ProcessLookupError):
+                    levels.add(os.getpriority(os.PRIO_PROCESS, int(thread)))
+            self.assertEqual(levels, {own, min(own + 5, 19)})
+
     def test_good_a_scan_of_large_zarr_chunks_decodes_each_once(self):
         data = DATA[: 25 * 300_000] + bytes(300_000) + DATA[: 30 * 300_000 + 7]
         store = zarr.array_v2(Tensor("U8", [len(data)], data), [300_000], compressor={"id": "zlib"})
