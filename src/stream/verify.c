@@ -141,9 +141,37 @@ static void prefetch_gap(struct tfs_stream *stream, struct tfs_map_frame *frame,
 		end++;
 	to = tfs_map_piece_start(frame, end);
 	if (end > first && tfs_cache_holds(tfs_stream_piece_key(stream, frame, end))) {
+		/* Until its own read-ahead began, the reader left small gaps after this one. */
+		to = tfs_min(to + tfs_min(to - from, tfs_stream_pass_window(stream)),
+			     tfs_map_frontier(frame));
 		frame->entering->gap_end = to;
 		tfs_source_prefetch(&stream->source, frame->start + from, to - from);
 	}
+}
+
+/* Makes these pieces the newest in the cache, and the first of them the newest of all. */
+static void evict_last_first(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			     size_t first, size_t end)
+{
+	while (end-- > first)
+		tfs_cache_touch(tfs_stream_piece_key(stream, frame, end));
+}
+
+/*
+ * The reader who left a gap will come back to the first pieces, which are the oldest. So before the
+ * cache fills, the last of the hashed ones are put first in line for eviction.
+ */
+static void keep_first_pieces(struct tfs_stream *stream, struct tfs_map_frame *frame)
+{
+	struct tfs_entering *entering = frame->entering;
+	uint64_t made_bytes = stream->map.decoded_pieces * TFS_PIECE_BYTES;
+
+	if (!entering->gap_end || entering->reordered ||
+	    made_bytes + tfs_stream_pass_window(stream) < stream->runtime->config.cache_bytes)
+		return;
+	entering->reordered = true;
+	evict_last_first(stream, frame, 0, entering->hashed);
+	evict_last_first(stream, frame, entering->hashed, frame->pieces.count);
 }
 
 void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
@@ -156,6 +184,7 @@ void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
 		struct tfs_waiter waiter = {.offset = frame->start +
 						      tfs_map_piece_start(frame, next)};
 
+		keep_first_pieces(stream, frame);
 		if (next == frame->pieces.count && frame->progress == TFS_FRAME_SKIMMED) {
 			compare_checksum(stream, ref, ctx);
 			return;
@@ -202,18 +231,22 @@ struct pass {
 	size_t consumed;     /* up to this piece */
 };
 
-/* A reader who has caused the pass will want the first pieces next, so those that fit stay. */
+/*
+ * A reader who has caused the pass will want the first pieces next, so those that fit stay. The
+ * room that is left for the pass goes to the pieces of its last window.
+ */
 static bool stays_cached(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 size_t piece, bool again)
 {
 	const struct tfs_runtime_config *config = &stream->runtime->config;
 	uint64_t size = tfs_min(frame->frame.size, 2 * stream->source.inner->size);
+	uint64_t window = tfs_stream_pass_window(stream);
 
 	if (again)
 		return size <= config->cache_bytes / 8;
 	return size <= 2 * config->cache_bytes &&
-	       frame->pieces.items[piece].end + tfs_stream_pass_window(stream) <=
-		       config->cache_bytes;
+	       (frame->pieces.items[piece].end + window <= config->cache_bytes ||
+		tfs_map_piece_start(frame, piece) + window >= frame->frame.size);
 }
 
 bool tfs_stream_awaits_hash(const struct tfs_stream *stream, uint64_t offset)
@@ -272,14 +305,6 @@ int tfs_stream_catch_up(struct tfs_stream *stream, struct tfs_frame_ref ref, uin
 	return rc;
 }
 
-/* A pass would otherwise evict each piece just before it gets there. */
-static void evict_last_first(struct tfs_stream *stream, const struct tfs_map_frame *frame)
-{
-	for (size_t piece = tfs_map_piece_at(frame, 2 * stream->runtime->config.cache_bytes);
-	     piece--;)
-		tfs_cache_touch(tfs_stream_piece_key(stream, frame, piece));
-}
-
 int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
 			    struct tfs_ctx *ctx)
 {
@@ -288,8 +313,10 @@ int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref,
 	size_t unseen = 0;
 	int rc = 0;
 
+	/* The pass would otherwise evict each piece just before it gets there. */
 	if (!again && (frame = tfs_stream_frame(stream, ref)))
-		evict_last_first(stream, frame);
+		evict_last_first(stream, frame, 0,
+				 tfs_map_piece_at(frame, 2 * stream->runtime->config.cache_bytes));
 	while (!rc && (frame = tfs_stream_frame(stream, ref))) {
 		bool complete = tfs_map_is_complete(frame),
 		     hashed_here = tfs_stream_is_hashed(stream, frame);

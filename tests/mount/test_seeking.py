@@ -47,6 +47,9 @@ class Seeking(harness.Case):
             stats = self.stats(mnt)
         return stats["bytes_decoded"] / len(DATA)
 
+    def await_decoded(self, mnt, size):
+        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= size))
+
     def orders(self):
         return sorted(TENSORS), list(TENSORS)[::-1], random.Random(1).sample(list(TENSORS), len(TENSORS))
 
@@ -111,7 +114,7 @@ class Seeking(harness.Case):
         with self.mount(source) as mnt:
             for name in list(TENSORS)[:9]:
                 (mnt / f"raw/{name}.bin").read_bytes()
-            self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= 38 * MIB))
+            self.await_decoded(mnt, 38 * MIB)
 
     def test_good_a_scan_of_more_than_the_cache_does_not_flush_it(self):
         zstd, gzip = self.model(), self.model("gzip", "-1")
@@ -128,6 +131,22 @@ class Seeking(harness.Case):
             file.seek(8 * MIB)
             self.assertTrue(file.read() == DATA[8 * MIB :])
             self.assertLess(self.stats(mnt)["bytes_decoded"], 1.25 * len(DATA))
+
+    def test_good_a_loader_that_overfills_the_cache_finds_the_first_tensors_there(self):
+        with self.mount(self.model(), "cache_size=60M,threads=2") as mnt:
+            with open(mnt / "files/m.safetensors", "rb", buffering=0) as file:
+                for at in [*range(8 * MIB, len(DATA), MIB), len(DATA) - 1]:
+                    self.assertTrue(os.pread(file.fileno(), PIECE // 2, at) == DATA[at : at + PIECE // 2])
+                    if at in range(36 * MIB, 48 * MIB):  # on a busy machine the workers fall behind
+                        self.await_decoded(mnt, at + 5 * MIB)
+            before = self.stats(mnt)["bytes_decoded"]
+            self.assertTrue(harness.read_at(mnt / "files/m.safetensors", 0, 4 * MIB) == DATA[: 4 * MIB])
+            self.assertEqual(self.stats(mnt)["bytes_decoded"], before)
+
+    def test_good_the_pass_that_verifies_a_frame_leaves_the_cache_full(self):
+        with self.mount(self.model(), "cache_size=60M,threads=2") as mnt:
+            self.assertEqual(harness.read_at(mnt / "files/m.safetensors", len(DATA) - 1, 1), DATA[-1:])
+            self.assertGreater(self.stats(mnt)["cache"]["bytes"], 55 * MIB)
 
     def test_good_every_worker_is_five_nice_levels_below_the_daemon(self):
         with self.mount(self.model(), "threads=8") as mnt:
