@@ -42,7 +42,7 @@ struct tfs_entering {
 	bool skim_ended;  /* at damage, or because it is no quicker than decoding */
 	bool in_order;	  /* lead-ins have proved too long, so reads catch up from `hashed` */
 	bool verifying;	  /* a reader has caused a pass, and may want its pieces next */
-	bool reordered;	  /* its pieces in the cache, for a reader who has left a gap */
+	bool reordered;	  /* keep_first_pieces() has set the order of eviction */
 	bool hashing;	  /* a thread is at it, and has taken `hash` */
 	size_t hashed;	  /* pieces */
 	uint64_t gap_end; /* pieces before this have been read ahead for the hash */

@@ -159,7 +159,8 @@ static void evict_last_first(struct tfs_stream *stream, const struct tfs_map_fra
 
 /*
  * The reader who left a gap will come back to the first pieces, which are the oldest. So before the
- * cache fills, the last of the hashed ones are put first in line for eviction.
+ * cache fills, the order of eviction becomes: the hashed pieces from last to first, and only then
+ * those that the hash still needs.
  */
 static void keep_first_pieces(struct tfs_stream *stream, struct tfs_map_frame *frame)
 {
