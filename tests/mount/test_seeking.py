@@ -313,7 +313,9 @@ class Seeking(harness.Case):
             reader = self.start_long_read(mnt)
             os.kill(self.daemon, signal.SIGTERM)
             self.assertNotEqual(reader.wait(10), 0)
-            self.assertTrue(harness.wait_until(lambda: os.listdir(mnt) == [] if os.path.exists(mnt) else False, 10))
+            # libfuse closes the device before it unmounts, so the mount point gives ENOTCONN until the daemon ends.
+            self.assertTrue(harness.wait_until(lambda: not os.path.exists(f"/proc/{self.daemon}"), 10))
+            self.assertEqual(os.listdir(mnt), [])
 
 
 if __name__ == "__main__":
