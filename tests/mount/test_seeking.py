@@ -137,8 +137,7 @@ class Seeking(harness.Case):
             with open(mnt / "files/m.safetensors", "rb", buffering=0) as file:
                 for at in [*range(8 * MIB, len(DATA), MIB), len(DATA) - 1]:
                     self.assertTrue(os.pread(file.fileno(), PIECE // 2, at) == DATA[at : at + PIECE // 2])
-                    if at in range(36 * MIB, 48 * MIB):  # on a busy machine the workers fall behind
-                        self.await_decoded(mnt, at + 5 * MIB)
+                    self.assert_soon(self.is_idle)  # on a busy machine the workers fall behind
             before = self.stats(mnt)["bytes_decoded"]
             self.assertTrue(harness.read_at(mnt / "files/m.safetensors", 0, 4 * MIB) == DATA[: 4 * MIB])
             self.assertEqual(self.stats(mnt)["bytes_decoded"], before)
