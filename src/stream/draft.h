@@ -26,22 +26,29 @@ struct tfs_draft {
 	uint64_t detail;		     /* the compression's own */
 };
 
-/* memcpy(), with no call for the few bytes that most matches and runs of literals have. */
+/* memmove(), with no call for the few bytes that most matches and runs of literals have. */
 static inline void tfs_copy_few(uint8_t *to, const uint8_t *from, size_t len)
 {
 	if (len - 4 <= 12) {
 		size_t second = len / 8 * 4, third = len - 4 - second;
+		uint32_t words[4];
 
-		memcpy(to, from, 4);
-		memcpy(to + second, from + second, 4);
-		memcpy(to + third, from + third, 4);
-		memcpy(to + len - 4, from + len - 4, 4);
+		memcpy(&words[0], from, 4);
+		memcpy(&words[1], from + second, 4);
+		memcpy(&words[2], from + third, 4);
+		memcpy(&words[3], from + len - 4, 4);
+		memcpy(to, &words[0], 4);
+		memcpy(to + second, &words[1], 4);
+		memcpy(to + third, &words[2], 4);
+		memcpy(to + len - 4, &words[3], 4);
 	} else if (len - 1 < 3) {
-		to[0] = from[0];
-		to[len / 2] = from[len / 2];
-		to[len - 1] = from[len - 1];
+		uint8_t first = from[0], middle = from[len / 2], last = from[len - 1];
+
+		to[0] = first;
+		to[len / 2] = middle;
+		to[len - 1] = last;
 	} else {
-		memcpy(to, from, len);
+		memmove(to, from, len);
 	}
 }
 

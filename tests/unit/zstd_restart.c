@@ -422,6 +422,46 @@ START_TEST(good_huffman_tables_of_any_shape)
 }
 END_TEST
 
+/* A short block ends before the long one that it runs beside, and must leave that one's bytes. */
+START_TEST(good_blocks_of_any_length_and_kind_side_by_side)
+{
+	static const enum data_kind kinds[] = {DATA_BF16, DATA_BF16, DATA_F32, DATA_TEXT,
+					       DATA_NOISE};
+	static const size_t longest[] = {20, 300, 2000, 20000, TFS_ZSTD_BLOCK_BYTES};
+	struct tfs_zstd_span span = {.window_log = 21, .entropy.repeats = {1, 4, 8}};
+	ZSTD_outBuffer file = {malloc(4 * TFS_MIB), 4 * TFS_MIB, 0};
+	ZSTD_CCtx *context = ZSTD_createCCtx();
+	struct tfs_buf data = {0};
+	struct tfs_cursor blocks;
+	uint64_t seed = 1 + (uint64_t)_i;
+	uint8_t *out;
+
+	while (data.len < 2 * TFS_MIB) {
+		size_t len = PICK(&seed, longest);
+		struct tfs_buf part;
+
+		len = 1 + test_random(&seed) % len;
+		part = test_data(PICK(&seed, kinds), len, data.len);
+		tfs_buf_add(&data, part.data, part.len);
+		ck_assert_uint_eq(ZSTD_compressStream2(context, &file,
+						       &(ZSTD_inBuffer){part.data, part.len, 0},
+						       ZSTD_e_flush),
+				  0);
+		tfs_buf_free(&part);
+	}
+	span.size = data.len;
+	out = malloc(data.len);
+	blocks = (struct tfs_cursor){.at = file.dst, .left = file.pos};
+	tfs_take(&blocks, 6); /* the frame's header */
+	ck_assert(tfs_zstd_decode_blocks(&span, &(struct tfs_zstd_dictionary){0}, blocks, out));
+	ck_assert(memcmp(out, data.data, data.len) == 0);
+	ZSTD_freeCCtx(context);
+	tfs_buf_free(&data);
+	free(file.dst);
+	free(out);
+}
+END_TEST
+
 START_TEST(bad_weights_stay_within_bounds)
 {
 	struct recording recording = round_trip(test_data(DATA_BF16, TFS_PIECE_BYTES + 200000, 7),
@@ -449,6 +489,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_no_point_opens_before_a_repeated_rle_table);
 	tcase_add_test(tests, good_point_is_dropped_if_its_span_repeats_an_rle_table);
 	tcase_add_loop_test(tests, good_huffman_tables_of_any_shape, 0, 6);
+	tcase_add_loop_test(tests, good_blocks_of_any_length_and_kind_side_by_side, 0, 8);
 	tcase_add_test(tests, bad_blocks_stay_within_bounds);
 	tcase_add_test(tests, bad_weights_stay_within_bounds);
 }

@@ -5,7 +5,12 @@
 #include "base/bytes.h"
 #include "base/math.h"
 
+/* Given a count, clang unrolls a loop before inlining has made its length a constant. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 struct tfs_zstd_bits {
 	const uint8_t *bytes;

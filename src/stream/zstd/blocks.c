@@ -1,6 +1,7 @@
 /*
- * Blocks are taken two at a time. huffman.c decodes the literals of both, and then the scanner
- * gives each block's sequences, which say where the literals go and what matches lie between.
+ * The scanner gives a block's sequences, which say where its matches lie. Its literals are decoded
+ * to the start of its place in the draft, and then moved apart to make room for those. Blocks have
+ * places of their own, so huffman.c may finish them in any order.
  */
 #include "config.h"
 
@@ -10,81 +11,23 @@
 
 #include "stream/zstd/huffman.h"
 
+/* A compressed block's part of the draft. */
 struct block {
-	struct tfs_zstd_block header;
-	struct tfs_cursor body;
-
-	/* Of a compressed block: the literals left, which lie in rows, and how many of this row
-	 * were copied. */
-	const uint8_t *rows;
-	size_t row_len, literals, copied;
-	bool one_literal; /* `rows` is the one byte that they all are */
+	size_t start, literals_end, end;
+	size_t first_match, end_match;
 };
 
 struct decoding {
 	struct tfs_draft *draft;
-	size_t len;	     /* of the draft so far */
-	struct block *block; /* the one that is being written */
-	unsigned defined;    /* the tables that the span has set so far */
+	size_t len;	  /* of the draft so far */
+	unsigned defined; /* the tables that the span has set so far */
 	bool failed;
 	bool goes_on;		       /* as in the span */
 	struct tfs_cursor description; /* of the latest Huffman table */
 	struct tfs_zstd_scanner scanner;
 	struct tfs_huffman huffman;
+	struct block coded[TFS_HUFFMAN_SLOTS]; /* those in its busy slots */
 };
-
-/* At the end of the input the block stays as it is, raw and empty. */
-static bool take_block(struct decoding *decoding, struct tfs_cursor *input, size_t slot,
-		       struct block *block, struct tfs_huffman_input *coded)
-{
-	struct tfs_zstd_literals literals;
-	struct tfs_cursor body;
-
-	if (input->left &&
-	    !tfs_zstd_parse_block(tfs_take_le(input, TFS_ZSTD_BLOCK_HEADER_BYTES), &block->header))
-		return false;
-	body = block->body = tfs_take_cursor(input, block->header.body_len);
-	if (block->header.last && (input->left || decoding->goes_on))
-		return false;
-	if (body.overrun || block->header.type != TFS_ZSTD_COMPRESSED)
-		return !body.overrun;
-	literals = tfs_zstd_take_literals(&body);
-	block->literals = block->row_len = literals.count;
-	block->rows = literals.content.at;
-	block->one_literal = literals.type == TFS_ZSTD_RLE_LITERALS;
-	if (body.overrun || literals.type < TFS_ZSTD_HUFFMAN_LITERALS)
-		return !body.overrun;
-	if (literals.type == TFS_ZSTD_HUFFMAN_LITERALS)
-		decoding->description = tfs_huffman_take_description(&literals.content);
-	*coded = (struct tfs_huffman_input){literals.count, !literals.four_streams,
-					    decoding->description, literals.content};
-	block->row_len = tfs_huffman_row_len(coded);
-	block->rows = decoding->huffman.rows + slot * TFS_HUFFMAN_STREAMS * TFS_HUFFMAN_ROW_BYTES;
-	return true;
-}
-
-static inline void copy_literals(struct decoding *decoding, size_t count)
-{
-	struct block *block = decoding->block;
-
-	block->literals -= count;
-	if (block->one_literal) {
-		memset(decoding->draft->bytes + decoding->len, block->rows[0], count);
-		decoding->len += count;
-		return;
-	}
-	for (size_t step; count; count -= step) {
-		if (block->copied == block->row_len) {
-			block->rows += TFS_HUFFMAN_ROW_BYTES;
-			block->copied = 0;
-		}
-		step = tfs_min(count, block->row_len - block->copied);
-		tfs_copy_few(decoding->draft->bytes + decoding->len, block->rows + block->copied,
-			     step);
-		block->copied += step;
-		decoding->len += step;
-	}
-}
 
 static void add_sequence(void *arg, struct tfs_zstd_sequence sequence)
 {
@@ -94,50 +37,100 @@ static void add_sequence(void *arg, struct tfs_zstd_sequence sequence)
 					  ? &draft->matches.items[draft->matches.count++]
 					  : TFS_PUSH(&draft->matches);
 
-	copy_literals(decoding, sequence.literals);
+	decoding->len += sequence.literals;
 	if (match)
 		*match = (struct tfs_match){(uint32_t)decoding->len, sequence.len, sequence.offset};
 	decoding->len += sequence.len;
 	decoding->failed |= !match || sequence.offset > draft->window_bytes;
 }
 
-static bool write_block(struct decoding *decoding, struct block *block)
+/* From the last run of literals to the first, which is in place already. */
+static void spread_literals(const struct tfs_draft *draft, struct block block)
 {
-	size_t room = tfs_min(decoding->draft->len - decoding->len, TFS_ZSTD_BLOCK_BYTES);
-	struct tfs_zstd_scan scan = {.max_bytes = room, .sequence = add_sequence, .arg = decoding};
+	for (size_t i = block.end_match; i-- > block.first_match;) {
+		struct tfs_match match = draft->matches.items[i];
+		size_t to = match.at + match.len, len = block.end - to;
 
-	if (block->header.type == TFS_ZSTD_COMPRESSED) {
-		decoding->block = block;
-		if (!tfs_zstd_scan_block(&decoding->scanner, block->body, &scan))
-			return false;
-		copy_literals(decoding, block->literals);
-		decoding->draft->detail |= scan.repeated & ~decoding->defined;
-		decoding->defined |= scan.defined;
-		return !decoding->failed;
+		block.literals_end -= len;
+		tfs_copy_few(draft->bytes + to, draft->bytes + block.literals_end, len);
+		block.end = match.at;
 	}
-	if (block->header.size > room)
+}
+
+static bool finish_coded_block(struct decoding *decoding)
+{
+	size_t slot;
+
+	if (!tfs_huffman_finish_one(&decoding->huffman, &slot))
 		return false;
-	if (block->header.type == TFS_ZSTD_RLE)
-		memset(decoding->draft->bytes + decoding->len, block->body.at[0],
-		       block->header.size);
-	else
-		memcpy(decoding->draft->bytes + decoding->len, block->body.at, block->header.size);
-	decoding->len += block->header.size;
+	spread_literals(decoding->draft, decoding->coded[slot]);
 	return true;
 }
 
-static bool decode_pair(struct decoding *decoding, struct tfs_cursor *input)
+/* Leaves a slot free for the next block. */
+static bool start_coded_block(struct decoding *decoding, struct block block,
+			      struct tfs_zstd_literals literals)
 {
-	struct tfs_huffman_input coded[TFS_HUFFMAN_BLOCKS] = {0};
-	struct block blocks[TFS_HUFFMAN_BLOCKS] = {0};
-	bool sound = true;
+	struct tfs_huffman *huffman = &decoding->huffman;
+	struct tfs_huffman_input input = {literals.count, !literals.four_streams,
+					  decoding->description, literals.content};
+	size_t slot = huffman->busy[0] ? 1 : 0;
 
-	for (size_t i = 0; sound && i < TFS_HUFFMAN_BLOCKS; i++)
-		sound = take_block(decoding, input, i, &blocks[i], &coded[i]);
-	sound = sound && tfs_huffman_decode(&decoding->huffman, coded);
-	for (size_t i = 0; sound && i < TFS_HUFFMAN_BLOCKS; i++)
-		sound = write_block(decoding, &blocks[i]);
-	return sound;
+	decoding->coded[slot] = block;
+	return tfs_huffman_start(huffman, slot, input, decoding->draft->bytes + block.start) &&
+	       (!huffman->busy[1 - slot] || finish_coded_block(decoding));
+}
+
+static bool add_compressed_block(struct decoding *decoding, struct tfs_cursor body, size_t room)
+{
+	struct tfs_draft *draft = decoding->draft;
+	struct tfs_zstd_scan scan = {.max_bytes = room, .sequence = add_sequence, .arg = decoding};
+	struct block block = {.start = decoding->len, .first_match = draft->matches.count};
+	struct tfs_zstd_literals literals;
+
+	if (!tfs_zstd_scan_block(&decoding->scanner, body, &scan) || decoding->failed)
+		return false;
+	draft->detail |= scan.repeated & ~decoding->defined;
+	decoding->defined |= scan.defined;
+	literals = tfs_zstd_take_literals(&body);
+	block.literals_end = block.start + literals.count;
+	block.end = decoding->len = block.start + scan.decoded_bytes;
+	block.end_match = draft->matches.count;
+	if (literals.type == TFS_ZSTD_HUFFMAN_LITERALS)
+		decoding->description = tfs_huffman_take_description(&literals.content);
+	if (!literals.count)
+		return true;
+	if (literals.type == TFS_ZSTD_RAW_LITERALS)
+		memcpy(draft->bytes + block.start, literals.content.at, literals.count);
+	else if (literals.type == TFS_ZSTD_RLE_LITERALS)
+		memset(draft->bytes + block.start, literals.content.at[0], literals.count);
+	else
+		return start_coded_block(decoding, block, literals);
+	spread_literals(draft, block);
+	return true;
+}
+
+static bool add_block(struct decoding *decoding, struct tfs_cursor *input)
+{
+	size_t room = tfs_min(decoding->draft->len - decoding->len, TFS_ZSTD_BLOCK_BYTES);
+	struct tfs_zstd_block header;
+	struct tfs_cursor body;
+
+	if (!tfs_zstd_parse_block(tfs_take_le(input, TFS_ZSTD_BLOCK_HEADER_BYTES), &header))
+		return false;
+	body = tfs_take_cursor(input, header.body_len);
+	if (body.overrun || (header.last && (input->left || decoding->goes_on)))
+		return false;
+	if (header.type == TFS_ZSTD_COMPRESSED)
+		return add_compressed_block(decoding, body, room);
+	if (header.size > room)
+		return false;
+	if (header.type == TFS_ZSTD_RLE)
+		memset(decoding->draft->bytes + decoding->len, body.at[0], header.size);
+	else
+		memcpy(decoding->draft->bytes + decoding->len, body.at, header.size);
+	decoding->len += header.size;
+	return true;
 }
 
 bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
@@ -152,13 +145,15 @@ bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor b
 	draft->window_bytes = UINT64_C(1) << span->window_log;
 	decoding->draft = draft;
 	decoding->len = decoding->defined = 0;
-	decoding->failed = false;
+	decoding->failed = decoding->huffman.busy[0] = decoding->huffman.busy[1] = false;
 	decoding->goes_on = span->goes_on;
 	decoding->description = (struct tfs_cursor){.at = inherited->bytes, .left = inherited->len};
 	sound = span->size == draft->len && draft->len <= UINT32_MAX &&
 		tfs_zstd_scanner_resume(&decoding->scanner, &span->entropy, span->inherited);
 	while (sound && blocks.left)
-		sound = decode_pair(decoding, &blocks);
+		sound = add_block(decoding, &blocks);
+	if (sound && (decoding->huffman.busy[0] || decoding->huffman.busy[1]))
+		sound = finish_coded_block(decoding);
 	sound = sound && decoding->len == draft->len;
 	free(decoding);
 	return sound;

@@ -11,12 +11,10 @@
 
 #include "stream/zstd/huffman.h"
 
-#include "stream/zstd/bits.h"
-
 #define LITERALS 256
 #define FIRST_PLAIN_HEADER 128
 #define STREAM_LENGTH_BYTES 2
-#define LANES (TFS_HUFFMAN_BLOCKS * TFS_HUFFMAN_STREAMS)
+#define LANES (TFS_HUFFMAN_SLOTS * TFS_HUFFMAN_STREAMS)
 
 /* A round takes one word of each stream, of which its codes use at most seven bytes. */
 #define WORD_BYTES 8
@@ -24,14 +22,15 @@
 
 #define INLINE inline __attribute__((always_inline))
 
+/*
+ * A round's literals of one stream. Stores that go by turns to eight cache lines are slow, so these
+ * are collected in a vector register and stored together, with three bytes too many.
+ */
+typedef uint8_t round_bytes __attribute__((vector_size(8)));
+
 struct weights {
 	size_t count;
 	uint8_t of[LITERALS];
-};
-
-struct lane {
-	struct tfs_zstd_bits bits;
-	size_t done, count; /* in literals */
 };
 
 struct tfs_cursor tfs_huffman_take_description(struct tfs_cursor *content)
@@ -102,9 +101,9 @@ static unsigned complete_weights(struct weights *weights)
 }
 
 /* `count` is 0 or a power of two. Newer encoders cut blocks so small that this loop counts. */
-static void fill(uint16_t *entries, size_t count, uint16_t entry)
+static void fill(uint8_t *entries, size_t count, uint8_t entry)
 {
-	const uint16_t four[] = {entry, entry, entry, entry};
+	const uint8_t four[] = {entry, entry, entry, entry};
 
 	for (size_t i = 0; count < TFS_COUNT(four) && i < count; i++)
 		entries[i] = entry;
@@ -113,7 +112,7 @@ static void fill(uint16_t *entries, size_t count, uint16_t entry)
 }
 
 /* Codes are given out from the lowest weight to the highest, and among equals by their literal. */
-static bool build_table(struct tfs_cursor description, uint16_t *table)
+static bool build_table(struct tfs_cursor description, struct tfs_huffman_table *table)
 {
 	struct weights weights = {0};
 	unsigned starts[TFS_HUFFMAN_MAX_BITS + 2] = {0};
@@ -124,33 +123,36 @@ static bool build_table(struct tfs_cursor description, uint16_t *table)
 		return false;
 	for (size_t i = 0; i < weights.count; i++)
 		starts[weights.of[i] + 1] += share_of(weights.of[i]) << scale;
-	for (unsigned weight = 1; weight <= longest; weight++)
+	for (unsigned weight = 1; weight <= longest; weight++) {
 		starts[weight] += starts[weight - 1];
+		memset(table->lengths + starts[weight], (int)(longest + 1 - weight),
+		       starts[weight + 1]);
+	}
 	for (unsigned literal = 0; literal < weights.count; literal++) {
 		unsigned weight = weights.of[literal], count = share_of(weight) << scale;
 
-		fill(table + starts[weight], count,
-		     (uint16_t)(literal << 8 | (longest + 1 - weight)));
+		fill(table->literals + starts[weight], count, (uint8_t)literal);
 		starts[weight] += count;
 	}
 	return true;
 }
 
-static bool open_lanes(struct tfs_huffman_input input, struct lane *lanes)
+static bool open_lanes(struct tfs_huffman_input input, uint8_t *out, struct tfs_huffman_lane *lanes)
 {
 	size_t streams = input.one_stream ? 1 : TFS_HUFFMAN_STREAMS;
 	struct tfs_cursor lengths =
 		tfs_take_cursor(&input.streams, (streams - 1) * STREAM_LENGTH_BYTES);
-	size_t row_len = tfs_huffman_row_len(&input);
+	size_t share = (size_t)tfs_div_up(input.count, streams);
 
-	if (row_len > TFS_ZSTD_BLOCK_BYTES / TFS_HUFFMAN_STREAMS)
-		return false;
-	for (struct lane *lane = lanes; lane < lanes + streams; lane++) {
+	memset(lanes, 0, TFS_HUFFMAN_STREAMS * sizeof(*lanes));
+	for (struct tfs_huffman_lane *lane = lanes; lane < lanes + streams; lane++) {
 		uint64_t len = lengths.left ? tfs_take_le(&lengths, STREAM_LENGTH_BYTES)
 					    : input.streams.left;
 
 		lane->bits = tfs_zstd_bits_of(tfs_take_cursor(&input.streams, len));
-		lane->count = (size_t)tfs_min(row_len, input.count);
+		lane->out = out;
+		lane->count = (size_t)tfs_min(share, input.count);
+		out += lane->count;
 		input.count -= lane->count;
 		if (lane->bits.overrun)
 			return false;
@@ -158,42 +160,50 @@ static bool open_lanes(struct tfs_huffman_input input, struct lane *lanes)
 	return true;
 }
 
+bool tfs_huffman_start(struct tfs_huffman *huffman, size_t slot, struct tfs_huffman_input input,
+		       uint8_t *out)
+{
+	huffman->busy[slot] = build_table(input.description, &huffman->tables[slot]) &&
+			      open_lanes(input, out, huffman->lanes + slot * TFS_HUFFMAN_STREAMS);
+	return huffman->busy[slot];
+}
+
 /* How many rounds all of these lanes have the input and the room for, whatever their codes. */
-static size_t safe_rounds(const struct lane *lanes, size_t width)
+static size_t safe_rounds(const struct tfs_huffman_lane *lanes, size_t width)
 {
 	size_t rounds = SIZE_MAX;
 
-	for (const struct lane *lane = lanes; lane < lanes + width; lane++) {
+	for (const struct tfs_huffman_lane *lane = lanes; lane < lanes + width; lane++) {
 		size_t bytes = lane->bits.left / 8;
+		size_t room = lane->count - tfs_min(lane->count, sizeof(round_bytes) - ROUND_CODES);
 
-		rounds = tfs_min(rounds, (lane->count - lane->done) / ROUND_CODES);
+		rounds = tfs_min(rounds, room / ROUND_CODES);
 		rounds = tfs_min(rounds, (bytes - tfs_min(bytes, WORD_BYTES)) / (WORD_BYTES - 1));
 	}
 	return rounds;
 }
 
 /*
- * The lanes have all done the same number of literals. A word has its unused bits at the top, and
- * under them a set bit, whose place counts the bits that were used. With constants for `first` and
- * `width`, the words stay in registers.
+ * A word has its unused bits at the top, and under them a set bit, whose place counts the bits that
+ * were used. With a constant for `width`, the words stay in registers.
  */
-static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
-			      size_t width, size_t rounds)
+static INLINE void run_rounds(const struct tfs_huffman_table *tables,
+			      struct tfs_huffman_lane *lanes, size_t width, size_t rounds)
 {
-	uint8_t *out = huffman->rows + lanes[first].done;
+	size_t count = rounds * ROUND_CODES;
 	const uint8_t *in[LANES];
 	uint64_t words[LANES];
 
-	/* Knowing where this points, GCC would save up bytes to merge their stores, and spill. */
-	__asm__("" : "+r"(out));
 	UNROLLED
-	for (size_t i = first; i < first + width; i++) {
+	for (size_t i = 0; i < width; i++) {
 		in[i] = lanes[i].bits.bytes + tfs_div_up(lanes[i].bits.left, 8) - WORD_BYTES;
 		words[i] = UINT64_C(1) << -lanes[i].bits.left % 8;
 	}
-	for (size_t left = rounds; left; left--, out += ROUND_CODES) {
+	for (size_t done = 0; done < count; done += ROUND_CODES) {
+		round_bytes literals[LANES] = {0};
+
 		UNROLLED
-		for (size_t i = first; i < first + width; i++) {
+		for (size_t i = 0; i < width; i++) {
 			size_t used = (unsigned)__builtin_ctzll(words[i]);
 
 			in[i] -= used / 8;
@@ -202,88 +212,87 @@ static INLINE void run_rounds(struct tfs_huffman *huffman, struct lane *lanes, s
 		UNROLLED
 		for (size_t code = 0; code < ROUND_CODES; code++) {
 			UNROLLED
-			for (size_t i = first; i < first + width; i++) {
-				unsigned entry =
-					huffman->tables[i / TFS_HUFFMAN_STREAMS]
-						       [words[i] >> (64 - TFS_HUFFMAN_MAX_BITS)];
+			for (size_t i = 0; i < width; i++) {
+				size_t slot = i / TFS_HUFFMAN_STREAMS;
+				size_t next = words[i] >> (64 - TFS_HUFFMAN_MAX_BITS);
 
-				words[i] <<= entry % 64;
-				out[i * TFS_HUFFMAN_ROW_BYTES + code] = (uint8_t)(entry >> 8);
+				words[i] <<= tables[slot].lengths[next] % 64;
+				literals[i][code] = tables[slot].literals[next];
 			}
 		}
+		UNROLLED
+		for (size_t i = 0; i < width; i++)
+			memcpy(lanes[i].out + done, &literals[i], sizeof(round_bytes));
 	}
 	UNROLLED
-	for (size_t i = first; i < first + width; i++) {
+	for (size_t i = 0; i < width; i++) {
 		lanes[i].bits.left = 8 * (size_t)(in[i] + WORD_BYTES - lanes[i].bits.bytes) -
 				     (size_t)__builtin_ctzll(words[i]);
-		lanes[i].done += rounds * ROUND_CODES;
+		lanes[i].out += count;
+		lanes[i].count -= count;
 	}
 }
 
-static INLINE void run_lanes(struct tfs_huffman *huffman, struct lane *lanes, size_t first,
-			     size_t width)
+static INLINE void run_slots(struct tfs_huffman *huffman, size_t first, size_t count)
 {
-	for (size_t rounds; (rounds = safe_rounds(lanes + first, width));)
-		run_rounds(huffman, lanes, first, width, rounds);
+	struct tfs_huffman_lane *lanes = huffman->lanes + first * TFS_HUFFMAN_STREAMS;
+	size_t width = count * TFS_HUFFMAN_STREAMS;
+
+	for (size_t rounds; (rounds = safe_rounds(lanes, width));)
+		run_rounds(huffman->tables + first, lanes, width, rounds);
 }
 
-static INLINE void run_all(struct tfs_huffman *huffman, struct lane *lanes)
+/* Until one of them has only its last few codes left. */
+static INLINE void run_busy_slots(struct tfs_huffman *huffman)
 {
-	run_lanes(huffman, lanes, 0, LANES);
-	/* One block may be much longer than the other. */
-	run_lanes(huffman, lanes, 0, TFS_HUFFMAN_STREAMS);
-	run_lanes(huffman, lanes, TFS_HUFFMAN_STREAMS, TFS_HUFFMAN_STREAMS);
+	if (huffman->busy[0] && huffman->busy[1])
+		run_slots(huffman, 0, TFS_HUFFMAN_SLOTS);
+	else
+		run_slots(huffman, huffman->busy[1], 1);
 }
 
 #ifdef __x86_64__
-/* Without BMI2, Intel's processors take several steps to shift by a code's length. */
-__attribute__((target("bmi2"))) static void run_with_bmi2(struct tfs_huffman *huffman,
-							  struct lane *lanes)
+/* BMI2 shifts by a code's length in one step, and SSE4.1 loads a byte straight into a vector. */
+__attribute__((target("bmi,bmi2,sse4.1"))) static void run_with_bmi2(struct tfs_huffman *huffman)
 {
-	run_all(huffman, lanes);
+	run_busy_slots(huffman);
 }
 #endif
 
-static void run_fastest(struct tfs_huffman *huffman, struct lane *lanes)
+static void run_fastest(struct tfs_huffman *huffman)
 {
 #ifdef __x86_64__
-	if (__builtin_cpu_supports("bmi2")) {
-		run_with_bmi2(huffman, lanes);
+	if (__builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+	    __builtin_cpu_supports("sse4.1")) {
+		run_with_bmi2(huffman);
 		return;
 	}
 #endif
-	run_all(huffman, lanes);
+	run_busy_slots(huffman);
 }
 
 /* The last few codes, one at a time. They must use up the stream exactly. */
-static bool finish_lane(const uint16_t *table, struct lane lane, uint8_t *row)
+static bool finish_lane(const struct tfs_huffman_table *table, struct tfs_huffman_lane lane)
 {
-	for (; lane.done < lane.count && !lane.bits.overrun; lane.done++) {
+	for (size_t i = 0; i < lane.count && !lane.bits.overrun; i++) {
 		struct tfs_zstd_bits ahead = lane.bits;
 		unsigned known = (unsigned)tfs_min(ahead.left, TFS_HUFFMAN_MAX_BITS);
-		unsigned entry =
-			table[tfs_zstd_take_bits(&ahead, known) << (TFS_HUFFMAN_MAX_BITS - known)];
+		size_t next = tfs_zstd_take_bits(&ahead, known) << (TFS_HUFFMAN_MAX_BITS - known);
 
-		tfs_zstd_take_bits(&lane.bits, entry & 0xff);
-		row[lane.done] = (uint8_t)(entry >> 8);
+		tfs_zstd_take_bits(&lane.bits, table->lengths[next]);
+		lane.out[i] = table->literals[next];
 	}
 	return !lane.bits.left && !lane.bits.overrun;
 }
 
-bool tfs_huffman_decode(struct tfs_huffman *huffman,
-			const struct tfs_huffman_input inputs[TFS_HUFFMAN_BLOCKS])
+bool tfs_huffman_finish_one(struct tfs_huffman *huffman, size_t *slot)
 {
-	struct lane lanes[LANES] = {0};
-
-	for (size_t block = 0; block < TFS_HUFFMAN_BLOCKS; block++)
-		if (inputs[block].count &&
-		    (!build_table(inputs[block].description, huffman->tables[block]) ||
-		     !open_lanes(inputs[block], lanes + block * TFS_HUFFMAN_STREAMS)))
-			return false;
-	run_fastest(huffman, lanes);
-	for (size_t i = 0; i < LANES; i++)
-		if (!finish_lane(huffman->tables[i / TFS_HUFFMAN_STREAMS], lanes[i],
-				 huffman->rows + i * TFS_HUFFMAN_ROW_BYTES))
+	run_fastest(huffman);
+	*slot = huffman->busy[0] && !safe_rounds(huffman->lanes, TFS_HUFFMAN_STREAMS) ? 0 : 1;
+	huffman->busy[*slot] = false;
+	for (size_t i = 0; i < TFS_HUFFMAN_STREAMS; i++)
+		if (!finish_lane(&huffman->tables[*slot],
+				 huffman->lanes[*slot * TFS_HUFFMAN_STREAMS + i]))
 			return false;
 	return true;
 }

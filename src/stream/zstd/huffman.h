@@ -2,43 +2,47 @@
 #ifndef TFS_STREAM_ZSTD_HUFFMAN_H
 #define TFS_STREAM_ZSTD_HUFFMAN_H
 
-#include "stream/zstd/frames.h"
+#include "stream/zstd/bits.h"
 #include "stream/zstd/tables.h"
 
-#define TFS_HUFFMAN_BLOCKS 2
+#define TFS_HUFFMAN_SLOTS 2   /* each for one block */
 #define TFS_HUFFMAN_STREAMS 4 /* in each block */
 
-/* The excess keeps the streams out of each other's cache sets. */
-#define TFS_HUFFMAN_ROW_BYTES (TFS_ZSTD_BLOCK_BYTES / TFS_HUFFMAN_STREAMS + 320)
-
-/* One block's literals. With a `count` of 0 the rest is ignored. */
+/* One block's literals. */
 struct tfs_huffman_input {
 	size_t count;
-	bool one_stream; /* then there are at most 1,023, and all go into the first row */
+	bool one_stream;
 	struct tfs_cursor description; /* of the table; other bytes may follow it */
 	struct tfs_cursor streams;     /* the lengths of the first three, then all four */
 };
 
-/* It is one allocation so that a single register reaches all of it. */
-struct tfs_huffman {
-	/* A row of literals for each stream. All but a block's last have tfs_huffman_row_len(). */
-	uint8_t rows[TFS_HUFFMAN_BLOCKS * TFS_HUFFMAN_STREAMS * TFS_HUFFMAN_ROW_BYTES];
-
-	/* Private. By a stream's next bits: the code's length, and its literal in the high byte. */
-	uint16_t tables[TFS_HUFFMAN_BLOCKS][1 << TFS_HUFFMAN_MAX_BITS];
+/* By a stream's next bits: the code that they start with. */
+struct tfs_huffman_table {
+	uint8_t literals[1 << TFS_HUFFMAN_MAX_BITS];
+	uint8_t lengths[1 << TFS_HUFFMAN_MAX_BITS];
 };
 
-static inline size_t tfs_huffman_row_len(const struct tfs_huffman_input *input)
-{
-	return input->one_stream ? input->count
-				 : (size_t)tfs_div_up(input->count, TFS_HUFFMAN_STREAMS);
-}
+/* What is left of one stream. */
+struct tfs_huffman_lane {
+	struct tfs_zstd_bits bits;
+	uint8_t *out;
+	size_t count;
+};
+
+struct tfs_huffman {
+	bool busy[TFS_HUFFMAN_SLOTS]; /* false at first; the rest is private, and needs no value */
+	struct tfs_huffman_table tables[TFS_HUFFMAN_SLOTS];
+	struct tfs_huffman_lane lanes[TFS_HUFFMAN_SLOTS * TFS_HUFFMAN_STREAMS];
+};
 
 /* Takes the description of a table. The result is overrun if it is cut off. */
 struct tfs_cursor tfs_huffman_take_description(struct tfs_cursor *content);
 
-/* False if either input is not valid. */
-bool tfs_huffman_decode(struct tfs_huffman *huffman,
-			const struct tfs_huffman_input inputs[TFS_HUFFMAN_BLOCKS]);
+/* Gives a block to a slot that is not busy. False if the input is not valid. */
+bool tfs_huffman_start(struct tfs_huffman *huffman, size_t slot, struct tfs_huffman_input input,
+		       uint8_t *out);
+
+/* Decodes until a busy slot is done, and says which. False if its input is not valid. */
+bool tfs_huffman_finish_one(struct tfs_huffman *huffman, size_t *slot);
 
 #endif
