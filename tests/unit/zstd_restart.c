@@ -7,6 +7,7 @@
 #include "../support/recording.h"
 #include "stream/zstd/blocks.h"
 #include "stream/zstd/frames.h"
+#include "stream/zstd/huffman.h"
 #include "stream/zstd/span.h"
 
 static struct recording round_trip(struct tfs_buf data, struct zstd_settings settings)
@@ -462,6 +463,27 @@ START_TEST(good_blocks_of_any_length_and_kind_side_by_side)
 }
 END_TEST
 
+/* A sound stream runs short of input before it runs short of room. This one never does. */
+START_TEST(bad_surplus_input_writes_nothing_past_the_literals)
+{
+	static const uint8_t two_literals[] = {128, 0x10};
+	uint8_t streams[6 + 4 * 200] = {200, 0, 200, 0, 200, 0}, out[100];
+	struct tfs_huffman_input input = {.description = {two_literals, sizeof(two_literals)},
+					  .streams = {streams, sizeof(streams)}};
+
+	memset(streams + 6, 0xff, sizeof(streams) - 6);
+	for (input.count = 1; input.count < sizeof(out); input.count++) {
+		struct tfs_huffman huffman = {0};
+		size_t slot;
+
+		memset(out, 'x', sizeof(out));
+		ck_assert(tfs_huffman_start(&huffman, 0, input, out));
+		ck_assert(!tfs_huffman_finish_one(&huffman, &slot));
+		ck_assert_uint_eq(out[input.count], 'x');
+	}
+}
+END_TEST
+
 START_TEST(bad_weights_stay_within_bounds)
 {
 	struct recording recording = round_trip(test_data(DATA_BF16, TFS_PIECE_BYTES + 200000, 7),
@@ -491,5 +513,6 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_huffman_tables_of_any_shape, 0, 6);
 	tcase_add_loop_test(tests, good_blocks_of_any_length_and_kind_side_by_side, 0, 8);
 	tcase_add_test(tests, bad_blocks_stay_within_bounds);
+	tcase_add_test(tests, bad_surplus_input_writes_nothing_past_the_literals);
 	tcase_add_test(tests, bad_weights_stay_within_bounds);
 }
