@@ -472,7 +472,7 @@ START_TEST(bad_surplus_input_writes_nothing_past_the_literals)
 					  .streams = {streams, sizeof(streams)}};
 
 	memset(streams + 6, 0xff, sizeof(streams) - 6);
-	for (input.count = 1; input.count < sizeof(out); input.count++) {
+	for (input.count = 6; input.count < sizeof(out); input.count++) {
 		struct tfs_huffman huffman = {0};
 		size_t slot;
 
@@ -481,6 +481,28 @@ START_TEST(bad_surplus_input_writes_nothing_past_the_literals)
 		ck_assert(!tfs_huffman_finish_one(&huffman, &slot));
 		ck_assert_uint_eq(out[input.count], 'x');
 	}
+}
+END_TEST
+
+/* Literals 0 and 1, with codes of one bit, in four streams of a byte each. */
+static bool starts_decoding(uint8_t weight, size_t count)
+{
+	const uint8_t table[] = {128, (uint8_t)(weight << 4)};
+	const uint8_t streams[] = {1, 0, 1, 0, 1, 0, 5, 5, 5, 1};
+	struct tfs_huffman_input input = {.count = count,
+					  .description = {table, sizeof(table)},
+					  .streams = {streams, sizeof(streams)}};
+	uint8_t out[6];
+
+	return tfs_huffman_start(&(struct tfs_huffman){0}, 0, input, out);
+}
+
+/* Four streams take six literals or more, and the longest codes have weight 1. */
+START_TEST(bad_literals_that_the_format_forbids_are_refused)
+{
+	ck_assert(starts_decoding(1, 6));
+	ck_assert(!starts_decoding(1, 5));
+	ck_assert(!starts_decoding(2, 6));
 }
 END_TEST
 
@@ -514,5 +536,6 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_blocks_of_any_length_and_kind_side_by_side, 0, 8);
 	tcase_add_test(tests, bad_blocks_stay_within_bounds);
 	tcase_add_test(tests, bad_surplus_input_writes_nothing_past_the_literals);
+	tcase_add_test(tests, bad_literals_that_the_format_forbids_are_refused);
 	tcase_add_test(tests, bad_weights_stay_within_bounds);
 }

@@ -14,6 +14,7 @@
 #define LITERALS 256
 #define FIRST_PLAIN_HEADER 128
 #define STREAM_LENGTH_BYTES 2
+#define FEWEST_IN_FOUR_STREAMS 6
 #define LANES (TFS_HUFFMAN_SLOTS * TFS_HUFFMAN_STREAMS)
 
 /* A round takes one word of each stream, of which its codes use at most seven bytes. */
@@ -85,7 +86,7 @@ static unsigned share_of(unsigned weight)
 	return 1U << weight >> 1;
 }
 
-/* Adds the last weight, and returns the length of the longest code; 0 if none fits. */
+/* Adds the last weight, and returns the length of the longest code, of weight 1; 0 if none fits. */
 static unsigned complete_weights(struct weights *weights)
 {
 	unsigned sum = 0, longest, rest;
@@ -97,7 +98,7 @@ static unsigned complete_weights(struct weights *weights)
 	longest = tfs_floor_log2(sum) + 1;
 	rest = (1U << longest) - sum;
 	weights->of[weights->count++] = (uint8_t)(tfs_floor_log2(rest) + 1);
-	return rest & (rest - 1) ? 0 : longest;
+	return rest & (rest - 1) || !memchr(weights->of, 1, weights->count) ? 0 : longest;
 }
 
 /* `count` is 0 or a power of two. Newer encoders cut blocks so small that this loop counts. */
@@ -144,6 +145,10 @@ static bool open_lanes(struct tfs_huffman_input input, uint8_t *out, struct tfs_
 		tfs_take_cursor(&input.streams, (streams - 1) * STREAM_LENGTH_BYTES);
 	size_t share = (size_t)tfs_div_up(input.count, streams);
 
+	if (!input.one_stream && input.count < FEWEST_IN_FOUR_STREAMS)
+		return false;
+	/* Empty lanes allow no round, so finish_lane() takes all of one stream: at most 1,023
+	 * codes. */
 	memset(lanes, 0, TFS_HUFFMAN_STREAMS * sizeof(*lanes));
 	for (struct tfs_huffman_lane *lane = lanes; lane < lanes + streams; lane++) {
 		uint64_t len = lengths.left ? tfs_take_le(&lengths, STREAM_LENGTH_BYTES)
@@ -242,7 +247,7 @@ static INLINE void run_slots(struct tfs_huffman *huffman, size_t first, size_t c
 		run_rounds(huffman->tables + first, lanes, width, rounds);
 }
 
-/* Until one of them has only its last few codes left. */
+/* Until one of them allows no further round. */
 static INLINE void run_busy_slots(struct tfs_huffman *huffman)
 {
 	if (huffman->busy[0] && huffman->busy[1])
@@ -271,7 +276,7 @@ static void run_fastest(struct tfs_huffman *huffman)
 	run_busy_slots(huffman);
 }
 
-/* The last few codes, one at a time. They must use up the stream exactly. */
+/* The codes that rounds have left, one at a time. They must use up the stream exactly. */
 static bool finish_lane(const struct tfs_huffman_table *table, struct tfs_huffman_lane lane)
 {
 	for (size_t i = 0; i < lane.count && !lane.bits.overrun; i++) {

@@ -38,11 +38,14 @@ struct tfs_huffman {
 /* Takes the description of a table. The result is overrun if it is cut off. */
 struct tfs_cursor tfs_huffman_take_description(struct tfs_cursor *content);
 
-/* Gives a block to a slot that is not busy. False if the input is not valid. */
+/*
+ * Gives a block to a slot that is not busy. `out` has room for its literals, and must last, like
+ * its streams, until the slot is done. False if the input is not valid.
+ */
 bool tfs_huffman_start(struct tfs_huffman *huffman, size_t slot, struct tfs_huffman_input input,
 		       uint8_t *out);
 
-/* Decodes until a busy slot is done, and says which. False if its input is not valid. */
+/* A slot must be busy. Decodes until one is done, and says which. False if it was not valid. */
 bool tfs_huffman_finish_one(struct tfs_huffman *huffman, size_t *slot);
 
 #endif
