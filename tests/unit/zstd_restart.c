@@ -468,8 +468,9 @@ START_TEST(bad_surplus_input_writes_nothing_past_the_literals)
 {
 	static const uint8_t two_literals[] = {128, 0x10};
 	uint8_t streams[6 + 4 * 200] = {200, 0, 200, 0, 200, 0}, out[100];
-	struct tfs_huffman_input input = {.description = {two_literals, sizeof(two_literals)},
-					  .streams = {streams, sizeof(streams)}};
+	struct tfs_huffman_input input = {
+		.description = {two_literals, sizeof(two_literals), false},
+		.streams = {streams, sizeof(streams), false}};
 
 	memset(streams + 6, 0xff, sizeof(streams) - 6);
 	for (input.count = 6; input.count < sizeof(out); input.count++) {
@@ -490,8 +491,8 @@ static bool starts_decoding(uint8_t weight, size_t count)
 	const uint8_t table[] = {128, (uint8_t)(weight << 4)};
 	const uint8_t streams[] = {1, 0, 1, 0, 1, 0, 5, 5, 5, 1};
 	struct tfs_huffman_input input = {.count = count,
-					  .description = {table, sizeof(table)},
-					  .streams = {streams, sizeof(streams)}};
+					  .description = {table, sizeof(table), false},
+					  .streams = {streams, sizeof(streams), false}};
 	uint8_t out[6];
 
 	return tfs_huffman_start(&(struct tfs_huffman){0}, 0, input, out);
