@@ -47,9 +47,6 @@ class Seeking(harness.Case):
             stats = self.stats(mnt)
         return stats["bytes_decoded"] / len(DATA)
 
-    def await_decoded(self, mnt, size):
-        self.assertTrue(harness.wait_until(lambda: self.stats(mnt)["bytes_decoded"] >= size))
-
     def orders(self):
         return sorted(TENSORS), list(TENSORS)[::-1], random.Random(1).sample(list(TENSORS), len(TENSORS))
 
@@ -114,7 +111,7 @@ class Seeking(harness.Case):
         with self.mount(source) as mnt:
             for name in list(TENSORS)[:9]:
                 (mnt / f"raw/{name}.bin").read_bytes()
-            self.await_decoded(mnt, 38 * MIB)
+            self.assert_soon(lambda: self.stats(mnt)["bytes_decoded"] >= 38 * MIB)
 
     def test_good_a_scan_of_more_than_the_cache_does_not_flush_it(self):
         zstd, gzip = self.model(), self.model("gzip", "-1")

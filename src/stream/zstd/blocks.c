@@ -137,15 +137,13 @@ bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor b
 			   struct tfs_draft *draft)
 {
 	const struct tfs_zstd_description *inherited = &span->entropy.tables[TFS_ZSTD_HUFFMAN];
-	struct decoding *decoding = malloc(sizeof(*decoding)); /* too large to zero for nothing */
+	struct decoding *decoding = calloc(1, sizeof(*decoding));
 	bool sound;
 
 	if (!decoding)
 		return false;
 	draft->window_bytes = UINT64_C(1) << span->window_log;
 	decoding->draft = draft;
-	decoding->len = decoding->defined = 0;
-	decoding->failed = decoding->huffman.busy[0] = decoding->huffman.busy[1] = false;
 	decoding->goes_on = span->goes_on;
 	decoding->description = (struct tfs_cursor){.at = inherited->bytes, .left = inherited->len};
 	sound = span->size == draft->len && draft->len <= UINT32_MAX &&

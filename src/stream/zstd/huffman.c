@@ -143,7 +143,7 @@ static bool open_lanes(struct tfs_huffman_input input, uint8_t *out, struct tfs_
 	size_t streams = input.one_stream ? 1 : TFS_HUFFMAN_STREAMS;
 	struct tfs_cursor lengths =
 		tfs_take_cursor(&input.streams, (streams - 1) * STREAM_LENGTH_BYTES);
-	size_t share = (size_t)tfs_div_up(input.count, streams);
+	size_t per_stream = (size_t)tfs_div_up(input.count, streams);
 
 	if (!input.one_stream && input.count < FEWEST_IN_FOUR_STREAMS)
 		return false;
@@ -156,7 +156,7 @@ static bool open_lanes(struct tfs_huffman_input input, uint8_t *out, struct tfs_
 
 		lane->bits = tfs_zstd_bits_of(tfs_take_cursor(&input.streams, len));
 		lane->out = out;
-		lane->count = (size_t)tfs_min(share, input.count);
+		lane->count = (size_t)tfs_min(per_stream, input.count);
 		out += lane->count;
 		input.count -= lane->count;
 		if (lane->bits.overrun)

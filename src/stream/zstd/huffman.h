@@ -29,8 +29,9 @@ struct tfs_huffman_lane {
 	size_t count;
 };
 
+/* It starts as all zeros. */
 struct tfs_huffman {
-	bool busy[TFS_HUFFMAN_SLOTS]; /* false at first; the rest is private, and needs no value */
+	bool busy[TFS_HUFFMAN_SLOTS]; /* the rest is private */
 	struct tfs_huffman_table tables[TFS_HUFFMAN_SLOTS];
 	struct tfs_huffman_lane lanes[TFS_HUFFMAN_SLOTS * TFS_HUFFMAN_STREAMS];
 };
