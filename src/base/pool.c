@@ -272,9 +272,9 @@ static void run_items(struct loop *loop)
 
 		loop->running++;
 		pthread_mutex_unlock(&loop->lock);
-		rc = tfs_check_cancel(&ctx);
+		rc = loop->each(loop->arg, index, &ctx);
 		if (!rc)
-			rc = loop->each(loop->arg, index, &ctx);
+			rc = tfs_check_cancel(&ctx);
 		pthread_mutex_lock(&loop->lock);
 		loop->running--;
 		if (rc && !loop->outcome.error.code)
@@ -336,5 +336,78 @@ int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, vo
 		pthread_cond_wait(&loop->finished, &loop->lock);
 	rc = loop->outcome.error.code ? tfs_fail_with(ctx, &loop->outcome.error) : 0;
 	leave_loop(loop);
+	return rc;
+}
+
+/* One tfs_pool_in_order(). */
+struct order {
+	tfs_item_fn *make, *emit;
+	void *arg;
+	size_t window;
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t moved;
+	size_t emitted;
+	bool failed;
+	bool *made; /* by slot; cleared by the thread that takes the item to emit it */
+};
+
+/* Whoever makes the item that is due emits it, and all behind it that are waiting. */
+static int emit_due(struct order *order, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	while (!rc && !order->failed && order->made[order->emitted % order->window]) {
+		size_t index = order->emitted;
+
+		order->made[index % order->window] = false;
+		pthread_mutex_unlock(&order->lock);
+		rc = order->emit(order->arg, index, ctx);
+		pthread_mutex_lock(&order->lock);
+		order->emitted += !rc;
+		pthread_cond_broadcast(&order->moved);
+	}
+	return rc;
+}
+
+/* Indexes are begun in rising order, so the item that is due always has a thread. */
+static int make_and_emit(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct order *order = arg;
+	int rc = 0;
+
+	pthread_mutex_lock(&order->lock);
+	while (!order->failed && index - order->emitted >= order->window)
+		pthread_cond_wait(&order->moved, &order->lock);
+	if (!order->failed) {
+		pthread_mutex_unlock(&order->lock);
+		rc = order->make(order->arg, index, ctx);
+		pthread_mutex_lock(&order->lock);
+		order->made[index % order->window] = !rc;
+	}
+	if (!rc)
+		rc = emit_due(order, ctx);
+	if (rc) {
+		order->failed = true;
+		pthread_cond_broadcast(&order->moved);
+	}
+	pthread_mutex_unlock(&order->lock);
+	return rc;
+}
+
+int tfs_pool_in_order(struct tfs_pool *pool, size_t count, size_t window, tfs_item_fn *make,
+		      tfs_item_fn *emit, void *arg, struct tfs_ctx *ctx)
+{
+	struct order order = {.make = make, .emit = emit, .arg = arg, .window = window};
+	int rc;
+
+	order.made = calloc(window, sizeof(*order.made));
+	if (!order.made)
+		return tfs_no_memory(ctx);
+	pthread_mutex_init(&order.lock, NULL);
+	pthread_cond_init(&order.moved, NULL);
+	rc = tfs_pool_for_each(pool, count, make_and_emit, &order, ctx);
+	pthread_cond_destroy(&order.moved);
+	pthread_mutex_destroy(&order.lock);
+	free(order.made);
 	return rc;
 }

@@ -49,6 +49,14 @@ typedef int tfs_item_fn(void *arg, size_t index, struct tfs_ctx *ctx);
 int tfs_pool_for_each(struct tfs_pool *pool, size_t count, tfs_item_fn *each, void *arg,
 		      struct tfs_ctx *ctx);
 
+/*
+ * Calls `make` for every index as tfs_pool_for_each() would, and `emit` for each that is made, in
+ * rising order and one at a time. At most `window` are begun and not yet emitted, so `index %
+ * window` can name a slot. A failure stops further calls and is returned.
+ */
+int tfs_pool_in_order(struct tfs_pool *pool, size_t count, size_t window, tfs_item_fn *make,
+		      tfs_item_fn *emit, void *arg, struct tfs_ctx *ctx);
+
 /* The thread blocks every signal, which leaves signals to the thread that waits for them. */
 bool tfs_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);
 
