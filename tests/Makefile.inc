@@ -78,9 +78,9 @@ fuzz_targets = \
 	tests/fuzz/model \
 	tests/fuzz/seek_index \
 	tests/fuzz/stream \
+	tests/fuzz/zstd_blocks \
 	tests/fuzz/zstd_entry \
-	tests/fuzz/zstd_scan \
-	tests/fuzz/zstd_blocks
+	tests/fuzz/zstd_scan
 if FUZZERS
 fuzz_main =
 AM_LDFLAGS += -fsanitize=fuzzer

@@ -93,6 +93,17 @@ int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx)
 				 verify_one, model, ctx);
 }
 
+bool tfs_model_is_unchecked(const struct tfs_model *model)
+{
+	for (size_t i = 0; i < model->files.count; i++)
+		if (tfs_source_is_unchecked(model->files.items[i].source))
+			return true;
+	for (size_t i = 0; i < model->checks.count; i++)
+		if (tfs_source_is_unchecked(model->checks.items[i].source))
+			return true;
+	return false;
+}
+
 void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out)
 {
 	pthread_mutex_lock(&model->fault_lock);

@@ -226,6 +226,9 @@ int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
 /* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
 int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
 
+/* Whether one of its files or checks awaits a pass. Such a model is never called "ok". */
+bool tfs_model_is_unchecked(const struct tfs_model *model);
+
 /* For tfs_model_merge() and tfs_model_derive(). */
 void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);
 

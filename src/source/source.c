@@ -292,6 +292,14 @@ bool tfs_source_is_growing(struct tfs_source *source)
 	return source && source->ops->is_growing(source);
 }
 
+bool tfs_source_is_unchecked(struct tfs_source *source)
+{
+	for (; source; source = source->inner)
+		if (source->ops->is_unchecked && source->ops->is_unchecked(source))
+			return true;
+	return false;
+}
+
 int tfs_fail_inflation(struct tfs_ctx *ctx)
 {
 	int rc =

@@ -43,6 +43,7 @@ struct tfs_source_ops {
 	int (*check_whole)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*header_bytes)(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
 	bool (*is_growing)(struct tfs_source *source);
+	bool (*is_unchecked)(struct tfs_source *source);
 
 	/* Releases what the source holds, apart from its `inner` and its own record. */
 	void (*destroy)(struct tfs_source *source);
@@ -135,6 +136,9 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 
 /* Verifies the checksums over the whole source that reads alone may leave unverified. */
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
+
+/* Whether it takes a pass to verify the source, and none has been made. Reads nothing. */
+bool tfs_source_is_unchecked(struct tfs_source *source);
 
 /* For a new open: -ESTALE if the file has changed, so that the model must be read again. Takes
  * NULL. */

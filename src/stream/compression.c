@@ -55,12 +55,13 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 		    struct tfs_ctx *ctx)
 {
 	struct tfs_source *stream;
-	int rc = decode_head(compression, input, buf, len, ctx);
+	int rc = compression->open ? -TFS_EUNSUPPORTED
+				   : decode_head(compression, input, buf, len, ctx);
 
 	*got = rc ? 0 : len;
 	if (!tfs_is_damage(rc))
 		return rc;
-	/* The first frame is short or damaged. A whole stream can tell which. */
+	/* There are no frames, or the first is short or damaged. The whole source can tell. */
 	stream = tfs_stream_new(runtime, compression, input, NULL);
 	rc = stream ? tfs_source_read_some(stream, buf, len, 0, got, ctx) : tfs_no_memory(ctx);
 	if (!rc && *got < len)

@@ -12,6 +12,7 @@
 #define TFS_STREAM_COMPRESSION_H
 
 #include "base/limits.h"
+#include "cache/runtime.h"
 #include "stream/draft.h"
 
 /* What the index file spends on a piece and on a point, apart from the point's state. */
@@ -122,6 +123,13 @@ struct tfs_compression {
 
 	/* Whether a file starts like this. `len` is 16 or more unless the file is shorter. */
 	bool (*recognise)(const uint8_t *head, size_t len);
+
+	/*
+	 * For a file that has its own table and a checksum on each chunk, and so needs no stream
+	 * and none of the members below: gives the decompressed source, or NULL if there is no
+	 * memory. Reads nothing yet.
+	 */
+	struct tfs_source *(*open)(struct tfs_runtime *runtime, struct tfs_source *input);
 
 	/*
 	 * Optional: gives all frames, with every field known, from a table in the file. Where there

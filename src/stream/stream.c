@@ -45,6 +45,17 @@ static int check_inflation(struct tfs_source *source, uint64_t len, struct tfs_c
 	return 0;
 }
 
+static bool is_unchecked(struct tfs_source *source)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+	bool whole;
+
+	pthread_mutex_lock(&stream->lock);
+	whole = tfs_map_is_whole(&stream->map);
+	pthread_mutex_unlock(&stream->lock);
+	return !whole;
+}
+
 static void destroy(struct tfs_source *source)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
@@ -68,6 +79,7 @@ static const struct tfs_source_ops stream_ops = {
 	.reach = tfs_stream_reach,
 	.verify = tfs_stream_verify,
 	.check_inflation = check_inflation,
+	.is_unchecked = is_unchecked,
 	.destroy = destroy,
 };
 
@@ -88,9 +100,11 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 				  const struct tfs_compression *compression,
 				  struct tfs_source *input, const struct tfs_file_version *version)
 {
-	struct tfs_stream *stream =
-		tfs_source_alloc(sizeof(*stream), &stream_ops, input, TFS_UNKNOWN);
+	struct tfs_stream *stream;
 
+	if (compression->open)
+		return compression->open(runtime, input);
+	stream = tfs_source_alloc(sizeof(*stream), &stream_ops, input, TFS_UNKNOWN);
 	if (!stream)
 		return NULL;
 	stream->runtime = runtime;
