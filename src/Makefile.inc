@@ -244,6 +244,7 @@ libtensorfs_a_SOURCES += \
 	src/quant/kernels/steps.h \
 	src/quant/layers.c \
 	src/quant/layers.h \
+	src/quant/map.c \
 	src/quant/quant.h \
 	src/quant/schemes/bitsandbytes.c \
 	src/quant/schemes/compressed.c \

@@ -1,0 +1,100 @@
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "quant/layers.h"
+#include "quant/quant.h"
+#include "quant/settings.h"
+
+struct tfs_quant_map {
+	const struct tfs_model *model;
+	struct tfs_layers layers;
+	bool has_settings;
+};
+
+static int find_layers(struct tfs_quant_map *map, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *model = map->model;
+	struct tfs_model *scratch = tfs_model_new(model->runtime);
+	struct tfs_settings settings = {.method = TFS_NO_SETTINGS};
+	int rc = 0;
+
+	if (!scratch)
+		return tfs_no_memory(ctx);
+	if (model->store) {
+		scratch->store = tfs_store_get(model->store);
+		rc = tfs_settings_read(&settings, scratch, ctx);
+	}
+	map->has_settings = settings.method != TFS_NO_SETTINGS;
+	if (!rc)
+		rc = tfs_layers_find(&map->layers, model,
+				     map->has_settings || model->opened_with_faults ||
+					     tfs_quantization_of(model) == TFS_QUANTIZED,
+				     ctx);
+	tfs_buf_free(&settings.document);
+	tfs_model_free(scratch);
+	return rc;
+}
+
+int tfs_quant_map_new(const struct tfs_model *model, struct tfs_quant_map **map,
+		      struct tfs_ctx *ctx)
+{
+	int rc;
+
+	while (model->parent && !model->layer_count)
+		model = model->parent;
+	*map = calloc(1, sizeof(**map));
+	if (!*map)
+		return tfs_no_memory(ctx);
+	(*map)->model = model;
+	rc = model->parent ? 0 : find_layers(*map, ctx);
+	if (rc) {
+		tfs_quant_map_free(*map);
+		*map = NULL;
+	}
+	return rc;
+}
+
+void tfs_quant_map_free(struct tfs_quant_map *map)
+{
+	if (map)
+		tfs_layers_free(&map->layers);
+	free(map);
+}
+
+bool tfs_is_quantized(const struct tfs_quant_map *map)
+{
+	return map->has_settings || map->layers.list.count;
+}
+
+static const struct tfs_membership *membership(const struct tfs_quant_map *map,
+					       const struct tfs_tensor *tensor)
+{
+	const struct tfs_tensor *stored = tfs_model_find(map->model, tensor->name);
+	const struct tfs_membership *members = map->layers.members;
+
+	return stored && members ? &members[stored - map->model->tensors.items] : NULL;
+}
+
+enum tfs_quant_role tfs_quant_role_of(const struct tfs_quant_map *map,
+				      const struct tfs_tensor *tensor)
+{
+	const struct tfs_membership *member = membership(map, tensor);
+
+	if (member && tensor->attributes && strstr(tensor->attributes, "\"qscheme\""))
+		return TFS_QUANT_CODES_AND_ATTRIBUTES;
+	return member && member->layer ? TFS_QUANT_PART : TFS_QUANT_PLAIN;
+}
+
+const struct tfs_tensor *tfs_quant_next_part(const struct tfs_quant_map *map,
+					     const struct tfs_tensor *tensor,
+					     const struct tfs_tensor *part)
+{
+	const struct tfs_membership *member = membership(map, part ? part : tensor);
+	uint32_t next = 0;
+
+	if (member && member->layer)
+		next = part ? member->next_part
+			    : map->layers.list.items[member->layer - 1].first_part;
+	return next ? &map->model->tensors.items[next - 1] : NULL;
+}
