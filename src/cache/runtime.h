@@ -33,6 +33,9 @@ struct tfs_runtime {
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
 	_Atomic uint64_t source_bytes_read;
+	_Atomic uint64_t requests, bytes_fetched; /* for URLs */
+	/* Compressed bytes that the running passes have to check in all, and have checked. */
+	_Atomic uint64_t verifying_bytes, verified_bytes;
 	_Atomic uint64_t index_bytes_written;
 	_Atomic uint64_t state_bytes; /* of large restart points that the spill did not take */
 	_Atomic uint64_t states_offered;
