@@ -395,6 +395,7 @@ libtensorfs_a_SOURCES += \
 	src/zip/zip.h
 
 tensorfs_SOURCES += \
+	src/cli/arguments.c \
 	src/cli/cat.c \
 	src/cli/check.c \
 	src/cli/cli.h \

@@ -14,7 +14,7 @@ enum exit_status {
 	EXIT_TROUBLE, /* wrong usage, or the command could not do its work */
 };
 
-/* The options that only some commands take. */
+/* The options. The table in arguments.c gives their names and values. */
 enum flag {
 	FLAG_FOREGROUND = 1 << 0,
 	FLAG_JSON = 1 << 1,
@@ -30,6 +30,13 @@ enum flag {
 	FLAG_TOP = 1 << 11,
 	FLAG_BAD = 1 << 12,
 	FLAG_SORT = 1 << 13,
+	FLAG_BY = 1 << 14,
+	FLAG_TRANSPOSE = 1 << 15,
+	FLAG_FORMAT = 1 << 16,
+	FLAG_KEEP = 1 << 17,
+	FLAG_DRY_RUN = 1 << 18,
+	FLAG_HELP = 1 << 19,
+	FLAG_VERSION = 1 << 20,
 };
 
 struct options {
@@ -40,10 +47,11 @@ struct options {
 			    */
 	struct tfs_buf fuse_options;
 	unsigned flags;
-	const char *view, *dtype, *sort;
+	const char *view, *dtype, *format, *sort, *by; /* NULL unless given */
 	uint64_t offset, length, top;
 	const char *renames[MAX_RENAMES + 1]; /* NULL ends them */
 	const char *operands[MAX_OPERANDS];   /* NULL where an optional one is left out */
+	char **program;			      /* what follows --, with a NULL at its end */
 };
 
 struct command {
@@ -54,12 +62,18 @@ struct command {
 	unsigned flags;
 	unsigned model_operands; /* the first ones, each of which stands for one model */
 	unsigned required_operands, most_operands;
+	bool takes_program; /* -- COMMAND... must follow the operands */
+	bool mounts;	    /* settings that are not ours go to FUSE */
 	/* `ctx` is cancelled by SIGINT and SIGTERM if the command calls catch_signals(). */
 	enum exit_status (*run)(struct options *options, struct tfs_ctx *ctx);
 };
 
 extern const struct command mount_command, ls_command, cat_command, extract_command, check_command,
-	diff_command, index_command, show_command;
+	diff_command, index_command, show_command, pack_command, unpack_command, run_command;
+
+/* arguments.c: argv[0] is skipped. It stops at --help or --version. */
+int parse_arguments(const struct command *command, int argc, char **argv, struct options *options,
+		    struct tfs_ctx *ctx);
 
 /* options.c */
 void print_settings_help(void);

@@ -1,9 +1,7 @@
 /* Chooses the command and parses its arguments. */
 #include "config.h"
 
-#include <ctype.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -14,30 +12,10 @@
 #include "cli/cli.h"
 
 #define THREAD_STACK_BYTES TFS_MIB
-#define FIRST_LONG_FLAG 256
 
 static const struct command *const commands[] = {
 	&mount_command,	  &ls_command,	  &show_command, &cat_command,
 	&extract_command, &check_command, &diff_command, &index_command,
-};
-
-static const struct option long_options[] = {
-	{"help", no_argument, NULL, 'h'},
-	{"version", no_argument, NULL, 'V'},
-	{"json", no_argument, NULL, FIRST_LONG_FLAG + FLAG_JSON},
-	{"values", no_argument, NULL, FIRST_LONG_FLAG + FLAG_VALUES},
-	{"force", no_argument, NULL, FIRST_LONG_FLAG + FLAG_FORCE},
-	{"view", required_argument, NULL, FIRST_LONG_FLAG + FLAG_VIEW},
-	{"offset", required_argument, NULL, FIRST_LONG_FLAG + FLAG_OFFSET},
-	{"length", required_argument, NULL, FIRST_LONG_FLAG + FLAG_LENGTH},
-	{"dequantize", no_argument, NULL, FIRST_LONG_FLAG + FLAG_DEQUANTIZE},
-	{"dtype", required_argument, NULL, FIRST_LONG_FLAG + FLAG_DTYPE},
-	{"match", no_argument, NULL, FIRST_LONG_FLAG + FLAG_MATCH},
-	{"rename", required_argument, NULL, FIRST_LONG_FLAG + FLAG_RENAME},
-	{"top", required_argument, NULL, FIRST_LONG_FLAG + FLAG_TOP},
-	{"bad", no_argument, NULL, FIRST_LONG_FLAG + FLAG_BAD},
-	{"sort", required_argument, NULL, FIRST_LONG_FLAG + FLAG_SORT},
-	{0},
 };
 
 static void prepare_process(void)
@@ -81,94 +59,6 @@ static void print_help(const struct command *command)
 		print_settings_help();
 	else
 		puts("Every command takes -o SETTINGS, which tensorfs --help lists.");
-}
-
-static int add_rename(struct options *options, const char *rule, struct tfs_ctx *ctx)
-{
-	for (size_t i = 0; i < MAX_RENAMES; i++) {
-		if (!options->renames[i]) {
-			options->renames[i] = rule;
-			return 0;
-		}
-	}
-	return tfs_fail_too_many(ctx, "--rename options", MAX_RENAMES);
-}
-
-static int apply_flag(const struct command *command, unsigned flag, const char *word,
-		      struct options *options, struct tfs_ctx *ctx)
-{
-	if (!(command->flags & flag))
-		return tfs_fail(ctx, EINVAL, "this command has no option %s", word);
-	options->flags |= flag;
-	if (flag == FLAG_VIEW)
-		options->view = optarg;
-	if (flag == FLAG_DTYPE)
-		options->dtype = optarg;
-	if (flag == FLAG_SORT)
-		options->sort = optarg;
-	if (flag == FLAG_SORT && strcmp(optarg, "name") != 0 && strcmp(optarg, "size") != 0)
-		return tfs_fail(ctx, EINVAL, "--sort takes name or size");
-	if (flag & (FLAG_OFFSET | FLAG_LENGTH) &&
-	    !parse_size(optarg, flag == FLAG_OFFSET ? &options->offset : &options->length))
-		return tfs_fail(ctx, EINVAL, "\"%s\" is not a number of bytes", optarg);
-	if (flag == FLAG_TOP &&
-	    (!tfs_text_to_u64(tfs_text_of(optarg), &options->top) || !options->top))
-		return tfs_fail(ctx, EINVAL, "--top takes a number from 1 up");
-	return flag == FLAG_RENAME ? add_rename(options, optarg, ctx) : 0;
-}
-
-/* Takes a slice such as -3: out of the arguments, where it would pass for an option. */
-static const char *take_negative_slice(int *argc, char **argv)
-{
-	for (int i = 1; i < *argc && strcmp(argv[i], "--") != 0; i++) {
-		const char *word = argv[i];
-
-		if (word[0] == '-' && isdigit((unsigned char)word[1])) {
-			memmove(argv + i, argv + i + 1, (size_t)((*argc)-- - i) * sizeof(*argv));
-			return word;
-		}
-	}
-	return NULL;
-}
-
-/* Sets *answered after --help or --version. */
-static int parse_arguments(const struct command *command, int argc, char **argv,
-			   struct options *options, bool *answered, struct tfs_ctx *ctx)
-{
-	const char *slice = command == &show_command ? take_negative_slice(&argc, argv) : NULL;
-	int rc = 0, option;
-	unsigned count;
-
-	while (!rc && !*answered &&
-	       (option = getopt_long(argc, argv, ":fo:hV", long_options, NULL)) != -1) {
-		*answered = option == 'h' || option == 'V';
-		if (option == 'h') {
-			print_help(command);
-		} else if (option == 'V') {
-			puts(PACKAGE_STRING);
-		} else if (option == 'o') {
-			rc = apply_settings(options, optarg, command == &mount_command, ctx);
-		} else if (option == 'f' || option > FIRST_LONG_FLAG) {
-			rc = apply_flag(command,
-					option == 'f' ? FLAG_FOREGROUND
-						      : (unsigned)option - FIRST_LONG_FLAG,
-					argv[optind - 1], options, ctx);
-		} else {
-			rc = tfs_fail(ctx, EINVAL,
-				      option == ':' ? "%s needs a value" : "unknown option %s",
-				      argv[optind - 1]);
-		}
-	}
-	count = (unsigned)(argc - optind);
-	if (rc || *answered)
-		return rc;
-	if (count < command->required_operands || count + (slice != NULL) > command->most_operands)
-		return tfs_fail(ctx, EINVAL, "too %s arguments",
-				count < command->required_operands ? "few" : "many");
-	memcpy(options->operands, argv + optind, count * sizeof(*argv));
-	if (slice)
-		options->operands[count] = slice;
-	return 0;
 }
 
 static enum exit_status run(const struct command *command, struct options *options,
@@ -229,7 +119,6 @@ int main(int argc, char **argv)
 	enum exit_status status = EXIT_FINE;
 	struct options options;
 	struct tfs_ctx ctx = {0};
-	bool answered = false;
 	int skipped;
 
 	prepare_process();
@@ -240,10 +129,14 @@ int main(int argc, char **argv)
 		return (int)status;
 	skipped = command != &mount_command;
 	set_defaults(&options);
-	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &answered, &ctx)) {
+	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &ctx)) {
 		status = report(tfs_cure(&ctx, -EINVAL, NULL), &ctx);
 		print_usage(stderr, command);
-	} else if (!answered) {
+	} else if (options.flags & FLAG_HELP) {
+		print_help(command);
+	} else if (options.flags & FLAG_VERSION) {
+		puts(PACKAGE_STRING);
+	} else {
 		watch_progress(&ctx);
 		status = run(command, &options, &ctx);
 	}

@@ -58,5 +58,6 @@ const struct command mount_command = {
 	.flags = FLAG_FOREGROUND,
 	.required_operands = 2,
 	.most_operands = 2,
+	.mounts = true,
 	.run = run,
 };

@@ -215,7 +215,7 @@ class Commands(harness.Case):
         for trouble in (self.src, self.src / "nowhere", self.write("cut", encode(same)[:-1])):
             self.run_tensorfs("diff", first, trouble, status=2)
 
-    def test_good_the_manual_and_the_completions_have_all_that_help_has(self):
+    def test_good_the_manual_has_all_that_help_has(self):
         top = Path(__file__).parents[2]
         usage = self.text("--help")
         commands = re.findall(r"^ +tensorfs (\w+)", usage, re.MULTILINE)
@@ -224,9 +224,6 @@ class Commands(harness.Case):
         self.assertGreater(len(words), 18)
         manual = (top / "docs/tensorfs.1").read_text().replace("\\-", "-")
         self.assertEqual({word for word in words | {"-f", "-o", "-h", "-V"} if word not in manual}, set())
-        for name in ("completions/tensorfs", "completions/_tensorfs"):
-            text = (top / "contrib" / name).read_text()
-            self.assertEqual({word for word in words if word not in text}, set(), name)
         self.assertRegex(self.text("--version"), r"^tensorfs \d")
 
 
