@@ -105,6 +105,8 @@ libtensorfs_a_SOURCES += \
 	src/disk/host.c \
 	src/disk/host.h \
 	src/disk/kind.h \
+	src/disk/output.c \
+	src/disk/output.h \
 	src/disk/path.c \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \

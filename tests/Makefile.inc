@@ -9,6 +9,7 @@ check_PROGRAMS = \
 	tests/unit/crc32c \
 	tests/unit/gzip_stream \
 	tests/unit/json \
+	tests/unit/output \
 	tests/unit/quant_kernels \
 	tests/unit/readahead \
 	tests/unit/stream \

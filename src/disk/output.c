@@ -1,0 +1,209 @@
+#include "config.h"
+
+#include "disk/output.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/crc32c.h"
+
+#define PRIVATE_MODE (S_IRUSR | S_IWUSR)
+
+static int fail_writing(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx, tfs_fail_errno(ctx, "write"), NULL);
+}
+
+static int fail_exists(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx, tfs_fail(ctx, EEXIST, "exists already"), NULL);
+}
+
+static int fail_busy(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx, tfs_fail(ctx, EBUSY, "another process is writing it"), NULL);
+}
+
+/* Only the holder of a file's lock may move or remove the hidden name. The lock dies with it. */
+static bool lock_hidden(const struct tfs_output *output, int fd)
+{
+	struct stat held, named;
+
+	return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+	       fstat(fd, &held) == 0 &&
+	       fstatat(output->directory_fd, output->hidden_name, &named, AT_SYMLINK_NOFOLLOW) ==
+		       0 &&
+	       held.st_ino == named.st_ino;
+}
+
+static void remove_abandoned(const struct tfs_output *output)
+{
+	int fd = openat(output->directory_fd, output->hidden_name,
+			O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	if (lock_hidden(output, fd))
+		unlinkat(output->directory_fd, output->hidden_name, 0);
+	close(fd);
+}
+
+static int open_named(struct tfs_output *output, struct tfs_ctx *ctx)
+{
+	output->fd = openat(output->directory_fd, output->hidden_name,
+			    O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, PRIVATE_MODE);
+	if (output->fd < 0)
+		return errno == EEXIST ? fail_busy(ctx) : fail_writing(ctx);
+	output->is_named = lock_hidden(output, output->fd);
+	return output->is_named ? 0 : fail_busy(ctx);
+}
+
+int tfs_output_open(struct tfs_output *output, int directory_fd, const char *name, unsigned flags,
+		    struct tfs_ctx *ctx)
+{
+	size_t len = strlen(name);
+	struct stat status;
+
+	*output = (struct tfs_output){.fd = -1, .directory_fd = directory_fd, .flags = flags};
+	if (len > NAME_MAX) {
+		errno = ENAMETOOLONG;
+		return fail_writing(ctx);
+	}
+	memcpy(output->name, name, len);
+	snprintf(output->hidden_name, sizeof(output->hidden_name), TFS_OUTPUT_PREFIX "%08x.tmp",
+		 tfs_crc32c((const uint8_t *)name, len));
+	remove_abandoned(output);
+	if (!(flags & TFS_OUTPUT_REPLACE) &&
+	    fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+		return fail_exists(ctx);
+	/* A file with no name is given one through /proc. */
+	if (!(flags & TFS_OUTPUT_NAMED) && access("/proc/self/fd", X_OK) == 0)
+		output->fd =
+			openat(directory_fd, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, PRIVATE_MODE);
+	return output->fd >= 0 ? 0 : open_named(output, ctx);
+}
+
+/* The read and write bits of the classes of `file` in which everybody may read `limit`. */
+static mode_t allowed_by(struct tfs_access limit, const struct stat *file)
+{
+	struct tfs_access all = {TFS_ALL_READ, file->st_uid, file->st_gid};
+	mode_t readers = tfs_access_common(all, limit);
+
+	return PRIVATE_MODE | readers | readers >> 1;
+}
+
+void tfs_output_share(struct tfs_output *output, struct tfs_access origin)
+{
+	mode_t mask = umask(S_IRWXG | S_IRWXO), mode;
+	struct stat status, old;
+
+	umask(mask);
+	if (fstat(output->fd, &status) != 0)
+		return;
+	mode = allowed_by(origin, &status);
+	if (fstatat(output->directory_fd, output->name, &old, 0) == 0) {
+		/* With an ACL, the group's bits are only a mask. */
+		char path[PATH_MAX];
+
+		snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", output->directory_fd,
+			 output->name);
+		if (getxattr(path, "system.posix_acl_access", NULL, 0) > 0)
+			old.st_mode &= S_IRWXU;
+		mode &= allowed_by(tfs_access_of(&old), &status) & (old.st_mode | S_IRWXU);
+	}
+	/* The directory's default ACL may name users whom the mode leaves out. */
+	if (!(mode & S_IROTH))
+		fremovexattr(output->fd, "system.posix_acl_access");
+	fchmod(output->fd, mode & ~mask); /* where that fails, it stays private */
+}
+
+static bool link_unnamed(const struct tfs_output *output, const char *name)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", output->fd);
+	return linkat(AT_FDCWD, path, output->directory_fd, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+/* Fails with EEXIST if the name is taken. */
+static bool put_new(struct tfs_output *output)
+{
+	int directory = output->directory_fd;
+
+	if (!output->is_named)
+		return link_unnamed(output, output->name);
+	if (renameat2(directory, output->hidden_name, directory, output->name, RENAME_NOREPLACE))
+		/* NFS knows no RENAME_NOREPLACE, but a link refuses to replace too. */
+		return errno == EINVAL &&
+		       linkat(directory, output->hidden_name, directory, output->name, 0) == 0;
+	output->is_named = false;
+	return true;
+}
+
+static int put_over(struct tfs_output *output, struct tfs_ctx *ctx)
+{
+	int directory = output->directory_fd;
+
+	if (fsync(output->fd) != 0)
+		return fail_writing(ctx);
+	if (!output->is_named) { /* only a rename can replace */
+		flock(output->fd, LOCK_EX);
+		if (!link_unnamed(output, output->hidden_name))
+			return errno == EEXIST ? fail_busy(ctx) : fail_writing(ctx);
+	}
+	output->is_named = renameat(directory, output->hidden_name, directory, output->name) != 0;
+	return output->is_named ? fail_writing(ctx) : 0;
+}
+
+static int sync_directory(int directory_fd, struct tfs_ctx *ctx)
+{
+	int fd = openat(directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int rc = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL) ? 0 : fail_writing(ctx);
+
+	if (fd >= 0)
+		close(fd);
+	return rc;
+}
+
+int tfs_output_commit(struct tfs_output *output, struct tfs_ctx *ctx)
+{
+	bool durable = output->flags & TFS_OUTPUT_DURABLE;
+	int rc;
+
+	/* A network filesystem may tell of a failed write no sooner than this. */
+	if ((durable || output->is_named) && fsync(output->fd) != 0)
+		return fail_writing(ctx);
+	if (put_new(output))
+		rc = 0;
+	else if (errno != EEXIST)
+		rc = fail_writing(ctx);
+	else
+		rc = output->flags & TFS_OUTPUT_REPLACE ? put_over(output, ctx) : fail_exists(ctx);
+	return rc || !durable ? rc : sync_directory(output->directory_fd, ctx);
+}
+
+void tfs_output_close(struct tfs_output *output)
+{
+	if (output->is_named)
+		unlinkat(output->directory_fd, output->hidden_name, 0);
+	if (output->fd >= 0)
+		close(output->fd);
+	output->is_named = false;
+	output->fd = -1;
+}
+
+int tfs_write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t written = write(fd, (const char *)bytes + done, len - done);
+
+		if (written < 0 && (errno != EINTR || tfs_check_cancel(ctx)))
+			return fail_writing(ctx);
+		done += written < 0 ? 0 : (size_t)written;
+	}
+	return 0;
+}
