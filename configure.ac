@@ -49,6 +49,15 @@ PKG_CHECK_MODULES([CHECK], [check], [have_check=yes],
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 AC_CHECK_HEADERS([linux/openat2.h])
 
+dnl Only libcurl's headers are needed here: the library is loaded when a SOURCE is a URL.
+AC_ARG_WITH([curl], [AS_HELP_STRING([--without-curl], [build with no network code])])
+AS_IF([test "$with_curl" != no],
+  [PKG_CHECK_MODULES([CURL], [libcurl >= 7.70], [],
+     [TFS_MISSING([libcurl 7.70 or later], [libcurl4-openssl-dev], [libcurl-devel])])
+   DEPS_CFLAGS="$DEPS_CFLAGS $CURL_CFLAGS"
+   AC_SEARCH_LIBS([dlopen], [dl])
+   AC_DEFINE([HAVE_LIBCURL], [1], [Define to 1 if a SOURCE may be a URL.])])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AC_ARG_ENABLE([sanitizers],
   [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])], [], [enable_sanitizers=no])

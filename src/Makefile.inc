@@ -211,6 +211,8 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/number.h \
 	src/format/zarr/zarr.c \
 	src/format/zip_checks.h \
+	src/http/url.c \
+	src/http/url.h \
 	src/model/derived.c \
 	src/model/difference.c \
 	src/model/difference.h \

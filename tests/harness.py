@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,10 @@ def unmount(point):
     subprocess.run(["fusermount3", "-uz", point], stderr=subprocess.DEVNULL, check=False, timeout=20)
 
 
+def is_network_setting(name):
+    return name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy")
+
+
 class Case(unittest.TestCase):
     """Gives each test an empty `src`, a `cache` directory of its own and a time limit."""
 
@@ -52,8 +57,16 @@ class Case(unittest.TestCase):
         self.src = self.tmp / "src"
         self.src.mkdir()
         self.cache = self.tmp / "cache" / "tensorfs"
-        self.env = {**os.environ, "XDG_CACHE_HOME": str(self.cache.parent)}
+        self.env = {name: value for name, value in os.environ.items() if not is_network_setting(name)}
+        self.env |= {"XDG_CACHE_HOME": str(self.cache.parent), "HF_ENDPOINT": self.closed_endpoint()}
         faulthandler.dump_traceback_later(TIME_LIMIT + 30, exit=True)
+
+    def closed_endpoint(self):
+        """A port of our own that refuses connections, so that no test can reach the real Hub."""
+        held = socket.socket()
+        self.addCleanup(held.close)
+        held.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{held.getsockname()[1]}"
 
     def write(self, name, data):
         path = self.src / name

@@ -1,0 +1,67 @@
+#include "config.h"
+
+#include "http/url.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#define DIGITS "0123456789"
+#define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+static bool is_one_of(char byte, const char *set)
+{
+	return byte && strchr(set, byte);
+}
+
+bool tfs_is_url(const char *text)
+{
+	size_t len = strspn(text, ALPHANUMERIC "+");
+
+	return len && strncmp(text + len, "://", 3) == 0;
+}
+
+bool tfs_url_has_scheme(const char *url, const char *scheme)
+{
+	return strncasecmp(url, scheme, strlen(scheme)) == 0;
+}
+
+void tfs_buf_source_name(struct tfs_buf *buf, const char *source)
+{
+	const char *host, *at;
+
+	if (!tfs_is_url(source)) {
+		tfs_buf_puts(buf, source);
+		return;
+	}
+	host = strchr(source, ':') + strlen("://");
+	at = tfs_url_has_scheme(source, TFS_HUB_SCHEME) ? NULL
+							: memrchr(host, '@', strcspn(host, "/"));
+	tfs_buf_add(buf, source, (size_t)(host - source));
+	host = at ? at + 1 : host;
+	tfs_buf_add(buf, host, strcspn(host, "?#"));
+}
+
+void tfs_buf_url_escaped(struct tfs_buf *buf, struct tfs_text text, const char *kept)
+{
+	for (size_t i = 0; i < text.len; i++) {
+		if (is_one_of(text.data[i], ALPHANUMERIC "-._~") || is_one_of(text.data[i], kept))
+			tfs_buf_putc(buf, text.data[i]);
+		else
+			tfs_buf_printf(buf, "%%%02X", (unsigned char)text.data[i]);
+	}
+}
+
+void tfs_buf_url_unescaped(struct tfs_buf *buf, struct tfs_text text)
+{
+	for (size_t i = 0; i < text.len; i++) {
+		char byte = text.data[i], hex[3] = "";
+
+		if (byte == '%' && text.len - i > 2)
+			memcpy(hex, text.data + i + 1, 2);
+		if (strspn(hex, DIGITS "abcdefABCDEF") == 2) {
+			byte = (char)strtoul(hex, NULL, 16);
+			i += 2;
+		}
+		tfs_buf_putc(buf, byte);
+	}
+}
