@@ -213,6 +213,15 @@ libtensorfs_a_SOURCES += \
 	src/format/zip_checks.h \
 	src/http/url.c \
 	src/http/url.h \
+	src/hub/blobs.c \
+	src/hub/blobs.h \
+	src/hub/hubs.h \
+	src/hub/hugging_face.c \
+	src/hub/manifest.c \
+	src/hub/manifest.h \
+	src/hub/names.c \
+	src/hub/names.h \
+	src/hub/ollama.c \
 	src/model/derived.c \
 	src/model/difference.c \
 	src/model/difference.h \
