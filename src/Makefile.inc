@@ -39,6 +39,8 @@ libtensorfs_a_SOURCES += \
 	src/base/sha256.h \
 	src/base/text.c \
 	src/base/text.h \
+	src/cache/admission.c \
+	src/cache/admission.h \
 	src/cache/cache.c \
 	src/cache/cache.h \
 	src/cache/decoder_pool.c \
@@ -337,6 +339,8 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/tables.c \
 	src/stream/zstd/tables.h \
 	src/stream/zstd/zstd.c \
+	src/tensor/band.c \
+	src/tensor/band.h \
 	src/tensor/boxes.c \
 	src/tensor/boxes.h \
 	src/tensor/convert.c \

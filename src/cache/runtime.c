@@ -17,6 +17,7 @@
 #define LEAST_OLD_DECODER_BYTES (32 * TFS_MIB)
 #define OLD_DECODERS_KEPT 1
 
+#define LEAST_WORK_BYTES (12 * TFS_MIB)	   /* so that a small cache still keeps two cores busy */
 #define LEAST_BAND_BYTES (12 * TFS_MIB)	   /* that may be made at once */
 #define LEAST_RESTART_BYTES (36 * TFS_MIB) /* two decoders at level 19 */
 
@@ -34,6 +35,8 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 	runtime->pool = tfs_pool_new(config->threads);
 	runtime->spill = tfs_spill_new(config->cache_dir, config->spill_bytes);
 	runtime->cache = tfs_cache_new(config->cache_bytes, runtime->spill);
+	tfs_admission_init(&runtime->admission, runtime->cache,
+			   tfs_max(config->cache_bytes / 2, LEAST_WORK_BYTES));
 	runtime->young_decoders =
 		tfs_decoder_pool_new(runtime->cache, YOUNG_DECODER_BYTES, YOUNG_DECODERS_KEPT);
 	runtime->old_decoders = tfs_decoder_pool_new(

@@ -6,6 +6,7 @@
 
 #include "base/pool.h"
 #include "base/registry.h"
+#include "cache/admission.h"
 #include "cache/cache.h"
 #include "cache/throttle.h"
 
@@ -24,6 +25,7 @@ struct tfs_runtime {
 	struct tfs_pool *pool;
 	struct tfs_spill *spill;
 	struct tfs_cache *cache;
+	struct tfs_admission admission;
 	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
 	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
 	struct tfs_registry streams;		 /* by their input */

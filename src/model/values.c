@@ -6,7 +6,6 @@
 
 #include "base/bytes.h"
 
-#define SEGMENT_BYTES (256 * 1024) /* of one input */
 #define SEGMENTS_PER_THREAD 8
 
 struct batch {
@@ -115,13 +114,13 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 	uint64_t first = batch->first + index * batch->segment_values;
 	size_t count = tfs_min(batch->segment_values, sweep->inputs[0].count - first);
 	struct tfs_segment all = {.first = first, .count = count, .arg = sweep->arg};
-	char *room = malloc(sweep->input_count * SEGMENT_BYTES);
+	char *room = malloc(sweep->input_count * TFS_SEGMENT_BYTES);
 	int rc = room ? 0 : tfs_no_memory(ctx);
 
 	for (size_t i = 0; !rc && i < sweep->input_count; i++) {
 		const struct tfs_values *input = &sweep->inputs[i];
 		size_t width = input->dtype->block_bytes;
-		char *segment = room + i * SEGMENT_BYTES;
+		char *segment = room + i * TFS_SEGMENT_BYTES;
 
 		rc = sweep->measure ? tfs_source_read(input->readahead.source, segment,
 						      count * width, first * width, ctx)
@@ -134,6 +133,7 @@ static int run_segment(void *arg, size_t index, struct tfs_ctx *ctx)
 	if (!rc && sweep->measure)
 		sweep->measure(&all, batch->results + index * sweep->result_bytes);
 	free(room);
+	tfs_work_note_progress();
 	return rc;
 }
 
@@ -154,9 +154,9 @@ int tfs_sweep_run(const struct tfs_sweep *sweep, struct tfs_ctx *ctx)
 {
 	struct tfs_runtime *runtime = sweep->inputs[0].readahead.runtime;
 	struct batch batch = {sweep, 0,
-			      SEGMENT_BYTES / (sweep->as_stored
-						       ? sweep->inputs[0].dtype->block_bytes
-						       : sizeof(double)),
+			      TFS_SEGMENT_BYTES / (sweep->as_stored
+							   ? sweep->inputs[0].dtype->block_bytes
+							   : sizeof(double)),
 			      NULL};
 	size_t most_segments = SEGMENTS_PER_THREAD * tfs_max(runtime->config.threads, 1);
 	uint64_t total = sweep->inputs[0].count;

@@ -4,6 +4,8 @@
 
 #include "model/model.h"
 
+#define TFS_SEGMENT_BYTES ((size_t)256 * 1024) /* that a thread holds of each input */
+
 struct tfs_values {
 	struct tfs_readahead readahead;
 	const struct tfs_dtype *dtype; /* of the readahead's source: one element a block */

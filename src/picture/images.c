@@ -30,6 +30,7 @@ static int add_row(const struct tfs_picture_layout *layout, struct tfs_source *b
 		rc = tfs_check_cancel(ctx);
 		if (!rc)
 			rc = tfs_source_read(bytes, room, count * stride, offset + x * stride, ctx);
+		tfs_work_note_progress();
 		for (size_t i = 0; !rc && i < count; i++) {
 			uint64_t cell = (x + i) * layout->x.cells / layout->columns;
 

@@ -13,13 +13,11 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "base/heap.h"
 #include "base/limits.h"
 #include "source/chunked.h"
+#include "tensor/band.h"
 
-#define SMALL_BAND_BYTES (512 * TFS_KIB)
 #define BAND_BYTES_PER_BOX (32 * TFS_KIB) /* makes up for a read, and for opening a file again */
-#define BANDS_IN_CACHE 8
 #define GROUP_BOXES 32
 #define GROUP_RUN_BYTES 512 /* the least output that is worth writing in one place */
 #define TURN_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
@@ -221,27 +219,41 @@ static int add_group(const struct interleaved *whole, size_t *next, struct tfs_c
 	return rc;
 }
 
+struct filling {
+	const struct interleaved *whole;
+	struct tfs_chunk_extent band;
+	size_t first_box;
+};
+
+static int fill_band(const void *arg, void *data, struct tfs_ctx *ctx)
+{
+	const struct filling *filling = arg;
+	size_t next = filling->first_box;
+	int rc = 0;
+
+	while (!rc && starts_before_end(filling->whole, next, filling->band)) {
+		rc = add_group(filling->whole, &next, filling->band, data, ctx);
+		tfs_work_note_progress();
+	}
+	return rc;
+}
+
 static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 		       struct tfs_ctx *ctx)
 {
 	const struct interleaved *whole = arg;
-	struct tfs_chunk_extent band;
-	size_t next;
-	char *data;
-	int rc = 0;
+	struct filling filling = {
+		whole, .first_box = first_reaching(whole->boxes, whole->count, key->index)};
+	const struct placed *box = &whole->boxes[filling.first_box];
+	struct tfs_band_job job = {.input = whole->chunked.source.inner,
+				   .input_offset =
+					   box->offset + bytes_before(whole, box, key->index),
+				   .fill = fill_band,
+				   .arg = &filling};
 
-	locate_band(arg, key->index, &band, ctx);
-	data = tfs_heap_alloc_large(band.len);
-	if (!data)
-		return tfs_no_memory(ctx);
-	next = first_reaching(whole->boxes, whole->count, band.start);
-	while (!rc && starts_before_end(whole, next, band))
-		rc = add_group(whole, &next, band, data, ctx);
-	if (rc)
-		free(data);
-	else
-		*out = (struct tfs_decoded){.data = data, .size = band.len};
-	return rc;
+	locate_band(arg, key->index, &filling.band, ctx);
+	job.size = filling.band.len;
+	return tfs_band_run(whole->chunked.runtime, &job, out, ctx);
 }
 
 /* The boxes that are being joined. */
@@ -384,9 +396,7 @@ static struct tfs_source *interleave(struct tfs_runtime *runtime, const struct p
 
 	if (!whole)
 		return NULL;
-	whole->band_bytes =
-		tfs_max(SMALL_BAND_BYTES, tfs_min(across * BAND_BYTES_PER_BOX,
-						  runtime->config.cache_bytes / BANDS_IN_CACHE));
+	whole->band_bytes = tfs_band_bytes(runtime, across * BAND_BYTES_PER_BOX, 0);
 	whole->chunked.unit_bytes = whole->band_bytes;
 	whole->chunked.read_once = true;
 	whole->element_bytes = plan->shape->element_bytes;

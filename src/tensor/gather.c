@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache/admission.h"
+
 #define WINDOW_BYTES (512 * TFS_KIB)
 #define MAX_GAP_BYTES (4 * TFS_KIB) /* reading through this much costs less than another read */
 #define STAGGER_BYTES 64	    /* keeps pieces of 2^n bytes out of each other's cache sets */
@@ -149,6 +151,7 @@ static int gather_tile(struct gather *gather, uint64_t offset, char *out, struct
 		rc = load(gather, gather->rank, offset, gather->window, ctx);
 	if (rc)
 		return rc;
+	tfs_work_note_progress();
 	gather->across = &single;
 	for (size_t i = gather->rank; i--;)
 		if (&gather->axes[i] != gather->along && gather->axes[i].count > 1)

@@ -7,20 +7,16 @@
 
 #include "tensor/strided.h"
 
-#include <stdlib.h>
-
-#include "base/heap.h"
 #include "source/chunked.h"
+#include "tensor/band.h"
 #include "tensor/dtype.h"
 #include "tensor/gather.h"
 
 #define LONG_RUN_BYTES (4 * TFS_KIB)
-#define SMALL_BAND_BYTES TFS_MIB
-#define LARGE_BAND_BYTES (256 * TFS_MIB)
-#define BANDS_IN_CACHE 4 /* the one being read, two ahead, and room for their input */
-/* A small cache is exceeded, by up to this much, to keep down the passes over the input. */
-#define OVERSIZE_BAND_BYTES (16 * TFS_MIB)
-#define FEW_PASSES 8
+#define LONG_SWEEP_BYTES TFS_MIB
+#define MOST_SPARSE_PREFETCH 8 /* bytes of input for each byte of output */
+
+_Static_assert(TFS_LEAST_BAND_BYTES >= TFS_MAX_GATHERED_RUN_BYTES, "a band holds a run");
 
 struct strided {
 	struct tfs_chunked chunked; /* without bands, only its source is used */
@@ -105,7 +101,7 @@ static uint64_t prefetch_runs(struct tfs_source *source, uint64_t offset, uint64
 	const struct strided *strided = (struct strided *)source;
 	uint64_t first = locate(strided, offset), last = locate(strided, offset + len - 1);
 
-	if (first <= last && (last - first) / FEW_PASSES <= len)
+	if (first <= last && (last - first) / MOST_SPARSE_PREFETCH <= len)
 		tfs_source_prefetch(strided->chunked.source.inner, first, last - first + 1);
 	return TFS_COARSE;
 }
@@ -130,27 +126,33 @@ static int locate_band(void *strided, uint64_t offset, struct tfs_chunk_extent *
 	return 0;
 }
 
-static int gather_band(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
+struct gathering {
+	struct tfs_source *input;
+	struct tfs_gather_box box;
+};
+
+static int fill_band(const void *arg, void *band, struct tfs_ctx *ctx)
+{
+	const struct gathering *gathering = arg;
+
+	return tfs_gather(gathering->input, &gathering->box, band, ctx);
+}
+
+static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 		       struct tfs_ctx *ctx)
 {
 	const struct strided *strided = arg;
 	struct tfs_chunk_extent band = band_at(strided, key->index);
-	struct tfs_gather_box box = {.offset = locate(strided, band.start),
-				     .run_bytes = strided->run_bytes,
-				     .rank = strided->rank - strided->band_axis};
-	void *data = tfs_heap_alloc_large((size_t)band.len);
-	int rc;
+	struct gathering gathering = {strided->chunked.source.inner,
+				      {.offset = locate(strided, band.start),
+				       .run_bytes = strided->run_bytes,
+				       .rank = strided->rank - strided->band_axis}};
+	struct tfs_gather_box *box = &gathering.box;
+	struct tfs_band_job job = {band.len, gathering.input, box->offset, fill_band, &gathering};
 
-	if (!data)
-		return tfs_no_memory(ctx);
-	memcpy(box.axes, strided->axes + strided->band_axis, box.rank * sizeof(box.axes[0]));
-	box.axes[0].count = band.len / strided->step_bytes;
-	rc = tfs_gather(strided->chunked.source.inner, &box, data, ctx);
-	if (rc)
-		free(data);
-	else
-		*out = (struct tfs_decoded){.data = data, .size = (size_t)band.len};
-	return rc;
+	memcpy(box->axes, strided->axes + strided->band_axis, box->rank * sizeof(box->axes[0]));
+	box->axes[0].count = band.len / strided->step_bytes;
+	return tfs_band_run(strided->chunked.runtime, &job, out, ctx);
 }
 
 /* How much input the output sweeps over again and again, as a transposition does. */
@@ -167,16 +169,6 @@ static uint64_t swept_bytes(const struct tfs_gather_box *box)
 	return swept;
 }
 
-/* Each band costs a pass over what is swept, so there a band is as large as can be afforded. */
-static uint64_t band_bytes(uint64_t swept, uint64_t cache_bytes)
-{
-	uint64_t share = tfs_min(cache_bytes / BANDS_IN_CACHE, LARGE_BAND_BYTES);
-	uint64_t least = tfs_min(swept / FEW_PASSES, OVERSIZE_BAND_BYTES);
-
-	return tfs_max(tfs_min(tfs_max(swept, SMALL_BAND_BYTES), share),
-		       tfs_max(least, TFS_MAX_GATHERED_RUN_BYTES));
-}
-
 static void plan_bands(struct strided *strided, uint64_t bytes)
 {
 	size_t axis = strided->rank - 1;
@@ -188,8 +180,7 @@ static void plan_bands(struct strided *strided, uint64_t bytes)
 	strided->band_axis = axis;
 	strided->step_bytes = step_bytes;
 	strided->band_steps = tfs_div_up(count, tfs_div_up(count, bytes / step_bytes));
-	if (strided->band_steps * step_bytes >
-	    strided->chunked.runtime->config.cache_bytes / BANDS_IN_CACHE)
+	if (!tfs_bands_fit_cache(strided->chunked.runtime, strided->band_steps * step_bytes))
 		strided->chunked.unit_bytes = 0;
 }
 
@@ -198,7 +189,7 @@ struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_
 {
 	static const struct tfs_source_ops by_runs = {.read = read_runs, .prefetch = prefetch_runs};
 	static const struct tfs_chunked_ops by_bands = {.locate = locate_band,
-							.decode = gather_band};
+							.decode = decode_band};
 	size_t record_bytes;
 	struct strided *strided;
 	struct tfs_gather_box box;
@@ -210,7 +201,7 @@ struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_
 		return tfs_slice_new(inner, box.offset, box.run_bytes);
 	swept = swept_bytes(&box);
 	banded = box.run_bytes <
-		 (swept > SMALL_BAND_BYTES ? TFS_MAX_GATHERED_RUN_BYTES : LONG_RUN_BYTES);
+		 (swept > LONG_SWEEP_BYTES ? TFS_MAX_GATHERED_RUN_BYTES : LONG_RUN_BYTES);
 	tfs_shape_elements(layout->shape, layout->rank, &elements);
 	record_bytes = sizeof(*strided) + box.rank * sizeof(box.axes[0]);
 	size = elements * layout->element_bytes;
@@ -223,8 +214,8 @@ struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_
 	strided->rank = box.rank;
 	memcpy(strided->axes, box.axes, box.rank * sizeof(box.axes[0]));
 	if (banded)
-		plan_bands(strided,
-			   band_bytes(tfs_min(swept, most_bytes), runtime->config.cache_bytes));
+		plan_bands(strided, tfs_band_bytes(runtime, tfs_min(swept, most_bytes),
+						   tfs_min(swept, most_bytes)));
 	return &strided->chunked.source;
 }
 

@@ -5,10 +5,10 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "model/values.h"
 
-/* Of one model. Each takes a few MiB while it is made. */
-#define MOST_AT_ONCE 4
-#define TURN_POLL_NS (5 * TFS_NS_PER_MS)
+#define MEMORY_PER_OUTPUT_BYTE \
+	6 /* a pixel of a heat map is pooled in four bytes, and copied twice */
 
 struct computed {
 	struct tfs_source source;
@@ -20,18 +20,18 @@ struct computed {
 		*_Atomic chunk; /* pinned, since a small cache would lose it between reads */
 };
 
-static int await_turn(struct tfs_model *model, struct tfs_ctx *ctx)
+static int begin_work(const struct computed *computed, struct tfs_work *work, struct tfs_ctx *ctx)
 {
-	int rc = 0;
+	struct tfs_source *input = tfs_tensor_open(computed->model, computed->tensor);
+	int rc = input ? tfs_source_read(input, &(char){0}, tfs_min(input->size, 1), 0, ctx)
+		       : tfs_no_memory(ctx);
 
-	for (unsigned running = model->computing; !rc; running = model->computing) {
-		if (running < MOST_AT_ONCE &&
-		    atomic_compare_exchange_strong(&model->computing, &running, running + 1))
-			break;
-		tfs_sleep_ns(TURN_POLL_NS);
-		rc = tfs_check_cancel(ctx);
-	}
-	return rc;
+	tfs_source_put(input);
+	*work = (struct tfs_work){.kind = TFS_WORK_SUMMARY,
+				  .memory_bytes = TFS_SEGMENT_BYTES +
+						  MEMORY_PER_OUTPUT_BYTE * computed->source.size,
+				  .input_bytes = computed->tensor->nbytes};
+	return rc ? rc : tfs_work_begin(&computed->model->runtime->admission, work, ctx);
 }
 
 static int make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
@@ -39,13 +39,14 @@ static int make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *
 {
 	struct computed *computed = arg;
 	struct tfs_buf bytes = {0};
-	int rc = await_turn(computed->model, ctx);
+	struct tfs_work work;
+	int rc = begin_work(computed, &work, ctx);
 
 	(void)key;
 	if (rc)
 		return rc;
 	rc = computed->compute(computed->model, computed->tensor, &bytes, ctx);
-	computed->model->computing--;
+	tfs_work_end(&work);
 	if (!rc)
 		rc = tfs_buf_check(&bytes, ctx);
 	if (rc) {

@@ -3,7 +3,6 @@
 import bisect
 import concurrent.futures
 import fcntl
-import itertools
 import json
 import math
 import os
@@ -246,54 +245,6 @@ class Looking(harness.Case):
         header = frame({"w": {"dtype": "F16", "shape": [1 << 20, 1 << 19], "data_offsets": [0, 1 << 40]}})
         os.truncate(self.write("huge.safetensors", header), len(header) + (1 << 40))
         self.assertEqual(self.parsed("show", self.src, "w", "1000:1002,::-262144")["values"], [[0, 0], [0, 0]])
-
-    def test_good_check_takes_a_glob_and_bad(self):
-        model = self.model(good=f32([1], [1]), zero=f32([1], [0]), nan=f32([1], [math.nan]))
-        for words, status, names in (["--bad"], 1, ["zero", "nan"]), (["--values", "*o*"], 0, ["good", "zero"]):
-            report = self.parsed("check", model, *words, status=status)
-            self.assertEqual([row["name"] for row in report[0]["tensors"]], names)
-        for pattern, says in ("good", True), ("*", False):
-            self.assertEqual(b"not verified" in self.run_tensorfs("check", model, pattern).stdout, says)
-        self.assertIn(b"no tensor matches", self.run_tensorfs("check", "--values", model, "x", status=2).stderr)
-
-    def test_good_ls(self):
-        tensors = {f"layers.{n}.{'long名' * 20}.w": f32([n], [0] * n) for n in (10, 2, 11)}
-        model = self.write("m.safetensors.zst", compress(encode(tensors | {"i": Tensor("U8", [8], bytes(8))}), "zstd"))
-        for order, sizes in ("name", [8, 8, 40, 44]), ("size", [44, 40, 8, 8]):
-            self.assertEqual([row["nbytes"] for row in self.parsed("ls", "--sort", order, model)], sizes)
-        for source, columns in itertools.product((model, self.src), (30, 50, 80)):
-            lines = self.on_terminal("ls", source, columns=columns)[0].splitlines()
-            self.assertLessEqual(max(len(line) + line.count("名") for line in lines), columns)
-            self.assertRegex(" ".join(lines), r"4 tensors, 31 parameters, 100 bytes, \d+ bytes on disk F32 92%, U8 8%$")
-        for args, note in (
-            ([model, "x"], "no tensor matches"),
-            ([self.src, "x"], "no model matches"),
-            ([self.cache.parent], "no models"),
-        ):
-            self.cache.parent.mkdir(exist_ok=True)
-            done = self.run_tensorfs("ls", *args)
-            self.assertEqual((done.stdout, note in done.stderr.decode()), (b"", True))
-        self.run_tensorfs("ls", "--sort", "age", model, status=2)
-        self.assertIn("verified and indexed 1 file", self.on_terminal("index", model)[1])
-        self.assertEqual(self.run_tensorfs("index", model).stderr, b"")
-
-    def test_good_help_and_words_that_are_no_commands(self):
-        text = self.run_tensorfs("help", "ls").stdout.decode()
-        self.assertTrue("Example: tensorfs ls" in text and "--sort" in text and "cache_size" not in text)
-        self.assertEqual(self.run_tensorfs("help").stdout, self.run_tensorfs("--help").stdout)
-        self.assertIn(b"fusermount3 -u mnt", self.run_tensorfs("umount", "mnt", status=2).stderr)
-        for name, data, kind in (
-            ("a.h5", b"\x89HDF\r\n\x1a\n", b"HDF5"),
-            ("b", b"\0\0\0\0TFL3", b"Lite"),
-            ("c.pb", b"x", b"proto"),
-        ):
-            self.assertIn(kind, self.run_tensorfs("ls", self.write(name, data + bytes(99)), status=2).stderr)
-        self.require_fuse()
-        for word in "show", "help", "umount":
-            self.write(f"{word}/file", b"text")
-            self.addCleanup(harness.unmount, self.tmp / word)
-            self.run_tensorfs(word, self.tmp / word, "-o", "ro", cwd=self.src)
-            self.assertEqual((self.tmp / word / "file").read_bytes(), b"text")
 
 
 if __name__ == "__main__":

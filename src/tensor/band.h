@@ -1,0 +1,36 @@
+/*
+ * A band is a range of a tensor that is put together in memory, because its bytes lie scattered in
+ * the input. Bands are chunks of the cache.
+ */
+#ifndef TFS_TENSOR_BAND_H
+#define TFS_TENSOR_BAND_H
+
+#include "base/limits.h"
+#include "cache/runtime.h"
+#include "source/source.h"
+
+#define TFS_LEAST_BAND_BYTES (64 * TFS_KIB)
+
+/*
+ * How large a band may be: `wanted_bytes`, as far as the cache has room. Where each band costs a
+ * pass over `swept_bytes` of input, a small cache is exceeded to keep the passes few.
+ */
+uint64_t tfs_band_bytes(const struct tfs_runtime *runtime, uint64_t wanted_bytes,
+			uint64_t swept_bytes);
+
+/* Whether bands of this size can be read ahead without pushing out the one that is being read. */
+bool tfs_bands_fit_cache(const struct tfs_runtime *runtime, uint64_t band_bytes);
+
+struct tfs_band_job {
+	size_t size;
+	struct tfs_source *input; /* which `fill` starts to read at `input_offset` */
+	uint64_t input_offset;
+	int (*fill)(const void *arg, void *band, struct tfs_ctx *ctx);
+	const void *arg;
+};
+
+/* For a tfs_decode_fn: waits for admission, then allocates the band and has it filled. */
+int tfs_band_run(struct tfs_runtime *runtime, const struct tfs_band_job *job,
+		 struct tfs_decoded *out, struct tfs_ctx *ctx);
+
+#endif
