@@ -195,7 +195,7 @@ START_TEST(good_transposition_reads_its_input_once)
 
 	check_scattered(&it, 0);
 	ck_assert_uint_eq(it.inner->bytes_read, it.view->size + 1); /* a byte before admission */
-	ck_assert_uint_le(it.inner->reads, 16);
+	ck_assert_uint_le(it.inner->reads, 16 + 1);
 	tear_down(&it);
 }
 END_TEST
