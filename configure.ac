@@ -38,6 +38,9 @@ TFS_LIBRARY([libxxhash], [libxxhash-dev], [xxhash-devel])
 TFS_LIBRARY([libisal], [libisal-dev], [isa-l-devel])
 TFS_LIBRARY([nettle], [nettle-dev], [nettle-devel])
 PKG_CHECK_MODULES([DEPS], [$modules])
+dnl Only some builds of libxxhash can choose a vector unit at run time.
+AC_CHECK_HEADER([xxh_x86dispatch.h], [AC_CHECK_LIB([xxhash], [XXH3_64bits_withSeed_dispatch],
+  [AC_DEFINE([HAVE_XXH3_DISPATCH], [1], [libxxhash can choose a vector unit at run time.])])])
 AC_CHECK_LIB([bz2], [BZ2_bzDecompressInit], [DEPS_LIBS="$DEPS_LIBS -lbz2 -lm"],
   [TFS_MISSING([libbz2], [libbz2-dev], [bzip2-devel])])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10], [],
