@@ -106,6 +106,7 @@ libtensorfs_a_SOURCES += \
 	src/disk/file.c \
 	src/disk/host.c \
 	src/disk/host.h \
+	src/disk/info.h \
 	src/disk/kind.h \
 	src/disk/output.c \
 	src/disk/output.h \
@@ -375,6 +376,8 @@ libtensorfs_a_SOURCES += \
 	src/tree/derived.c \
 	src/tree/derived_children.c \
 	src/tree/directory.c \
+	src/tree/disks.c \
+	src/tree/disks.h \
 	src/tree/folder.c \
 	src/tree/handle.c \
 	src/tree/idle.c \

@@ -63,13 +63,13 @@ static int get_snapshot(struct tfs_disk *disk, struct tfs_snapshot **snapshot, s
 {
 	struct archive *archive = (struct archive *)disk;
 	struct tfs_snapshot *old = NULL;
-	struct stat status;
-	int rc = tfs_disk_stat(archive->host, "", archive->name, &status, ctx);
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(archive->host, "", archive->name, &info, ctx);
 
 	pthread_mutex_lock(&archive->lock);
 	while (!rc && archive->busy)
 		rc = tfs_wait(&archive->finished, &archive->lock, ctx);
-	if (!rc && tfs_stamp_of(&status) != tfs_stamp_of(&archive->current->status) &&
+	if (!rc && info.stamp != archive->current->info.stamp &&
 	    tfs_now_ns() >= archive->next_read_ns)
 		rc = read_again(archive, &old, ctx);
 	*snapshot = rc ? NULL : archive->current;
@@ -92,15 +92,16 @@ static int find(struct tfs_disk *disk, const char *directory, const char *name,
 	return rc ? rc : tfs_table_resolve(&(*snapshot)->table, name, index, ctx);
 }
 
-/* Turns the status of the archive's file into that of its top folder. */
-static void describe_root(struct stat *status)
+/* Turns the record of the archive's file into that of its top folder. */
+static void describe_root(struct tfs_file_info *info)
 {
-	mode_t readers = status->st_mode & TFS_ALL_READ;
+	mode_t readers = info->access.mode & TFS_ALL_READ;
 
-	status->st_mode = S_IFDIR | readers | readers >> 2;
-	status->st_dev = 0;
-	status->st_ino = 0;
-	status->st_size = 0;
+	info->kind = TFS_FILE_DIRECTORY;
+	info->access.mode = readers | readers >> 2;
+	info->id = 1; /* the same for every version */
+	info->size = 0;
+	info->sha256 = NULL;
 }
 
 /* A member belongs to the archive's owner, who may read it whatever its own mode says. */
@@ -108,39 +109,42 @@ static mode_t mode_of(const struct tfs_disk *disk, const struct tfs_snapshot *sn
 		      uint32_t index)
 {
 	const struct tfs_member *members = snapshot->table.members.items;
-	mode_t mode = members[index].content.mode, allowed = snapshot->status.st_mode & ACCESSPERMS;
+	mode_t mode = members[index].content.mode, allowed = snapshot->info.access.mode;
 
 	if (S_ISDIR(mode))
 		allowed = (allowed & TFS_ALL_READ) | (allowed & TFS_ALL_READ) >> 2;
 	/* A link must not lead other users past a folder that they may not enter. */
 	for (uint32_t at = members[index].parent; disk->shared && at; at = members[at].parent)
 		allowed &= ((members[at].content.mode | S_IXUSR) & TFS_ALL_SEARCH) * 7;
-	return (mode | S_IRUSR | (S_ISDIR(mode) ? S_IXUSR : 0)) & (S_IFMT | allowed);
+	return (mode | S_IRUSR | (S_ISDIR(mode) ? S_IXUSR : 0)) & allowed;
 }
 
 static void describe(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
-		     uint32_t index, struct stat *status)
+		     uint32_t index, struct tfs_file_info *info)
 {
 	const struct tfs_content *content = &snapshot->table.members.items[index].content;
 
-	*status = snapshot->status;
+	*info = snapshot->info;
 	if (!index) {
-		describe_root(status);
+		describe_root(info);
 		return;
 	}
-	status->st_mode = mode_of(disk, snapshot, index);
-	status->st_size = (off_t)content->size;
-	/* With the archive's stamp in it, a member's changes whenever the archive does. */
-	status->st_dev = tfs_stamp_of(&snapshot->status);
-	status->st_ino = index;
-	status->st_rdev = tfs_index_time_ns(&snapshot->status) +
-			  SPREAD * ((uint64_t)snapshot->status.st_size + content->position);
+	info->kind = S_ISDIR(content->mode) ? TFS_FILE_DIRECTORY : TFS_FILE_REGULAR;
+	info->access.mode = mode_of(disk, snapshot, index);
+	info->size = content->size;
+	info->sha256 = NULL;
+	/* A member changes whenever the archive does. */
+	info->id = tfs_hash(&index, sizeof(index), snapshot->info.stamp);
+	info->stamp = info->id | 1;
 	if (content->mtime)
-		status->st_mtim = (struct timespec){.tv_sec = content->mtime};
+		info->mtime = (struct timespec){.tv_sec = content->mtime};
+	/* Members often share an mtime, so their places tell their seek indexes apart. */
+	info->version.mtime_ns +=
+		tfs_ns_of(info->mtime) + SPREAD * (snapshot->info.size + content->position);
 }
 
 static int archive_stat(struct tfs_disk *disk, const char *directory, const char *name,
-			struct stat *status, struct tfs_ctx *ctx)
+			struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	struct archive *archive = (struct archive *)disk;
 	struct tfs_snapshot *snapshot;
@@ -149,14 +153,14 @@ static int archive_stat(struct tfs_disk *disk, const char *directory, const char
 
 	/* A look at the mount point does not wait for a large archive to be read again. */
 	if (!directory[0] && !name[0]) {
-		rc = tfs_disk_stat(archive->host, "", archive->name, status, ctx);
+		rc = tfs_disk_stat(archive->host, "", archive->name, info, ctx);
 		if (!rc)
-			describe_root(status);
+			describe_root(info);
 		return rc;
 	}
 	rc = find(disk, directory, name, &snapshot, &index, ctx);
 	if (!rc)
-		describe(disk, snapshot, index, status);
+		describe(disk, snapshot, index, info);
 	tfs_snapshot_put(snapshot);
 	return rc;
 }
@@ -204,16 +208,16 @@ static int archive_list(struct tfs_disk *disk, const char *directory, const char
 }
 
 static int archive_open_file(struct tfs_disk *disk, const char *directory, const char *name,
-			     struct tfs_access shown, struct tfs_source **file, struct stat *status,
-			     struct tfs_ctx *ctx)
+			     struct tfs_access shown, struct tfs_source **file,
+			     struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	struct tfs_snapshot *snapshot;
 	uint32_t index;
 	int rc = find(disk, directory, name, &snapshot, &index, ctx);
 
 	if (!rc) {
-		describe(disk, snapshot, index, status);
-		rc = tfs_disk_check_servable(disk, status, shown, ctx);
+		describe(disk, snapshot, index, info);
+		rc = tfs_disk_check_servable(disk, info, shown, ctx);
 	}
 	if (!rc)
 		rc = tfs_snapshot_open(snapshot, &snapshot->table.members.items[index].content,

@@ -81,10 +81,10 @@ bool tfs_is_tar_file(struct tfs_runtime *runtime, struct tfs_disk *disk, const c
 	struct identity identity = {.container = NEITHER};
 	struct tfs_source *file = NULL;
 	struct tfs_ctx ctx = {0};
-	struct stat status;
+	struct tfs_file_info info;
 
 	if (has_archive_name(name) &&
-	    !tfs_file_open(disk, "", name, TFS_NOBODY, &file, &status, &ctx))
+	    !tfs_file_open(disk, "", name, TFS_NOBODY, &file, &info, &ctx))
 		identify(runtime, file, &identity, &ctx);
 	tfs_source_put(file);
 	return identity.container == TAR;
@@ -147,8 +147,8 @@ static int read_zip(struct tfs_snapshot *snapshot, struct tfs_ctx *ctx)
 
 static int read_members(struct tfs_snapshot *snapshot, struct tfs_source *file, struct tfs_ctx *ctx)
 {
-	struct tfs_file_version version = {tfs_index_time_ns(&snapshot->status),
-					   tfs_ns_of(snapshot->status.st_ctim)};
+	struct tfs_file_version version = {snapshot->info.version.mtime_ns,
+					   snapshot->info.version.ctime_ns};
 	struct identity identity = {.container = NEITHER};
 	int rc = identify(snapshot->runtime, file, &identity, ctx);
 
@@ -172,7 +172,7 @@ static int add_errors_file(struct tfs_snapshot *snapshot, struct tfs_ctx *ctx)
 	struct tfs_content errors = {.mode = S_IFREG | TFS_ALL_READ,
 				     .position = ERRORS_POSITION,
 				     .size = table->faults.len,
-				     .mtime = snapshot->status.st_mtime};
+				     .mtime = snapshot->info.mtime.tv_sec};
 	int rc = 0;
 
 	if (errors.size && !tfs_table_child(table, 0, tfs_text_of(ERRORS_NAME)))
@@ -197,7 +197,7 @@ int tfs_snapshot_new(struct tfs_runtime *runtime, struct tfs_disk *host, const c
 	pthread_mutex_init(&snapshot->open_members.lock, NULL);
 	rc = tfs_table_init(&snapshot->table, ctx);
 	if (!rc)
-		rc = tfs_file_open(host, "", name, TFS_NOBODY, &file, &snapshot->status, ctx);
+		rc = tfs_file_open(host, "", name, TFS_NOBODY, &file, &snapshot->info, ctx);
 	ctx->listing = true;
 	if (!rc)
 		rc = read_members(snapshot, file, ctx);

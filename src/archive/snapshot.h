@@ -7,9 +7,9 @@
 
 struct tfs_snapshot {
 	atomic_uint refs;
-	struct stat status; /* of the archive's file */
-	bool recognised;    /* as an archive, by its content or its name; else it has a fault */
-	bool has_members;   /* of its own, since faults add an errors.txt */
+	struct tfs_file_info info; /* of the archive's file */
+	bool recognised;  /* as an archive, by its content or its name; else it has a fault */
+	bool has_members; /* of its own, since faults add an errors.txt */
 	struct tfs_table table;
 	/* The rest is private. */
 	struct tfs_runtime *runtime;

@@ -81,7 +81,7 @@ static bool follow_link(struct tfs_disk *disk, const char *directory, char path[
 }
 
 int tfs_find_packed(struct tfs_disk *disk, const char *directory, char path[PATH_MAX],
-		    struct stat *status, struct tfs_ctx *ctx)
+		    struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	size_t len;
 	int rc = -ENOENT;
@@ -91,7 +91,7 @@ int tfs_find_packed(struct tfs_disk *disk, const char *directory, char path[PATH
 	len = strlen(path);
 	for (size_t i = 0; rc == -ENOENT && tfs_compressions[i]; i++) {
 		snprintf(path + len, PATH_MAX - len, "%s", tfs_compressions[i]->suffix);
-		rc = tfs_disk_stat(disk, directory, path, status, ctx);
+		rc = tfs_disk_stat(disk, directory, path, info, ctx);
 	}
-	return rc || S_ISREG(status->st_mode) ? rc : tfs_fail(ctx, ENOENT, "missing");
+	return rc || info->kind == TFS_FILE_REGULAR ? rc : tfs_fail(ctx, ENOENT, "missing");
 }

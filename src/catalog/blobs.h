@@ -23,6 +23,6 @@ bool tfs_blob_is_packed(const char *name);
  * compression's suffix added, and puts that in its place.
  */
 int tfs_find_packed(struct tfs_disk *disk, const char *directory, char path[PATH_MAX],
-		    struct stat *status, struct tfs_ctx *ctx);
+		    struct tfs_file_info *info, struct tfs_ctx *ctx);
 
 #endif

@@ -53,7 +53,7 @@ struct tfs_entry {
 	struct tfs_access access;
 	struct timespec atime, mtime, ctime;
 	uint64_t size;	    /* on the disk */
-	uint64_t inode;	    /* a hash of a folder's device and inode */
+	uint64_t inode;	    /* a folder's id */
 	uint64_t stamp;	    /* of its last file */
 	bool unreachable;   /* its storage fails, so the rest may be wrong */
 	uint64_t signature; /* changes with any file behind the entry */
@@ -80,7 +80,7 @@ struct tfs_listing {
 };
 
 /* The entry of a folder, but for its name. */
-struct tfs_entry tfs_folder_entry(const struct stat *status);
+struct tfs_entry tfs_folder_entry(const struct tfs_file_info *info);
 
 /* How long the names of a folder are trusted. */
 #define TFS_NAMES_FRESH_NS (250 * TFS_NS_PER_MS)

@@ -21,11 +21,11 @@ static int open_now(struct unopened *unopened, struct tfs_ctx *ctx)
 {
 	const struct tfs_folder *folder = &unopened->folder;
 	struct tfs_source *file = NULL, *none = NULL;
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = tfs_file_open(folder->disk, folder->directory, unopened->name, folder->shown,
-			       &file, &status, ctx);
+			       &file, &info, ctx);
 
-	if (rc == -ENOENT || (!rc && tfs_stamp_of(&status) != unopened->stamp))
+	if (rc == -ENOENT || (!rc && info.stamp != unopened->stamp))
 		rc = tfs_fail_stale(ctx);
 	if (rc || !atomic_compare_exchange_strong(&unopened->file, &none, file))
 		tfs_source_put(file);
@@ -51,13 +51,11 @@ static uint64_t unopened_prefetch(struct tfs_source *source, uint64_t offset, ui
 static int unopened_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct unopened *unopened = (struct unopened *)source;
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = tfs_disk_stat(unopened->folder.disk, unopened->folder.directory, unopened->name,
-			       &status, ctx);
+			       &info, ctx);
 
-	return rc == -ENOENT || (!rc && tfs_stamp_of(&status) != unopened->stamp)
-		       ? tfs_fail_stale(ctx)
-		       : rc;
+	return rc == -ENOENT || (!rc && info.stamp != unopened->stamp) ? tfs_fail_stale(ctx) : rc;
 }
 
 static bool unopened_is_growing(struct tfs_source *source)
@@ -74,7 +72,7 @@ static void unopened_destroy(struct tfs_source *source)
 }
 
 static struct tfs_source *unopened_new(const struct tfs_folder *folder, const char *name,
-				       const struct stat *status)
+				       const struct tfs_file_info *info)
 {
 	static const struct tfs_source_ops ops = {
 		.read = unopened_read,
@@ -84,9 +82,8 @@ static struct tfs_source *unopened_new(const struct tfs_folder *folder, const ch
 		.destroy = unopened_destroy,
 	};
 	size_t name_bytes = strlen(name) + 1, directory_bytes = strlen(folder->directory) + 1;
-	struct unopened *unopened =
-		tfs_source_alloc(sizeof(*unopened) + name_bytes + directory_bytes, &ops, NULL,
-				 (uint64_t)status->st_size);
+	struct unopened *unopened = tfs_source_alloc(
+		sizeof(*unopened) + name_bytes + directory_bytes, &ops, NULL, info->size);
 
 	if (!unopened)
 		return NULL;
@@ -94,15 +91,15 @@ static struct tfs_source *unopened_new(const struct tfs_folder *folder, const ch
 	unopened->folder = *folder;
 	unopened->folder.directory =
 		memcpy(unopened->name + name_bytes, folder->directory, directory_bytes);
-	unopened->stamp = tfs_stamp_of(status);
+	unopened->stamp = info->stamp;
 	return &unopened->source;
 }
 
 static int add_stored(struct tfs_model *model, const char *name,
 		      const struct tfs_compression *compression, struct tfs_source *stored,
-		      const struct stat *status, struct tfs_ctx *ctx)
+		      const struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-	struct tfs_file_version version = {tfs_index_time_ns(status), tfs_ns_of(status->st_ctim)};
+	struct tfs_file_version version = {info->version.mtime_ns, info->version.ctime_ns};
 	char shown_name[PATH_MAX];
 	struct tfs_model_file file = {
 		name, shown_name, compression ? compression->name : NULL,
@@ -132,10 +129,10 @@ int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, c
 {
 	const struct tfs_compression *compression = decompress ? compression_named(path) : NULL;
 	char stored_name[PATH_MAX];
-	struct stat status;
-	int rc = tfs_disk_stat(folder->disk, folder->directory, path, &status, ctx);
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(folder->disk, folder->directory, path, &info, ctx);
 
-	*stored = rc ? NULL : unopened_new(folder, path, &status);
+	*stored = rc ? NULL : unopened_new(folder, path, &info);
 	if (rc)
 		return tfs_model_add_file(model, &(struct tfs_model_file){name, name, NULL, NULL},
 					  ctx)
@@ -145,7 +142,7 @@ int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, c
 		return tfs_no_memory(ctx);
 	snprintf(stored_name, sizeof(stored_name), "%s%s", name,
 		 compression && strcmp(name, path) != 0 ? compression->suffix : "");
-	return add_stored(model, stored_name, compression, *stored, &status, ctx);
+	return add_stored(model, stored_name, compression, *stored, &info, ctx);
 }
 
 static int try_neighbour(struct tfs_model *model, const char *name,
@@ -154,7 +151,7 @@ static int try_neighbour(struct tfs_model *model, const char *name,
 	struct tfs_folder folder = tfs_store_folder(model->store);
 	struct tfs_source *stored = NULL;
 	char path[PATH_MAX];
-	struct stat status;
+	struct tfs_file_info info;
 	uint64_t stamp = TFS_ABSENT;
 	int rc;
 
@@ -166,16 +163,16 @@ static int try_neighbour(struct tfs_model *model, const char *name,
 	rc = tfs_model_watch(model, path, stamp, ctx);
 	if (!rc)
 		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
-				   &status, ctx);
+				   &info, ctx);
 	if (rc == -ENOLINK && !compression &&
-	    !tfs_find_packed(folder.disk, folder.directory, path, &status, &(struct tfs_ctx){0})) {
+	    !tfs_find_packed(folder.disk, folder.directory, path, &info, &(struct tfs_ctx){0})) {
 		compression = compression_named(path);
 		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
-				   &status, ctx);
+				   &info, ctx);
 		snprintf(path, sizeof(path), "%s%s", name, compression ? compression->suffix : "");
 	}
 	if (!rc)
-		rc = add_stored(model, path, compression, stored, &status, ctx);
+		rc = add_stored(model, path, compression, stored, &info, ctx);
 	tfs_source_put(stored);
 	return rc;
 }

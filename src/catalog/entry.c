@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "catalog/scan.h"
 
-int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct stat *status,
+int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct tfs_file_info *info,
 		  struct tfs_ctx *ctx)
 {
 	const struct tfs_scan_request *request = scan->request;
@@ -16,7 +16,7 @@ int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct stat *st
 
 	if (rc)
 		return rc;
-	rc = tfs_disk_stat(request->disk, request->directory, name, status, ctx);
+	rc = tfs_disk_stat(request->disk, request->directory, name, info, ctx);
 	tfs_storage_call_end(request->stalls, &call);
 	return rc;
 }
@@ -38,7 +38,7 @@ struct tfs_item *tfs_scan_find_file(const struct tfs_scan *scan, const char *nam
 
 	for (size_t i = 0; !item && tfs_spell_compressed(name, i, spelled); i++)
 		item = tfs_scan_find(scan, spelled);
-	return item && !S_ISDIR(item->status.st_mode) ? item : NULL;
+	return item && item->info.kind != TFS_FILE_DIRECTORY ? item : NULL;
 }
 
 int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind kind,
@@ -51,7 +51,8 @@ int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind k
 	(*entry)->name = name;
 	(*entry)->kind = kind;
 	/* What a link to nothing shows. */
-	(*entry)->access = (struct tfs_access){TFS_ALL_READ, (uid_t)-1, (gid_t)-1};
+	(*entry)->access =
+		(struct tfs_access){.mode = TFS_ALL_READ, .uid = (uid_t)-1, .gid = (gid_t)-1};
 	return 0;
 }
 
@@ -65,41 +66,38 @@ static void sign(struct tfs_entry *entry, const char *text)
 	entry->signature = tfs_hash(text, strlen(text), entry->signature);
 }
 
-void tfs_entry_count(struct tfs_entry *entry, const struct stat *status)
+void tfs_entry_count(struct tfs_entry *entry, const struct tfs_file_info *info)
 {
 	bool first = entry->access.uid == (uid_t)-1;
-	uint64_t stamp = tfs_stamp_of(status);
 
-	if (!status->st_mode)
+	if (info->kind == TFS_FILE_NONE)
 		return;
 	if (first)
-		entry->access = tfs_access_of(status);
-	entry->access.mode = tfs_access_common(entry->access, tfs_access_of(status));
-	entry->atime = first ? status->st_atim : later(entry->atime, status->st_atim);
-	entry->mtime = first ? status->st_mtim : later(entry->mtime, status->st_mtim);
-	entry->ctime = first ? status->st_ctim : later(entry->ctime, status->st_ctim);
-	entry->size += (uint64_t)status->st_size;
-	entry->stamp = stamp;
+		entry->access = info->access;
+	tfs_access_narrow(&entry->access, info->access);
+	entry->atime = first ? info->atime : later(entry->atime, info->atime);
+	entry->mtime = first ? info->mtime : later(entry->mtime, info->mtime);
+	entry->ctime = first ? info->ctime : later(entry->ctime, info->ctime);
+	entry->size += info->size;
+	entry->stamp = info->stamp;
 	/* A directory on the way to a file can change its access, and not its stamp. */
-	entry->signature = tfs_hash(&entry->access, sizeof(entry->access),
-				    tfs_hash(&stamp, sizeof(stamp), entry->signature));
+	entry->signature = tfs_access_hash(
+		entry->access, tfs_hash(&info->stamp, sizeof(info->stamp), entry->signature));
 }
 
-struct tfs_entry tfs_folder_entry(const struct stat *status)
+struct tfs_entry tfs_folder_entry(const struct tfs_file_info *info)
 {
-	const uint64_t inode[] = {status->st_dev, status->st_ino};
-	struct tfs_entry entry = {.kind = TFS_ENTRY_FOLDER,
-				  .access.uid = (uid_t)-1,
-				  .inode = tfs_hash(inode, sizeof(inode), 0)};
+	struct tfs_entry entry = {
+		.kind = TFS_ENTRY_FOLDER, .access.uid = (uid_t)-1, .inode = info->id};
 
-	tfs_entry_count(&entry, status);
+	tfs_entry_count(&entry, info);
 	return entry;
 }
 
 void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item)
 {
 	item->entry_plus_one = (size_t)(entry - scan->listing->entries.items) + 1;
-	tfs_entry_count(entry, &item->status);
+	tfs_entry_count(entry, &item->info);
 	entry->unreachable |= tfs_item_is_unreachable(item);
 	if (!entry->format)
 		entry->format = item->probed.format;
@@ -149,7 +147,7 @@ int tfs_entry_add_stored(struct tfs_scan *scan, const struct tfs_item *item, str
 
 	if (rc)
 		return rc;
-	tfs_entry_count(entry, &item->status);
+	tfs_entry_count(entry, &item->info);
 	entry->unreachable = tfs_item_is_unreachable(item);
 	entry->unlisted = scan->request->unpack;
 	return 0;
@@ -211,17 +209,16 @@ int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
 
 	*version = (struct tfs_file_version){.mtime_ns = 1} /* as in the keys of saved indexes */;
 	for (size_t i = 0; !rc && i < listed->path_count; i++) {
-		struct stat status;
+		struct tfs_file_info info;
 
-		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &status,
-				   ctx);
+		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &info, ctx);
 		if (rc)
 			break;
 		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
 			rc = tfs_corrupt(ctx, "the size of its parts overflows");
 		size += parts[i]->size;
-		version->mtime_ns = tfs_max(version->mtime_ns, tfs_index_time_ns(&status));
-		version->ctime_ns = tfs_max(version->ctime_ns, tfs_ns_of(status.st_ctim));
+		version->mtime_ns = tfs_max(version->mtime_ns, info.version.mtime_ns);
+		version->ctime_ns = tfs_max(version->ctime_ns, info.version.ctime_ns);
 	}
 	if (!rc)
 		*file = listed->path_count == 1 ? tfs_source_get(parts[0])

@@ -43,10 +43,10 @@ int tfs_open_packed(struct tfs_runtime *runtime, struct tfs_source *stored,
 }
 
 static bool find_packed(const struct folder_store *store, const char *name, char path[PATH_MAX],
-			struct stat *status)
+			struct tfs_file_info *info)
 {
 	snprintf(path, PATH_MAX, "%s", name);
-	return !tfs_find_packed(store->folder.disk, store->directory, path, status,
+	return !tfs_find_packed(store->folder.disk, store->directory, path, info,
 				&(struct tfs_ctx){0});
 }
 
@@ -56,11 +56,11 @@ static int folder_stamp(struct tfs_store *outer, const char *name, uint64_t *sta
 	const struct folder_store *store = (struct folder_store *)outer;
 	int rc = tfs_store_stamp(store->plain, name, stamp, ctx);
 	char path[PATH_MAX];
-	struct stat status;
+	struct tfs_file_info info;
 
-	if (rc != -ENOLINK || !find_packed(store, name, path, &status))
+	if (rc != -ENOLINK || !find_packed(store, name, path, &info))
 		return rc;
-	*stamp = tfs_stamp_of(&status);
+	*stamp = info.stamp;
 	return 0;
 }
 
@@ -71,14 +71,14 @@ static int folder_open(struct tfs_store *outer, const char *name, struct tfs_sou
 	struct tfs_source *stored = NULL, *stream = NULL;
 	int rc = tfs_store_open(store->plain, name, source, stamp, ctx);
 	char path[PATH_MAX];
-	struct stat status;
+	struct tfs_file_info info;
 	uint64_t size;
 
-	if (rc != -ENOLINK || !find_packed(store, name, path, &status))
+	if (rc != -ENOLINK || !find_packed(store, name, path, &info))
 		return rc;
 	ctx->error = (struct tfs_error){0};
 	rc = tfs_file_open(store->folder.disk, store->directory, path, store->folder.shown, &stored,
-			   &status, ctx);
+			   &info, ctx);
 	if (!rc)
 		rc = tfs_open_packed(store->runtime, stored, NULL, &stream, ctx);
 	if (!rc)
@@ -86,7 +86,7 @@ static int folder_open(struct tfs_store *outer, const char *name, struct tfs_sou
 	if (!rc && !(*source = tfs_slice_new(stream, 0, size)))
 		rc = tfs_no_memory(ctx);
 	if (!rc)
-		*stamp = tfs_stamp_of(&status);
+		*stamp = info.stamp;
 	tfs_source_put(stream);
 	tfs_source_put(stored);
 	return rc;

@@ -63,20 +63,20 @@ static int add_digest(const struct load *load, const struct tfs_entry_file *list
 	/* Each part of a file that is split by bytes is a blob of its own. */
 	for (size_t i = 0; !rc && listed->path_count > 1 && i < listed->path_count; i++) {
 		struct tfs_source *range;
-		struct stat status = {0};
+		struct tfs_file_info info = {0};
 
 		rc = tfs_disk_stat(load->folder.disk, load->folder.directory, listed->paths[i],
-				   &status, ctx);
+				   &info, ctx);
 		if (!rc &&
 		    tfs_blob_digest(load->folder.disk, load->folder.directory, listed->paths[i],
 				    hex, &packed) &&
 		    !packed) {
-			range = tfs_slice_new(stored, offset, (uint64_t)status.st_size);
+			range = tfs_slice_new(stored, offset, info.size);
 			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
 						 ctx);
 			tfs_source_put(range);
 		}
-		offset += (uint64_t)status.st_size;
+		offset += info.size;
 	}
 	return rc;
 }

@@ -140,22 +140,22 @@ static int list_again(const struct tfs_scan_request *request, uint64_t believed_
 {
 	struct tfs_memo *memo = request->memo;
 	struct tfs_names names = {0};
-	struct stat status;
+	struct tfs_file_info info;
 	bool changed, settled;
 	int rc;
 
 	memo->listing = true;
 	pthread_mutex_unlock(&memo->lock);
-	rc = tfs_disk_stat(request->disk, request->directory, "", &status, ctx);
-	changed = !rc && tfs_stamp_of(&status) != believed_stamp;
-	settled = changed && tfs_age_ns(status.st_ctim) > COARSEST_TICK_NS;
+	rc = tfs_disk_stat(request->disk, request->directory, "", &info, ctx);
+	changed = !rc && info.stamp != believed_stamp;
+	settled = changed && tfs_age_ns(info.ctime) > COARSEST_TICK_NS;
 	if (changed)
 		rc = tfs_disk_list(request->disk, request->directory, "", &names, ctx);
 	pthread_mutex_lock(&memo->lock);
 	if (!rc && changed)
 		rc = replace_names(memo, &names, ctx);
 	if (!rc && changed) {
-		memo->stamp = settled ? tfs_stamp_of(&status) : 0;
+		memo->stamp = settled ? info.stamp : 0;
 		memo->fresh_until_ns = tfs_now_ns() + TFS_NAMES_FRESH_NS;
 	}
 	tfs_names_free(&names);
@@ -484,17 +484,17 @@ void tfs_memo_check_indexes(const struct tfs_scan_request *request)
 			   i < memo->indexes.count;
 	     i++) {
 		struct known *index = memo->indexes.items[i];
-		struct stat status;
+		struct tfs_file_info info;
 		bool seen;
 
 		snprintf(name, sizeof(name), "%s", index->name);
 		pthread_mutex_unlock(&memo->lock);
 		seen = !tfs_disk_read_link(request->disk, request->directory, name, target) &&
-		       !tfs_disk_stat(request->disk, request->directory, name, &status,
+		       !tfs_disk_stat(request->disk, request->directory, name, &info,
 				      &(struct tfs_ctx){0});
 		pthread_mutex_lock(&memo->lock);
 		index = seen ? find(memo, name) : NULL;
-		if (index && index->results[0] && index->results[0]->key != tfs_stamp_of(&status))
+		if (index && index->results[0] && index->results[0]->key != info.stamp)
 			forget_result(index, false);
 	}
 	pthread_mutex_unlock(&memo->lock);

@@ -46,16 +46,16 @@ void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const cha
 			 struct tfs_entry *entry)
 {
 	char spelled[PATH_MAX];
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = -ENOENT;
 
 	for (size_t attempt = 0; rc == -ENOENT && tfs_spell_compressed(name, attempt, spelled);
 	     attempt++)
-		rc = tfs_disk_stat(disk, directory, spelled, &status, &(struct tfs_ctx){0});
+		rc = tfs_disk_stat(disk, directory, spelled, &info, &(struct tfs_ctx){0});
 	if (rc == -ENOLINK)
-		rc = tfs_find_packed(disk, directory, spelled, &status, &(struct tfs_ctx){0});
+		rc = tfs_find_packed(disk, directory, spelled, &info, &(struct tfs_ctx){0});
 	if (!rc)
-		tfs_entry_count(entry, &status);
+		tfs_entry_count(entry, &info);
 }
 
 int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx)

@@ -83,12 +83,12 @@ static int add_layer(struct tfs_json layer, struct tfs_buf *layers, struct tfs_c
 static int probe_empty(const struct tfs_scan *scan, struct tfs_probe_result *result,
 		       struct tfs_ctx *ctx)
 {
-	struct stat status;
+	struct tfs_file_info info;
 	int rc;
 
 	if (depth_in_store(scan) != TAG_DEPTH)
 		return 0;
-	rc = tfs_disk_stat(scan->request->disk, scan->request->directory, BLOBS_FROM_TAG, &status,
+	rc = tfs_disk_stat(scan->request->disk, scan->request->directory, BLOBS_FROM_TAG, &info,
 			   ctx);
 	if (rc)
 		return rc == -ENOENT ? 0 : rc;
@@ -121,7 +121,7 @@ int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, str
 }
 
 static int stat_blob(const struct tfs_scan *scan, char separator, const char *hex,
-		     const char *suffix, char path[PATH_MAX], struct stat *status,
+		     const char *suffix, char path[PATH_MAX], struct tfs_file_info *info,
 		     struct tfs_ctx *ctx)
 {
 	size_t used = 0;
@@ -129,7 +129,7 @@ static int stat_blob(const struct tfs_scan *scan, char separator, const char *he
 	for (size_t up = depth_in_store(scan); up > 0 && used < PATH_MAX / 2; up--)
 		used += (size_t)snprintf(path + used, PATH_MAX - used, "../");
 	snprintf(path + used, PATH_MAX - used, "blobs/sha256%c%s%s", separator, hex, suffix);
-	return tfs_scan_stat(scan, path, status, ctx);
+	return tfs_scan_stat(scan, path, info, ctx);
 }
 
 static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *hex,
@@ -141,22 +141,22 @@ static int add_blob(struct tfs_scan *scan, struct tfs_entry *entry, const char *
 					.path_count = 1,
 					.sha256 = hex,
 					.layer = layer[0] ? layer : NULL};
-	struct stat status;
-	int rc = stat_blob(scan, '-', hex, "", path, &status, ctx);
+	struct tfs_file_info info;
+	int rc = stat_blob(scan, '-', hex, "", path, &info, ctx);
 
 	snprintf(name, sizeof(name), "sha256-%s", hex);
 	if (rc == -ENOENT)
-		rc = tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+		rc = tfs_find_packed(scan->request->disk, scan->request->directory, path, &info,
 				     ctx);
 	if (rc == -ENOENT) /* the spelling before March 2024 */
-		rc = stat_blob(scan, ':', hex, "", path, &status, ctx);
-	if (rc == -ENOENT && !stat_blob(scan, '-', hex, "-partial", path, &status, ctx))
+		rc = stat_blob(scan, ':', hex, "", path, &info, ctx);
+	if (rc == -ENOENT && !stat_blob(scan, '-', hex, "-partial", path, &info, ctx))
 		rc = tfs_fail_unfinished(ctx);
 	else if (rc == -ENOENT)
 		ctx->error.cure = PULL_CURE;
 	if (rc)
 		return tfs_entry_report(scan, entry, name, ctx);
-	tfs_entry_count(entry, &status);
+	tfs_entry_count(entry, &info);
 	return tfs_entry_add_file(scan, entry, &listed, ctx);
 }
 

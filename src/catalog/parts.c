@@ -16,7 +16,7 @@ static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 		const struct tfs_item *item = series->files[i].item;
 
 		listed->paths[listed->path_count++] = item->path;
-		key = tfs_hash(item->name, strlen(item->name), key ^ tfs_stamp_of(&item->status));
+		key = tfs_hash(item->name, strlen(item->name), key ^ item->info.stamp);
 	}
 	return key;
 }

@@ -72,13 +72,13 @@ static int find_marker(struct tfs_scan *scan, const struct tfs_entry_file *liste
 	for (const struct tfs_format *const *format = tfs_formats; *format; format++) {
 		for (const char *const *marker = (*format)->markers; marker && *marker; marker++) {
 			char path[PATH_MAX];
-			struct stat status;
+			struct tfs_file_info info;
 			int rc;
 
 			snprintf(path, sizeof(path), "%s/%s", listed->name, *marker);
 			rc = tfs_disk_stat(scan->request->disk, scan->request->directory, path,
-					   &status, ctx);
-			if (rc == -ENOENT || (!rc && !S_ISREG(status.st_mode)))
+					   &info, ctx);
+			if (rc == -ENOENT || (!rc && info.kind != TFS_FILE_REGULAR))
 				continue;
 			rc = rc == -ENOLINK ? 0 : rc;
 			result->format = rc ? NULL : *format;
@@ -130,8 +130,9 @@ int tfs_probe_joined(struct tfs_scan *scan, struct tfs_item *first_part,
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
 	struct tfs_entry_file listed = {.name = item->name, .paths = &item->path, .path_count = 1};
-	int rc = probe(scan, item->name, S_ISDIR(item->status.st_mode) ? DIRECTORY : ONE_FILE,
-		       &listed, tfs_stamp_of(&item->status), &item->probed, ctx);
+	int rc = probe(scan, item->name,
+		       item->info.kind == TFS_FILE_DIRECTORY ? DIRECTORY : ONE_FILE, &listed,
+		       item->info.stamp, &item->probed, ctx);
 
 	item->lacked_memory |= item->probed.lacked_memory;
 	return rc;

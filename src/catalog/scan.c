@@ -23,9 +23,9 @@ static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
 	struct tfs_item *item = &scan->items[index];
 
 	item->path = item->name;
-	item->failure = tfs_scan_stat(scan, item->name, &item->status, ctx);
+	item->failure = tfs_scan_stat(scan, item->name, &item->info, ctx);
 	if (item->failure)
-		item->status = (struct stat){0};
+		item->info = (struct tfs_file_info){0};
 	return item->failure == -ENOMEM ? -ENOMEM : 0;
 }
 
@@ -35,17 +35,17 @@ static int find_packed_targets(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	for (size_t i = 0; i < scan->item_count; i++) {
 		struct tfs_item *item = &scan->items[i];
 		char path[PATH_MAX];
-		struct stat status;
+		struct tfs_file_info info;
 
 		if (item->failure != -ENOLINK)
 			continue;
 		snprintf(path, sizeof(path), "%s", item->name);
-		if (tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+		if (tfs_find_packed(scan->request->disk, scan->request->directory, path, &info,
 				    ctx))
 			continue;
 		*item = (struct tfs_item){.name = item->name,
 					  .path = tfs_arena_string(&scan->listing->arena, path),
-					  .status = status};
+					  .info = info};
 		if (!item->path)
 			return tfs_no_memory(ctx);
 	}
@@ -60,7 +60,7 @@ static void drop_unusable_items(struct tfs_scan *scan)
 	for (size_t i = 0; i < scan->item_count; i++) {
 		const struct tfs_item *item = &scan->items[i];
 
-		if (S_ISREG(item->status.st_mode) || S_ISDIR(item->status.st_mode) ||
+		if (item->info.kind == TFS_FILE_REGULAR || item->info.kind == TFS_FILE_DIRECTORY ||
 		    tfs_item_is_unreachable(item) ||
 		    (item->failure == -ENOLINK && finds_models(scan) &&
 		     tfs_format_promised(tfs_text_of(item->name))))
@@ -101,25 +101,25 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	bool plain = scan->request->plain || hides_models(scan, item->name);
 	struct tfs_entry *entry;
 	char marker[PATH_MAX];
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = tfs_entry_add(scan, item->name, plain ? TFS_ENTRY_PLAIN_FOLDER : TFS_ENTRY_FOLDER,
 			       &entry, ctx);
 
 	if (rc)
 		return rc;
 	tfs_entry_claim(scan, entry, item);
-	entry->inode = tfs_folder_entry(&item->status).inode;
+	entry->inode = item->info.id;
 	if (plain || !entry->format)
 		return 0;
 	entry->kind = TFS_ENTRY_MODEL;
 	entry->is_directory = true;
 	/* Its files are as open as its marker, to those who can both list it and pass it. */
-	entry->access.mode &= (entry->access.mode & TFS_ALL_SEARCH) << 2;
+	entry->access = tfs_access_inside(entry->access);
 	snprintf(marker, sizeof(marker), "%s/%s", item->name, item->probed.marker);
-	if (!tfs_scan_stat(scan, marker, &status, ctx))
-		tfs_entry_count(entry, &status);
+	if (!tfs_scan_stat(scan, marker, &info, ctx))
+		tfs_entry_count(entry, &info);
 	/* A new chunk changes the directory but not the model, which watches its own files. */
-	entry->signature = tfs_hash(&entry->access, sizeof(entry->access), entry->inode);
+	entry->signature = tfs_access_hash(entry->access, entry->inode);
 	return 0;
 }
 
@@ -259,11 +259,11 @@ static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 					       scan,
 					       &(struct tfs_item){.name = item->name,
 								  .path = item->path,
-								  .status = item->status},
+								  .info = item->info},
 					       item->name, ctx);
 		else if (!item->entry_plus_one)
-			rc = S_ISDIR(item->status.st_mode) ? add_directory(scan, item, ctx)
-							   : add_file(scan, item, ctx);
+			rc = item->info.kind == TFS_FILE_DIRECTORY ? add_directory(scan, item, ctx)
+								   : add_file(scan, item, ctx);
 	}
 	return rc;
 }

@@ -13,8 +13,8 @@
 struct tfs_item {
 	const char *name;
 	const char *path; /* the name; or for a link to nothing, its target as it was compressed */
-	struct stat status; /* all zeros for a link to nothing */
-	int failure;	    /* of stat */
+	struct tfs_file_info info; /* all zeros for a link to nothing */
+	int failure;		   /* of stat */
 	struct tfs_probe_result probed;
 	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
 	bool lacked_memory;    /* to probe it */
@@ -49,7 +49,7 @@ static inline struct tfs_entry *tfs_scan_owner(const struct tfs_scan *scan,
 
 static inline bool tfs_item_is_free_file(const struct tfs_item *item)
 {
-	return !item->entry_plus_one && !S_ISDIR(item->status.st_mode);
+	return !item->entry_plus_one && item->info.kind != TFS_FILE_DIRECTORY;
 }
 
 /* Whether its storage failed, as opposed to its name leading nowhere that we may go. */
@@ -67,7 +67,7 @@ static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
 }
 
 /* entry.c */
-int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct stat *status,
+int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct tfs_file_info *info,
 		  struct tfs_ctx *ctx);
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 
@@ -79,7 +79,7 @@ int tfs_entry_add(struct tfs_scan *scan, const char *name, enum tfs_entry_kind k
 		  struct tfs_entry **entry, struct tfs_ctx *ctx);
 
 /* Folds a file's access, times, size and stamp into the entry's. */
-void tfs_entry_count(struct tfs_entry *entry, const struct stat *status);
+void tfs_entry_count(struct tfs_entry *entry, const struct tfs_file_info *info);
 
 /* Counts the item, and marks it as the entry's. */
 void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item);

@@ -87,14 +87,14 @@ static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, con
 {
 	char spelled[PATH_MAX];
 	struct tfs_entry_file listed = {.name = spelled, .paths = &listed.name, .path_count = 1};
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = tfs_fail(ctx, ENOENT, "missing");
 
 	for (size_t i = 0; rc == -ENOENT && tfs_spell_compressed(name, i, spelled); i++)
-		rc = tfs_scan_stat(scan, spelled, &status, ctx);
+		rc = tfs_scan_stat(scan, spelled, &info, ctx);
 	if (rc)
 		return tfs_entry_report(scan, entry, name, ctx);
-	tfs_entry_count(entry, &status);
+	tfs_entry_count(entry, &info);
 	return tfs_entry_add_file(scan, entry, &listed, ctx);
 }
 

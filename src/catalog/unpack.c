@@ -115,15 +115,15 @@ static int add_neighbours(struct tfs_scan *scan, struct tfs_entry model, struct 
 	for (size_t at = 0; !rc && at < found.names.len; at += strlen(found.names.data + at) + 1) {
 		struct tfs_entry with_file = model;
 		char path[PATH_MAX];
-		struct stat status;
+		struct tfs_file_info info;
 
 		snprintf(path, sizeof(path), "%s", found.names.data + at);
 		if (strchr(path, '/') ||
-		    (tfs_scan_stat(scan, path, &status, ctx) &&
-		     tfs_find_packed(scan->request->disk, scan->request->directory, path, &status,
+		    (tfs_scan_stat(scan, path, &info, ctx) &&
+		     tfs_find_packed(scan->request->disk, scan->request->directory, path, &info,
 				     ctx)))
 			continue;
-		tfs_entry_count(&with_file, &status);
+		tfs_entry_count(&with_file, &info);
 		rc = add_file_of(scan, with_file,
 				 (struct tfs_entry_file){.name = found.names.data + at,
 							 .paths = &(const char *){path},
@@ -168,7 +168,7 @@ static bool is_name_taken(const struct tfs_scan *scan, const char *name,
 
 	for (size_t i = 1; !first && tfs_spell_compressed(name, i, packed); i++) {
 		first = tfs_scan_find(scan, packed);
-		if (first && S_ISDIR(first->status.st_mode))
+		if (first && first->info.kind == TFS_FILE_DIRECTORY)
 			first = NULL;
 	}
 	return first != item;

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
+#include "base/hash.h"
+
 #define TFS_ALL_READ (S_IRUSR | S_IRGRP | S_IROTH)
 #define TFS_ALL_SEARCH (S_IXUSR | S_IXGRP | S_IXOTH)
 
@@ -33,6 +35,24 @@ static inline mode_t tfs_access_common(struct tfs_access access, struct tfs_acce
 	if (access.gid != other.gid)
 		group = rest = group & rest;
 	return access.mode & (user << 6 | group << 3 | rest);
+}
+
+/* Leaves only what `other` grants too. */
+static inline void tfs_access_narrow(struct tfs_access *access, struct tfs_access other)
+{
+	access->mode = tfs_access_common(*access, other);
+}
+
+/* Reading, for those who can both list a directory and pass it. */
+static inline struct tfs_access tfs_access_inside(struct tfs_access directory)
+{
+	directory.mode &= (directory.mode & TFS_ALL_SEARCH) << 2;
+	return directory;
+}
+
+static inline uint64_t tfs_access_hash(struct tfs_access access, uint64_t seed)
+{
+	return tfs_hash(&access, sizeof(access), seed);
 }
 
 #endif

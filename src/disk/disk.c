@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
 #include "disk/kind.h"
 
 void tfs_disk_free(struct tfs_disk *disk)
@@ -20,12 +19,14 @@ const char *tfs_disk_root(const struct tfs_disk *disk)
 
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device)
 {
-	disk->ops->avoid(disk, device);
+	if (disk->ops->avoid)
+		disk->ops->avoid(disk, device);
 }
 
 void tfs_disk_close_idle(struct tfs_disk *disk)
 {
-	disk->ops->close_idle(disk);
+	if (disk->ops->close_idle)
+		disk->ops->close_idle(disk);
 }
 
 int tfs_disk_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx)
@@ -34,30 +35,15 @@ int tfs_disk_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx)
 }
 
 int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct stat *status, struct tfs_ctx *ctx)
+		  struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-	return disk->ops->stat(disk, directory, name, status, ctx);
+	return disk->ops->stat(disk, directory, name, info, ctx);
 }
 
 bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char *name,
 			char target[PATH_MAX])
 {
-	return disk->ops->read_link(disk, directory, name, target);
-}
-
-uint64_t tfs_stamp_of(const struct stat *status)
-{
-	const uint64_t identity[] = {
-		status->st_dev,
-		status->st_ino,
-		(uint64_t)status->st_size,
-		(uint64_t)status->st_mtim.tv_sec,
-		(uint64_t)status->st_mtim.tv_nsec,
-		(uint64_t)status->st_ctim.tv_sec,
-		(uint64_t)status->st_ctim.tv_nsec,
-	};
-
-	return tfs_hash(identity, sizeof(identity), 0) | 1;
+	return disk->ops->read_link && disk->ops->read_link(disk, directory, name, target);
 }
 
 static int by_bytes(const void *a, const void *b)
@@ -90,21 +76,21 @@ void tfs_names_free(struct tfs_names *names)
 	*names = (struct tfs_names){0};
 }
 
-int tfs_disk_check_servable(const struct tfs_disk *disk, const struct stat *status,
+int tfs_disk_check_servable(const struct tfs_disk *disk, const struct tfs_file_info *info,
 			    struct tfs_access shown, struct tfs_ctx *ctx)
 {
 	shown.mode &= TFS_ALL_READ;
-	if (!S_ISREG(status->st_mode))
+	if (info->kind != TFS_FILE_REGULAR)
 		return tfs_corrupt(ctx, "not a regular file");
-	if (disk->shared && tfs_access_common(shown, tfs_access_of(status)) != shown.mode)
+	if (disk->shared && tfs_access_common(shown, info->access) != shown.mode)
 		return tfs_fail(ctx, EACCES,
 				"more private than the rest of the model, so allow_other hides it");
 	return 0;
 }
 
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		  struct tfs_access shown, struct tfs_source **file, struct tfs_file_info *info,
 		  struct tfs_ctx *ctx)
 {
-	return disk->ops->open_file(disk, directory, name, shown, file, status, ctx);
+	return disk->ops->open_file(disk, directory, name, shown, file, info, ctx);
 }

@@ -11,30 +11,42 @@
 
 #include "base/clock.h"
 #include "cache/runtime.h"
-#include "disk/access.h"
+#include "disk/info.h"
 #include "source/store.h"
 
 #define TFS_MAX_LINKS 40 /* on one path */
 
 struct tfs_disk;
 
-/* The strings are copied. */
 struct tfs_disk_config {
-	const char *root;	 /* canonical */
-	const char *mount_point; /* canonical, or NULL */
-	const char *chosen_name; /* a name in the root that the user gave, and may lead anywhere */
+	const char *mount_point; /* canonical, or NULL; it is copied */
 	bool links_inside_only;
 	bool shared; /* other users read through us, so directories on the way narrow a mode */
 };
 
-/* The disk of a directory. */
-int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *config,
-		 struct tfs_disk **disk, struct tfs_ctx *ctx);
+/* Where SOURCE is. */
+struct tfs_place {
+	struct tfs_disk *disk;
+	/* In the disk's root: a file or a set of files, which need not exist, or "." for the root.
+	 */
+	char name[NAME_MAX + 1];
+	char inside[PATH_MAX]; /* the rest of a SOURCE that goes on into that file, or "" */
+	char label[PATH_MAX];  /* SOURCE for the mount table: absolute, and with no secret in it */
+	bool is_remote;	       /* messages show the label, which is set even if the open fails */
+};
+
+/* How a kind of disk is opened. `place` starts as zeros, and gets no disk on failure. */
+typedef int tfs_disk_open_fn(struct tfs_runtime *runtime, const char *source,
+			     const struct tfs_disk_config *config, struct tfs_place *place,
+			     struct tfs_ctx *ctx);
+
+/* SOURCE is a path. The disk is that directory, or else the directory of that file. */
+tfs_disk_open_fn tfs_host_disk_open;
 
 /* After all its files, stores and jobs have ended. */
 void tfs_disk_free(struct tfs_disk *disk);
 
-/* Empty for an archive. */
+/* Canonical for a directory of the host, and empty for any other disk. */
 const char *tfs_disk_root(const struct tfs_disk *disk);
 
 /* Keeps paths off this device too, wherever else the mount may appear. */
@@ -51,23 +63,11 @@ int tfs_disk_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
 
 /* Follows links. One to nothing is -ENOLINK, and a path that the rules forbid is -EXDEV. */
 int tfs_disk_stat(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct stat *status, struct tfs_ctx *ctx);
+		  struct tfs_file_info *info, struct tfs_ctx *ctx);
 
 /* Where a symbolic link points, without following it. False if the name is no link. */
 bool tfs_disk_read_link(struct tfs_disk *disk, const char *directory, const char *name,
 			char target[PATH_MAX]);
-
-/* Changes with the inode, size, mtime or ctime. Never TFS_ABSENT. */
-uint64_t tfs_stamp_of(const struct stat *status);
-
-/*
- * The time under which a file's seek index is kept. Members of archives often share an mtime, so
- * each has a number in st_rdev that tells it apart. For other regular files that field is 0.
- */
-static inline uint64_t tfs_index_time_ns(const struct stat *status)
-{
-	return tfs_ns_of(status->st_mtim) + status->st_rdev;
-}
 
 static inline int tfs_fail_stale(struct tfs_ctx *ctx)
 {
@@ -92,7 +92,7 @@ bool tfs_names_add(struct tfs_names *names, const char *name);
  * bytes will be `shown` to those users, so a shared disk refuses a file that is more private.
  */
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
-		  struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		  struct tfs_access shown, struct tfs_source **file, struct tfs_file_info *info,
 		  struct tfs_ctx *ctx);
 
 /* A directory as a store. See tfs_file_open() for `shown`. */

@@ -29,11 +29,11 @@ static int directory_stamp(struct tfs_store *store, const char *name, uint64_t *
 			   struct tfs_ctx *ctx)
 {
 	struct directory *directory = (struct directory *)store;
-	struct stat status;
-	int rc = tfs_disk_stat(directory->disk, directory->path, name, &status, ctx);
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(directory->disk, directory->path, name, &info, ctx);
 
 	rc = check_absence(directory, rc, ctx);
-	*stamp = rc ? TFS_ABSENT : tfs_stamp_of(&status);
+	*stamp = rc ? TFS_ABSENT : info.stamp;
 	return rc == -ENOENT ? 0 : rc;
 }
 
@@ -41,26 +41,26 @@ static int directory_open(struct tfs_store *store, const char *name, struct tfs_
 			  uint64_t *stamp, struct tfs_ctx *ctx)
 {
 	struct directory *directory = (struct directory *)store;
-	struct stat status;
+	struct tfs_file_info info;
 	int rc = tfs_file_open(directory->disk, directory->path, name, directory->shown, source,
-			       &status, ctx);
+			       &info, ctx);
 
 	if (!rc)
-		*stamp = tfs_stamp_of(&status);
+		*stamp = info.stamp;
 	return check_absence(directory, rc, ctx);
 }
 
 static int visit(struct directory *directory, const char *path, const char *name, tfs_name_fn *each,
 		 void *arg, struct tfs_ctx *ctx)
 {
-	struct stat status;
-	int rc = tfs_disk_stat(directory->disk, directory->path, path, &status, ctx);
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(directory->disk, directory->path, path, &info, ctx);
 
 	if (rc)
 		return rc == -ENOENT || rc == -ENOLINK || rc == -ELOOP || rc == -EXDEV ? 0 : rc;
-	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+	if (info.kind != TFS_FILE_DIRECTORY && info.kind != TFS_FILE_REGULAR)
 		return 0;
-	return each(arg, name, S_ISDIR(status.st_mode), ctx);
+	return each(arg, name, info.kind == TFS_FILE_DIRECTORY, ctx);
 }
 
 static int directory_list(struct tfs_store *store, const char *inner, tfs_name_fn *each, void *arg,

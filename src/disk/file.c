@@ -287,20 +287,24 @@ static struct file *share(struct file *new)
 }
 
 int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,
-		       struct tfs_access shown, struct tfs_source **out, struct stat *status,
+		       struct tfs_access shown, struct tfs_source **out, struct tfs_file_info *info,
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_host *host = (struct tfs_host *)disk;
-	int fd = tfs_host_open(host, directory, name, OPEN_FLAGS, status, ctx);
-	int rc = fd < 0 ? fd : tfs_disk_check_servable(disk, status, shown, ctx);
-	struct file *file = rc ? NULL : new_file(host, directory, name, status);
+	struct stat status;
+	int fd = tfs_host_open(host, directory, name, OPEN_FLAGS, &status, ctx), rc;
+	struct file *file;
 
+	if (fd < 0)
+		return fd;
+	*info = tfs_info_of(&status);
+	rc = tfs_disk_check_servable(disk, info, shown, ctx);
+	file = rc ? NULL : new_file(host, directory, name, &status);
 	if (!file) {
-		if (fd >= 0)
-			close(fd);
+		close(fd);
 		return rc ? rc : tfs_no_memory(ctx);
 	}
-	wait_for_writes(fd, status);
+	wait_for_writes(fd, &status);
 	file = share(file);
 	use_descriptor(file, fd);
 	release_descriptor(file, false);

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +20,41 @@ static bool copy_string(char **copy, const char *string)
 	return *copy || !string;
 }
 
-static int host_stat(struct tfs_disk *disk, const char *directory, const char *name,
-		     struct stat *status, struct tfs_ctx *ctx)
+uint64_t tfs_stamp_of(const struct stat *status)
 {
-	int fd = tfs_host_open((struct tfs_host *)disk, directory, name, O_PATH, status, ctx);
+	const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_size,
+				     tfs_ns_of(status->st_mtim), tfs_ns_of(status->st_ctim)};
+
+	return tfs_hash(identity, sizeof(identity), 0) | 1;
+}
+
+struct tfs_file_info tfs_info_of(const struct stat *status)
+{
+	return (struct tfs_file_info){
+		.kind = S_ISREG(status->st_mode)   ? TFS_FILE_REGULAR
+			: S_ISDIR(status->st_mode) ? TFS_FILE_DIRECTORY
+						   : TFS_FILE_SPECIAL,
+		.access = tfs_access_of(status),
+		.size = (uint64_t)status->st_size,
+		.id = tfs_hash(&status->st_ino, sizeof(status->st_ino), status->st_dev),
+		.stamp = tfs_stamp_of(status),
+		.version = {tfs_ns_of(status->st_mtim), tfs_ns_of(status->st_ctim)},
+		.atime = status->st_atim,
+		.mtime = status->st_mtim,
+		.ctime = status->st_ctim,
+	};
+}
+
+static int host_stat(struct tfs_disk *disk, const char *directory, const char *name,
+		     struct tfs_file_info *info, struct tfs_ctx *ctx)
+{
+	struct stat status;
+	int fd = tfs_host_open((struct tfs_host *)disk, directory, name, O_PATH, &status, ctx);
 
 	if (fd < 0)
 		return fd;
 	close(fd);
+	*info = tfs_info_of(&status);
 	return 0;
 }
 
@@ -105,8 +133,9 @@ static void host_destroy(struct tfs_disk *disk)
 	free(host);
 }
 
-int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *config,
-		 struct tfs_disk **out, struct tfs_ctx *ctx)
+static int new_host(struct tfs_runtime *runtime, const char *root,
+		    const struct tfs_disk_config *config, struct tfs_place *place,
+		    struct tfs_ctx *ctx)
 {
 	static const struct tfs_disk_ops ops = {
 		.stat = host_stat,
@@ -130,17 +159,61 @@ int tfs_disk_new(struct tfs_runtime *runtime, const struct tfs_disk_config *conf
 	pthread_mutex_init(&host->files.lock, NULL);
 	pthread_mutex_init(&host->lock, NULL);
 	tfs_list_init(&host->idle_files);
-	host->root_fd = open(config->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	host->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (host->root_fd < 0)
 		rc = tfs_fail_errno(ctx, "open");
-	else if (!copy_string(&host->root, config->root) ||
+	else if (!copy_string(&host->root, root) ||
 		 !copy_string(&host->mount_point, config->mount_point) ||
-		 !copy_string(&host->chosen_name, config->chosen_name))
+		 !copy_string(&host->chosen_name, place->name))
 		rc = tfs_no_memory(ctx);
 	host->disk = (struct tfs_disk){&ops, host->root, config->shared};
 	if (rc)
 		host_destroy(&host->disk);
 	else
-		*out = &host->disk;
+		place->disk = &host->disk;
 	return rc;
+}
+
+/* Cuts a path that leads into a file after that file. Returns the rest, or "". */
+static const char *cut_after_file(char *path)
+{
+	struct stat status;
+
+	for (char *slash = strchr(path + !!path[0], '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && slash[1])
+			return slash + 1;
+		*slash = '/';
+	}
+	return "";
+}
+
+/* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
+int tfs_host_disk_open(struct tfs_runtime *runtime, const char *source,
+		       const struct tfs_disk_config *config, struct tfs_place *place,
+		       struct tfs_ctx *ctx)
+{
+	char path[PATH_MAX], root[PATH_MAX];
+	const char *slash, *name;
+	struct stat status;
+	bool exists, is_directory;
+
+	if (snprintf(path, sizeof(path), "%s", source) >= (int)sizeof(path)) {
+		errno = ENAMETOOLONG;
+		return tfs_fail_errno(ctx, "open");
+	}
+	if (!realpath(source, place->label))
+		memcpy(place->label, path, sizeof(path));
+	snprintf(place->inside, sizeof(place->inside), "%s", cut_after_file(path));
+	slash = strrchr(path, '/');
+	name = slash ? slash + 1 : path;
+	/* It may be the name of a set of files, or a link to a blob that has been compressed. */
+	exists = stat(path, &status) == 0;
+	if (!exists && (errno != ENOENT || !name[0]))
+		return tfs_fail_errno(ctx, "open");
+	is_directory = exists && S_ISDIR(status.st_mode);
+	snprintf(place->name, sizeof(place->name), "%.*s", NAME_MAX, is_directory ? "." : name);
+	if (!realpath(is_directory ? path : dirname(path), root))
+		return tfs_fail_errno(ctx, "open");
+	return new_host(runtime, root, config, place, ctx);
 }

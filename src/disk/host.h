@@ -43,6 +43,10 @@ int tfs_host_open_path(struct tfs_host *host, const char *directory, const char 
 int tfs_host_open(struct tfs_host *host, const char *directory, const char *name, int flags,
 		  struct stat *status, struct tfs_ctx *ctx);
 
+/* Changes with the inode, size, mtime or ctime. */
+uint64_t tfs_stamp_of(const struct stat *status);
+struct tfs_file_info tfs_info_of(const struct stat *status);
+
 /* Closes idle descriptors until no more than `count` files are open. */
 void tfs_host_close_idle(struct tfs_host *host, size_t count);
 
@@ -51,7 +55,7 @@ void tfs_host_sweep(struct tfs_disk *disk);
 
 /* The `open_file` of this kind. */
 int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,
-		       struct tfs_access shown, struct tfs_source **file, struct stat *status,
-		       struct tfs_ctx *ctx);
+		       struct tfs_access shown, struct tfs_source **file,
+		       struct tfs_file_info *info, struct tfs_ctx *ctx);
 
 #endif

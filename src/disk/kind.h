@@ -4,21 +4,23 @@
 
 #include "disk/disk.h"
 
-/* See the functions of disk.h. `list` may give any order, and `check` is optional. */
+/* See the functions of disk.h. `list` may give any order, and those from `read_link` on are
+ * optional. */
 struct tfs_disk_ops {
 	int (*stat)(struct tfs_disk *disk, const char *directory, const char *name,
-		    struct stat *status, struct tfs_ctx *ctx);
-	bool (*read_link)(struct tfs_disk *disk, const char *directory, const char *name,
-			  char target[PATH_MAX]);
+		    struct tfs_file_info *info, struct tfs_ctx *ctx);
 	int (*list)(struct tfs_disk *disk, const char *directory, const char *name,
 		    struct tfs_names *names, struct tfs_ctx *ctx);
 	int (*open_file)(struct tfs_disk *disk, const char *directory, const char *name,
-			 struct tfs_access shown, struct tfs_source **file, struct stat *status,
-			 struct tfs_ctx *ctx);
+			 struct tfs_access shown, struct tfs_source **file,
+			 struct tfs_file_info *info, struct tfs_ctx *ctx);
+	void (*destroy)(struct tfs_disk *disk);
+
+	bool (*read_link)(struct tfs_disk *disk, const char *directory, const char *name,
+			  char target[PATH_MAX]);
 	int (*check)(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
 	void (*avoid)(struct tfs_disk *disk, dev_t device);
 	void (*close_idle)(struct tfs_disk *disk);
-	void (*destroy)(struct tfs_disk *disk);
 };
 
 /* The first member of each kind of disk. */
@@ -36,7 +38,7 @@ static inline int tfs_fail_dangling(struct tfs_ctx *ctx)
 }
 
 /* For `open_file`: fails unless this is a regular file that may be `shown`. */
-int tfs_disk_check_servable(const struct tfs_disk *disk, const struct stat *status,
+int tfs_disk_check_servable(const struct tfs_disk *disk, const struct tfs_file_info *info,
 			    struct tfs_access shown, struct tfs_ctx *ctx);
 
 #endif

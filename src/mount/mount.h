@@ -5,16 +5,21 @@
 #include "tree/tree.h"
 
 struct tfs_mount_config {
-	const char *source; /* as the mount table shows it */
+	const char *source; /* unused */
 	const char *mount_point;
 	const char *fuse_options; /* joined by commas; may be empty */
 	bool foreground;
+	void (*mounted)(void *arg); /* optional; requests may be sent from then on */
+	void *arg;
 };
 
-/* Makes the mount point if it is missing, and writes its canonical path. */
+/* Checks that a mount is possible there, and writes the canonical path, which need not exist. */
 int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct tfs_ctx *ctx);
 
-/* Returns after the unmount. Unless in the foreground, the caller's process exits once mounted. */
+/*
+ * Makes the mount point if it is missing, and returns after the unmount. Unless in the foreground,
+ * the caller's process exits once mounted.
+ */
 int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config,
 		    struct tfs_ctx *ctx);
 

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
@@ -50,6 +51,28 @@ static bool names_descriptor(const char *path)
 	       tfs_text_to_u64(tfs_text_of(path + strlen(DESCRIPTOR_PREFIX)), &(uint64_t){0});
 }
 
+/* realpath(3) for a path whose last names need not exist yet. */
+static bool resolve_missing(const char *path, char canonical[PATH_MAX])
+{
+	char parent[PATH_MAX], copy[PATH_MAX];
+	const char *name;
+	size_t len;
+
+	if (realpath(path, canonical))
+		return true;
+	if (errno != ENOENT)
+		return false;
+	snprintf(parent, sizeof(parent), "%s", path);
+	snprintf(copy, sizeof(copy), "%s", path);
+	name = basename(copy);
+	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+	    !resolve_missing(dirname(parent), canonical))
+		return false;
+	len = strcmp(canonical, "/") == 0 ? 0 : strlen(canonical);
+	errno = ENAMETOOLONG;
+	return snprintf(canonical + len, PATH_MAX - len, "/%s", name) < (int)(PATH_MAX - len);
+}
+
 int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct tfs_ctx *ctx)
 {
 	struct statvfs totals;
@@ -74,13 +97,10 @@ int tfs_mount_prepare(const char *mount_point, char canonical[PATH_MAX], struct 
 			mount_point);
 		return blame(ctx, rc, mount_point, NULL);
 	}
-	if (stat(mount_point, &status) != 0 &&
-	    (!tfs_make_directories(mount_point, ACCESSPERMS) || stat(mount_point, &status) != 0))
+	if (!resolve_missing(mount_point, canonical))
 		rc = tfs_fail_errno(ctx, "make the mount point");
-	else if (!S_ISDIR(status.st_mode))
+	else if (stat(canonical, &status) == 0 && !S_ISDIR(status.st_mode))
 		rc = tfs_fail(ctx, ENOTDIR, "not a directory");
-	else if (!realpath(mount_point, canonical))
-		rc = tfs_fail_errno(ctx, "open");
 	return rc ? blame(ctx, rc, mount_point, "choose another mount point") : 0;
 }
 
@@ -93,7 +113,7 @@ static struct fuse_session *new_session(struct tfs_server *server,
 	char *options = NULL;
 
 	/* The last word wins, so the user may change the name but not the flags. */
-	tfs_buf_printf(&name, "fsname=%s", config->source);
+	tfs_buf_printf(&name, "fsname=%s", tfs_tree_label(server->tree));
 	if (!name.failed && !fuse_opt_add_opt_escaped(&options, name.data) &&
 	    !(config->fuse_options[0] && fuse_opt_add_opt(&options, config->fuse_options)) &&
 	    !fuse_opt_add_opt(&options, "subtype=tensorfs,ro,nosuid,nodev") &&
@@ -143,6 +163,8 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	logs_to_syslog = !config->foreground;
 	openlog("tensorfs", LOG_PID, LOG_DAEMON);
 
+	if (config->mounted)
+		config->mounted(config->arg);
 	result = tfs_handshake(server->session, ctx);
 	if (!result)
 		result = tfs_watchdog_start(server, ctx);
@@ -171,6 +193,9 @@ int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config
 				"see tensorfs --help");
 	if (fuse_set_signal_handlers(server.session) != 0) {
 		rc = tfs_fail_errno(ctx, "handle signals");
+	} else if (!tfs_make_directories(config->mount_point, ACCESSPERMS)) {
+		rc = blame(ctx, tfs_fail_errno(ctx, "make the mount point"), config->mount_point,
+			   "choose another mount point");
 	} else if (fuse_session_mount(server.session, config->mount_point) != 0) {
 		rc = blame(ctx, tfs_fail(ctx, EPERM, "cannot mount"), config->mount_point,
 			   NO_MOUNT_CURE);

@@ -20,7 +20,7 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	struct tfs_node *node = handle->inode.node;
 	struct tfs_listing *listing;
 	struct tfs_access shown;
-	struct stat status;
+	struct tfs_file_info info;
 	uint64_t stamp;
 	int rc;
 
@@ -30,10 +30,10 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	shown = node->entry->access;
 	pthread_mutex_unlock(&node->tree->lock);
 	rc = tfs_file_open(node->tree->disk, listing->directory, node->name, shown, &handle->source,
-			   &status, ctx);
+			   &info, ctx);
 	tfs_listing_put(listing);
 	handle->caching = TFS_CACHE_ALWAYS;
-	return rc == -ENOENT || (!rc && tfs_stamp_of(&status) != stamp) ? tfs_fail_stale(ctx) : rc;
+	return rc == -ENOENT || (!rc && info.stamp != stamp) ? tfs_fail_stale(ctx) : rc;
 }
 
 /* The tensor that the file is a view of, or NULL. */

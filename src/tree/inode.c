@@ -158,7 +158,7 @@ static void mark_late_faults(const struct tfs_loaded *loaded, struct stat *statu
 static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
 {
 	struct tfs_entry entry = tree->top_entry;
-	struct stat now;
+	struct tfs_file_info now;
 
 	if (!tfs_disk_stat(tree->disk, tree->top->path, "", &now, &(struct tfs_ctx){0}))
 		entry = tfs_folder_entry(&now);

@@ -117,7 +117,8 @@ struct tfs_loaded {
 struct tfs_tree {
 	struct tfs_tree_config config;
 	struct tfs_runtime *runtime;
-	struct tfs_disk *disk;
+	struct tfs_place place;
+	struct tfs_disk *disk; /* that of `place`, or of the archive on it */
 	char *focus; /* if SOURCE is a model: its name in the top folder, whose only child it is */
 	char *unpacked_focus; /* the same with layout=plain, where the top folder holds its files */
 	bool unpack;	      /* set once it is known what SOURCE is */

@@ -1,68 +1,24 @@
 /* Opens SOURCE, which is a directory, a model or an archive. */
 #include "config.h"
 
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "archive/archive.h"
 #include "format/identify.h"
 #include "format/mismatch.h"
+#include "tree/disks.h"
 #include "tree/internal.h"
-
-/* Cuts a path that leads into a file after that file. Returns the rest, or NULL. */
-static const char *cut_after_file(char *path)
-{
-	struct stat status;
-
-	for (char *slash = strchr(path + !!path[0], '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && slash[1])
-			return slash + 1;
-		*slash = '/';
-	}
-	return NULL;
-}
-
-/* A file keeps the name and the neighbours of its link, as the Hugging Face cache needs. */
-static int open_disk(struct tfs_tree *tree, const char *source, bool *missing, struct tfs_ctx *ctx)
-{
-	const struct tfs_tree_config *config = &tree->config;
-	const char *slash = strrchr(source, '/');
-	char root[PATH_MAX], *directory;
-	struct stat status;
-	bool is_file;
-
-	/* It may be the name of a set of files, or a link to a blob that has been compressed. */
-	*missing = stat(source, &status) != 0;
-	if (*missing && (errno != ENOENT || !source[0] || (slash && !slash[1])))
-		return tfs_fail_errno(ctx, "open");
-	is_file = *missing || !S_ISDIR(status.st_mode);
-	directory = strdup(source);
-	tree->focus = strdup(!is_file ? "." : slash ? slash + 1 : source);
-	if (!directory || !tree->focus ||
-	    !realpath(is_file ? dirname(directory) : directory, root)) {
-		int rc = tfs_fail_errno(ctx, "open");
-
-		free(directory);
-		return rc;
-	}
-	free(directory);
-	return tfs_disk_new(tree->runtime,
-			    &(struct tfs_disk_config){root, config->mount_point, tree->focus,
-						      config->links_inside_only, config->shared},
-			    &tree->disk, ctx);
-}
 
 /* Makes the top folder, and looks in it for a model under the name `focus`. */
 static int open_top(struct tfs_tree *tree, const char *folder, bool *is_model, struct tfs_ctx *ctx)
 {
-	struct stat status;
-	int rc = tfs_disk_stat(tree->disk, folder, "", &status, ctx);
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(tree->disk, folder, "", &info, ctx);
 
 	if (rc)
 		return rc;
-	tree->top_entry = tfs_folder_entry(&status);
+	tree->top_entry = tfs_folder_entry(&info);
 	tree->top = tfs_node_new(tree, NULL, folder, TFS_ENTRY_FOLDER);
 	if (!tree->top)
 		return tfs_no_memory(ctx);
@@ -78,8 +34,8 @@ static int refuse_file(struct tfs_tree *tree, struct tfs_ctx *ctx)
 	struct tfs_identity identity;
 	struct tfs_source *file = NULL;
 	bool is_known =
-		!tfs_file_open(tree->disk, "", tree->focus, TFS_NOBODY, &file, &(struct stat){0},
-			       ctx) &&
+		!tfs_file_open(tree->disk, "", tree->focus, TFS_NOBODY, &file,
+			       &(struct tfs_file_info){0}, ctx) &&
 		!tfs_identify(tree->runtime, file, tree->focus, &identity, ctx) &&
 		tfs_fail_if_unsupported((struct tfs_text){(char *)identity.head, identity.head_len},
 					tfs_without_compression(tfs_text_of(tree->focus)), ctx);
@@ -119,25 +75,39 @@ static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_mod
 					  : tfs_fail(ctx, ENOENT, "the archive has no such model");
 }
 
+static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	const struct tfs_tree_config *config = &tree->config;
+	int rc = tfs_disk_open(tree->runtime, config->source,
+			       &(struct tfs_disk_config){config->mount_point,
+							 config->links_inside_only, config->shared},
+			       &tree->place, ctx);
+
+	tree->disk = tree->place.disk;
+	tree->focus = rc ? NULL : strdup(tree->place.name);
+	return rc || tree->focus ? rc : tfs_no_memory(ctx);
+}
+
+static int check_exists(struct tfs_tree *tree, struct tfs_ctx *ctx)
+{
+	int rc = tfs_disk_stat(tree->disk, "", tree->focus, &(struct tfs_file_info){0}, ctx);
+
+	if (rc != -ENOENT && rc != -ENOLINK)
+		return rc;
+	errno = ENOENT;
+	return tfs_fail_errno(ctx, "open");
+}
+
 static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)
 {
-	bool is_model = false, missing;
-	char source[PATH_MAX];
-	const char *inside;
-	int rc;
+	int rc = open_disk(tree, ctx);
+	const char *inside = tree->place.inside[0] ? tree->place.inside : NULL;
+	bool is_model = false;
 
-	if (snprintf(source, sizeof(source), "%s", tree->config.source) >= (int)sizeof(source)) {
-		errno = ENAMETOOLONG;
-		return tfs_fail_errno(ctx, "open");
-	}
-	inside = cut_after_file(source);
-	rc = open_disk(tree, source, &missing, ctx);
 	if (!rc)
 		rc = open_top(tree, "", &is_model, ctx);
-	if (missing && !rc && !is_model) {
-		errno = ENOENT;
-		return tfs_fail_errno(ctx, "open");
-	}
+	if (!rc && !is_model)
+		rc = check_exists(tree, ctx);
 	/* A tar file starts with a member's name, which may look like the magic of a model. */
 	if (!rc && strcmp(tree->focus, ".") != 0 &&
 	    (!is_model || inside || tfs_is_tar_file(tree->runtime, tree->disk, tree->focus)))
@@ -168,8 +138,8 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 	tree->runtime = tfs_runtime_new(&config->runtime);
 	rc = tree->runtime ? open_source(tree, ctx) : tfs_no_memory(ctx);
 	if (rc) {
-		tfs_error_set_file(ctx, config->source);
-		if (rc == -ENOENT)
+		tfs_error_set_file(ctx, tree->place.is_remote ? tree->place.label : config->source);
+		if (rc == -ENOENT && !tree->place.is_remote)
 			ctx->error.cure = "check the path";
 		tfs_tree_free(tree);
 	}
@@ -202,6 +172,11 @@ struct tfs_runtime *tfs_tree_runtime(const struct tfs_tree *tree)
 struct tfs_disk *tfs_tree_disk(const struct tfs_tree *tree)
 {
 	return tree->disk;
+}
+
+const char *tfs_tree_label(const struct tfs_tree *tree)
+{
+	return tree->place.label;
 }
 
 bool tfs_tree_is_model(const struct tfs_tree *tree)

@@ -40,6 +40,9 @@ void tfs_tree_free(struct tfs_tree *tree);
 struct tfs_runtime *tfs_tree_runtime(const struct tfs_tree *tree);
 struct tfs_disk *tfs_tree_disk(const struct tfs_tree *tree);
 
+/* SOURCE as the mount table shows it. */
+const char *tfs_tree_label(const struct tfs_tree *tree);
+
 /* Whether SOURCE is itself a model, so that the root is its directory. */
 bool tfs_tree_is_model(const struct tfs_tree *tree);
 

@@ -21,23 +21,25 @@ struct one_file {
 };
 
 static int stat_file(struct tfs_disk *disk, const char *directory, const char *name,
-		     struct stat *status, struct tfs_ctx *ctx)
+		     struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	(void)directory;
 	(void)name;
 	(void)ctx;
-	*status = (struct stat){.st_mode = S_IFREG | S_IRUSR,
-				.st_size = (off_t)((struct one_file *)disk)->file->size};
+	*info = (struct tfs_file_info){.kind = TFS_FILE_REGULAR,
+				       .access.mode = S_IRUSR,
+				       .stamp = 1,
+				       .size = ((struct one_file *)disk)->file->size};
 	return 0;
 }
 
 static int open_file(struct tfs_disk *disk, const char *directory, const char *name,
-		     struct tfs_access shown, struct tfs_source **file, struct stat *status,
+		     struct tfs_access shown, struct tfs_source **file, struct tfs_file_info *info,
 		     struct tfs_ctx *ctx)
 {
 	(void)shown;
 	*file = tfs_source_get(((struct one_file *)disk)->file);
-	return stat_file(disk, directory, name, status, ctx);
+	return stat_file(disk, directory, name, info, ctx);
 }
 
 static void destroy(struct tfs_disk *disk)
@@ -70,13 +72,13 @@ static void read_member(struct tfs_disk *disk, const char *path)
 {
 	struct tfs_ctx ctx = {0};
 	struct tfs_source *file;
-	struct stat status;
+	struct tfs_file_info info;
 	char bytes[600];
 	size_t len;
 
-	if (tfs_file_open(disk, "", path, TFS_NOBODY, &file, &status, &ctx))
+	if (tfs_file_open(disk, "", path, TFS_NOBODY, &file, &info, &ctx))
 		return;
-	if (file->size != (uint64_t)status.st_size || status.st_mode & (S_IRWXG | S_IRWXO))
+	if (file->size != info.size || info.access.mode & (S_IRWXG | S_IRWXO))
 		abort();
 	len = tfs_min(file->size, sizeof(bytes));
 	tfs_source_read(file, bytes, len, 0, &ctx);

@@ -15,12 +15,15 @@ static struct tfs_ctx ctx;
 
 static void set_up(void)
 {
+	struct tfs_place place = {0};
+
 	request.runtime = test_runtime(1 << 20);
 	request.memo = tfs_memo_new();
 	tfs_stalls_init(&stalls);
-	assert_ok(tfs_disk_new(request.runtime, &(struct tfs_disk_config){.root = test_directory()},
-			       &request.disk, &ctx),
+	assert_ok(tfs_host_disk_open(request.runtime, test_directory(),
+				     &(struct tfs_disk_config){0}, &place, &ctx),
 		  &ctx);
+	request.disk = place.disk;
 }
 
 static void tear_down(struct tfs_listing *listing)
