@@ -116,6 +116,8 @@ libtensorfs_a_SOURCES += \
 	src/format/af3/record.h \
 	src/format/dcp/assembly.c \
 	src/format/dcp/assembly.h \
+	src/format/dcp/config_shapes.c \
+	src/format/dcp/config_shapes.h \
 	src/format/dcp/dcp.c \
 	src/format/dcp/item.c \
 	src/format/dcp/item.h \
@@ -229,6 +231,7 @@ libtensorfs_a_SOURCES += \
 	src/model/difference.c \
 	src/model/difference.h \
 	src/model/faults.c \
+	src/model/guards.c \
 	src/model/histogram.c \
 	src/model/histogram.h \
 	src/model/metadata.c \
@@ -274,6 +277,7 @@ libtensorfs_a_SOURCES += \
 	src/source/chunked.c \
 	src/source/chunked.h \
 	src/source/digest.c \
+	src/source/digest.h \
 	src/source/failed.c \
 	src/source/input.c \
 	src/source/input.h \

@@ -10,6 +10,7 @@
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
 #include "format/identify.h"
+#include "source/digest.h"
 
 struct load {
 	struct tfs_folder folder;
@@ -53,12 +54,16 @@ static int add_digest(const struct load *load, const struct tfs_entry_file *list
 
 	if (listed->sha256) {
 		packed = tfs_compression_suffix(tfs_text_of(listed->paths[0]));
-		return tfs_model_add_check(
-			part, tfs_digested_new(packed ? content : stored, listed->sha256), ctx);
+		return tfs_model_add_check(part,
+					   tfs_digest_new(part->runtime, packed ? content : stored,
+							  listed->sha256, "in its name"),
+					   ctx);
 	}
 	if (listed->path_count == 1 && tfs_blob_digest(load->folder.disk, load->folder.directory,
 						       listed->paths[0], hex, &packed))
-		return tfs_model_add_check(part, tfs_digested_new(packed ? content : stored, hex),
+		return tfs_model_add_check(part,
+					   tfs_digest_new(part->runtime, packed ? content : stored,
+							  hex, "in its name"),
 					   ctx);
 	/* Each part of a file that is split by bytes is a blob of its own. */
 	for (size_t i = 0; !rc && listed->path_count > 1 && i < listed->path_count; i++) {
@@ -72,8 +77,11 @@ static int add_digest(const struct load *load, const struct tfs_entry_file *list
 				    hex, &packed) &&
 		    !packed) {
 			range = tfs_slice_new(stored, offset, info.size);
-			rc = tfs_model_add_check(part, range ? tfs_digested_new(range, hex) : NULL,
-						 ctx);
+			rc = tfs_model_add_check(
+				part,
+				range ? tfs_digest_new(part->runtime, range, hex, "in its name")
+				      : NULL,
+				ctx);
 			tfs_source_put(range);
 		}
 		offset += info.size;
@@ -333,6 +341,7 @@ static int load_files(struct load *load, const struct tfs_entry *entry, struct t
 				       ctx);
 	if (!rc && entry->format && entry->format->read_set && !load->claimant_count)
 		rc = tfs_model_absorb(model, entry->format->read_set(model, ctx), ctx);
+	tfs_model_report_copies(model);
 	if (!rc)
 		tfs_check_claims(model, load->claimants, load->claimant_count);
 	if (!rc && !model->fault_count)

@@ -58,6 +58,7 @@ uint64_t tfs_model_bytes(const struct tfs_model *model)
 {
 	uint64_t bytes = sizeof(*model) + tfs_arena_bytes(&model->arena) +
 			 model->tensors.capacity * sizeof(struct tfs_tensor) +
+			 model->pieces.capacity * sizeof(struct tfs_piece) +
 			 model->metadata.capacity * sizeof(struct tfs_metadata) +
 			 model->tensor_names.capacity * sizeof(uint64_t);
 	size_t compressed = 0;
@@ -90,6 +91,7 @@ void tfs_model_free(struct tfs_model *model)
 	tfs_store_put(model->store);
 	free(model->files.items);
 	free(model->tensors.items);
+	free(model->pieces.items);
 	free(model->metadata.items);
 	free(model->summary_fields.items);
 	free(model->warnings.items);

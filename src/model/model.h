@@ -32,12 +32,14 @@ struct tfs_tensor {
 	 */
 	uint64_t offset;
 	struct tfs_source *source;
+	/* If set, one of the model's checks, which must pass before any of its bytes is served. */
+	struct tfs_source *guard;
 	const char *attributes;	  /* a JSON object, or NULL */
 	const char *quantization; /* the same, for a tensor that is decoded from several others */
 	uint32_t file;		  /* its position in the model's files */
 	uint8_t rank;
 	bool layout_in_doubt;	/* served as stored, and never converted */
-	bool lost;		/* see tfs_model_add_lost() */
+	bool lost;		/* each read fails, and a fault says why */
 	bool deferred;		/* `offset` leaves out a header that is yet to be read */
 	bool is_deferred_range; /* its source is one range of the file, behind that header */
 };
@@ -67,6 +69,13 @@ struct tfs_summary_field {
 	struct tfs_json value;
 };
 
+/* Where one of the pieces starts from which a tensor is joined. */
+struct tfs_piece {
+	uint64_t offset;
+	const struct tfs_dtype *dtype;
+	uint32_t file;
+};
+
 struct tfs_check {
 	struct tfs_source *source;
 	uint32_t file;
@@ -92,6 +101,7 @@ struct tfs_model {
 	struct tfs_arena arena;
 	TFS_ARRAY(struct tfs_model_file) files;
 	TFS_ARRAY(struct tfs_tensor) tensors;
+	TFS_ARRAY(struct tfs_piece) pieces;
 	TFS_ARRAY(struct tfs_metadata) metadata;
 	TFS_ARRAY(struct tfs_summary_field) summary_fields;
 	TFS_ARRAY(const char *) warnings;
@@ -116,7 +126,6 @@ struct tfs_model {
 	const struct tfs_error *config_error; /* why one that exists cannot be opened */
 
 	struct tfs_cache_owner computed; /* pictures and statistics of its tensors */
-	atomic_uint computing;		 /* how many of those are being made */
 
 	/* For a derived model: */
 	const struct tfs_model *parent; /* borrowed */
@@ -207,6 +216,15 @@ int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *for
 /* Warns if the model's only file is known to go on after `end`. */
 int tfs_model_warn_of_trailing(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx);
 
+/*
+ * Once all tensors are added: if the model's only file goes on after `end`, that is a fault and
+ * none is served. Where the size is not known yet, the first read of a tensor finds it.
+ */
+int tfs_model_expect_end(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx);
+
+/* Takes over `inner`, and makes its reads wait for the guard. Either may be NULL. */
+struct tfs_source *tfs_guarded_new(struct tfs_source *inner, struct tfs_source *guard);
+
 /* Takes over a source whose `verify` vouches for the last file. NULL is a lack of memory. */
 int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, struct tfs_ctx *ctx);
 
@@ -235,13 +253,24 @@ void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part);
 /* Sorts the tensors by file, offset and name. */
 int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx);
 
-/* Chooses between two copies of a name: the one shown so far, and a later one in `file`. */
-typedef int tfs_prefer_fn(void *arg, struct tfs_text name, const struct tfs_model_file *file,
-			  bool *later_wins, struct tfs_ctx *ctx);
+/* Sets *chosen to whether an index puts the tensor of this name in this file. */
+typedef int tfs_choose_fn(void *arg, struct tfs_text name, const struct tfs_model_file *file,
+			  bool *chosen, struct tfs_ctx *ctx);
 
-/* Moves what `part` holds to the end of `model`, and frees `part`, even on failure. */
-int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_fn *prefer,
+/*
+ * Moves what `part` holds to the end of `model`, and frees `part`, even on failure. Copies of a
+ * name among which nothing chooses are served only once they have been found to be the same.
+ */
+int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_choose_fn *choose,
 		    void *arg, struct tfs_ctx *ctx);
+
+/* After the last merge: a fault for each name whose copies differ in dtype or shape. */
+void tfs_model_report_copies(struct tfs_model *model);
+
+/* For tfs_model_merge(). */
+int tfs_model_expect_same(struct tfs_model *model, struct tfs_tensor *shown,
+			  const struct tfs_tensor *copy, struct tfs_ctx *ctx);
+void tfs_tensor_forget_copies(const struct tfs_tensor *tensor);
 
 /* The tensor's raw bytes. The source must not outlive the model. */
 struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct tfs_tensor *tensor);

@@ -168,25 +168,29 @@ int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx)
 }
 
 static int merge_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
-			tfs_prefer_fn *prefer, void *arg, struct tfs_ctx *ctx)
+			tfs_choose_fn *choose, void *arg, struct tfs_ctx *ctx)
 {
 	uint64_t hash = hash_name(tensor->name);
 	struct tfs_tensor *shown = find(model, tensor->name, hash);
-	bool later_wins;
+	bool chosen;
 	int rc;
 
 	if (!shown)
 		return append(model, tensor, hash, ctx);
-	rc = prefer(arg, tensor->name, &model->files.items[tensor->file], &later_wins, ctx);
-	if (rc)
-		return rc;
-	if (later_wins)
+	rc = choose(arg, tensor->name, &model->files.items[tensor->file], &chosen, ctx);
+	if (!rc && chosen) {
+		tfs_tensor_forget_copies(shown);
 		assign(shown, tensor);
+	} else if (!rc) {
+		rc = choose(arg, tensor->name, &model->files.items[shown->file], &chosen, ctx);
+	}
+	if (rc || !chosen)
+		return rc ? rc : tfs_model_expect_same(model, shown, tensor, ctx);
 	return tfs_model_warn(model, ctx, "tensor %.*s is in several files; the one in %s is shown",
 			      TFS_QUOTE(tensor->name), model->files.items[shown->file].name);
 }
 
-int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_fn *prefer,
+int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_choose_fn *choose,
 		    void *arg, struct tfs_ctx *ctx)
 {
 	uint32_t first_file = (uint32_t)model->files.count;
@@ -201,7 +205,7 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 		rc = tfs_model_warn(model, ctx, "%s", part->warnings.items[i]);
 	for (size_t i = 0; !rc && i < part->tensors.count; i++) {
 		part->tensors.items[i].file += first_file;
-		rc = merge_tensor(model, &part->tensors.items[i], prefer, arg, ctx);
+		rc = merge_tensor(model, &part->tensors.items[i], choose, arg, ctx);
 	}
 	for (size_t i = 0; !rc && i < part->metadata.count; i++)
 		rc = tfs_model_add_long_array(model, &part->metadata.items[i], ctx);
@@ -220,10 +224,11 @@ int tfs_model_merge(struct tfs_model *model, struct tfs_model *part, tfs_prefer_
 struct tfs_source *tfs_tensor_open(const struct tfs_model *model, const struct tfs_tensor *tensor)
 {
 	const struct tfs_model_file *file = &model->files.items[tensor->file];
+	struct tfs_source *inner = tensor->source ? tensor->source : file->source;
+	uint64_t offset = tensor->source ? 0 : tensor->offset;
 
-	if (tensor->source)
-		return tfs_named_slice_new(tensor->source, 0, tensor->nbytes, file->name);
-	return tfs_named_slice_new(file->source, tensor->offset, tensor->nbytes, file->name);
+	return tfs_guarded_new(tfs_named_slice_new(inner, offset, tensor->nbytes, file->name),
+			       tensor->guard);
 }
 
 struct tfs_source *tfs_tensor_open_f32(const struct tfs_model *model,
@@ -253,7 +258,7 @@ int tfs_tensor_find_offset(const struct tfs_tensor *tensor, uint64_t *offset, st
 
 bool tfs_tensor_is_present(const struct tfs_model *model, const struct tfs_tensor *tensor)
 {
-	if (tensor->source)
+	if (tensor->source || tensor->lost)
 		return !tensor->lost;
 	return !tensor->nbytes || tfs_fits(tensor->offset, tensor->nbytes,
 					   model->files.items[tensor->file].source->size);

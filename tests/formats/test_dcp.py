@@ -246,8 +246,7 @@ class Slices(commands.Case):
     def test_bad_a_slice_alone_is_no_tensor(self):
         files = encode_slices(three_ranks())
         self.assert_damaged(self.write("renamed.safetensors", files[slice_name(1)]), "0 tensors.*\n.*one rank's slices")
-        done = self.run_tensorfs("check", self.write(slice_name(0), files[slice_name(0)]))
-        self.assertIn(b"warning: only the first rank is here", done.stdout)
+        self.assert_damaged(self.write(slice_name(0), files[slice_name(0)]), "only the first rank is here")
 
 
 if __name__ == "__main__":

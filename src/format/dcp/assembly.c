@@ -67,16 +67,18 @@ int tfs_assembly_add_box(struct tfs_assembly *assembly, struct tfs_whole *whole,
 			 uint32_t file, uint64_t offset, struct tfs_ctx *ctx)
 {
 	size_t bytes = whole->tensor.rank * sizeof(uint64_t);
+	struct tfs_piece *piece = TFS_PUSH(&assembly->model->pieces);
 	struct tfs_box *added;
 
 	box.start = tfs_arena_copy(&assembly->arena, box.start, bytes);
 	box.size = tfs_arena_copy(&assembly->arena, box.size, bytes);
-	added = box.start && box.size && box.source ? TFS_PUSH(&whole->boxes) : NULL;
+	added = piece && box.start && box.size && box.source ? TFS_PUSH(&whole->boxes) : NULL;
 	if (!added) {
 		tfs_source_put(box.source);
 		return tfs_no_memory(ctx);
 	}
 	*added = box;
+	*piece = (struct tfs_piece){offset, whole->tensor.dtype, file};
 	if (whole->boxes.count == 1) {
 		whole->tensor.file = file;
 		whole->tensor.offset = offset;

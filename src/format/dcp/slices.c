@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "format/dcp/assembly.h"
+#include "format/dcp/config_shapes.h"
 #include "format/dcp/names.h"
 #include "format/mismatch.h"
 
@@ -185,13 +186,18 @@ static int add_box(struct reader *reader, struct tfs_whole *whole, const struct 
 
 	if (!file)
 		return tfs_no_memory(ctx);
+	if (piece->lost && tfs_source_verify(piece->guard, ctx))
+		return tfs_whole_doom(whole, ctx);
 	if (!tfs_fits(piece->offset, piece->nbytes, file->inner->size)) {
 		tfs_fail_ends_after(ctx, file->inner->size);
 		tfs_error_set_file(ctx, tfs_label_of(file));
 		tfs_model_fault(reader->model, &ctx->error);
 		return tfs_whole_lose_piece(whole, &ctx->error, ctx);
 	}
-	box.source = tfs_slice_new(file, piece->offset, piece->nbytes);
+	box.source =
+		tfs_guarded_new(tfs_slice_new(file, piece->offset, piece->nbytes), piece->guard);
+	if (!whole->boxes.count)
+		whole->tensor.guard = piece->guard;
 	return tfs_assembly_add_box(&reader->assembly, whole, box, position, piece->offset, ctx);
 }
 
@@ -317,6 +323,9 @@ static int read_file(struct reader *reader, struct slice_file *file, struct tfs_
 	if (!saved)
 		return tfs_no_memory(ctx);
 	rc = read_header(saved, stored, ctx);
+	for (size_t i = 0; !rc && i < saved->checks.count; i++)
+		rc = tfs_model_add_check(reader->model,
+					 tfs_source_get(saved->checks.items[i].source), ctx);
 	if (!rc)
 		rc = read_pieces(reader, file, saved, ctx);
 	file->sound = !rc && !saved->fault_count;
@@ -421,6 +430,29 @@ static int doom_open_ends(struct reader *reader, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/*
+ * Nothing in the files shows that the last ranks are lost. The model's config.json may, and one
+ * rank alone is so rare that it must vouch for that.
+ */
+static int check_last_rank(struct reader *reader, struct tfs_ctx *ctx)
+{
+	bool agrees;
+	int rc = tfs_compare_with_config(&reader->assembly, &agrees, ctx);
+
+	if (tfs_ends_request(rc) || (!rc && (agrees || reader->last_rank > 1)))
+		return rc;
+	if (!rc) {
+		tfs_error_set(ctx, TFS_ECORRUPT,
+			      "only the first rank is here, so its tensors may be only slices");
+		ctx->error.cure = "get the other ranks' files, or if there were none, rename it "
+				  "to model.safetensors";
+	}
+	rc = 0;
+	for (size_t i = 0; !rc && i < reader->assembly.wholes.count; i++)
+		rc = tfs_whole_doom(&reader->assembly.wholes.items[i], ctx);
+	return rc;
+}
+
 static int read_slices(struct tfs_model *model, struct tfs_ctx *ctx)
 {
 	struct reader reader = {.model = model, .assembly = {.model = model}};
@@ -432,10 +464,8 @@ static int read_slices(struct tfs_model *model, struct tfs_ctx *ctx)
 		rc = report_missing_files(&reader, ctx);
 	if (!rc)
 		rc = doom_open_ends(&reader, ctx);
-	if (!rc && reader.last_rank == 1)
-		rc = tfs_model_warn(
-			model, ctx,
-			"only the first rank is here; if there were more, the tensors are incomplete");
+	if (!rc)
+		rc = check_last_rank(&reader, ctx);
 	if (!rc)
 		rc = tfs_assembly_finish(&reader.assembly, ctx);
 	tfs_assembly_free(&reader.assembly);

@@ -17,6 +17,7 @@
 #define MAGIC "\x93NUMPY"
 #define MAGIC_BYTES 6
 #define PREFIX_BYTES 12 /* up to the end of the longer kind of length */
+#define LEAST_ARRAY_BYTES 64
 #define SUFFIX ".npy"
 /* An archive has a header in every member. NumPy itself stops at 10,000 bytes. */
 #define MAX_HEADER_BYTES TFS_MIB
@@ -123,6 +124,8 @@ static int check_size(struct tfs_model *model, struct tfs_text name, uint64_t si
 		return 0;
 	if (size < end)
 		return tfs_fail_truncated(ctx, end - size);
+	/* numpy.save may have been called twice on one file. */
+	model->skipped_count += size - end >= LEAST_ARRAY_BYTES;
 	return tfs_model_warn(model, ctx, "%s of trailing data after tensor %.*s",
 			      tfs_size_text(size - end).text, TFS_QUOTE(name));
 }

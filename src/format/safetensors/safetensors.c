@@ -16,6 +16,7 @@
 struct reader {
 	struct tfs_model *model;
 	uint64_t data_start;
+	uint64_t data_bytes; /* by the offsets of all tensors; TFS_UNKNOWN if one has none */
 	struct tfs_buf name;
 	struct tfs_buf dtype;
 };
@@ -101,18 +102,21 @@ static int read_tensor(struct reader *reader, struct tfs_json value, struct tfs_
 	uint64_t shape[TFS_MAX_RANK], range[2];
 	struct tfs_tensor tensor = {.name = tfs_text_in(&reader->name), .shape = shape};
 	size_t count;
-	int rc = tfs_shape_from_json(entry.shape, shape, &count, ctx);
+	int rc;
 
-	if (rc)
-		return rc;
-	tensor.rank = (uint8_t)count;
 	if (!tfs_json_u64_array(entry.offsets, range, 2, &count) || count != 2 ||
-	    range[0] > range[1])
+	    range[0] > range[1]) {
+		reader->data_bytes = TFS_UNKNOWN;
 		return tfs_corrupt(ctx, "its data_offsets are not a range");
+	}
 	if (!tfs_add(reader->data_start, range[0], &tensor.offset))
 		return tfs_corrupt(ctx, "its offset overflows");
 	tensor.nbytes = range[1] - range[0];
-	rc = read_dtype(reader, entry.dtype, &tensor, ctx);
+	reader->data_bytes = tfs_max(reader->data_bytes, range[1]);
+	rc = tfs_shape_from_json(entry.shape, shape, &count, ctx);
+	tensor.rank = (uint8_t)count;
+	if (!rc)
+		rc = read_dtype(reader, entry.dtype, &tensor, ctx);
 	return rc ? rc : tfs_model_add_tensor(reader->model, &tensor, ctx);
 }
 
@@ -158,12 +162,10 @@ static int check_tiling(struct tfs_model *model, uint64_t position, struct tfs_c
 		unused += tensor->offset - position;
 		position = tensor->offset + tensor->nbytes;
 	}
-	if (rc || model->fault_count)
+	if (rc || model->fault_count || !unused)
 		return rc;
-	if (unused)
-		rc = tfs_model_warn(model, ctx, "%s: %s between tensors",
-				    model->files.items[0].name, tfs_size_text(unused).text);
-	return rc ? rc : tfs_model_warn_of_trailing(model, position, ctx);
+	return tfs_model_warn(model, ctx, "%s: %s between tensors", model->files.items[0].name,
+			      tfs_size_text(unused).text);
 }
 
 static int load_header(struct tfs_source *file, struct tfs_buf *header, struct tfs_ctx *ctx)
@@ -193,6 +195,8 @@ static int read_safetensors(struct tfs_model *model, struct tfs_source *file, st
 		tfs_model_clear_tensors(model);
 	else
 		rc = check_tiling(model, reader.data_start, ctx);
+	if (!rc && tfs_fits(reader.data_start, reader.data_bytes, TFS_MAX_FILE_BYTES))
+		rc = tfs_model_expect_end(model, reader.data_start + reader.data_bytes, ctx);
 	tfs_buf_free(&header);
 	tfs_buf_free(&reader.name);
 	tfs_buf_free(&reader.dtype);

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "stream/stream.h"
 #include "tensor/gather.h"
 #include "tensor/grid.h"
 #include "zip/zip.h"
@@ -86,15 +87,48 @@ static int name_file(struct descent *descent, char separator, struct tfs_ctx *ct
 	return tfs_buf_check(path, ctx);
 }
 
+/*
+ * A file that someone has compressed must not pass for an absent one. A folder unpacks the
+ * compressions that we read, but a zip archive does not.
+ */
+static int check_absence(struct descent *descent, struct tfs_ctx *ctx)
+{
+	static const char *const unread[] = {".bz2", ".lz4"};
+	struct tfs_store *store = descent->array->store;
+	size_t len = descent->path.len;
+	uint64_t stamp = TFS_ABSENT;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && stamp == TFS_ABSENT; i++) {
+		if (i >= TFS_COUNT(unread) &&
+		    (store->live || !tfs_compressions[i - TFS_COUNT(unread)]))
+			return 0;
+		tfs_buf_puts(&descent->path,
+			     i < TFS_COUNT(unread)
+				     ? unread[i]
+				     : tfs_compressions[i - TFS_COUNT(unread)]->suffix);
+		rc = descent->path.failed ? tfs_no_memory(ctx)
+					  : tfs_store_stamp(store, descent->path.data, &stamp, ctx);
+		tfs_buf_truncate(&descent->path, len);
+	}
+	return rc ? rc
+		  : tfs_cure(ctx,
+			     tfs_fail(ctx, TFS_EUNSUPPORTED,
+				      "it is there only compressed, under a longer name"),
+			     "decompress it");
+}
+
 static int stamp_file(struct descent *descent, char separator, uint64_t *stamp, struct tfs_ctx *ctx)
 {
 	struct tfs_store *store = descent->array->store;
 	int rc = name_file(descent, separator, ctx);
 
-	if (rc || !descent->opens_at_once)
-		return rc ? rc : tfs_store_stamp(store, descent->path.data, stamp, ctx);
-	rc = tfs_store_open(store, descent->path.data, &descent->file, stamp, ctx);
-	return rc == -ENOENT ? 0 : rc;
+	if (rc)
+		return rc;
+	rc = descent->opens_at_once
+		     ? tfs_store_open(store, descent->path.data, &descent->file, stamp, ctx)
+		     : tfs_store_stamp(store, descent->path.data, stamp, ctx);
+	return rc == -ENOENT || (!rc && *stamp == TFS_ABSENT) ? check_absence(descent, ctx) : rc;
 }
 
 /* Sets `descent->path`. Before 2.8, zarr-python nested chunks without recording that it did. */
@@ -157,10 +191,8 @@ static int load(const struct descent *descent, uint64_t offset, uint64_t len,
 static int load_block(struct descent *descent, struct tfs_bytes *bytes, struct tfs_ctx *ctx)
 {
 	const struct tfs_zarr_level *level = descent->level;
-	int rc = open_block(descent, ctx);
+	int rc;
 
-	if (rc)
-		return rc;
 	if (descent->len > tfs_zarr_chain_bound(&level->chain, level->bytes))
 		return tfs_corrupt(ctx, "%s is too long for a chunk of %s",
 				   tfs_size_text(descent->len).text,
@@ -215,29 +247,30 @@ static int hand_over(int rc, struct tfs_bytes bytes, bool costly, struct tfs_dec
 	return rc;
 }
 
-static int decode_chunk(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
+/* Decodes a chunk, or a shard that is read whole. */
+static int decode_block(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 			struct tfs_ctx *ctx)
 {
 	struct descent *descent = arg;
+	struct tfs_runtime *runtime = descent->array->runtime;
+	const struct tfs_zarr_level *level = descent->level;
+	struct tfs_work work = {.kind = TFS_WORK_CHUNK,
+				.memory_bytes = 2 * level->bytes,
+				.input_bytes = level->bytes};
 	struct tfs_bytes bytes = {0};
-	int rc = load_block(descent, &bytes, ctx);
+	int rc = open_block(descent, ctx);
 
 	(void)key;
 	if (!rc)
+		rc = tfs_work_begin(&runtime->admission, &work, ctx);
+	if (rc)
+		return rc;
+	rc = load_block(descent, &bytes, ctx);
+	if (!rc && !level->inner)
 		rc = arrange_chunk(descent, &bytes, ctx);
-	if (!rc)
-		descent->array->runtime->bytes_decoded += bytes.len;
-	return hand_over(rc, bytes, descent->cache->costly, out);
-}
-
-static int decode_shard(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
-			struct tfs_ctx *ctx)
-{
-	struct descent *descent = arg;
-	struct tfs_bytes bytes = {0};
-	int rc = load_block(descent, &bytes, ctx);
-
-	(void)key;
+	if (!rc && !level->inner)
+		runtime->bytes_decoded += bytes.len;
+	tfs_work_end(&work);
 	return hand_over(rc, bytes, descent->cache->costly, out);
 }
 
@@ -278,7 +311,7 @@ static int decode_index(void *arg, const struct tfs_chunk_key *key, struct tfs_d
 static int decode_whole(struct descent *descent, struct tfs_ctx *ctx)
 {
 	struct tfs_chunk *shard;
-	int rc = tfs_cache_get(key_of(descent, &descent->cache->blocks), decode_shard, descent,
+	int rc = tfs_cache_get(key_of(descent, &descent->cache->blocks), decode_block, descent,
 			       &shard, ctx);
 
 	if (rc)
@@ -357,9 +390,9 @@ static int descend(struct descent *descent, struct tfs_chunk **chunk, struct tfs
 		struct tfs_chunk_key key = key_of(descent, &descent->cache->blocks);
 
 		if (chunk)
-			rc = tfs_cache_get(key, decode_chunk, descent, chunk, ctx);
+			rc = tfs_cache_get(key, decode_block, descent, chunk, ctx);
 		else
-			tfs_cache_warm(key, decode_chunk, descent, ctx);
+			tfs_cache_warm(key, decode_block, descent, ctx);
 	}
 	tfs_chunk_put(descent->shard);
 	tfs_source_put(descent->file);

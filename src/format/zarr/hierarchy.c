@@ -367,7 +367,7 @@ static int warn_of_strays(struct walk *walk, struct tfs_ctx *ctx)
 	int rc = 0;
 
 	if (walk->implicit_members > MAX_IMPLICIT_MEMBERS)
-		rc = tfs_model_warn(walk->model, ctx,
+		rc = tfs_model_skip(walk->model, ctx,
 				    "arrays may be left out: folders without Zarr metadata hold "
 				    "more folders than the limit of %d",
 				    MAX_IMPLICIT_MEMBERS);
