@@ -361,6 +361,8 @@ libtensorfs_a_SOURCES += \
 	src/tensor/convert/portable.c \
 	src/tensor/convert/tables.c \
 	src/tensor/convert/tables.h \
+	src/tensor/copy.c \
+	src/tensor/copy.h \
 	src/tensor/dtype.c \
 	src/tensor/dtype.h \
 	src/tensor/gather.c \
@@ -373,8 +375,6 @@ libtensorfs_a_SOURCES += \
 	src/tensor/selection.h \
 	src/tensor/strided.c \
 	src/tensor/strided.h \
-	src/tensor/sums.c \
-	src/tensor/sums.h \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
 	src/tree/derived.c \

@@ -27,6 +27,32 @@ bool tfs_bands_fit_cache(const struct tfs_runtime *runtime, uint64_t band_bytes)
 	return band_bytes <= runtime->config.cache_bytes / BANDS_IN_CACHE;
 }
 
+struct tfs_banding tfs_banding_of(const uint64_t *shape, size_t rank, uint64_t element_bytes,
+				  uint64_t most_bytes)
+{
+	struct tfs_banding banding = {.axis = rank - 1, .step_bytes = element_bytes};
+	uint64_t bands;
+
+	for (; banding.axis && shape[banding.axis] <= most_bytes / banding.step_bytes;
+	     banding.axis--)
+		banding.step_bytes *= shape[banding.axis];
+	banding.axis_steps = shape[banding.axis];
+	bands = tfs_div_up(banding.axis_steps, most_bytes / banding.step_bytes);
+	banding.band_steps = tfs_div_up(banding.axis_steps, bands);
+	return banding;
+}
+
+struct tfs_chunk_extent tfs_banding_locate(const struct tfs_banding *banding, uint64_t offset)
+{
+	uint64_t step = offset / banding->step_bytes;
+	uint64_t first = step - step % banding->axis_steps % banding->band_steps;
+	uint64_t steps =
+		tfs_min(banding->band_steps, banding->axis_steps - first % banding->axis_steps);
+	uint64_t start = first * banding->step_bytes;
+
+	return (struct tfs_chunk_extent){start, start, steps * banding->step_bytes};
+}
+
 int tfs_band_run(struct tfs_runtime *runtime, const struct tfs_band_job *job,
 		 struct tfs_decoded *out, struct tfs_ctx *ctx)
 {

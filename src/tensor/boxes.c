@@ -1,9 +1,7 @@
 /*
  * Boxes are sorted by their first byte in the array. If none starts before the one before it has
- * ended, the array is their concatenation. Otherwise it is cut into bands, which are the cache's
- * chunks. A box keeps its elements in the array's order, so its share of a band is one range of it:
- * that is read at once, and spread over the band. Narrow boxes that lie side by side are spread
- * together, a few rows at a time, so that each line of the processor's cache is filled at once.
+ * ended, the array is their concatenation. Otherwise it is put together in bands. A box's share of
+ * a band is a rectangle, and one range of the box: that is read at once, and copied to its place.
  */
 #include "config.h"
 
@@ -16,12 +14,10 @@
 #include "base/limits.h"
 #include "source/chunked.h"
 #include "tensor/band.h"
+#include "tensor/copy.h"
 
 #define BAND_BYTES_PER_BOX (32 * TFS_KIB) /* makes up for a read, and for opening a file again */
-#define GROUP_BOXES 32
-#define GROUP_RUN_BYTES 512 /* the least output that is worth writing in one place */
-#define TURN_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
-#define PRIME UINT64_C(4294967291) /* the largest below 2^32 */
+#define PRIME UINT64_C(4294967291)	  /* the largest below 2^32 */
 #define TILING_TRIALS 3
 
 struct placed {
@@ -37,109 +33,12 @@ struct placed {
 /* The `inner` of its source is the concatenation. */
 struct interleaved {
 	struct tfs_chunked chunked;
-	uint64_t band_bytes, element_bytes;
+	struct tfs_banding banding;
+	uint64_t element_bytes;
 	size_t rank, count;
 	const uint64_t *array, *strides; /* strides are in bytes */
 	struct placed boxes[];		 /* the numbers that all of these point to follow */
 };
-
-/* How many bytes of the box lie before this offset of the array. */
-static uint64_t bytes_before(const struct interleaved *whole, const struct placed *box,
-			     uint64_t offset)
-{
-	const uint64_t *start = box->corners, *size = start + whole->rank;
-	uint64_t count = 0;
-	bool inside = true;
-
-	for (size_t i = 0; i < whole->rank; i++) {
-		uint64_t index = offset / whole->strides[i];
-
-		offset %= whole->strides[i];
-		count *= size[i];
-		if (inside && index > start[i])
-			count += tfs_min(index - start[i], size[i]);
-		inside = inside && index - start[i] < size[i];
-	}
-	return count * whole->element_bytes + (inside ? offset : 0);
-}
-
-/* Where this byte of the box lies in the array. */
-static uint64_t place_of(const struct interleaved *whole, const struct placed *box, uint64_t at)
-{
-	const uint64_t *size = box->corners + whole->rank;
-	uint64_t place = box->first + at % whole->element_bytes, index = at / whole->element_bytes;
-
-	for (size_t i = whole->rank; i--; index /= size[i])
-		place += index % size[i] * whole->strides[i];
-	return place;
-}
-
-/* What is left to spread of one box's part of a band. A run is contiguous in the array too. */
-struct share {
-	const struct placed *box;
-	uint64_t from, to; /* in the box */
-	uint64_t run_bytes;
-	uint64_t runs, stride; /* so many runs in turn lie this far apart */
-	uint64_t runs_left;    /* whole ones from `out` on, or 0 if that is yet to be found */
-	char *bytes, *in, *out;
-};
-
-static void find_runs(const struct interleaved *whole, struct share *share)
-{
-	const uint64_t *size = share->box->corners + whole->rank;
-	size_t axis = whole->rank - 1;
-
-	while (axis && size[axis] == whole->array[axis])
-		axis--;
-	share->run_bytes = size[axis] * whole->strides[axis];
-	share->runs = axis ? size[axis - 1] : 1;
-	share->stride = axis ? whole->strides[axis - 1] : 0;
-}
-
-/* With a constant length, each memcpy is one load and one store. */
-static inline void copy_runs(const struct share *share, uint64_t count, size_t len)
-{
-	const char *in = share->in;
-	char *out = share->out;
-
-	for (uint64_t i = 0, stride = share->stride; i < count; i++)
-		memcpy(out + i * stride, in + i * len, len);
-}
-
-/* Copies a few whole runs to their places in the band, or else a part of one. */
-static void spread_some(const struct interleaved *whole, struct share *share, char *band,
-			uint64_t band_start)
-{
-	uint64_t len = share->run_bytes, count;
-
-	if (share->runs_left) {
-		share->out += TURN_RUNS * share->stride;
-	} else {
-		uint64_t skip = share->from % len, left = share->to - share->from;
-
-		share->out = band + (place_of(whole, share->box, share->from) - band_start);
-		share->runs_left =
-			tfs_min(share->runs - share->from / len % share->runs, left / len);
-		if (skip || left < len) {
-			len = tfs_min(len - skip, left);
-			share->runs_left = 1;
-		}
-	}
-	count = tfs_min(share->runs_left, TURN_RUNS);
-	if (len == 2)
-		copy_runs(share, count, 2);
-	else if (len == 4)
-		copy_runs(share, count, 4);
-	else if (len == 8)
-		copy_runs(share, count, 8);
-	else if (len == 16)
-		copy_runs(share, count, 16);
-	else
-		copy_runs(share, count, len);
-	share->runs_left -= count;
-	share->in += count * len;
-	share->from += count * len;
-}
 
 /* The first box that may have bytes from this offset on. */
 static size_t first_reaching(const struct placed *boxes, size_t count, uint64_t offset)
@@ -157,84 +56,87 @@ static size_t first_reaching(const struct placed *boxes, size_t count, uint64_t 
 	return low;
 }
 
-static int locate_band(void *arg, uint64_t offset, struct tfs_chunk_extent *band,
+static int locate_band(void *whole, uint64_t offset, struct tfs_chunk_extent *band,
 		       struct tfs_ctx *ctx)
 {
-	const struct interleaved *whole = arg;
-
 	(void)ctx;
-	band->index = band->start = offset - offset % whole->band_bytes;
-	band->len = tfs_min(whole->band_bytes, whole->chunked.source.size - band->start);
+	*band = tfs_banding_locate(&((struct interleaved *)whole)->banding, offset);
 	return 0;
 }
 
-static int read_share(const struct interleaved *whole, const struct placed *box,
-		      struct tfs_chunk_extent band, struct share *share, struct tfs_ctx *ctx)
-{
-	int rc;
-
-	*share = (struct share){.box = box,
-				.from = bytes_before(whole, box, band.start),
-				.to = bytes_before(whole, box, band.start + band.len)};
-	if (share->from == share->to)
-		return 0;
-	find_runs(whole, share);
-	share->in = share->bytes = malloc(share->to - share->from);
-	rc = share->bytes ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
-	return rc ? rc
-		  : tfs_source_read(whole->chunked.source.inner, share->bytes,
-				    share->to - share->from, box->offset + share->from, ctx);
-}
-
-static bool starts_before_end(const struct interleaved *whole, size_t box,
-			      struct tfs_chunk_extent band)
-{
-	return box < whole->count && whole->boxes[box].first < band.start + band.len;
-}
-
-/* Adds the shares of a few boxes from *next on to the band, and moves *next past them. */
-static int add_group(const struct interleaved *whole, size_t *next, struct tfs_chunk_extent band,
-		     char *data, struct tfs_ctx *ctx)
-{
-	struct share shares[GROUP_BOXES];
-	uint64_t run_bytes = 0;
-	size_t count = 0;
-	int rc = 0;
-
-	while (!rc && count < GROUP_BOXES && run_bytes < GROUP_RUN_BYTES &&
-	       starts_before_end(whole, *next, band)) {
-		rc = read_share(whole, &whole->boxes[(*next)++], band, &shares[count], ctx);
-		run_bytes += shares[count++].run_bytes;
-	}
-	for (bool busy = !rc; busy;) {
-		busy = false;
-		for (struct share *share = shares; share < shares + count; share++) {
-			if (share->from < share->to)
-				spread_some(whole, share, data, band.start);
-			busy |= share->from < share->to;
-		}
-	}
-	while (count)
-		free(shares[--count].bytes);
-	return rc;
-}
-
-struct filling {
+struct band {
 	const struct interleaved *whole;
-	struct tfs_chunk_extent band;
+	struct tfs_chunk_extent extent;
 	size_t first_box;
 };
 
+/* What a box has of a band. */
+struct share {
+	uint64_t offset, len;			 /* in the concatenation */
+	uint64_t place;				 /* of its first byte in the band */
+	struct tfs_copy_axis axes[TFS_MAX_RANK]; /* from the band's own axis on */
+};
+
+/* False if it has nothing. */
+static bool find_share(const struct band *band, const struct placed *box, struct share *share)
+{
+	const struct interleaved *whole = band->whole;
+	const struct tfs_banding *banding = &whole->banding;
+	const uint64_t *start = box->corners, *size = start + whole->rank;
+	uint64_t stride = whole->element_bytes; /* in the box */
+
+	share->offset = box->offset;
+	share->len = whole->element_bytes;
+	share->place = 0;
+	for (size_t i = whole->rank; i--; stride *= size[i]) {
+		uint64_t low = band->extent.start / whole->strides[i] % whole->array[i];
+		uint64_t steps = i < banding->axis    ? 1
+				 : i == banding->axis ? band->extent.len / banding->step_bytes
+						      : whole->array[i];
+		uint64_t begin = tfs_max(low, start[i]),
+			 end = tfs_min(low + steps, start[i] + size[i]);
+
+		if (begin >= end)
+			return false;
+		share->offset += (begin - start[i]) * stride;
+		share->len *= end - begin;
+		share->place += (begin - low) * whole->strides[i];
+		if (i >= banding->axis)
+			share->axes[i - banding->axis] =
+				(struct tfs_copy_axis){end - begin, stride, whole->strides[i]};
+	}
+	return true;
+}
+
+static int add_share(const struct interleaved *whole, const struct share *share, char *data,
+		     struct tfs_ctx *ctx)
+{
+	char *bytes = malloc(share->len);
+	int rc = bytes ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = tfs_source_read(whole->chunked.source.inner, bytes, share->len, share->offset,
+				     ctx);
+	if (!rc)
+		tfs_copy_runs(data + share->place, bytes, share->axes,
+			      whole->rank - whole->banding.axis, whole->element_bytes);
+	free(bytes);
+	tfs_work_note_progress();
+	return rc;
+}
+
 static int fill_band(const void *arg, void *data, struct tfs_ctx *ctx)
 {
-	const struct filling *filling = arg;
-	size_t next = filling->first_box;
+	const struct band *band = arg;
+	const struct interleaved *whole = band->whole;
+	uint64_t end = band->extent.start + band->extent.len;
+	struct share share;
 	int rc = 0;
 
-	while (!rc && starts_before_end(filling->whole, next, filling->band)) {
-		rc = add_group(filling->whole, &next, filling->band, data, ctx);
-		tfs_work_note_progress();
-	}
+	for (size_t n = band->first_box; !rc && n < whole->count && whole->boxes[n].first < end;
+	     n++)
+		if (find_share(band, &whole->boxes[n], &share))
+			rc = add_share(whole, &share, data, ctx);
 	return rc;
 }
 
@@ -242,18 +144,17 @@ static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 		       struct tfs_ctx *ctx)
 {
 	const struct interleaved *whole = arg;
-	struct filling filling = {
-		whole, .first_box = first_reaching(whole->boxes, whole->count, key->index)};
-	const struct placed *box = &whole->boxes[filling.first_box];
-	struct tfs_band_job job = {.input = whole->chunked.source.inner,
-				   .input_offset =
-					   box->offset + bytes_before(whole, box, key->index),
-				   .fill = fill_band,
-				   .arg = &filling};
+	struct band band = {whole, tfs_banding_locate(&whole->banding, key->index),
+			    first_reaching(whole->boxes, whole->count, key->index)};
+	struct share first;
 
-	locate_band(arg, key->index, &filling.band, ctx);
-	job.size = filling.band.len;
-	return tfs_band_run(whole->chunked.runtime, &job, out, ctx);
+	/* The boxes fill the array, so one of them has a share. */
+	while (!find_share(&band, &whole->boxes[band.first_box], &first))
+		band.first_box++;
+	return tfs_band_run(whole->chunked.runtime,
+			    &(struct tfs_band_job){band.extent.len, whole->chunked.source.inner,
+						   first.offset, fill_band, &band},
+			    out, ctx);
 }
 
 /* The boxes that are being joined. */
@@ -396,8 +297,9 @@ static struct tfs_source *interleave(struct tfs_runtime *runtime, const struct p
 
 	if (!whole)
 		return NULL;
-	whole->band_bytes = tfs_band_bytes(runtime, across * BAND_BYTES_PER_BOX, 0);
-	whole->chunked.unit_bytes = whole->band_bytes;
+	whole->banding = tfs_banding_of(plan->shape->array, rank, plan->shape->element_bytes,
+					tfs_band_bytes(runtime, across * BAND_BYTES_PER_BOX, 0));
+	whole->chunked.unit_bytes = whole->banding.band_steps * whole->banding.step_bytes;
 	whole->chunked.read_once = true;
 	whole->element_bytes = plan->shape->element_bytes;
 	whole->rank = rank;

@@ -8,16 +8,14 @@
 #include "tensor/gather.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "cache/admission.h"
+#include "tensor/copy.h"
 
 #define WINDOW_BYTES (512 * TFS_KIB)
 #define MAX_GAP_BYTES (4 * TFS_KIB) /* reading through this much costs less than another read */
 #define STAGGER_BYTES 64	    /* keeps pieces of 2^n bytes out of each other's cache sets */
 #define STRIP_BYTES 128		    /* the least output that is worth writing in one place */
-#define BLOCK_RUNS 8 /* this many lines stay in the nearest cache, however they are aligned */
-#define INLINE inline __attribute__((always_inline))
 
 /* The strides are in bytes: in the source, in the window and in the output. */
 struct axis {
@@ -34,7 +32,6 @@ struct gather {
 	size_t rank;
 	struct axis axes[TFS_MAX_RANK]; /* of the present tile, by rising `in` */
 	struct axis *along;		/* the output's innermost */
-	const struct axis *across;	/* the input's innermost besides that */
 	size_t piece_rank;		/* one read covers this many axes */
 	size_t piece_bytes;
 };
@@ -76,87 +73,28 @@ static int load(const struct gather *gather, size_t rank, uint64_t offset, char 
 	return rc;
 }
 
-static INLINE void copy_block(struct axis along, struct axis across, const char *in, char *out,
-			      size_t width)
+static struct tfs_copy_axis out_of_window(const struct axis *axis)
 {
-	for (size_t j = 0; j < across.count; j++, in += across.packed, out += across.out) {
-#pragma GCC unroll 8
-		for (size_t i = 0; i < along.count; i++)
-			memcpy(out + i * width, in + i * along.packed, width);
-	}
+	return (struct tfs_copy_axis){axis->count, axis->packed, axis->out};
 }
 
-static INLINE struct axis part(struct axis axis, size_t count)
+static int gather_tile(const struct gather *gather, uint64_t offset, char *out, struct tfs_ctx *ctx)
 {
-	axis.count = count;
-	return axis;
-}
-
-/* With a constant width, each memcpy is one load and one store. */
-static INLINE void copy_blocks(struct axis along, struct axis across, const char *in, char *out,
-			       size_t width)
-{
-	for (size_t j = 0; j < across.count; j += BLOCK_RUNS) {
-		struct axis some = part(across, tfs_min(across.count - j, BLOCK_RUNS));
-		const char *from = in + j * across.packed;
-		char *to = out + j * across.out;
-		size_t i;
-
-		for (i = 0; i + BLOCK_RUNS <= along.count; i += BLOCK_RUNS)
-			copy_block(part(along, BLOCK_RUNS), some, from + i * along.packed,
-				   to + i * width, width);
-		if (i < along.count)
-			copy_block(part(along, along.count - i), some, from + i * along.packed,
-				   to + i * width, width);
-	}
-}
-
-static void copy_plane(const struct gather *gather, const char *in, char *out)
-{
-	struct axis along = *gather->along, across = *gather->across;
-
-	if (gather->run_bytes == 1)
-		copy_blocks(along, across, in, out, 1);
-	else if (gather->run_bytes == 2)
-		copy_blocks(along, across, in, out, 2);
-	else if (gather->run_bytes == 4)
-		copy_blocks(along, across, in, out, 4);
-	else if (gather->run_bytes == 8)
-		copy_blocks(along, across, in, out, 8);
-	else
-		copy_blocks(along, across, in, out, gather->run_bytes);
-}
-
-static void copy(const struct gather *gather, size_t rank, const char *in, char *out)
-{
-	const struct axis *axis;
-	size_t count;
-
-	if (!rank) {
-		copy_plane(gather, in, out);
-		return;
-	}
-	axis = &gather->axes[rank - 1];
-	count = axis == gather->along || axis == gather->across ? 1 : axis->count;
-	for (size_t i = 0; i < count; i++)
-		copy(gather, rank - 1, in + i * axis->packed, out + i * axis->out);
-}
-
-static int gather_tile(struct gather *gather, uint64_t offset, char *out, struct tfs_ctx *ctx)
-{
-	static const struct axis single = {.count = 1};
+	struct tfs_copy_axis axes[TFS_MAX_RANK];
+	size_t rank = 0;
 	int rc = tfs_check_cancel(ctx);
 
 	if (!rc)
 		rc = load(gather, gather->rank, offset, gather->window, ctx);
 	if (rc)
 		return rc;
-	tfs_work_note_progress();
-	gather->across = &single;
+	/* The input's innermost axis comes last but one, and the output's last. */
 	for (size_t i = gather->rank; i--;)
 		if (&gather->axes[i] != gather->along && gather->axes[i].count > 1)
-			gather->across = &gather->axes[i];
-	copy(gather, gather->rank, gather->window, out);
+			axes[rank++] = out_of_window(&gather->axes[i]);
+	axes[rank++] = out_of_window(gather->along);
+	tfs_copy_runs(out, gather->window, axes, rank, gather->run_bytes);
+	tfs_work_note_progress();
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tensor/copy.h"
 #include "tensor/tiling.h"
 
 #define SMALLEST_PINNED_BYTES (64 * TFS_KIB)
@@ -33,48 +34,15 @@ struct reading {
 	struct tfs_range range;
 };
 
-/* Inlined with a constant length, this makes no call for each line of a narrow chunk. */
-static inline void copy_each(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
-			     uint64_t lines, size_t len)
+static void copy_overlap(uint8_t *to, const uint8_t *from, const struct tfs_tiling *tiling,
+			 const uint64_t *counts)
 {
-	uint64_t stride = axis->stride, chunk_stride = axis->chunk_stride;
+	struct tfs_copy_axis axes[TFS_MAX_AXES];
 
-	for (uint64_t line = 0; line < lines; line++)
-		memcpy(to + line * stride, from + line * chunk_stride, len);
-}
-
-static void copy_lines(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
-		       uint64_t lines, size_t len)
-{
-	switch (len) {
-	case 1:
-		copy_each(to, from, axis, lines, 1);
-		break;
-	case 2:
-		copy_each(to, from, axis, lines, 2);
-		break;
-	case 4:
-		copy_each(to, from, axis, lines, 4);
-		break;
-	case 8:
-		copy_each(to, from, axis, lines, 8);
-		break;
-	default:
-		copy_each(to, from, axis, lines, len);
-	}
-}
-
-static void copy_overlap(uint8_t *to, const uint8_t *from, const struct tfs_axis *axis,
-			 const uint64_t *counts, size_t rank)
-{
-	if (rank == 1)
-		memcpy(to, from, (size_t)counts[0]);
-	else if (rank == 2)
-		copy_lines(to, from, axis, counts[0], (size_t)counts[1]);
-	else
-		for (uint64_t i = 0; i < counts[0]; i++)
-			copy_overlap(to + i * axis->stride, from + i * axis->chunk_stride, axis + 1,
-				     counts + 1, rank - 1);
+	for (size_t i = 0; i < tiling->rank; i++)
+		axes[i] = (struct tfs_copy_axis){counts[i], tiling->axes[i].chunk_stride,
+						 tiling->axes[i].stride};
+	tfs_copy_runs(to, from, axes, tiling->rank, 1);
 }
 
 /* The line may start and end inside an element. */
@@ -112,13 +80,13 @@ static size_t place_chunk(const struct reading *reading, uint64_t index, const u
 	size_t used = 0;
 
 	for (size_t i = 0; i < reading->range.count; i++) {
-		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.boxes[i], index, &overlap))
+		if (!tfs_tiling_intersect(&grid->tiling, &reading->range.slabs[i], index, &overlap))
 			continue;
 		used += (size_t)(overlap.in_chunk.end - overlap.in_chunk.begin);
 		if (bytes)
 			copy_overlap(reading->buf + (overlap.offset - reading->offset),
-				     bytes + (overlap.in_chunk.begin - start), grid->tiling.axes,
-				     overlap.counts, grid->tiling.rank);
+				     bytes + (overlap.in_chunk.begin - start), &grid->tiling,
+				     overlap.counts);
 		else
 			fill_overlap(reading, overlap.offset, overlap.counts, 0);
 	}
@@ -135,7 +103,7 @@ static int place_spilled(const struct reading *reading, uint64_t index, struct t
 	int rc;
 
 	for (size_t i = 0; i < reading->range.count; i++)
-		if (tfs_tiling_intersect(&reading->grid->tiling, &reading->range.boxes[i], index,
+		if (tfs_tiling_intersect(&reading->grid->tiling, &reading->range.slabs[i], index,
 					 &overlap))
 			wanted = (struct tfs_stretch){tfs_min(wanted.begin, overlap.in_chunk.begin),
 						      overlap.in_chunk.end};
@@ -172,18 +140,18 @@ static int read_chunk(struct reading *reading, uint64_t index, struct tfs_ctx *c
 	return rc;
 }
 
-/* A chunk that meets several boxes is read for the first of them. */
+/* A chunk that meets several slabs is read for the first of them. */
 static int read_nth(struct reading *reading, uint64_t nth, struct tfs_ctx *ctx)
 {
-	const struct tfs_box *box = reading->range.boxes;
+	const struct tfs_slab *slab = reading->range.slabs;
 	struct tfs_overlap overlap;
 	uint64_t index;
 
-	for (; nth >= box->chunks; box++)
-		nth -= box->chunks;
-	index = tfs_tiling_nth_chunk(&reading->grid->tiling, box, nth);
-	while (box != reading->range.boxes)
-		if (tfs_tiling_intersect(&reading->grid->tiling, --box, index, &overlap))
+	for (; nth >= slab->chunks; slab++)
+		nth -= slab->chunks;
+	index = tfs_tiling_nth_chunk(&reading->grid->tiling, slab, nth);
+	while (slab != reading->range.slabs)
+		if (tfs_tiling_intersect(&reading->grid->tiling, --slab, index, &overlap))
 			return 0;
 	return read_chunk(reading, index, ctx);
 }

@@ -1,7 +1,6 @@
 /*
  * A layout is first reduced to the fewest axes over the longest runs of adjacent bytes. Long runs
- * are read one by one. Otherwise the output is cut into bands, which are the cache's chunks: some
- * steps of one axis, with all of the axes inside it.
+ * are read one by one. Otherwise the output is gathered in bands.
  */
 #include "config.h"
 
@@ -22,9 +21,7 @@ struct strided {
 	struct tfs_chunked chunked; /* without bands, only its source is used */
 	uint64_t offset;
 	uint64_t run_bytes;
-	size_t band_axis;
-	uint64_t step_bytes; /* the output of one step of that axis */
-	uint64_t band_steps;
+	struct tfs_banding banding;
 	size_t rank;
 	struct tfs_gather_axis axes[];
 };
@@ -106,23 +103,11 @@ static uint64_t prefetch_runs(struct tfs_source *source, uint64_t offset, uint64
 	return TFS_COARSE;
 }
 
-static struct tfs_chunk_extent band_at(const struct strided *strided, uint64_t offset)
-{
-	uint64_t count = strided->axes[strided->band_axis].count;
-	uint64_t step = offset / strided->step_bytes;
-	uint64_t into = step % count % strided->band_steps;
-	uint64_t start = (step - into) * strided->step_bytes;
-
-	return (struct tfs_chunk_extent){
-		start, start,
-		tfs_min(strided->band_steps, count - (step % count - into)) * strided->step_bytes};
-}
-
 static int locate_band(void *strided, uint64_t offset, struct tfs_chunk_extent *band,
 		       struct tfs_ctx *ctx)
 {
 	(void)ctx;
-	*band = band_at(strided, offset);
+	*band = tfs_banding_locate(&((struct strided *)strided)->banding, offset);
 	return 0;
 }
 
@@ -142,16 +127,16 @@ static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_de
 		       struct tfs_ctx *ctx)
 {
 	const struct strided *strided = arg;
-	struct tfs_chunk_extent band = band_at(strided, key->index);
+	struct tfs_chunk_extent band = tfs_banding_locate(&strided->banding, key->index);
 	struct gathering gathering = {strided->chunked.source.inner,
 				      {.offset = locate(strided, band.start),
 				       .run_bytes = strided->run_bytes,
-				       .rank = strided->rank - strided->band_axis}};
+				       .rank = strided->rank - strided->banding.axis}};
 	struct tfs_gather_box *box = &gathering.box;
 	struct tfs_band_job job = {band.len, gathering.input, box->offset, fill_band, &gathering};
 
-	memcpy(box->axes, strided->axes + strided->band_axis, box->rank * sizeof(box->axes[0]));
-	box->axes[0].count = band.len / strided->step_bytes;
+	memcpy(box->axes, strided->axes + strided->banding.axis, box->rank * sizeof(box->axes[0]));
+	box->axes[0].count = band.len / strided->banding.step_bytes;
 	return tfs_band_run(strided->chunked.runtime, &job, out, ctx);
 }
 
@@ -169,18 +154,17 @@ static uint64_t swept_bytes(const struct tfs_gather_box *box)
 	return swept;
 }
 
-static void plan_bands(struct strided *strided, uint64_t bytes)
+static void plan_bands(struct strided *strided, uint64_t swept)
 {
-	size_t axis = strided->rank - 1;
-	uint64_t step_bytes = strided->run_bytes, count;
+	const struct tfs_runtime *runtime = strided->chunked.runtime;
+	struct tfs_banding *banding = &strided->banding;
+	uint64_t shape[TFS_MAX_RANK];
 
-	for (; axis && strided->axes[axis].count <= bytes / step_bytes; axis--)
-		step_bytes *= strided->axes[axis].count;
-	count = strided->axes[axis].count;
-	strided->band_axis = axis;
-	strided->step_bytes = step_bytes;
-	strided->band_steps = tfs_div_up(count, tfs_div_up(count, bytes / step_bytes));
-	if (!tfs_bands_fit_cache(strided->chunked.runtime, strided->band_steps * step_bytes))
+	for (size_t i = 0; i < strided->rank; i++)
+		shape[i] = strided->axes[i].count;
+	*banding = tfs_banding_of(shape, strided->rank, strided->run_bytes,
+				  tfs_band_bytes(runtime, swept, swept));
+	if (!tfs_bands_fit_cache(runtime, banding->band_steps * banding->step_bytes))
 		strided->chunked.unit_bytes = 0;
 }
 
@@ -214,8 +198,7 @@ struct tfs_source *tfs_strided_in_bands(struct tfs_runtime *runtime, struct tfs_
 	strided->rank = box.rank;
 	memcpy(strided->axes, box.axes, box.rank * sizeof(box.axes[0]));
 	if (banded)
-		plan_bands(strided, tfs_band_bytes(runtime, tfs_min(swept, most_bytes),
-						   tfs_min(swept, most_bytes)));
+		plan_bands(strided, tfs_min(swept, most_bytes));
 	return &strided->chunked.source;
 }
 

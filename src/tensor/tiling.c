@@ -44,23 +44,23 @@ bool tfs_tiling_init(struct tfs_tiling *tiling, const struct tfs_grid_shape *sha
 	return true;
 }
 
-static struct tfs_stretch box_span(const struct tfs_tiling *tiling, const struct tfs_box *box,
-				   size_t i)
+static struct tfs_stretch slab_span(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
+				    size_t i)
 {
 	const struct tfs_axis *axis = &tiling->axes[i];
 	uint64_t begin;
 
-	if (i > box->axis)
+	if (i > slab->axis)
 		return (struct tfs_stretch){0, axis->size};
-	begin = box->offset / axis->stride % axis->size;
-	return (struct tfs_stretch){begin, begin + (i == box->axis ? box->count : 1)};
+	begin = slab->offset / axis->stride % axis->size;
+	return (struct tfs_stretch){begin, begin + (i == slab->axis ? slab->count : 1)};
 }
 
 /* The same in chunks. */
-static struct tfs_stretch box_chunks(const struct tfs_tiling *tiling, const struct tfs_box *box,
-				     size_t i)
+static struct tfs_stretch slab_chunks(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
+				      size_t i)
 {
-	struct tfs_stretch span = box_span(tiling, box, i);
+	struct tfs_stretch span = slab_span(tiling, slab, i);
 	uint64_t chunk_size = tiling->axes[i].chunk_size;
 
 	return (struct tfs_stretch){span.begin / chunk_size, tfs_div_up(span.end, chunk_size)};
@@ -86,23 +86,23 @@ struct tfs_stretch tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t i
 	return extent;
 }
 
-/* The largest box that starts the range. */
-static struct tfs_box first_box(const struct tfs_tiling *tiling, uint64_t offset, uint64_t len)
+/* The largest slab that starts the range. */
+static struct tfs_slab first_slab(const struct tfs_tiling *tiling, uint64_t offset, uint64_t len)
 {
 	const struct tfs_axis *axis = tiling->axes;
-	struct tfs_box box = {.offset = offset, .chunks = 1};
+	struct tfs_slab slab = {.offset = offset, .chunks = 1};
 
 	while (offset % axis->stride || axis->stride > len)
 		axis++;
-	box.axis = (size_t)(axis - tiling->axes);
-	box.count = tfs_min(len / axis->stride, axis->size - offset / axis->stride % axis->size);
-	box.len = box.count * axis->stride;
+	slab.axis = (size_t)(axis - tiling->axes);
+	slab.count = tfs_min(len / axis->stride, axis->size - offset / axis->stride % axis->size);
+	slab.len = slab.count * axis->stride;
 	for (size_t i = 0; i < tiling->rank; i++) {
-		struct tfs_stretch chunks = box_chunks(tiling, &box, i);
+		struct tfs_stretch chunks = slab_chunks(tiling, &slab, i);
 
-		box.chunks *= chunks.end - chunks.begin;
+		slab.chunks *= chunks.end - chunks.begin;
 	}
-	return box;
+	return slab;
 }
 
 void tfs_tiling_split(const struct tfs_tiling *tiling, uint64_t offset, uint64_t len,
@@ -111,21 +111,21 @@ void tfs_tiling_split(const struct tfs_tiling *tiling, uint64_t offset, uint64_t
 	range->count = 0;
 	range->chunks = 0;
 	for (uint64_t done = 0; done < len;) {
-		struct tfs_box box = first_box(tiling, offset + done, len - done);
+		struct tfs_slab slab = first_slab(tiling, offset + done, len - done);
 
-		range->boxes[range->count++] = box;
-		range->chunks += box.chunks;
-		done += box.len;
+		range->slabs[range->count++] = slab;
+		range->chunks += slab.chunks;
+		done += slab.len;
 	}
 }
 
-uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_box *box,
+uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
 			      uint64_t nth)
 {
 	uint64_t index = 0;
 
 	for (size_t i = tiling->rank; i--;) {
-		struct tfs_stretch chunks = box_chunks(tiling, box, i);
+		struct tfs_stretch chunks = slab_chunks(tiling, slab, i);
 		uint64_t count = chunks.end - chunks.begin;
 
 		index += (chunks.begin + nth % count) * tiling->axes[i].index_stride;
@@ -134,14 +134,14 @@ uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_
 	return index;
 }
 
-bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box *box,
+bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
 			  uint64_t index, struct tfs_overlap *overlap)
 {
 	overlap->offset = 0;
 	overlap->in_chunk = (struct tfs_stretch){0, 1};
 	for (size_t i = 0; i < tiling->rank; i++) {
 		const struct tfs_axis *axis = &tiling->axes[i];
-		struct tfs_stretch wanted = box_span(tiling, box, i),
+		struct tfs_stretch wanted = slab_span(tiling, slab, i),
 				   held = chunk_span(axis, index);
 		uint64_t begin = tfs_max(wanted.begin, held.begin);
 		uint64_t end = tfs_min(wanted.end, held.end);

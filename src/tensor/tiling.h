@@ -1,7 +1,7 @@
 /*
  * The geometry of a chunk grid, in bytes. An element's bytes are one more axis, and neighbouring
  * axes are merged wherever that moves no byte, so an array with one frame to a chunk has a single
- * axis. A range of the array is then a few boxes: the rest of a line, the rest of a plane, whole
+ * axis. A range of the array is then a few slabs: the rest of a line, the rest of a plane, whole
  * planes, and so on back down.
  */
 #ifndef TFS_TENSOR_TILING_H
@@ -25,7 +25,7 @@ struct tfs_tiling {
 };
 
 /* From `offset`, `count` steps along `axis`, with all of each later axis. */
-struct tfs_box {
+struct tfs_slab {
 	uint64_t offset, len;
 	size_t axis;
 	uint64_t count;
@@ -33,16 +33,16 @@ struct tfs_box {
 };
 
 struct tfs_range {
-	uint64_t chunks; /* summed over the boxes, so one may count twice */
+	uint64_t chunks; /* summed over the slabs, so one may count twice */
 	size_t count;
-	struct tfs_box boxes[2 * TFS_MAX_AXES];
+	struct tfs_slab slabs[2 * TFS_MAX_AXES];
 };
 
 struct tfs_stretch {
 	uint64_t begin, end;
 };
 
-/* What a box and a chunk share. */
+/* What a slab and a chunk share. */
 struct tfs_overlap {
 	uint64_t offset;	     /* of its first byte in the array */
 	struct tfs_stretch in_chunk; /* from its first byte to its last */
@@ -59,12 +59,12 @@ struct tfs_stretch tfs_tiling_extent(const struct tfs_tiling *tiling, uint64_t i
 void tfs_tiling_split(const struct tfs_tiling *tiling, uint64_t offset, uint64_t len,
 		      struct tfs_range *range);
 
-/* The index of one of the chunks that the box meets. */
-uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_box *box,
+/* The index of one of the chunks that the slab meets. */
+uint64_t tfs_tiling_nth_chunk(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
 			      uint64_t nth);
 
 /* False if they share nothing. */
-bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_box *box,
+bool tfs_tiling_intersect(const struct tfs_tiling *tiling, const struct tfs_slab *slab,
 			  uint64_t index, struct tfs_overlap *overlap);
 
 #endif

@@ -7,6 +7,9 @@
 #include "base/limits.h"
 #include "format/vxz/file.h"
 #include "format/vxz/filter.h"
+#include "tensor/copy.h"
+
+#define WORK_BYTES_PER_VOXEL 16 /* about: its rows, its links and its part of the octree */
 
 struct chunk {
 	struct tfs_vxz_file *file;
@@ -215,13 +218,6 @@ static int decode_shared_stream(void *arg, const struct tfs_chunk_key *key, stru
 	return decode_stream(arg, 0, tfs_text_of("attributes"), out, ctx);
 }
 
-static void copy_column(const uint8_t *in, size_t in_width, uint8_t *out, size_t out_width,
-			size_t rows)
-{
-	for (size_t row = 0; row < rows; row++)
-		out[row * out_width] = in[row * in_width];
-}
-
 static int join_channels(const struct chunk *chunk, const struct tfs_vxz_attribute *attribute,
 			 struct tfs_decoded *out, struct tfs_ctx *ctx)
 {
@@ -236,8 +232,10 @@ static int join_channels(const struct chunk *chunk, const struct tfs_vxz_attribu
 		if (!rc && !out->data)
 			rc = allocate_rows(chunk, attribute->channels, out, ctx);
 		if (!rc)
-			copy_column(channel.data, 1, (uint8_t *)out->data + i, attribute->channels,
-				    chunk->voxels);
+			tfs_copy_runs(
+				(uint8_t *)out->data + i, channel.data,
+				&(struct tfs_copy_axis){chunk->voxels, 1, attribute->channels}, 1,
+				1);
 		out->costly = channel.costly;
 		free(channel.data);
 	}
@@ -252,10 +250,11 @@ static int pick_channels(struct chunk *chunk, const struct tfs_vxz_attribute *at
 
 	if (!rc)
 		rc = allocate_rows(chunk, attribute->channels, out, ctx);
-	for (size_t i = 0; !rc && i < attribute->channels; i++)
-		copy_column((const uint8_t *)all.data + attribute->first_channel + i,
-			    chunk->file->layout.channels, (uint8_t *)out->data + i,
-			    attribute->channels, chunk->voxels);
+	if (!rc)
+		tfs_copy_runs(out->data, (const uint8_t *)all.data + attribute->first_channel,
+			      &(struct tfs_copy_axis){chunk->voxels, chunk->file->layout.channels,
+						      attribute->channels},
+			      1, attribute->channels);
 	release(&all);
 	return rc;
 }
@@ -310,12 +309,20 @@ int tfs_vxz_decode(struct tfs_vxz_file *file, size_t index, uint64_t voxels, siz
 		   struct tfs_decoded *out, struct tfs_ctx *ctx)
 {
 	struct chunk chunk = {file, index, (size_t)voxels};
+	uint64_t bytes = tfs_min(voxels, TFS_MAX_CHUNK_BYTES) * WORK_BYTES_PER_VOXEL;
+	struct tfs_work work = {
+		.kind = TFS_WORK_CHUNK, .memory_bytes = bytes, .input_bytes = bytes};
+	int rc;
 
 	*out = (struct tfs_decoded){0};
 	if (voxels > UINT64_C(1) << 3 * file->layout.depth)
 		return tfs_corrupt(ctx, "chunk %zu has no room for its %" PRIu64 " voxels", index,
 				   voxels);
-	if (attribute == TFS_VXZ_COORD)
-		return settle(decode_coordinates(&chunk, out, ctx), out);
-	return settle(decode_attribute(&chunk, attribute, out, ctx), out);
+	rc = tfs_work_begin(&file->runtime->admission, &work, ctx);
+	if (rc)
+		return rc;
+	rc = attribute == TFS_VXZ_COORD ? decode_coordinates(&chunk, out, ctx)
+					: decode_attribute(&chunk, attribute, out, ctx);
+	tfs_work_end(&work);
+	return settle(rc, out);
 }
