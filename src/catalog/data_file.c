@@ -95,18 +95,21 @@ static struct tfs_source *unopened_new(const struct tfs_folder *folder, const ch
 	return &unopened->source;
 }
 
-static int add_stored(struct tfs_model *model, const char *name,
+static int add_stored(struct tfs_model *model, const char *name, const char *path,
 		      const struct tfs_compression *compression, struct tfs_source *stored,
 		      const struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	struct tfs_file_version version = {info->version.mtime_ns, info->version.ctime_ns};
-	char shown_name[PATH_MAX];
+	const char *directory = tfs_store_folder(model->store).directory;
+	char shown_name[PATH_MAX], full[2 * PATH_MAX];
 	struct tfs_model_file file = {
 		name, shown_name, compression ? compression->name : NULL,
 		compression ? tfs_stream_new(model->runtime, compression, stored, &version)
-			    : tfs_source_get(stored)};
+			    : tfs_source_get(stored),
+		full};
 	int rc;
 
+	snprintf(full, sizeof(full), "%s%s%s", directory, directory[0] ? "/" : "", path);
 	snprintf(shown_name, sizeof(shown_name), "%.*s",
 		 (int)(strlen(name) - (compression ? strlen(compression->suffix) : 0)), name);
 	rc = file.source ? tfs_model_add_file(model, &file, ctx) : tfs_no_memory(ctx);
@@ -134,15 +137,16 @@ int tfs_add_unopened(struct tfs_model *model, const struct tfs_folder *folder, c
 
 	*stored = rc ? NULL : unopened_new(folder, path, &info);
 	if (rc)
-		return tfs_model_add_file(model, &(struct tfs_model_file){name, name, NULL, NULL},
-					  ctx)
+		return tfs_model_add_file(
+			       model, &(struct tfs_model_file){.name = name, .shown_name = name},
+			       ctx)
 			       ? -ENOMEM
 			       : rc;
 	if (!*stored)
 		return tfs_no_memory(ctx);
 	snprintf(stored_name, sizeof(stored_name), "%s%s", name,
 		 compression && strcmp(name, path) != 0 ? compression->suffix : "");
-	return add_stored(model, stored_name, compression, *stored, &info, ctx);
+	return add_stored(model, stored_name, path, compression, *stored, &info, ctx);
 }
 
 static int try_neighbour(struct tfs_model *model, const char *name,
@@ -150,7 +154,7 @@ static int try_neighbour(struct tfs_model *model, const char *name,
 {
 	struct tfs_folder folder = tfs_store_folder(model->store);
 	struct tfs_source *stored = NULL;
-	char path[PATH_MAX];
+	char path[PATH_MAX], found[PATH_MAX];
 	struct tfs_file_info info;
 	uint64_t stamp = TFS_ABSENT;
 	int rc;
@@ -164,15 +168,16 @@ static int try_neighbour(struct tfs_model *model, const char *name,
 	if (!rc)
 		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
 				   &info, ctx);
+	memcpy(found, path, sizeof(found));
 	if (rc == -ENOLINK && !compression &&
-	    !tfs_find_packed(folder.disk, folder.directory, path, &info, &(struct tfs_ctx){0})) {
-		compression = compression_named(path);
-		rc = tfs_file_open(folder.disk, folder.directory, path, folder.shown, &stored,
+	    !tfs_find_packed(folder.disk, folder.directory, found, &info, &(struct tfs_ctx){0})) {
+		compression = compression_named(found);
+		rc = tfs_file_open(folder.disk, folder.directory, found, folder.shown, &stored,
 				   &info, ctx);
 		snprintf(path, sizeof(path), "%s%s", name, compression ? compression->suffix : "");
 	}
 	if (!rc)
-		rc = add_stored(model, path, compression, stored, &info, ctx);
+		rc = add_stored(model, path, found, compression, stored, &info, ctx);
 	tfs_source_put(stored);
 	return rc;
 }

@@ -95,7 +95,7 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 {
 	const char *slash = strrchr(listed->name, '/');
 	struct tfs_text shown = tfs_text_of(slash ? slash + 1 : listed->name);
-	char shown_name[NAME_MAX + 1];
+	char shown_name[NAME_MAX + 1], path[2 * PATH_MAX];
 	struct tfs_model_file file = {.name = listed->name, .shown_name = shown_name};
 	struct tfs_source *stored = NULL;
 	struct tfs_file_version version;
@@ -118,6 +118,9 @@ static int add_file(const struct load *load, const struct tfs_entry_file *listed
 		shown = tfs_is_only_dots(plain) ? shown : plain;
 	}
 	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
+	snprintf(path, sizeof(path), "%s%s%s", load->folder.directory,
+		 load->folder.directory[0] ? "/" : "", listed->paths[0]);
+	file.path = listed->path_count == 1 && stored ? path : NULL;
 	added = tfs_model_add_file(part, &file, ctx);
 	if (!rc && !added)
 		rc = add_digest(load, listed, part, stored, ctx);

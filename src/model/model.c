@@ -108,14 +108,18 @@ void tfs_model_free(struct tfs_model *model)
 int tfs_model_add_file(struct tfs_model *model, const struct tfs_model_file *file,
 		       struct tfs_ctx *ctx)
 {
-	const char *name = tfs_arena_string(&model->arena, file->name),
-		   *shown_name = tfs_arena_string(&model->arena, file->shown_name);
-	struct tfs_model_file *added = name && shown_name ? TFS_PUSH(&model->files) : NULL;
+	struct tfs_model_file copy = *file, *added;
 
+	copy.name = tfs_arena_string(&model->arena, file->name);
+	copy.shown_name = tfs_arena_string(&model->arena, file->shown_name);
+	copy.path = file->path ? tfs_arena_string(&model->arena, file->path) : NULL;
+	added = copy.name && copy.shown_name && (copy.path || !file->path) ? TFS_PUSH(&model->files)
+									   : NULL;
 	if (!added)
 		return tfs_no_memory(ctx);
-	*added = (struct tfs_model_file){name, shown_name, file->compression,
-					 file->source ? tfs_source_get(file->source) : NULL};
+	if (copy.source)
+		tfs_source_get(copy.source);
+	*added = copy;
 	return 0;
 }
 

@@ -49,6 +49,7 @@ struct tfs_model_file {
 	const char *shown_name;	   /* under files/ */
 	const char *compression;   /* or NULL */
 	struct tfs_source *source; /* decompressed; NULL if the file is only named */
+	const char *path;	   /* from the root of the disk; NULL if it is in no one place */
 };
 
 struct tfs_metadata {

@@ -39,8 +39,6 @@ static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
 		return 0;
 	}
 	if (!rc)
-		rc = tfs_export_check_size(model, ctx);
-	if (!rc)
 		rc = visitor->model(visitor->arg, path, &model, ctx);
 	tfs_model_free(model);
 	return rc;

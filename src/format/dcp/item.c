@@ -142,7 +142,7 @@ static struct tfs_source *locate(const struct item *item, uint64_t *offset)
 /* Several threads may parse the item at once, and the first to finish wins. */
 static int parse(struct item *item, struct tfs_ctx *ctx)
 {
-	struct tfs_model_file file = {"", "", NULL, NULL};
+	struct tfs_model_file file = {.name = "", .shown_name = ""};
 	struct tfs_model *saved = tfs_model_new(item->runtime);
 	struct tfs_ctx parsing = tfs_ctx_fork(ctx);
 	int rc;

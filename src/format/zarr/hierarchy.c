@@ -263,7 +263,8 @@ static int add_described(struct walk *walk, const struct node *node,
 static int record_document(struct walk *walk, const struct tfs_zarr_document *document,
 			   struct tfs_ctx *ctx)
 {
-	struct tfs_model_file file = {document->path.data, document->path.data, NULL, NULL};
+	struct tfs_model_file file = {.name = document->path.data,
+				      .shown_name = document->path.data};
 	int rc;
 
 	if (document->error)
