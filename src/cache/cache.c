@@ -445,6 +445,12 @@ void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes)
 	cache->reserved_bytes += (uint64_t)bytes;
 }
 
+void tfs_cache_make_room(struct tfs_cache *cache)
+{
+	pthread_mutex_lock(&cache->lock);
+	evict_and_unlock(cache);
+}
+
 struct tfs_chunk *tfs_chunk_get(struct tfs_chunk *chunk)
 {
 	pthread_mutex_lock(&chunk->cache->lock);

@@ -44,6 +44,9 @@ void tfs_cache_free(struct tfs_cache *cache);
 
 /* Counts other memory against the limit, up to three quarters of it; negative to give it back. */
 void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes);
+
+/* Evicts until what is reserved fits. Call with no lock held. */
+void tfs_cache_make_room(struct tfs_cache *cache);
 struct tfs_cache_stats tfs_cache_stats(struct tfs_cache *cache);
 
 void tfs_cache_owner_init(struct tfs_cache_owner *owner, struct tfs_cache *cache);

@@ -13,7 +13,7 @@ static int chunked_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		       struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
 	struct tfs_chunked *chunked = (struct tfs_chunked *)source;
-	struct tfs_chunk_extent extent;
+	struct tfs_chunk_extent extent = {.start = offset, .len = len};
 	int rc = tfs_check_cancel(ctx);
 
 	if (!rc)
@@ -36,7 +36,7 @@ static void warm_first_chunk(struct tfs_source *source, uint64_t offset, uint64_
 			     struct tfs_ctx *ctx)
 {
 	struct tfs_chunked *chunked = (struct tfs_chunked *)source;
-	struct tfs_chunk_extent extent;
+	struct tfs_chunk_extent extent = {.start = offset, .len = len};
 	uint64_t end;
 
 	if (tfs_check_cancel(ctx) || chunked->ops->locate(chunked, offset, &extent, ctx))

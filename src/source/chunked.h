@@ -13,6 +13,7 @@ struct tfs_chunk_extent {
 
 /* `arg` is the source. Thread-safe. */
 struct tfs_chunked_ops {
+	/* On entry `extent` is the range that is wanted, for a source that chooses its chunks. */
 	int (*locate)(void *arg, uint64_t offset, struct tfs_chunk_extent *extent,
 		      struct tfs_ctx *ctx);
 	tfs_decode_fn *decode;

@@ -110,7 +110,7 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 	stream->runtime = runtime;
 	stream->compression = compression;
 	stream->verify = runtime->config.verify_first ? TFS_VERIFY_FIRST : TFS_VERIFY_AT_END;
-	if (version && runtime->config.cache_dir) {
+	if (version && version->ctime_ns && runtime->config.cache_dir) {
 		stream->index = (struct tfs_index){.runtime = runtime,
 						   .input = input,
 						   .key.mtime_ns = version->mtime_ns,

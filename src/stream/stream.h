@@ -30,7 +30,9 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 
 /* What tells one state of a file on the disk from another. */
 struct tfs_file_version {
-	uint64_t mtime_ns, ctime_ns;
+	uint64_t mtime_ns;
+	uint64_t ctime_ns; /* changes with any rewrite; 0 for a file that must have no index */
+	bool is_public;	   /* everyone may read the file, and so its index */
 };
 
 /*

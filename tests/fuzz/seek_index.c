@@ -17,7 +17,7 @@
 #define CONTENT_BYTES (5 * TFS_PIECE_BYTES / 2)
 #define TRAILER_BYTES 16
 
-static const struct tfs_file_version version = {.mtime_ns = 1};
+static const struct tfs_file_version version = {.mtime_ns = 1, .ctime_ns = 1};
 static struct tfs_runtime *runtime;
 static struct tfs_source *input;
 static struct tfs_index_key key;

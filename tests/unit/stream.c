@@ -9,7 +9,7 @@
 
 #define SIZE (16 * TFS_MIB)
 
-static const struct tfs_file_version version = {1, 1};
+static const struct tfs_file_version version = {.mtime_ns = 1, .ctime_ns = 1};
 static uint8_t content[SIZE];
 static struct tfs_runtime *runtime;
 static struct tfs_buf packed;

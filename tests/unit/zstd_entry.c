@@ -16,7 +16,7 @@ static struct tfs_ctx ctx;
 
 static struct tfs_source *open_stream(struct tfs_runtime_config config)
 {
-	static const struct tfs_file_version version = {1, 1};
+	static const struct tfs_file_version version = {.mtime_ns = 1, .ctime_ns = 1};
 	struct tfs_source *input = test_source(file.data, file.len), *stream;
 
 	config.cache_bytes = config.cache_bytes ? config.cache_bytes : 64 * TFS_MIB;
