@@ -36,6 +36,7 @@ libtensorfs_a_SOURCES += \
 	src/base/pool.h \
 	src/base/registry.c \
 	src/base/registry.h \
+	src/base/search.h \
 	src/base/sha256.h \
 	src/base/text.c \
 	src/base/text.h \

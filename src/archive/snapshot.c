@@ -147,8 +147,8 @@ static int read_zip(struct tfs_snapshot *snapshot, struct tfs_ctx *ctx)
 
 static int read_members(struct tfs_snapshot *snapshot, struct tfs_source *file, struct tfs_ctx *ctx)
 {
-	struct tfs_file_version version = {snapshot->info.version.mtime_ns,
-					   snapshot->info.version.ctime_ns};
+	struct tfs_file_version version = {.mtime_ns = snapshot->info.version.mtime_ns,
+					   .ctime_ns = snapshot->info.version.ctime_ns};
 	struct identity identity = {.container = NEITHER};
 	int rc = identify(snapshot->runtime, file, &identity, ctx);
 

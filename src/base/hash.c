@@ -88,3 +88,22 @@ void tfs_hash_free(struct tfs_hash_table *table)
 	free(table->slots);
 	*table = (struct tfs_hash_table){0};
 }
+
+bool tfs_hash_add_text(struct tfs_hash_table *table, struct tfs_text key, size_t position)
+{
+	return tfs_hash_add(table, tfs_hash(key.data, key.len, 0), position);
+}
+
+void *tfs_hash_find_text(const struct tfs_hash_table *table, void *items, size_t item_bytes,
+			 size_t field, struct tfs_text key)
+{
+	struct tfs_hash_search search = {.hash = tfs_hash(key.data, key.len, 0)};
+
+	for (size_t at; tfs_hash_next(table, &search, &at);) {
+		char *item = (char *)items + at * item_bytes;
+
+		if (tfs_text_equal(*(const struct tfs_text *)(void *)(item + field), key))
+			return item;
+	}
+	return NULL;
+}

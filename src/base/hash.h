@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/text.h"
+
 struct tfs_hash_table {
 	struct tfs_hash_slot *slots;
 	size_t capacity;
@@ -31,5 +33,22 @@ bool tfs_hash_add(struct tfs_hash_table *table, uint64_t hash, size_t position);
 bool tfs_hash_next(const struct tfs_hash_table *table, struct tfs_hash_search *search,
 		   size_t *position);
 void tfs_hash_free(struct tfs_hash_table *table);
+
+/* For an array whose items are keyed by a struct tfs_text, which lies `field` bytes into each. */
+bool tfs_hash_add_text(struct tfs_hash_table *table, struct tfs_text key, size_t position);
+void *tfs_hash_find_text(const struct tfs_hash_table *table, void *items, size_t item_bytes,
+			 size_t field, struct tfs_text key);
+
+/* The item of a TFS_ARRAY whose `field` is this text, or NULL. */
+#define TFS_FIND(table, array, field, key) \
+	((__typeof__((array)->items))tfs_hash_find_text( \
+		table, (array)->items, sizeof(*(array)->items), \
+		offsetof(__typeof__(*(array)->items), field), key))
+
+/* Appends a zeroed item for TFS_FIND() to find, or gives NULL. The caller sets its field. */
+#define TFS_PUSH_KEYED(table, array, key) \
+	(!TFS_PUSH(array)				     ? NULL \
+	 : tfs_hash_add_text(table, key, (array)->count - 1) ? &(array)->items[(array)->count - 1] \
+							     : ((array)->count--, NULL))
 
 #endif

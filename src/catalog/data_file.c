@@ -99,7 +99,8 @@ static int add_stored(struct tfs_model *model, const char *name, const char *pat
 		      const struct tfs_compression *compression, struct tfs_source *stored,
 		      const struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-	struct tfs_file_version version = {info->version.mtime_ns, info->version.ctime_ns};
+	struct tfs_file_version version = {.mtime_ns = info->version.mtime_ns,
+					   .ctime_ns = info->version.ctime_ns};
 	const char *directory = tfs_store_folder(model->store).directory;
 	char shown_name[PATH_MAX], full[2 * PATH_MAX];
 	struct tfs_model_file file = {

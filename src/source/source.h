@@ -177,9 +177,6 @@ struct tfs_source *tfs_failed_new(const struct tfs_error *error);
 /* The parts one after another. Their sizes are known, and their sum does not overflow. */
 struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count);
 
-/* All of `inner`, whose `verify` compares its SHA-256 with `hex`. */
-struct tfs_source *tfs_digested_new(struct tfs_source *inner, const char *hex);
-
 /* Turns each block of `in_bytes` into one of `out_bytes`. Neither buffer is aligned. */
 struct tfs_transform {
 	size_t in_bytes;

@@ -39,7 +39,8 @@ START_TEST(good_note_is_used_only_if_it_fits)
 
 	assert_ok(tfs_source_size(file, &size, &ctx), &ctx);
 	tfs_stream_set_note(file, cases[_i].note);
-	assert_ok(tfs_model_add_file(model, &(struct tfs_model_file){"m", "m", "zstd", file}, &ctx),
+	assert_ok(tfs_model_add_file(model, &(struct tfs_model_file){"m", "m", "zstd", file, NULL},
+				     &ctx),
 		  &ctx);
 	assert_ok(tfs_af3.read(model, file, &ctx), &ctx);
 	ck_assert_uint_eq(model->tensors.count, 2);
