@@ -67,6 +67,8 @@ libtensorfs_a_SOURCES += \
 	src/catalog/family.h \
 	src/catalog/folder.c \
 	src/catalog/folder.h \
+	src/catalog/implied.c \
+	src/catalog/implied.h \
 	src/catalog/load.c \
 	src/catalog/memo.c \
 	src/catalog/memo.h \
@@ -217,8 +219,25 @@ libtensorfs_a_SOURCES += \
 	src/format/zarr/number.h \
 	src/format/zarr/zarr.c \
 	src/format/zip_checks.h \
+	src/http/client.c \
+	src/http/client.h \
+	src/http/file.c \
+	src/http/file.h \
+	src/http/http.h \
+	src/http/hub.c \
+	src/http/hub.h \
+	src/http/listing.c \
+	src/http/listing.h \
+	src/http/remote_disk.c \
+	src/http/remote_disk.h \
+	src/http/repository_disk.c \
+	src/http/status.c \
+	src/http/status.h \
+	src/http/transfer.c \
+	src/http/transfer.h \
 	src/http/url.c \
 	src/http/url.h \
+	src/http/url_disk.c \
 	src/hub/blobs.c \
 	src/hub/blobs.h \
 	src/hub/hubs.h \
