@@ -270,13 +270,11 @@ libtensorfs_a_SOURCES += \
 	src/picture/picture.c \
 	src/picture/picture.h \
 	src/picture/png.c \
+	src/quant/bands.c \
+	src/quant/bands.h \
 	src/quant/dequantize.c \
-	src/quant/draft.c \
-	src/quant/draft.h \
 	src/quant/encoding.c \
 	src/quant/encoding.h \
-	src/quant/inputs.c \
-	src/quant/inputs.h \
 	src/quant/kernels/avx2.c \
 	src/quant/kernels/kernels.h \
 	src/quant/kernels/portable.c \
@@ -284,12 +282,20 @@ libtensorfs_a_SOURCES += \
 	src/quant/layers.c \
 	src/quant/layers.h \
 	src/quant/map.c \
+	src/quant/methods.c \
 	src/quant/quant.h \
+	src/quant/recipe.c \
+	src/quant/recipe.h \
+	src/quant/rescale.c \
+	src/quant/rescale.h \
 	src/quant/schemes/bitsandbytes.c \
+	src/quant/schemes/channels.c \
+	src/quant/schemes/comfy.c \
 	src/quant/schemes/compressed.c \
 	src/quant/schemes/floats.c \
 	src/quant/schemes/gptq.c \
 	src/quant/schemes/mlx.c \
+	src/quant/schemes/orientation.c \
 	src/quant/schemes/schemes.c \
 	src/quant/schemes/schemes.h \
 	src/quant/settings.c \

@@ -3,8 +3,12 @@
 
 #include "model/model.h"
 
-/* ComfyUI's note of how the stored tensors are quantised, which would mislead about any others. */
-#define QUANTIZATION_KEY "_quantization_metadata"
+/* A note of how the stored tensors are quantised would mislead about any others. */
+static bool is_about_quantization(struct tfs_text key)
+{
+	return tfs_text_is(key, "_quantization_metadata") ||
+	       tfs_text_is(key, "quantization_config");
+}
 
 static int copy_description(struct tfs_model *model, const struct tfs_model *parent,
 			    bool keeps_quantization, struct tfs_ctx *ctx)
@@ -16,8 +20,7 @@ static int copy_description(struct tfs_model *model, const struct tfs_model *par
 	for (size_t i = 0; !rc && i < parent->warnings.count; i++)
 		rc = tfs_model_warn(model, ctx, "%s", parent->warnings.items[i]);
 	for (size_t i = 0; !rc && i < parent->metadata.count; i++)
-		if (keeps_quantization ||
-		    !tfs_text_is(parent->metadata.items[i].key, QUANTIZATION_KEY))
+		if (keeps_quantization || !is_about_quantization(parent->metadata.items[i].key))
 			rc = tfs_model_add_long_array(model, &parent->metadata.items[i], ctx);
 	for (size_t i = 0; !rc && i < parent->summary_fields.count; i++)
 		rc = tfs_model_add_summary_field(model, parent->summary_fields.items[i].key,

@@ -1,8 +1,6 @@
 /* Builds the dequantised model: a tensor for each layer, and the parent's other tensors. */
 #include "config.h"
 
-#include <stdio.h>
-
 #include "quant/quant.h"
 #include "quant/schemes/schemes.h"
 
@@ -16,44 +14,45 @@ struct builder {
 	struct tfs_buf name; /* of the layer at hand */
 };
 
-static bool scales_input(struct tfs_text leaf)
+/* Beside a layer's weight, these are about what goes into the layer or comes out of it. */
+static bool scales_activations(struct tfs_text leaf)
 {
-	return tfs_text_is(leaf, "_input_scale") || tfs_text_is(leaf, "_activation_scale");
+	return tfs_name_is(leaf, TFS_ONE_OF("_input_scale", "_activation_scale", "output_scale",
+					    "output_zero_point"));
 }
 
-static int collect_parts(const struct builder *builder, struct tfs_draft *draft,
+static int collect_parts(const struct builder *builder, struct tfs_recipe *recipe,
 			 struct tfs_ctx *ctx)
 {
-	size_t stem_len = draft->layer->stem.len;
-
-	for (uint32_t at = draft->layer->first_part; at;
+	for (uint32_t at = recipe->layer->first_part; at;
 	     at = builder->layers.members[at - 1].next_part) {
-		const struct tfs_tensor *tensor = &draft->model->tensors.items[at - 1];
-		struct tfs_text leaf = {tensor->name.data + stem_len, tensor->name.len - stem_len};
+		const struct tfs_tensor *tensor = &recipe->model->tensors.items[at - 1];
+		struct tfs_text leaf = tfs_layer_leaf(recipe->layer, tensor);
 
-		if (scales_input(leaf))
+		if (scales_activations(leaf))
 			continue;
-		if (draft->part_count == TFS_MAX_PARTS)
+		if (recipe->part_count == TFS_MAX_PARTS)
 			return tfs_refuse(ctx, "it has more parts than any scheme");
 		if (!tensor->nbytes || tensor->nbytes > LARGEST_PART_BYTES ||
 		    tensor->layout_in_doubt)
 			return tfs_refuse_misfit(tensor, ctx);
-		draft->parts[draft->part_count++] = (struct tfs_part){leaf, tensor, false};
+		recipe->cut_off |= !tfs_tensor_is_present(recipe->model, tensor);
+		recipe->parts[recipe->part_count++] = (struct tfs_part){leaf, tensor, false};
 	}
-	return 0;
+	return recipe->part_count ? 0 : tfs_refuse(ctx, "its codes are missing");
 }
 
-static const char *write_quantization(struct tfs_model *model, const struct tfs_draft *draft)
+static const char *write_quantization(struct tfs_model *model, const struct tfs_recipe *recipe)
 {
 	struct tfs_buf text = {0};
 	struct tfs_json_writer out = {.out = &text, .compact = true};
 	const char *copy;
 
 	tfs_json_begin_object(&out);
-	tfs_json_put_string(tfs_json_key(&out, "scheme"), draft->scheme);
+	tfs_json_put_string(tfs_json_key(&out, "scheme"), recipe->scheme);
 	tfs_json_begin_array(tfs_json_key(&out, "parts"));
-	for (size_t i = 0; i < draft->part_count; i++)
-		tfs_json_put_text(&out, draft->parts[i].tensor->name);
+	for (size_t i = 0; i < recipe->part_count; i++)
+		tfs_json_put_text(&out, recipe->parts[i].tensor->name);
 	tfs_json_end_array(&out);
 	tfs_json_end_object(&out);
 	copy = text.failed ? NULL : tfs_arena_string(&model->arena, text.data);
@@ -62,21 +61,20 @@ static const char *write_quantization(struct tfs_model *model, const struct tfs_
 }
 
 /* The tensor takes the place of its largest part in storage order. */
-static int add_tensor(struct builder *builder, struct tfs_draft *draft, struct tfs_ctx *ctx)
+static int add_tensor(struct builder *builder, struct tfs_recipe *recipe, struct tfs_ctx *ctx)
 {
 	struct tfs_tensor tensor = {.name = tfs_text_in(&builder->name),
 				    .dtype = &tfs_dtypes[TFS_F32],
-				    .shape = draft->shape,
-				    .rank = (uint8_t)draft->rank,
-				    .nbytes = draft->encoding.count * sizeof(float)};
+				    .shape = recipe->shape,
+				    .rank = (uint8_t)recipe->rank,
+				    .source = recipe->values};
 	uint64_t largest = 0;
 
-	for (size_t i = 0; i < draft->part_count; i++) {
-		const struct tfs_tensor *part = draft->parts[i].tensor;
+	for (size_t i = 0; i < recipe->part_count; i++) {
+		const struct tfs_tensor *part = recipe->parts[i].tensor;
 
-		if (!draft->parts[i].used)
+		if (!recipe->parts[i].used)
 			return tfs_refuse(ctx, "its part %.*s is unknown", TFS_QUOTE(part->name));
-		draft->encoding.cut_off |= !tfs_tensor_is_present(draft->model, part);
 		if (part->nbytes > largest) {
 			largest = part->nbytes;
 			tensor.file = part->file;
@@ -85,10 +83,10 @@ static int add_tensor(struct builder *builder, struct tfs_draft *draft, struct t
 	}
 	if (tfs_model_find(builder->model, tensor.name))
 		return tfs_refuse(ctx, "another layer has the same name");
-	tensor.source = tfs_draft_decode(draft, &draft->encoding);
-	tensor.quantization = write_quantization(builder->model, draft);
+	tensor.quantization = write_quantization(builder->model, recipe);
 	if (!tensor.source || !tensor.quantization)
 		return tfs_no_memory(ctx);
+	tensor.nbytes = tensor.source->size;
 	return tfs_model_add_tensor(builder->model, &tensor, ctx);
 }
 
@@ -106,8 +104,10 @@ static int leave_out(struct builder *builder, int rc, struct tfs_ctx *ctx)
 
 static int add_layer(struct builder *builder, const struct tfs_layer *layer, struct tfs_ctx *ctx)
 {
-	struct tfs_draft draft = {
-		.model = builder->model->parent, .settings = &builder->settings, .layer = layer};
+	struct tfs_recipe recipe = {.model = builder->model->parent,
+				    .settings = &builder->settings,
+				    .layer = layer,
+				    .methods = builder->settings.methods};
 	int rc;
 
 	builder->model->layer_count++;
@@ -116,39 +116,43 @@ static int add_layer(struct builder *builder, const struct tfs_layer *layer, str
 	tfs_buf_puts(&builder->name, tfs_layer_is_module(layer) ? "weight" : "");
 	rc = builder->name.failed ? tfs_no_memory(ctx) : tfs_check_cancel(ctx);
 	if (!rc)
-		rc = collect_parts(builder, &draft, ctx);
+		rc = collect_parts(builder, &recipe, ctx);
 	if (!rc)
-		rc = tfs_describe(&draft, ctx);
+		rc = tfs_describe(&recipe, ctx);
 	if (!rc)
-		rc = add_tensor(builder, &draft, ctx);
-	while (draft.source_count)
-		tfs_source_put(draft.sources[--draft.source_count]);
+		rc = add_tensor(builder, &recipe, ctx);
+	while (recipe.source_count)
+		tfs_source_put(recipe.sources[--recipe.source_count]);
 	return !rc || tfs_ends_request(rc) ? rc : leave_out(builder, rc, ctx);
 }
 
-/* MLX's settings may have a member for each layer, under its path. */
-static int hand_out_mlx_settings(struct builder *builder, struct tfs_ctx *ctx)
+/*
+ * MLX's and ComfyUI's settings have members for single layers, under their paths. A loader may
+ * rename layers before it looks, so a member that names none may still be meant for one.
+ */
+static int assign_own_settings(struct builder *builder, struct tfs_ctx *ctx)
 {
-	struct tfs_json_walk members = tfs_json_members(builder->settings.object);
+	struct tfs_settings *settings = &builder->settings;
+	struct tfs_json_walk members = tfs_json_members(settings->per_layer);
 	struct tfs_json key, value;
-	int rc = 0;
 
-	while (!rc && tfs_json_next_member(&members, &key, &value)) {
-		struct tfs_layer *layer;
+	while (tfs_json_next_member(&members, &key, &value)) {
+		struct tfs_layer *layer = NULL;
+		int rc = tfs_json_string(key, &builder->name, ctx);
 
-		rc = tfs_json_string(key, &builder->name, ctx);
-		if (rc)
-			break;
 		tfs_buf_putc(&builder->name, '.');
-		layer = tfs_layer_named(&builder->layers, tfs_text_in(&builder->name));
+		if (tfs_ends_request(rc) || builder->name.failed)
+			return rc ? rc : tfs_no_memory(ctx);
+		if (!rc)
+			layer = tfs_layer_named(&builder->layers, tfs_text_in(&builder->name));
 		if (layer)
 			layer->own_settings = value;
-		rc = tfs_buf_check(&builder->name, ctx);
+		else if (settings->method == TFS_METHOD_MLX
+				 ? tfs_mlx_could_be_mistaken(value, settings->mlx)
+				 : tfs_comfy_could_be_mistaken(value))
+			settings->stray_entry = key;
 	}
-	if (rc)
-		snprintf(builder->settings.refusal, sizeof(builder->settings.refusal),
-			 "a name in the settings cannot be read");
-	return tfs_ends_request(rc) ? rc : 0;
+	return 0;
 }
 
 /* Layers are described in storage order, so that a compressed file is read forward. */
@@ -156,17 +160,56 @@ static int add_tensors(struct builder *builder, struct tfs_ctx *ctx)
 {
 	const struct tfs_model *parent = builder->model->parent;
 	const struct tfs_layers *layers = &builder->layers;
-	int rc = 0;
+	int rc = assign_own_settings(builder, ctx);
 
-	for (size_t i = 0; !rc && i < parent->tensors.count; i++)
-		if (!layers->members[i].layer &&
-		    !(layers->list.count && tfs_is_about_activations(&parent->tensors.items[i])))
-			rc = tfs_model_add_tensor(builder->model, &parent->tensors.items[i], ctx);
-	/* An FP8 scale looks like a layer, but has become a part of another. */
+	for (size_t i = 0; !rc && i < parent->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &parent->tensors.items[i];
+
+		if (!layers->members[i].layer && !tfs_is_about_activations(tensor) &&
+		    !tfs_text_ends(tensor->name, "." TFS_COMFY_MARKER))
+			rc = tfs_model_add_tensor(builder->model, tensor, ctx);
+	}
 	for (size_t i = 0; !rc && i < layers->list.count; i++)
 		if (layers->list.items[i].first_part)
 			rc = add_layer(builder, &layers->list.items[i], ctx);
 	return rc ? rc : tfs_model_sort(builder->model, ctx);
+}
+
+/* Floats may be codes too, or rotated: under such settings, no tensor is known to be a weight. */
+static int refuse_model(struct builder *builder, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model = builder->model;
+
+	model->layer_count = model->refused_count = model->parent->tensors.count;
+	model->skipped_count += model->refused_count;
+	return tfs_model_warn(model, ctx, "every tensor is left out: %s",
+			      builder->settings.refusal);
+}
+
+static int add_config(struct builder *builder, struct tfs_ctx *ctx)
+{
+	struct tfs_buf config = {0};
+
+	if (!builder->settings.config.text)
+		return 0;
+	tfs_settings_write_config(&builder->settings, &config);
+	builder->model->config = tfs_memory_new(&config);
+	return builder->model->config ? 0 : tfs_no_memory(ctx);
+}
+
+static int build(struct builder *builder, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *parent = builder->model->parent;
+	int rc = tfs_settings_read(&builder->settings, parent, builder->model, ctx);
+
+	if (!rc)
+		rc = tfs_layers_find(&builder->layers, parent, &builder->settings, ctx);
+	if (rc)
+		return rc;
+	if (!builder->layers.list.count)
+		return tfs_settings_refuse_all(&builder->settings) ? refuse_model(builder, ctx) : 0;
+	rc = add_tensors(builder, ctx);
+	return rc ? rc : add_config(builder, ctx);
 }
 
 int tfs_dequantize(struct tfs_model *parent, struct tfs_store *store, struct tfs_model **model,
@@ -176,24 +219,14 @@ int tfs_dequantize(struct tfs_model *parent, struct tfs_store *store, struct tfs
 	int rc = tfs_model_derive(parent, store, false, &builder.model, ctx);
 
 	if (!rc)
-		rc = tfs_settings_read(&builder.settings, builder.model, ctx);
-	if (!rc)
-		rc = tfs_layers_find(&builder.layers, parent,
-				     builder.settings.method != TFS_NO_SETTINGS ||
-					     parent->opened_with_faults ||
-					     tfs_quantization_of(parent) == TFS_QUANTIZED,
-				     ctx);
-	if (!rc && builder.settings.method == TFS_METHOD_MLX)
-		rc = hand_out_mlx_settings(&builder, ctx);
-	if (!rc)
-		rc = add_tensors(&builder, ctx);
+		rc = build(&builder, ctx);
 	if (rc)
 		tfs_model_free(builder.model);
 	else
 		builder.model->opened_with_faults = builder.model->fault_count > 0;
 	*model = rc ? NULL : builder.model;
 	tfs_layers_free(&builder.layers);
-	tfs_buf_free(&builder.settings.document);
+	tfs_settings_free(&builder.settings);
 	tfs_buf_free(&builder.name);
 	return rc;
 }

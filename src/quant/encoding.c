@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "quant/inputs.h"
+#include "quant/bands.h"
 #include "quant/kernels/kernels.h"
 
 #define BATCH_VALUES 131072

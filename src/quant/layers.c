@@ -6,6 +6,17 @@
 
 #include "quant/quant.h"
 
+#define MOST_LEAF_WORDS 6 /* that a bare parameter's name is followed by */
+
+/* What it takes for a tensor to show that there is a quantised layer, from the least on. */
+enum sign {
+	CERTAIN,
+	UNLESS_CAST,	   /* FP8 with no scale: settings, or another layer that is certain */
+	BY_SETTINGS,	   /* a matrix of narrow integers */
+	BY_UNKNOWN_METHOD, /* any integers */
+	NO_SIGN,
+};
+
 #define TEXT(literal) \
 	{ \
 		literal, sizeof(literal) - 1 \
@@ -34,32 +45,13 @@ static const struct tfs_text telling_leaves[] = {
 	TEXT("q_scale_max"),
 	TEXT("q_invperm"),
 	TEXT("W_q"),
-};
-
-/* The leaves of a bare parameter's other parts. */
-static const char *const parameter_leaves[] = {
-	"_scale_inv",
-	"_blocks",
-	"_scales",
-	".blocks",
-	".scales",
-	"_weight_scale",
-	"_weight_scale_2",
-	"_input_scale",
-	"_activation_scale",
-	"_scale",
-	".absmax",
-	".quant_map",
-	".nested_absmax",
-	".nested_quant_map",
-	".quant_state.bitsandbytes__nf4",
-	".quant_state.bitsandbytes__fp4",
+	TEXT("trellis"),
 };
 
 static const char *const activation_leaves[] = {
 	"input_scale", "input_zero_point", "input_global_scale", "input_scale_ub",
 	"scale_input", "activation_scale", "qscale_act",	 "k_scale",
-	"v_scale",     "scaled_fp8",	   "comfy_quant",
+	"v_scale",     "scaled_fp8",
 };
 
 static struct tfs_text without_end(struct tfs_text name, size_t len)
@@ -79,23 +71,23 @@ static struct tfs_text through_last_dot(struct tfs_text name)
 	return (struct tfs_text){name.data, dot ? (size_t)(dot - name.data) + 1 : 0};
 }
 
-/* The stem without its last component, if that is `component` and its dot. */
-static struct tfs_text strip(struct tfs_text stem, struct tfs_text component)
-{
-	size_t len = stem.len - component.len;
-
-	if (stem.len < component.len ||
-	    memcmp(stem.data + len, component.data, component.len) != 0 ||
-	    (len && stem.data[len - 1] != '.'))
-		return stem;
-	return (struct tfs_text){stem.data, len};
-}
-
-/* bitsandbytes puts parts below the weight, as in "P.weight.quant_state.bitsandbytes__nf4". */
+/* Parts may lie below the weight, as in "P.weight.absmax" and "P.weight._data._data". */
 static struct tfs_text module_stem(struct tfs_text name)
 {
-	return strip(strip(through_last_dot(name), (struct tfs_text)TEXT("quant_state.")),
-		     (struct tfs_text)TEXT("weight."));
+	const char *below = memmem(name.data, name.len, ".weight.", strlen(".weight."));
+
+	if (tfs_text_starts(name, "weight."))
+		return without_end(name, name.len);
+	return below ? (struct tfs_text){name.data, (size_t)(below - name.data) + 1}
+		     : through_last_dot(name);
+}
+
+/* The name up to its last dot or underscore; empty if it has none. */
+static struct tfs_text without_last_word(struct tfs_text name)
+{
+	while (name.len && name.data[name.len - 1] != '.' && name.data[name.len - 1] != '_')
+		name.len--;
+	return without_end(name, name.len > 0);
 }
 
 bool tfs_is_about_activations(const struct tfs_tensor *tensor)
@@ -108,6 +100,11 @@ bool tfs_is_about_activations(const struct tfs_tensor *tensor)
 	return false;
 }
 
+bool tfs_is_torch_quantized(const struct tfs_model *model, const struct tfs_tensor *tensor)
+{
+	return tensor->attributes && strcmp(model->format, "pytorch") == 0;
+}
+
 /* FP8 and narrower. */
 static bool is_small_float(const struct tfs_tensor *tensor)
 {
@@ -118,130 +115,238 @@ static bool is_small_float(const struct tfs_tensor *tensor)
 
 static bool is_integer(const struct tfs_tensor *tensor)
 {
-	return tensor->dtype->id >= TFS_U8 && tensor->dtype->id <= TFS_I64;
+	return tfs_dtype_is_integer(tensor->dtype) && tensor->dtype->id != TFS_BOOL;
 }
 
-/* Whether a tensor of this stem and leaf exists. Names that long are not looked for. */
-static bool has_sibling(const struct tfs_model *model, struct tfs_text stem, const char *leaf)
+/* No method that we know of packs its codes in 64 bits, which are what indices have. */
+static bool is_narrow_matrix(const struct tfs_tensor *tensor)
+{
+	return is_integer(tensor) && tensor->dtype->block_bytes < 8 && tensor->rank >= 2;
+}
+
+/* Integers that models keep as they are, quantised or not. */
+static bool is_table(struct tfs_text leaf)
+{
+	return tfs_name_is(leaf,
+			   TFS_ONE_OF("*_ids", "*_index", "*mask", "tid2eid", "_extra_state"));
+}
+
+/* The tensor of this stem and leaf, or NULL. Names that long are not looked for. */
+static const struct tfs_tensor *sibling(const struct tfs_model *model, struct tfs_text stem,
+					const char *leaf)
 {
 	char name[1024];
 
 	if (stem.len + strlen(leaf) >= sizeof(name))
-		return false;
+		return NULL;
 	memcpy(mempcpy(name, stem.data, stem.len), leaf, strlen(leaf) + 1);
-	return tfs_model_find(model, (struct tfs_text){name, stem.len + strlen(leaf)}) != NULL;
+	return tfs_model_find(model, (struct tfs_text){name, stem.len + strlen(leaf)});
 }
 
-static enum tfs_quantization sign_of_parameter(const struct tfs_model *model,
-					       const struct tfs_tensor *tensor,
-					       struct tfs_text *stem)
+static bool has_scale(const struct tfs_model *model, struct tfs_text parameter)
 {
-	struct tfs_text name = tensor->name;
-	bool is_bytes = tensor->dtype->id == TFS_U8;
+	static const char *const leaves[] = {"_scale", "_scales", "_scale_inv", "_weight_scale"};
 
-	*stem = name;
-	if (tfs_is_about_activations(tensor))
-		return TFS_NOT_QUANTIZED;
-	if (tfs_text_ends(name, "_blocks") || tfs_text_ends(name, ".blocks")) {
-		*stem = without_end(name, strlen("_blocks"));
-		if ((is_bytes && tensor->rank > 2) ||
-		    (is_integer(tensor) && (has_sibling(model, *stem, "_scales") ||
-					    has_sibling(model, *stem, ".scales"))))
-			return TFS_QUANTIZED;
-	} else if (is_bytes && (tfs_text_ends(name, ".quant_state.bitsandbytes__nf4") ||
-				tfs_text_ends(name, ".quant_state.bitsandbytes__fp4"))) {
-		*stem = without_end(name, strlen(".quant_state.bitsandbytes__nf4"));
-		return TFS_QUANTIZED;
-	}
-	*stem = name;
-	if ((is_small_float(tensor) || (is_integer(tensor) && tensor->rank >= 2)) &&
-	    (has_sibling(model, name, "_scale_inv") || has_sibling(model, name, "_scale") ||
-	     has_sibling(model, name, "_weight_scale")))
-		return TFS_QUANTIZED;
-	return is_small_float(tensor) ? TFS_MAYBE_QUANTIZED : TFS_NOT_QUANTIZED;
+	for (size_t i = 0; parameter.len && i < TFS_COUNT(leaves); i++)
+		if (sibling(model, parameter, leaves[i]))
+			return true;
+	return false;
 }
 
-/* Whether the tensor shows that there is a quantised layer, and if so its stem. */
-static enum tfs_quantization sign_of(const struct tfs_model *model, const struct tfs_tensor *tensor,
-				     struct tfs_text *stem)
+/* Whether the tensor is the codes of a bare parameter, and if so its name. */
+static bool is_parameter(const struct tfs_model *model, const struct tfs_tensor *tensor,
+			 struct tfs_text *stem)
+{
+	struct tfs_text name = tensor->name, shorter = without_last_word(name);
+	struct tfs_text last_word = after(name, shorter);
+	bool is_bytes = tensor->dtype->id == TFS_U8, found = false;
+
+	if (is_bytes && (tfs_text_ends(name, ".quant_state.bitsandbytes__nf4") ||
+			 tfs_text_ends(name, ".quant_state.bitsandbytes__fp4"))) {
+		*stem = without_end(name, strlen(".quant_state.bitsandbytes__nf4"));
+		return true;
+	}
+	if (!is_small_float(tensor) && !is_narrow_matrix(tensor))
+		return false;
+	if (has_scale(model, name)) {
+		*stem = name;
+		return true;
+	}
+	if (tfs_text_is(last_word, "_blocks") || tfs_text_is(last_word, ".blocks"))
+		found = (is_bytes && tensor->rank > 2) || sibling(model, shorter, ".scales");
+	/* As in X_packed with X_scale. */
+	found = found || (tfs_text_starts(last_word, "_") && has_scale(model, shorter));
+	if (found)
+		*stem = shorter;
+	return found;
+}
+
+static bool is_telling(const struct tfs_model *model, const struct tfs_tensor *tensor,
+		       struct tfs_text stem)
+{
+	struct tfs_text leaf = after(tensor->name, stem);
+
+	for (size_t i = 0; i < TFS_COUNT(telling_leaves); i++)
+		if (tfs_text_equal(leaf, telling_leaves[i]))
+			return true;
+	if (tfs_text_is(leaf, "biases")) /* MLX */
+		return sibling(model, stem, "scales") && sibling(model, stem, "weight");
+	if (tfs_text_is(leaf, "B")) /* Marlin */
+		return is_integer(tensor) && sibling(model, stem, "s");
+	if (tfs_text_is(leaf, "codes")) /* AQLM */
+		return is_integer(tensor) && sibling(model, stem, "codebooks");
+	/* quanto, and torchao in a pickle */
+	return tfs_text_starts(leaf, "weight.") &&
+	       (is_narrow_matrix(tensor) || is_small_float(tensor));
+}
+
+/*
+ * GGUF keeps scales inside its block types, and its integer weights are tables. But llama.cpp
+ * multiplies a layer from NVFP4 by one more, even after it has been quantised to another type.
+ */
+static bool is_scaled_gguf(const struct tfs_model *model, const struct tfs_tensor *tensor,
+			   struct tfs_text stem)
+{
+	bool is_nvfp4 = strcmp(tensor->dtype->name, "NVFP4") == 0;
+	const struct tfs_tensor *scale;
+
+	if (!tfs_text_is(after(tensor->name, stem), "weight") || tensor->rank < 2)
+		return false;
+	scale = sibling(model, stem, "scale");
+	if (!scale)
+		return is_nvfp4 && model->opened_with_faults;
+	return is_nvfp4 || sibling(model, stem, "input_scale") ||
+	       (tfs_dtype_is_block(tensor->dtype) && tfs_tensor_elements(scale) == 1);
+}
+
+/* Also gives the stem of the layer that the tensor would be a sign of. */
+static enum sign sign_of(const struct tfs_model *model, const struct tfs_tensor *tensor,
+			 struct tfs_text *stem)
 {
 	struct tfs_text leaf;
 
 	*stem = module_stem(tensor->name);
 	leaf = after(tensor->name, *stem);
+	if (tfs_is_gguf(model))
+		return is_scaled_gguf(model, tensor, *stem) ? CERTAIN : NO_SIGN;
+	if (tfs_is_torch_quantized(model, tensor)) {
+		*stem = tensor->name;
+		return CERTAIN;
+	}
 	if (tfs_text_is(leaf, "weight")) {
 		if (is_small_float(tensor))
-			return has_sibling(model, *stem, "scale") ? TFS_QUANTIZED
-								  : TFS_MAYBE_QUANTIZED;
-		return is_integer(tensor) && stem->len ? TFS_QUANTIZED : TFS_NOT_QUANTIZED;
+			return sibling(model, *stem, "scale") ? CERTAIN : UNLESS_CAST;
+		return !is_integer(tensor) ? NO_SIGN : stem->len ? CERTAIN : BY_SETTINGS;
 	}
-	if (tfs_text_is(leaf, "bias"))
-		return TFS_NOT_QUANTIZED;
-	for (size_t i = 0; i < TFS_COUNT(telling_leaves); i++)
-		if (tfs_text_equal(leaf, telling_leaves[i]))
-			return TFS_QUANTIZED;
-	if (tfs_text_is(leaf, "B") && is_integer(tensor) && has_sibling(model, *stem, "s"))
-		return TFS_QUANTIZED; /* Marlin */
-	if (tfs_text_is(leaf, "biases") && has_sibling(model, *stem, "scales") &&
-	    has_sibling(model, *stem, "weight"))
-		return TFS_QUANTIZED; /* MLX */
-	return sign_of_parameter(model, tensor, stem);
+	if (is_telling(model, tensor, *stem))
+		return CERTAIN;
+	if ((!is_integer(tensor) && !is_small_float(tensor)) || tfs_text_is(leaf, "bias") ||
+	    tfs_is_about_activations(tensor) ||
+	    tfs_name_is(leaf, TFS_ONE_OF("*scale", "*scales", "*scale_inv", "*_bias")))
+		return NO_SIGN;
+	if (is_parameter(model, tensor, stem))
+		return CERTAIN;
+	if (is_small_float(tensor)) {
+		*stem = tensor->name;
+		return UNLESS_CAST;
+	}
+	if (!tensor->rank || is_table(leaf))
+		return NO_SIGN;
+	return is_narrow_matrix(tensor) ? BY_SETTINGS : BY_UNKNOWN_METHOD;
 }
 
 enum tfs_quantization tfs_quantization_of(const struct tfs_model *model)
 {
-	enum tfs_quantization found = TFS_NOT_QUANTIZED;
+	enum sign best = NO_SIGN;
 
-	/* GGUF keeps scales inside its block types, and its integer weights are tables. */
-	if (strcmp(model->format, "gguf") == 0)
-		return found;
-	for (size_t i = 0; found != TFS_QUANTIZED && i < model->tensors.count; i++) {
+	for (size_t i = 0; best != CERTAIN && i < model->tensors.count; i++) {
 		struct tfs_text stem;
-		enum tfs_quantization sign = sign_of(model, &model->tensors.items[i], &stem);
+		enum sign sign = sign_of(model, &model->tensors.items[i], &stem);
 
-		if (sign != TFS_NOT_QUANTIZED)
-			found = sign;
+		best = sign < best ? sign : best;
 	}
-	return found;
+	if (best == CERTAIN)
+		return TFS_QUANTIZED;
+	return best <= BY_SETTINGS ? TFS_MAYBE_QUANTIZED : TFS_NOT_QUANTIZED;
+}
+
+static enum sign weakest_sign(const struct tfs_model *model, const struct tfs_settings *settings)
+{
+	if (settings->method == TFS_METHOD_UNKNOWN)
+		return BY_UNKNOWN_METHOD;
+	if (settings->object_count || settings->per_layer.text)
+		return BY_SETTINGS;
+	if (settings->unreadable || model->opened_with_faults ||
+	    tfs_quantization_of(model) == TFS_QUANTIZED)
+		return UNLESS_CAST;
+	return CERTAIN;
 }
 
 struct tfs_layer *tfs_layer_named(const struct tfs_layers *layers, struct tfs_text stem)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(stem.data, stem.len, 0)};
-	size_t at;
-
-	while (tfs_hash_next(&layers->stems, &search, &at))
-		if (tfs_text_equal(layers->list.items[at].stem, stem))
-			return &layers->list.items[at];
-	return NULL;
+	return TFS_FIND(&layers->stems, &layers->list, stem, stem);
 }
 
-static int add_layer(struct tfs_layers *layers, struct tfs_text stem, struct tfs_ctx *ctx)
+static int add_layer(struct tfs_layers *layers, struct tfs_text stem, bool is_torch,
+		     struct tfs_ctx *ctx)
 {
 	struct tfs_layer *layer;
 
 	if (tfs_layer_named(layers, stem))
 		return 0;
-	layer = TFS_PUSH(&layers->list);
-	if (!layer ||
-	    !tfs_hash_add(&layers->stems, tfs_hash(stem.data, stem.len, 0), layers->list.count - 1))
+	layer = TFS_PUSH_KEYED(&layers->stems, &layers->list, stem);
+	if (!layer)
 		return tfs_no_memory(ctx);
 	layer->stem = stem;
+	layer->is_torch = is_torch;
 	return 0;
 }
 
-static struct tfs_layer *layer_of(const struct tfs_layers *layers, struct tfs_text name)
+/* The layer that an activation feeds, if the tensor is AWQ's divisors of that activation. */
+static struct tfs_layer *layer_after_activation(const struct tfs_layers *layers,
+						const struct tfs_model *model, struct tfs_text name)
 {
-	struct tfs_text stem = module_stem(name);
-	struct tfs_layer *layer = NULL;
+	static const char *const next[] = {"c_proj.qweight", "dense_4h_to_h.qweight",
+					   "down_proj.qweight", "fc_out.qweight"};
+	const struct tfs_tensor *codes = NULL;
+	struct tfs_text block;
 
-	for (size_t i = 0; !layer && i < TFS_COUNT(parameter_leaves); i++)
-		if (tfs_text_ends(name, parameter_leaves[i]))
-			layer = tfs_layer_named(layers,
-						without_end(name, strlen(parameter_leaves[i])));
-	if (!layer && !tfs_text_is(after(name, stem), "bias"))
-		layer = tfs_layer_named(layers, stem);
-	return layer ? layer : tfs_layer_named(layers, name);
+	if (!tfs_text_ends(name, "." TFS_ACTIVATION_DIVISORS) &&
+	    !tfs_text_ends(name, ".gelu_impl.scales"))
+		return NULL;
+	block = through_last_dot(without_end(name, strlen(".scales")));
+	for (size_t i = 0; !codes && i < TFS_COUNT(next); i++)
+		codes = sibling(model, block, next[i]);
+	return codes ? tfs_layer_named(layers, through_last_dot(codes->name)) : NULL;
+}
+
+struct tfs_text tfs_layer_leaf(const struct tfs_layer *layer, const struct tfs_tensor *part)
+{
+	struct tfs_text start = {part->name.data, tfs_min(part->name.len, layer->stem.len)};
+
+	return tfs_text_equal(start, layer->stem) ? after(part->name, layer->stem)
+						  : tfs_text_of(TFS_ACTIVATION_DIVISORS);
+}
+
+static struct tfs_layer *layer_of(const struct tfs_layers *layers, const struct tfs_model *model,
+				  const struct tfs_tensor *tensor)
+{
+	struct tfs_text name = tensor->name, stem = module_stem(name);
+	struct tfs_layer *layer;
+
+	if (tfs_is_torch_quantized(model, tensor))
+		return tfs_layer_named(layers, name);
+	if (tfs_text_is(after(name, stem), "bias") || tfs_is_about_activations(tensor))
+		return NULL;
+	layer = tfs_layer_named(layers, stem);
+	if (!layer)
+		layer = layer_after_activation(layers, model, name);
+	for (size_t words = 0; !layer && name.len && words <= MOST_LEAF_WORDS; words++) {
+		if (!tfs_text_is(after(tensor->name, name), "_bias"))
+			layer = tfs_layer_named(layers, name);
+		name = without_last_word(name);
+	}
+	return layer && layer->is_torch ? NULL : layer;
 }
 
 static void add_part(struct tfs_layers *layers, struct tfs_layer *layer, uint32_t position)
@@ -254,10 +359,26 @@ static void add_part(struct tfs_layers *layers, struct tfs_layer *layer, uint32_
 	layer->last_part = position + 1;
 }
 
-int tfs_layers_find(struct tfs_layers *layers, const struct tfs_model *model, bool with_casts,
-		    struct tfs_ctx *ctx)
+/* Under these methods, scales that no layer takes would still change what the model computes. */
+static int add_stray_scales(struct tfs_layers *layers, const struct tfs_model *model,
+			    struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		if (tfs_text_ends(tensor->name, ".scales") && !layer_of(layers, model, tensor))
+			rc = add_layer(layers, module_stem(tensor->name), false, ctx);
+	}
+	return rc;
+}
+
+int tfs_layers_find(struct tfs_layers *layers, const struct tfs_model *model,
+		    const struct tfs_settings *settings, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *tensors = model->tensors.items;
+	enum sign weakest = weakest_sign(model, settings);
 	int rc;
 
 	*layers = (struct tfs_layers){
@@ -265,15 +386,17 @@ int tfs_layers_find(struct tfs_layers *layers, const struct tfs_model *model, bo
 	rc = layers->members ? 0 : tfs_no_memory(ctx);
 	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
 		struct tfs_text stem;
-		enum tfs_quantization sign = sign_of(model, &tensors[i], &stem);
 
-		if (sign == TFS_QUANTIZED || (sign == TFS_MAYBE_QUANTIZED && with_casts))
-			rc = add_layer(layers, stem, ctx);
+		if (sign_of(model, &tensors[i], &stem) <= weakest)
+			rc = add_layer(layers, stem, tfs_is_torch_quantized(model, &tensors[i]),
+				       ctx);
 	}
-	for (uint32_t i = 0; !rc && i < model->tensors.count; i++) {
-		struct tfs_layer *layer = layer_of(layers, tensors[i].name);
+	if (!rc && settings->method & (TFS_METHOD_AWQ | TFS_METHOD_GPTQ))
+		rc = add_stray_scales(layers, model, ctx);
+	for (uint32_t i = 0; !rc && layers->list.count && i < model->tensors.count; i++) {
+		struct tfs_layer *layer = layer_of(layers, model, &tensors[i]);
 
-		if (layer && !tfs_is_about_activations(&tensors[i]))
+		if (layer)
 			add_part(layers, layer, i);
 	}
 	return rc;

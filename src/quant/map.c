@@ -4,7 +4,6 @@
 
 #include "quant/layers.h"
 #include "quant/quant.h"
-#include "quant/settings.h"
 
 struct tfs_quant_map {
 	const struct tfs_model *model;
@@ -14,25 +13,13 @@ struct tfs_quant_map {
 
 static int find_layers(struct tfs_quant_map *map, struct tfs_ctx *ctx)
 {
-	const struct tfs_model *model = map->model;
-	struct tfs_model *scratch = tfs_model_new(model->runtime);
-	struct tfs_settings settings = {.method = TFS_NO_SETTINGS};
-	int rc = 0;
+	struct tfs_settings settings;
+	int rc = tfs_settings_read(&settings, map->model, NULL, ctx);
 
-	if (!scratch)
-		return tfs_no_memory(ctx);
-	if (model->store) {
-		scratch->store = tfs_store_get(model->store);
-		rc = tfs_settings_read(&settings, scratch, ctx);
-	}
-	map->has_settings = settings.method != TFS_NO_SETTINGS;
+	map->has_settings = settings.object_count > 0;
 	if (!rc)
-		rc = tfs_layers_find(&map->layers, model,
-				     map->has_settings || model->opened_with_faults ||
-					     tfs_quantization_of(model) == TFS_QUANTIZED,
-				     ctx);
-	tfs_buf_free(&settings.document);
-	tfs_model_free(scratch);
+		rc = tfs_layers_find(&map->layers, map->model, &settings, ctx);
+	tfs_settings_free(&settings);
 	return rc;
 }
 
@@ -81,9 +68,10 @@ enum tfs_quant_role tfs_quant_role_of(const struct tfs_quant_map *map,
 {
 	const struct tfs_membership *member = membership(map, tensor);
 
-	if (member && tensor->attributes && strstr(tensor->attributes, "\"qscheme\""))
-		return TFS_QUANT_CODES_AND_ATTRIBUTES;
-	return member && member->layer ? TFS_QUANT_PART : TFS_QUANT_PLAIN;
+	if (!member || !member->layer)
+		return TFS_QUANT_PLAIN;
+	return map->layers.list.items[member->layer - 1].is_torch ? TFS_QUANT_CODES_AND_ATTRIBUTES
+								  : TFS_QUANT_PART;
 }
 
 const struct tfs_tensor *tfs_quant_next_part(const struct tfs_quant_map *map,

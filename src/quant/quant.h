@@ -7,18 +7,22 @@
 enum tfs_quantization {
 	TFS_NOT_QUANTIZED = 1,
 	TFS_QUANTIZED,
-	TFS_MAYBE_QUANTIZED, /* FP8 with no scales: a plain cast, unless there are settings */
+	TFS_MAYBE_QUANTIZED, /* it has tensors that are codes if its settings say so */
 };
 
-/* Goes by the tensors' names and dtypes, and reads nothing. */
+/* A first look, which goes by the tensors' names and dtypes and reads nothing. */
 enum tfs_quantization tfs_quantization_of(const struct tfs_model *model);
+
+/* PyTorch's qint8 and its kin: codes whose scales are in the tensor's `attributes`. */
+bool tfs_is_torch_quantized(const struct tfs_model *model, const struct tfs_tensor *tensor);
 
 /* The files beside a model that may hold its settings. NULL ends it. */
 extern const char *const tfs_settings_files[];
 
 /*
  * Derives the model that has each quantised layer as one F32 tensor. A layer that cannot be decoded
- * for certain becomes a warning, so this fails only if it is cancelled or out of memory. See
+ * for certain becomes a warning, so this fails only if it is cancelled or out of memory. If the
+ * parent is not quantised, the result has a `layer_count` of 0 and no tensors. See
  * tfs_model_derive() for `store`.
  */
 int tfs_dequantize(struct tfs_model *parent, struct tfs_store *store, struct tfs_model **model,

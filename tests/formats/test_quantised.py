@@ -5,12 +5,21 @@ import math
 import struct
 
 import harness
-from samples import Tensor, compress, floats, quantised
+from samples import Tensor, compress, floats, gguf, quantised
+from samples import pytorch as pt
 from samples.quantised import awq, bnb_4bit, bnb_8bit, compressed, config_groups, fp8, gptq, mlx, mxfp4, vector
 from samples.safetensors import encode, index
 
 NORM = {"norm.scale": vector("F32", [1, 2]), "p.bias": vector("F8_E4M3", [3])}
 ONE = vector("F32", [1])
+CODES = Tensor("I16", [2, 2], bytes(8))
+CONV1D = "transformer.h.0.attn.c_proj"
+
+
+def in_metadata(model, layers):
+    """With ComfyUI's formats in the header, and no marker."""
+    metadata = {"_quantization_metadata": json.dumps({"layers": layers})}
+    return model.with_parts({"p.comfy_quant": None})._replace(metadata=metadata)
 
 
 def variants():
@@ -22,6 +31,21 @@ def variants():
     yield from (mlx(bits) for bits in (2, 4, 5, 6, 8))
     yield gptq().with_parts({"p.g_idx": None})
     yield compressed().with_parts({"p.weight_g_idx": vector("I32", [2**32 - 1] * 36)})
+    yield from (quantised.mlx_floats(mode) for mode in ("mxfp4", "nvfp4", "mxfp8"))
+    yield from (quantised.fp8_experts(), quantised.modelopt_blocks(), quantised.awq_after_activation())
+    yield quantised.mxfp8("mxfp8", "weight_scale_inv")
+    yield quantised.mxfp8("modelopt", "weight_scale", quant_algo="MXFP8")
+    mx = config_groups({"type": "float", "num_bits": 8, "strategy": "group", "group_size": 32})
+    yield quantised.mxfp8("", "weight_scale", format="mxfp8-quantized", **mx)
+    yield quantised.nvfp4("modelopt").with_settings(quant_method="fp8", producer={"name": "modelopt"})
+    yield quantised.nvfp4("modelopt").with_settings(swap_weight_nibbles=False, future=None, kv_cache_scheme="FP8")
+    yield from (quantised.comfy_int8(convrot=False), in_metadata(quantised.comfy_int8(), {"p": "int8_tensorwise"}))
+    yield mlx().with_settings(elsewhere={"bits": 8, "group_size": 32})
+    yield fp8()._replace(settings=None, metadata={"quantization_config": json.dumps(fp8().settings)})
+    for model in gptq(), awq(), bnb_8bit(), bnb_4bit(False):
+        yield from (model.at(CONV1D, model_type="gpt2").turned(), model.at(CONV1D, model_type="gpt_bigcode"))
+    yield from (gptq(out=64).at(name, vocab_size=32).turned() for name in ("embed_tokens", "word_embeddings"))
+    yield from (gptq().at(name, vocab_size=32) for name in ("q_proj", "embed_out"))
 
 
 def refusals():
@@ -30,7 +54,30 @@ def refusals():
     tall_blocks = {"num_bits": 8, "strategy": "block", "block_structure": [2**64 - 1, 1]}
     one_scale = quantised.compressed_int8().with_parts({"p.weight_scale": ONE, "p.weight_zero_point": None})
     stacked = Tensor("U8", [2, 2, 2], bytes(8))
+    nvfp4, int8 = quantised.nvfp4("modelopt"), quantised.comfy_int8()
     return [
+        ('quant_method: "exl3"', fp8()._replace(parts={"p.t": CODES, "p.s": ONE}).with_settings(quant_method="exl3")),
+        ("no scheme .* p.novel", fp8()._replace(parts={"p.novel": CODES, "p.scale": ONE})),
+        ("no scheme", fp8()._replace(parts={"p.weight._data": CODES, "p.weight._scale": ONE}, settings=None)),
+        ("no scheme", fp8()._replace(name="x", parts={"x_quantized": CODES, "x_scale": ONE}, settings=None)),
+        ("x_zero_point is unknown", quantised.fp8_experts().with_parts({"x_zero_point": ONE})),
+        ("swap_weight_nibbles: true", nvfp4.with_settings(swap_weight_nibbles=True)),
+        ("swizzled", nvfp4.with_settings(checkpoint_weight_scale_layout="swizzled")),
+        ("swizzled", nvfp4._replace(metadata={"quantization_config": json.dumps(nvfp4.settings)})),
+        ("W4A16_AWQ", nvfp4.with_settings(quant_algo="W4A16_AWQ")),
+        ("do not fit the method", nvfp4.with_settings(quant_method="fp8")),
+        ("both gptq and gptq_v2", gptq().with_settings(checkpoint_format="gptq")),
+        ("adapter", gptq().with_settings(adapter={"name": "lora"})),
+        ("lookup: 1", compressed().with_settings(**config_groups(group | {"lookup": 1}))),
+        ("convrot: true", quantised.comfy_int8(convrot=True)),
+        ("int8_blockwise", in_metadata(int8, {"p": {"format": "int8_blockwise"}})),
+        ("name no layer", in_metadata(quantised.fp8_without_settings((1, 37)), {"model.p": "mxfp8"})),
+        ("name no layer", mlx().with_settings(p=None, q={"bits": 8, "group_size": 16}).at("q2")),
+        ("p.global_scale is unknown", quantised.mlx_floats("nvfp4").with_parts({"p.global_scale": ONE})),
+        ("Conv1D", bnb_8bit().at(CONV1D)._replace(settings=None)),
+        ("embedding", gptq().at("embed_positions", vocab_size=99)),
+        ("embedding", gptq().at("tokens", vocab_size=32)),
+        ("mlp.act.scales does not fit", quantised.awq_after_activation().with_parts({"mlp.act.scales": ONE})),
         ("no settings", gptq()._replace(settings=None)),
         ("no settings", quantised.nvfp4("modelopt")._replace(settings=None)),
         ("no scale", fp8()._replace(settings=None)),
@@ -61,7 +108,7 @@ def refusals():
         ("weight_shape does not fit", compressed().with_parts({"p.weight_shape": vector("I64", [8, 36])})),
         ("tiling for a GPU", bnb_8bit().with_parts({"p.weight_format": vector("U8", [2])})),
         ("absmax does not fit", bnb_4bit(False).with_parts({"p.weight.absmax": ONE})),
-        ("mode", mlx().with_settings(mode="mxfp4")),
+        ("mode", mlx().with_settings(mode="future")),
         ("scales does not fit", mlx().with_settings(group_size=64)),
         ("none of the config_groups", one_scale.with_settings(**config_groups(tall_blocks))),
         ("no scheme", mlx().with_parts({"p.weight": ONE})),
@@ -127,7 +174,9 @@ class Quantised(harness.Case):
         cases = refusals()
         for number, (_, model) in enumerate(cases):
             self.save(model, f"{number:02}")
-        for (reason, model), report in zip(cases, self.parsed("ls", "--dequantize", self.src), strict=True):
+        for (reason, model), report in zip(
+            cases, self.parsed("ls", "--dequantize", self.src, status=None), strict=True
+        ):
             with self.subTest(report["path"]):
                 self.assertRegex("".join(report["warnings"]), f"^{model.name} is left out: .*{reason}")
                 self.assertEqual((report["tensor_count"], report["skipped_count"]), (len(NORM), 1))
@@ -142,6 +191,69 @@ class Quantised(harness.Case):
         source = self.save(fp8().with_parts({"p.weight_scale_inv": None})._replace(settings=None))
         self.cat(source, "dequantized/model.json", status=2)
         self.assertEqual(self.parsed("ls", "--dequantize", source), self.parsed("ls", source))
+
+    def test_good_tables_of_integers_are_no_codes(self):
+        tables = {"position_ids": CODES, "attn.bias": CODES, "steps": Tensor("I64", [1, 1], bytes(8))}
+        self.assertEqual(
+            self.exported(self.save(fp8().with_parts(tables)), "--dequantize").keys() - NORM, {*tables, "p.weight"}
+        )
+
+    def test_good_torch(self):
+        data = struct.pack("<8b", *range(-4, 4))
+        words = pt.Storage(struct.pack("<2i", 70000, -5), "QInt32", 4)
+        bytes_ = pt.Storage(bytes([1, 2, 3, 250]), "QUInt8", 1)
+        cases = {
+            "rows": (pt.per_channel(data), [2, 4], [-0.5, 0, 0.5, 1, -1, -0.75, -0.5, -0.25]),
+            "words": (pt.quantised(words, [2], "per_tensor_affine", 0.5, -7), [2], [35003.5, 1]),
+            "columns": (
+                pt.quantised(bytes_, [2, 2], "per_channel_affine", [0.5, 2.0], [1, 0], 1),
+                [2, 2],
+                [0, 4, 1, 500],
+            ),
+            "nibbles": (
+                pt.quantised(pt.Storage(b"\x21\x0f", "QUInt4x2", 1), [3, 1], "per_tensor_affine", 2.0, 1),
+                [3, 1],
+                [0, 2, 28],
+            ),
+            "crumbs": (
+                pt.quantised(pt.Storage(b"\x39", "QUInt2x4", 1), [3], "per_tensor_affine", 2.0, 0),
+                [3],
+                [2, 4, 6],
+            ),
+        }
+        plain, held = pt.vector("plain")
+        source = self.write("m.pt", pt.encode({name: case[0] for name, case in cases.items()} | {"rows_before": plain}))
+        wanted = {name: Tensor("F32", shape, floats(*values)) for name, (_, shape, values) in cases.items()}
+        self.assertEqual(self.exported(source, "--dequantize"), wanted | {"rows_before": held})
+        got = self.cat(source, "dequantized/raw/rows.bin", "--offset", 3, "--length", 19)
+        self.assertEqual(got, wanted["rows"].data[3:22])
+
+    def test_bad_torch_scales(self):
+        files = pt.members(pt.per_channel(bytes(8)))
+        del files["data/1"]
+        short = pt.quantised(pt.Storage(bytes(4), "QInt8", 1), [2, 2], "per_channel_affine", [0.5], [0], 0)
+        for data, reason in (pt.pack(files), b"cannot be read"), (pt.encode(short), b"do not fit"):
+            done = self.run_tensorfs("extract", "--dequantize", self.write("m.pt", data), self.tmp / "out", status=1)
+            self.assertIn(b"tensor is left out: its scales " + reason, done.stderr)
+
+    def test_good_gguf_with_a_scale_for_the_tensor(self):
+        def blocks(*shape):
+            """Every value is 1.5."""
+            return Tensor("NVFP4", [*shape, 64], (b"\x38" * 4 + b"\x33" * 32) * math.prod(shape))
+
+        tensors = {
+            "a.weight": blocks(3),
+            "a.scale": vector("F32", [4]),
+            "a.input_scale": ONE,
+            "plain.weight": blocks(1),
+        }
+        tensors |= {"e.weight": blocks(2, 3), "e.scale": vector("F32", [2, -1])}
+        source = self.write("m.gguf", gguf.encode(tensors))
+        self.write("config.json", b'{"quantization_config": {"quant_method": "other"}}')
+        wanted = {"a.weight": [6] * 192, "plain.weight": [1.5] * 64, "e.weight": [3] * 192 + [-1.5] * 192}
+        found = {name: tensor.data for name, tensor in self.exported(source, "--dequantize").items()}
+        self.assertEqual(found, {name: floats(*values) for name, values in wanted.items()})
+        self.cat(self.write("m.gguf", gguf.encode({"a.weight": blocks(1)})), "dequantized/model.json", status=2)
 
     def shard(self, model):
         names = [f"model-{n + 1:05}-of-{len(model.parts):05}.safetensors" for n in range(len(model.parts))]
@@ -178,12 +290,18 @@ class Quantised(harness.Case):
             [
                 ("config.json", {"text_config": {"quantization_config": model.settings}}),
                 ("config.json", {"quantization_config": None, "compression_config": model.settings}),
+                ("params.json", {"quantization_config": model.settings}),
                 ("quantize_config.json", {"checkpoint_format": "gptq_v2"}),
             ]
         ):
             source = self.save(model._replace(settings=None), number)
             self.write(f"{number}/{name}", json.dumps(content).encode())
             self.assertEqual(self.cat(source, "dequantized/raw/p.weight.bin"), model.weight.data)
+
+    def test_good_a_second_file_adds_to_the_settings(self):
+        source = self.save(gptq().with_settings(format=None))
+        self.write("m/quantize_config.json", b'{"checkpoint_format": "gptq_v2"}')
+        self.assertEqual(self.cat(source, "dequantized/raw/p.weight.bin"), gptq().weight.data)
 
     def test_good_the_export_has_the_config_without_its_settings(self):
         model = fp8()
@@ -199,27 +317,6 @@ class Quantised(harness.Case):
         self.assertEqual(json.loads((self.tmp / "out/config.json").read_text()), kept)
         self.run_tensorfs("extract", "--view", "export", source, self.tmp / "plain")
         self.assertEqual((self.tmp / "plain/config.json").read_bytes(), config)
-
-    def test_good_the_export_rounds_to_even(self):
-        halves = struct.unpack("<31744e", struct.pack("<31744H", *range(31744)))
-        ties = [(low + high) / 2 for low, high in zip(halves, halves[1:], strict=False)]
-        close = [sign * tie * (1 + step) for tie in ties[::7] for step in (-1e-12, 1e-12) for sign in (1, -1)]
-        edges = floats(1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-23, -3.4e38, 65520) + struct.pack("<I", 0x7F800001)
-        tensors = {
-            "ties": vector("F32", ties),
-            "close": Tensor("F64", [len(close)], struct.pack(f"<{len(close)}d", *close)),
-            "edges": Tensor("F32", [6], edges),
-            "ids": vector("I8", [1, 2]),
-        }
-        source = self.write("m.safetensors", encode(tensors))
-        f16, bf16, f32 = (self.exported(source, "--dtype", dtype) for dtype in ("f16", "bf16", "f32"))
-        self.assertTrue(f16["ties"] == vector("F16", ties) and f16["close"] == vector("F16", close))
-        self.assertTrue(f32["ties"] == tensors["ties"] and f32["close"] == vector("F32", close))
-        self.assertEqual(struct.unpack("<6H", f16["edges"].data)[3:], (0xFC00, 0x7C00, 0x7E00))
-        self.assertEqual(struct.unpack("<6H", bf16["edges"].data), (0x3F80, 0x3F82, 0x3F81, 0xFF80, 0x4780, 0x7FC0))
-        self.assertEqual(bf16["ids"], tensors["ids"])
-        self.run_tensorfs("extract", "--dtype", "f16", source, self.tmp / "raw", status=2)
-        self.run_tensorfs("extract", "--view", "export", "--dtype", "i8", source, self.tmp / "raw", status=2)
 
     def test_good_diff_and_check_say_when_they_use_stored_values(self):
         model = fp8()

@@ -134,10 +134,10 @@ class Gguf(harness.Case):
         self.assert_model(point / "blob", layer(0))
         self.assertEqual((point / "notes").read_bytes(), b"GGUF is a format\n")
 
-    def test_good_trailing_bytes(self):
+    def test_bad_too_long(self):
         model = self.model(encode(layer(0)) + bytes(5))
-        self.assert_model(model, layer(0))
-        self.assert_warning(model, "m.gguf: 5 bytes of trailing data")
+        self.assert_fault(model, f"m.gguf: too long.* {len(encode(layer(0)))} bytes")
+        self.assert_eio(model / "raw/blk.0.norm.bin")
 
     def test_good_f32(self):
         model = self.model(encode({"q": Tensor("Q8_0", [32], struct.pack("<e32b", 0.5, *range(-16, 16)))}))

@@ -23,11 +23,23 @@ class Model(NamedTuple):
     settings: dict[str, Any] | None
     weight: Tensor
     name: str = "p.weight"
+    config: dict[str, Any] | None = None  # the rest of config.json
+    metadata: dict[str, str] | None = None
 
     def files(self) -> dict[str, bytes]:
         key = "quantization" if self.scheme == "mlx" else "quantization_config"
-        config = {"config.json": json.dumps({"model_type": "x", key: self.settings}).encode()} if self.settings else {}
-        return {"model.safetensors": encode(self.parts)} | config
+        config = ({"model_type": "x", key: self.settings} if self.settings else {}) | (self.config or {})
+        beside = {"config.json": json.dumps(config).encode()} if config else {}
+        return {"model.safetensors": encode(self.parts, self.metadata)} | beside
+
+    def at(self, path: str, **config: object) -> "Model":
+        """The layer under another path than "p", in a model with this config.json."""
+        parts = {path + name.removeprefix("p"): part for name, part in self.parts.items()}
+        return self._replace(parts=parts, name=f"{path}.weight", config=config)
+
+    def turned(self) -> "Model":
+        """Standing for the transpose of its weight."""
+        return self._replace(weight=tensor("F32", transposed(rows_of(self.weight))))
 
     def with_parts(self, parts: dict[str, Tensor | None]) -> "Model":
         return self._replace(parts={name: part for name, part in (self.parts | parts).items() if part})
@@ -61,6 +73,10 @@ def flat(matrix: Matrix) -> list[Any]:
 
 def transposed(matrix: Matrix) -> Matrix:
     return [list(column) for column in zip(*matrix, strict=True)]
+
+
+def rows_of(weight: Tensor) -> Matrix:
+    return [list(row) for row in struct.iter_unpack(f"<{weight.shape[-1]}f", weight.data)]
 
 
 def tensor(dtype: str, matrix: Matrix, shape: Sequence[int] | None = None) -> Tensor:
@@ -98,6 +114,35 @@ def fp8_without_settings(block: tuple[int, int]) -> Model:
     model = fp8(block)
     parts = {"p.weight_scale": model.parts["p.weight_scale_inv"], "p.weight_scale_inv": None}
     return model.with_parts(parts)._replace(settings=None)
+
+
+def mxfp8(method: str, scale: str, **settings: object) -> Model:
+    q, s = codes(3, 64, 127), codes(3, 2, 200)
+    weight = table(3, 64, lambda o, i: e4m3(q[o][i]) * 2.0 ** (s[o][i // 32] - 127))
+    parts = {"p.weight": tensor("F8_E4M3", q), f"p.{scale}": tensor("U8", s)}
+    return Model("fp8", parts, {"quant_method": method} | settings, tensor("F32", weight))
+
+
+def fp8_experts() -> Model:
+    """Three experts with a scale each."""
+    model = fp8((2, 37))
+    shapes = {"p.weight": [3, 2, 37], "p.weight_scale_inv": [3, 1, 1]}
+    parts = {name.replace("p.weight", "x"): part._replace(shape=shapes[name]) for name, part in model.parts.items()}
+    return Model("fp8", parts, {"quant_method": "fp8"}, model.weight._replace(shape=[3, 2, 37]), "x")
+
+
+def modelopt_blocks() -> Model:
+    model = fp8((4, 4))
+    scale = model.parts["p.weight_scale_inv"]._replace(shape=[2, 1, 10, 1])
+    settings = {"quant_method": "modelopt", "quant_algo": "FP8_PB_WO", "group_size": 4}
+    return model.with_parts({"p.weight_scale_inv": None, "p.weight_scale": scale})._replace(settings=settings)
+
+
+def comfy_int8(**entry: object) -> Model:
+    q, s = signed_bytes(3, 21), scales(3, 1)
+    marker = vector("U8", json.dumps({"format": "int8_tensorwise"} | entry).encode())
+    parts = {"p.weight": tensor("I8", q), "p.weight_scale": tensor("F32", s), "p.comfy_quant": marker}
+    return Model("int8", parts, None, tensor("F32", table(3, 21, lambda o, i: q[o][i] * s[o][0])))
 
 
 def mxfp4(separator: str, experts: int = 2, out: int = 11, groups: int = 2) -> Model:
@@ -192,6 +237,12 @@ def awq(out: int = 16, columns: int = 42) -> Model:
     return Model("awq", parts, {"quant_method": "awq", "bits": 4, "version": "GEMM"}, tensor("F32", weight))
 
 
+def awq_after_activation() -> Model:
+    model, divisors = awq().at("mlp.c_proj"), scales(1, 42)[0]
+    weight = [[value / divisor for value, divisor in zip(row, divisors, strict=True)] for row in rows_of(model.weight)]
+    return model.with_parts({"mlp.act.scales": vector("F16", divisors)})._replace(weight=tensor("F32", weight))
+
+
 def bnb_4bit(nested: bool, shape: tuple[int, int] = (5, 27)) -> Model:
     count, kind = math.prod(shape), "nf4" if nested else "fp4"
     blocks = math.ceil(count / 16)
@@ -231,6 +282,16 @@ def mlx(bits: int = 4) -> Model:
     weight = table(4, 64, lambda o, i: q[o][i] * s[o][i // 32] + b[o][i // 32])
     settings = {"bits": 4, "group_size": 32, "p": bits == 4 or {"bits": bits, "group_size": 32}}
     return Model("mlx", parts, settings, tensor("F32", weight, [2, 2, 64]))
+
+
+def mlx_floats(mode: str) -> Model:
+    bits, group = int(mode[-1]), 16 if mode == "nvfp4" else 32
+    q, s = codes(4, 64, 16 if bits == 4 else 127), codes(4, 64 // group, 127)
+    levels = E2M1 if bits == 4 else [e4m3(code) for code in range(127)]
+    factors = [e4m3(code) if mode == "nvfp4" else 2.0 ** (code - 127) for code in range(127)]
+    parts = {"p.weight": tensor("U32", packed(q, bits)), "p.scales": tensor("U8", s)}
+    weight = table(4, 64, lambda o, i: levels[q[o][i]] * factors[s[o][i // group]])
+    return Model("mlx", parts, {"bits": bits, "group_size": group, "mode": mode}, tensor("F32", weight))
 
 
 def every_scheme() -> dict[str, Model]:

@@ -261,8 +261,14 @@ static int check_trailing_bytes(const struct layout *layout, struct tfs_ctx *ctx
 
 	for (size_t i = 0; i < model->tensors.count; i++)
 		end = tfs_max(end, model->tensors.items[i].offset + model->tensors.items[i].nbytes);
-	end = round_up(end, layout->table->alignment);
-	return model->fault_count ? 0 : tfs_model_warn_of_trailing(model, end, ctx);
+	if (model->fault_count)
+		return 0;
+	/* A later part may be padded for an alignment that only the first records. */
+	for (uint64_t other = LEAST_ALIGNMENT;
+	     layout->table->alignment_assumed && other <= UINT32_MAX; other *= 2)
+		if (size_fits(layout, end - layout->data_start, other))
+			return 0;
+	return tfs_model_expect_end(model, round_up(end, layout->table->alignment), ctx);
 }
 
 int tfs_gguf_add_tensors(struct tfs_model *model, struct tfs_source *file,

@@ -91,6 +91,19 @@ static int place_storages(struct legacy *legacy, const struct tfs_py *keys, stru
 	return rc;
 }
 
+/* torch.save can be called on one open file again and again. */
+static int check_rest(const struct legacy *legacy, struct tfs_ctx *ctx)
+{
+	uint8_t head[sizeof(MAGIC_DECIMAL)];
+	size_t len;
+	int rc = tfs_source_read_some(legacy->file, head, sizeof(head), legacy->offset, &len, ctx);
+
+	if (rc || !tfs_torch_is_legacy(head, len))
+		return rc ? rc : tfs_model_warn_of_trailing(legacy->model, legacy->offset, ctx);
+	return tfs_model_skip(legacy->model, ctx,
+			      "what later calls of torch.save added to the file is left out");
+}
+
 static int check_size(const struct legacy *legacy, struct tfs_ctx *ctx)
 {
 	uint64_t size = legacy->file->size;
@@ -100,7 +113,7 @@ static int check_size(const struct legacy *legacy, struct tfs_ctx *ctx)
 		return tfs_fail_truncated(ctx, legacy->offset - size);
 	if (legacy->cut_off) /* a compressed file: the read fails with the cause */
 		return tfs_source_read(legacy->file, &last, 1, legacy->offset - 1, ctx);
-	return tfs_model_warn_of_trailing(legacy->model, legacy->offset, ctx);
+	return size == TFS_UNKNOWN || size == legacy->offset ? 0 : check_rest(legacy, ctx);
 }
 
 static int read_pickles(struct legacy *legacy, struct tfs_pickle *pickles, struct tfs_ctx *ctx)

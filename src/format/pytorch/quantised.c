@@ -61,6 +61,7 @@ static int print_tensor(struct tfs_runtime *runtime, const struct tfs_py *value,
 {
 	struct tfs_torch_view view;
 	struct tfs_source *source;
+	bool listing = ctx->listing;
 	uint64_t nbytes;
 	int rc;
 
@@ -79,7 +80,9 @@ static int print_tensor(struct tfs_runtime *runtime, const struct tfs_py *value,
 	source = tfs_strided_new(runtime, view.place.source, &view.layout);
 	if (!source)
 		return tfs_no_memory(ctx);
+	ctx->listing = false; /* these decide values, so their checksum must pass */
 	rc = tfs_py_print_elements(source, view.type.dtype, storages->big_endian, out, ctx);
+	ctx->listing = listing;
 	tfs_source_put(source);
 	return rc;
 }
@@ -162,10 +165,10 @@ int tfs_torch_add_quantised(struct tfs_model *model, struct tfs_text name,
 	if (!rc)
 		rc = tfs_buf_check(&attributes, ctx);
 	if (rc == -TFS_ECORRUPT || rc == -TFS_ETRUNCATED) {
-		/* The integers may be intact where their scales are not. */
+		/* The integers may be intact. Any attributes mark them as quantised. */
 		tfs_error_prefix(ctx, "the scales or zero points of tensor %.*s", TFS_QUOTE(name));
 		tfs_model_fault(model, &ctx->error);
-		rc = tfs_torch_view_add(view, model, name, NULL, ctx);
+		rc = tfs_torch_view_add(view, model, name, "{}", ctx);
 	} else if (!rc) {
 		rc = tfs_torch_view_add(view, model, name, attributes.data, ctx);
 	}

@@ -113,13 +113,7 @@ bool tfs_torch_parse_reference(const struct tfs_py *value, struct tfs_torch_refe
 struct tfs_torch_storage *tfs_torch_storages_find(const struct tfs_torch_storages *storages,
 						  struct tfs_text key)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(key.data, key.len, 0)};
-	size_t at;
-
-	while (tfs_hash_next(&storages->keys, &search, &at))
-		if (tfs_text_equal(storages->all.items[at].first.key, key))
-			return &storages->all.items[at];
-	return NULL;
+	return TFS_FIND(&storages->keys, &storages->all, first.key, key);
 }
 
 int tfs_torch_storages_collect(struct tfs_torch_storages *storages, const struct tfs_pickle *pickle,
@@ -132,14 +126,10 @@ int tfs_torch_storages_collect(struct tfs_torch_storages *storages, const struct
 		if (!tfs_torch_parse_reference(pickle->persistent.items[i], &reference) ||
 		    tfs_torch_storages_find(storages, reference.key))
 			continue;
-		storage = TFS_PUSH(&storages->all);
+		storage = TFS_PUSH_KEYED(&storages->keys, &storages->all, reference.key);
 		if (!storage)
 			return tfs_no_memory(ctx);
 		storage->first = reference;
-		if (!tfs_hash_add(&storages->keys,
-				  tfs_hash(reference.key.data, reference.key.len, 0),
-				  storages->all.count - 1))
-			return tfs_no_memory(ctx);
 	}
 	return 0;
 }

@@ -5,16 +5,16 @@
 
 #define LARGEST_BLOCK (TFS_MAX_COLUMNS / 2)
 
-static int require_vector(struct tfs_draft *draft, const char *suffix, uint64_t dtypes,
+static int require_vector(struct tfs_recipe *recipe, const char *suffix, uint64_t dtypes,
 			  uint64_t count, struct tfs_source **bytes, struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *part = tfs_draft_weight_part(draft, suffix);
+	const struct tfs_tensor *part = tfs_recipe_weight_part(recipe, suffix);
 
 	if (!part)
 		return tfs_refuse(ctx, "its part %s is missing", suffix + 1);
 	if (!tfs_has_dtype(part, dtypes) || part->rank != 1 || part->shape[0] != count)
 		return tfs_refuse_misfit(part, ctx);
-	*bytes = tfs_draft_bytes(draft, part);
+	*bytes = tfs_recipe_bytes(recipe, part);
 	return 0;
 }
 
@@ -28,7 +28,7 @@ static int read_block_size(struct tfs_json state, const char *name, uint64_t *si
 }
 
 /* The scales are 8-bit codes in turn. */
-static int add_nested_scales(struct tfs_draft *draft, struct tfs_json state, uint64_t count,
+static int add_nested_scales(struct tfs_recipe *recipe, struct tfs_json state, uint64_t count,
 			     struct tfs_ctx *ctx)
 {
 	struct tfs_json offset = tfs_json_get(state, "nested_offset");
@@ -45,54 +45,55 @@ static int add_nested_scales(struct tfs_draft *draft, struct tfs_json state, uin
 		return rc;
 	scales = tfs_flat_encoding(count, 8, block);
 	scales.bias = (float)bias;
-	rc = require_vector(draft, ".absmax", TFS_DTYPE(U8), count, &scales.inputs[TFS_CODES], ctx);
+	rc = require_vector(recipe, ".absmax", TFS_DTYPE(U8), count, &scales.inputs[TFS_CODES],
+			    ctx);
 	if (!rc)
-		rc = require_vector(draft, ".nested_quant_map", TFS_DTYPE(F32), 256,
+		rc = require_vector(recipe, ".nested_quant_map", TFS_DTYPE(F32), 256,
 				    &scales.inputs[TFS_LEVELS], ctx);
 	if (!rc)
-		rc = require_vector(draft, ".nested_absmax", TFS_DTYPE(F32),
+		rc = require_vector(recipe, ".nested_absmax", TFS_DTYPE(F32),
 				    tfs_div_up(count, block), &scales.inputs[TFS_SCALES], ctx);
 	if (!rc)
-		draft->encoding.inputs[TFS_SCALES] = tfs_draft_decode(draft, &scales);
+		recipe->encoding.inputs[TFS_SCALES] = tfs_recipe_decode(recipe, &scales);
 	return rc;
 }
 
 /* The codes are bytes, whatever dtype they are given. */
-static int apply_state(struct tfs_draft *draft, const struct tfs_tensor *codes,
+static int apply_state(struct tfs_recipe *recipe, const struct tfs_tensor *codes,
 		       struct tfs_json state, struct tfs_ctx *ctx)
 {
-	struct tfs_encoding *encoding = &draft->encoding;
+	struct tfs_encoding *encoding = &recipe->encoding;
 	uint64_t count, block;
 	int rc = read_block_size(state, "blocksize", &block, ctx);
 
 	if (rc)
 		return rc;
-	if (!tfs_json_u64_array(tfs_json_get(state, "shape"), draft->shape, TFS_MAX_RANK,
-				&draft->rank) ||
-	    !tfs_shape_elements(draft->shape, draft->rank, &count) ||
+	if (!tfs_json_u64_array(tfs_json_get(state, "shape"), recipe->shape, TFS_MAX_RANK,
+				&recipe->rank) ||
+	    !tfs_shape_elements(recipe->shape, recipe->rank, &count) ||
 	    tfs_div_up(count, 2) != codes->nbytes || codes->rank != 2 || codes->shape[1] != 1)
 		return tfs_refuse_misfit(codes, ctx);
 	*encoding = tfs_flat_encoding(count, 4, block);
 	encoding->packing = TFS_HIGH_NIBBLE_FIRST;
-	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, codes);
-	rc = require_vector(draft, ".quant_map", TFS_DTYPE(F32), 16, &encoding->inputs[TFS_LEVELS],
+	encoding->inputs[TFS_CODES] = tfs_recipe_bytes(recipe, codes);
+	rc = require_vector(recipe, ".quant_map", TFS_DTYPE(F32), 16, &encoding->inputs[TFS_LEVELS],
 			    ctx);
 	if (rc)
 		return rc;
 	if (tfs_json_get(state, "nested_blocksize").text)
-		return add_nested_scales(draft, state, tfs_div_up(count, block), ctx);
-	return require_vector(draft, ".absmax", TFS_DTYPE(F32), tfs_div_up(count, block),
+		return add_nested_scales(recipe, state, tfs_div_up(count, block), ctx);
+	return require_vector(recipe, ".absmax", TFS_DTYPE(F32), tfs_div_up(count, block),
 			      &encoding->inputs[TFS_SCALES], ctx);
 }
 
-int tfs_describe_bnb_4bit(struct tfs_draft *draft, const struct tfs_tensor *sign,
+int tfs_describe_bnb_4bit(struct tfs_recipe *recipe, const struct tfs_tensor *sign,
 			  struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *codes = tfs_draft_weight_part(draft, "");
+	const struct tfs_tensor *codes = tfs_recipe_weight_part(recipe, "");
 	const struct tfs_tensor *nf4 =
-		tfs_draft_weight_part(draft, ".quant_state.bitsandbytes__nf4");
+		tfs_recipe_weight_part(recipe, ".quant_state.bitsandbytes__nf4");
 	const struct tfs_tensor *state =
-		nf4 ? nf4 : tfs_draft_weight_part(draft, ".quant_state.bitsandbytes__fp4");
+		nf4 ? nf4 : tfs_recipe_weight_part(recipe, ".quant_state.bitsandbytes__fp4");
 	struct tfs_buf text = {0};
 	struct tfs_json root;
 	int rc;
@@ -100,28 +101,26 @@ int tfs_describe_bnb_4bit(struct tfs_draft *draft, const struct tfs_tensor *sign
 	(void)sign;
 	if (!codes || !state)
 		return tfs_refuse(ctx, "its %s is missing", codes ? "quant_state" : "weight");
-	draft->scheme = nf4 ? "bnb-nf4" : "bnb-fp4";
-	rc = tfs_draft_load(draft, state, &text, ctx);
+	recipe->scheme = nf4 ? "bnb-nf4" : "bnb-fp4";
+	rc = tfs_recipe_load(recipe, state, &text, ctx);
 	if (!rc && tfs_json_parse(tfs_text_in(&text), &root, ctx))
 		rc = tfs_refuse(ctx, "its quant_state is not JSON");
 	if (!rc)
-		rc = apply_state(draft, codes, root, ctx);
+		rc = apply_state(recipe, codes, root, ctx);
 	tfs_buf_free(&text);
 	return rc;
 }
 
 /* Any `weight_format` but 0 is a tiling for a GPU. */
-static int check_row_major(struct tfs_draft *draft, struct tfs_ctx *ctx)
+static int check_row_major(struct tfs_recipe *recipe, struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *format = tfs_draft_part(draft, "weight_format");
+	const struct tfs_tensor *format = tfs_recipe_part(recipe, "weight_format");
 	struct tfs_buf bytes = {0};
 	int rc;
 
 	if (!format)
-		return draft->model->opened_with_faults
-			       ? tfs_refuse(ctx, "a part may be in a file that is missing")
-			       : 0;
-	rc = tfs_draft_load(draft, format, &bytes, ctx);
+		return tfs_recipe_check_whole(recipe, ctx);
+	rc = tfs_recipe_load(recipe, format, &bytes, ctx);
 	for (size_t i = 0; !rc && i < bytes.len; i++)
 		if (bytes.data[i])
 			rc = tfs_refuse(ctx, "its weight_format is a tiling for a GPU");
@@ -129,25 +128,25 @@ static int check_row_major(struct tfs_draft *draft, struct tfs_ctx *ctx)
 	return rc;
 }
 
-int tfs_describe_bnb_8bit(struct tfs_draft *draft, const struct tfs_tensor *sign,
+int tfs_describe_bnb_8bit(struct tfs_recipe *recipe, const struct tfs_tensor *sign,
 			  struct tfs_ctx *ctx)
 {
-	struct tfs_encoding *encoding = &draft->encoding;
+	struct tfs_encoding *encoding = &recipe->encoding;
 	const struct tfs_tensor *codes;
-	int rc = tfs_draft_require(draft, "weight", TFS_DTYPE(I8), 2, &codes, ctx);
+	int rc = tfs_recipe_require(recipe, "weight", TFS_DTYPE(I8), 2, &codes, ctx);
 
 	if (!rc && (sign->rank != 1 || sign->shape[0] != codes->shape[0]))
 		rc = tfs_refuse_misfit(sign, ctx);
 	if (!rc)
-		rc = tfs_draft_matrix(draft, codes, codes->shape[0], codes->shape[1], 8, ctx);
+		rc = tfs_recipe_matrix(recipe, codes, codes->shape[0], codes->shape[1], 8, ctx);
 	if (rc)
 		return rc;
-	draft->scheme = "bnb-int8";
+	recipe->scheme = "bnb-int8";
 	tfs_encoding_group(encoding, 1, TFS_WHOLE_AXIS);
 	encoding->rotation = 128;
 	encoding->lowest = -128;
 	encoding->factor = 1.0F / 127;
-	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, codes);
-	encoding->inputs[TFS_SCALES] = tfs_draft_floats(draft, sign);
-	return check_row_major(draft, ctx);
+	encoding->inputs[TFS_CODES] = tfs_recipe_bytes(recipe, codes);
+	encoding->inputs[TFS_SCALES] = tfs_recipe_floats(recipe, sign);
+	return check_row_major(recipe, ctx);
 }

@@ -11,15 +11,15 @@ struct parts {
 	uint64_t rows, columns;
 };
 
-static int read_shape(struct tfs_draft *draft, struct parts *parts, struct tfs_ctx *ctx)
+static int read_shape(struct tfs_recipe *recipe, struct parts *parts, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *shape;
 	struct tfs_buf bytes = {0};
-	int rc = tfs_draft_require(draft, "weight_shape", TFS_DTYPE(I64) | TFS_DTYPE(I32), 1,
-				   &shape, ctx);
+	int rc = tfs_recipe_require(recipe, "weight_shape", TFS_DTYPE(I64) | TFS_DTYPE(I32), 1,
+				    &shape, ctx);
 
 	if (!rc)
-		rc = shape->shape[0] == 2 ? tfs_draft_load(draft, shape, &bytes, ctx)
+		rc = shape->shape[0] == 2 ? tfs_recipe_load(recipe, shape, &bytes, ctx)
 					  : tfs_refuse_misfit(shape, ctx);
 	if (!rc && bytes.data) {
 		size_t width = shape->dtype->block_bytes;
@@ -55,10 +55,10 @@ static bool fits_scale(const struct tfs_config_group *group, const struct parts 
 }
 
 /* Sets the bits and the size of a group, on which all the config groups that fit must agree. */
-static int choose_group(struct tfs_draft *draft, const struct parts *parts, struct tfs_ctx *ctx)
+static int choose_group(struct tfs_recipe *recipe, const struct parts *parts, struct tfs_ctx *ctx)
 {
-	const struct tfs_settings *settings = draft->settings;
-	struct tfs_encoding *chosen = &draft->encoding;
+	const struct tfs_settings *settings = recipe->settings;
+	struct tfs_encoding *chosen = &recipe->encoding;
 	bool found = false;
 
 	for (size_t i = 0; i < settings->group_count; i++) {
@@ -68,8 +68,10 @@ static int choose_group(struct tfs_draft *draft, const struct parts *parts, stru
 		if (!fits_codes(group, parts) || !fits_scale(group, parts))
 			continue;
 		if ((!group->symmetric && !parts->zero) || (group->reordered && !parts->g_idx)) {
-			if (draft->model->opened_with_faults)
-				return tfs_refuse(ctx, "a part may be in a file that is missing");
+			int rc = tfs_recipe_check_whole(recipe, ctx);
+
+			if (rc)
+				return rc;
 			continue;
 		}
 		other.bits = parts->codes->dtype->id == TFS_I32 ? (unsigned)group->bits : 8;
@@ -90,16 +92,16 @@ static int choose_group(struct tfs_draft *draft, const struct parts *parts, stru
 	return 0;
 }
 
-static int add_zeros(struct tfs_draft *draft, const struct parts *parts, struct tfs_ctx *ctx)
+static int add_zeros(struct tfs_recipe *recipe, const struct parts *parts, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *zero = parts->zero, *scale = parts->scale;
-	struct tfs_encoding *encoding = &draft->encoding, zeros;
+	struct tfs_encoding *encoding = &recipe->encoding, zeros;
 	uint64_t rows = tfs_div_up(parts->rows, encoding->group_rows);
 
 	if (zero->dtype->id == TFS_I8 &&
 	    (tfs_is_matrix(zero, scale, rows, encoding->groups_per_row) ||
 	     (zero->nbytes == 1 && tfs_tensor_elements(scale) == 1))) {
-		encoding->inputs[TFS_ZEROS] = tfs_draft_floats(draft, zero);
+		encoding->inputs[TFS_ZEROS] = tfs_recipe_floats(recipe, zero);
 		return 0;
 	}
 	if (zero->dtype->id != TFS_I32 || parts->codes->dtype->id != TFS_I32 ||
@@ -109,52 +111,52 @@ static int add_zeros(struct tfs_draft *draft, const struct parts *parts, struct 
 		return tfs_refuse_misfit(zero, ctx);
 	zeros = tfs_columns_encoding(rows, encoding->groups_per_row, encoding->bits);
 	zeros.lowest = encoding->lowest;
-	zeros.inputs[TFS_CODES] = tfs_draft_bytes(draft, zero);
-	encoding->inputs[TFS_ZEROS] = tfs_draft_decode(draft, &zeros);
+	zeros.inputs[TFS_CODES] = tfs_recipe_bytes(recipe, zero);
+	encoding->inputs[TFS_ZEROS] = tfs_recipe_decode(recipe, &zeros);
 	return 0;
 }
 
-static int find_parts(struct tfs_draft *draft, struct parts *parts, struct tfs_ctx *ctx)
+static int find_parts(struct tfs_recipe *recipe, struct parts *parts, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *codes = parts->codes;
 	bool is_float = tfs_has_dtype(codes, TFS_FP8);
-	int rc = tfs_draft_require(draft, "weight_scale", TFS_FLOATS | (is_float ? TFS_E8M0 : 0), 0,
-				   &parts->scale, ctx);
+	int rc = tfs_recipe_require(recipe, "weight_scale", TFS_FLOATS | (is_float ? TFS_E8M0 : 0),
+				    0, &parts->scale, ctx);
 
 	if (rc || codes->rank != 2)
 		return rc ? rc : tfs_refuse_misfit(codes, ctx);
-	parts->zero = is_float ? NULL : tfs_draft_part(draft, "weight_zero_point");
-	parts->g_idx = tfs_draft_part(draft, "weight_g_idx");
+	parts->zero = is_float ? NULL : tfs_recipe_part(recipe, "weight_zero_point");
+	parts->g_idx = tfs_recipe_part(recipe, "weight_g_idx");
 	parts->rows = codes->shape[0];
 	parts->columns = codes->shape[1];
-	return codes->dtype->id == TFS_I32 ? read_shape(draft, parts, ctx) : 0;
+	return codes->dtype->id == TFS_I32 ? read_shape(recipe, parts, ctx) : 0;
 }
 
-int tfs_describe_compressed(struct tfs_draft *draft, const struct tfs_tensor *codes,
+int tfs_describe_compressed(struct tfs_recipe *recipe, const struct tfs_tensor *codes,
 			    struct tfs_ctx *ctx)
 {
-	struct tfs_encoding *encoding = &draft->encoding;
+	struct tfs_encoding *encoding = &recipe->encoding;
 	struct parts parts = {.codes = codes};
-	int rc = find_parts(draft, &parts, ctx);
+	int rc = find_parts(recipe, &parts, ctx);
 
 	if (!rc)
-		rc = tfs_draft_matrix(draft, codes, parts.rows, parts.columns, 8, ctx);
+		rc = tfs_recipe_matrix(recipe, codes, parts.rows, parts.columns, 8, ctx);
 	if (!rc)
-		rc = choose_group(draft, &parts, ctx);
+		rc = choose_group(recipe, &parts, ctx);
 	if (rc)
 		return rc;
 	if (tfs_has_dtype(codes, TFS_FP8)) {
-		draft->scheme = "fp8";
+		recipe->scheme = "fp8";
 		encoding->levels = tfs_levels_of(codes->dtype->id);
 	} else {
-		draft->scheme = codes->dtype->id == TFS_I8 ? "int8" : "ct-pack";
+		recipe->scheme = codes->dtype->id == TFS_I8 ? "int8" : "ct-pack";
 		encoding->lowest = -(1 << (encoding->bits - 1));
 		encoding->rotation = codes->dtype->id == TFS_I8 ? 128 : 0;
 	}
 	encoding->row_bytes = codes->nbytes / parts.rows;
-	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, codes);
-	encoding->inputs[TFS_SCALES] = tfs_draft_floats(draft, parts.scale);
+	encoding->inputs[TFS_CODES] = tfs_recipe_bytes(recipe, codes);
+	encoding->inputs[TFS_SCALES] = tfs_recipe_floats(recipe, parts.scale);
 	if (parts.zero)
-		rc = add_zeros(draft, &parts, ctx);
-	return rc || !parts.g_idx ? rc : tfs_draft_column_groups(draft, parts.g_idx, true, ctx);
+		rc = add_zeros(recipe, &parts, ctx);
+	return rc || !parts.g_idx ? rc : tfs_recipe_column_groups(recipe, parts.g_idx, true, ctx);
 }

@@ -17,12 +17,12 @@ struct parts {
 };
 
 /* The bits come from the shapes, since the settings may give other bits to some layers. */
-static int find_parts(struct tfs_draft *draft, struct parts *parts, struct tfs_ctx *ctx)
+static int find_parts(struct tfs_recipe *recipe, struct parts *parts, struct tfs_ctx *ctx)
 {
-	int rc = tfs_draft_require(draft, "qzeros", TFS_DTYPE(I32), 2, &parts->zeros, ctx);
+	int rc = tfs_recipe_require(recipe, "qzeros", TFS_DTYPE(I32), 2, &parts->zeros, ctx);
 
 	if (!rc)
-		rc = tfs_draft_require(draft, "scales", TFS_FLOATS, 2, &parts->scales, ctx);
+		rc = tfs_recipe_require(recipe, "scales", TFS_FLOATS, 2, &parts->scales, ctx);
 	if (rc || parts->codes->rank != 2)
 		return rc ? rc : tfs_refuse_misfit(parts->codes, ctx);
 	parts->groups = parts->scales->shape[0];
@@ -34,54 +34,74 @@ static int find_parts(struct tfs_draft *draft, struct parts *parts, struct tfs_c
 	return tfs_refuse_misfit(parts->zeros, ctx);
 }
 
-static struct tfs_source *transposed(struct tfs_draft *draft, const struct tfs_tensor *part)
+static struct tfs_source *transposed(struct tfs_recipe *recipe, const struct tfs_tensor *part)
 {
-	return tfs_draft_transposed(draft, part, part->shape[0], part->shape[1]);
+	return tfs_recipe_transposed(recipe, part, part->shape[0], part->shape[1]);
 }
 
 /* Sets all but the size of a group and the zero points, whose encoding it starts. */
-static int describe_shared(struct tfs_draft *draft, const struct parts *parts, uint64_t in,
+static int describe_shared(struct tfs_recipe *recipe, const struct parts *parts, uint64_t in,
 			   struct tfs_encoding *zeros, struct tfs_ctx *ctx)
 {
-	struct tfs_encoding *encoding = &draft->encoding;
-	int rc = tfs_draft_matrix(draft, parts->codes, parts->out, in, parts->bits, ctx);
+	struct tfs_encoding *encoding = &recipe->encoding;
+	int rc = tfs_recipe_matrix(recipe, parts->codes, parts->out, in, parts->bits, ctx);
 
 	if (rc || parts->groups > in)
 		return rc ? rc : tfs_refuse_misfit(parts->scales, ctx);
 	encoding->group_rows = 1;
 	encoding->groups_per_row = parts->groups;
 	encoding->transposed = true;
-	encoding->inputs[TFS_CODES] = tfs_draft_bytes(draft, parts->codes);
+	encoding->inputs[TFS_CODES] = tfs_recipe_bytes(recipe, parts->codes);
 	encoding->inputs[TFS_SCALES] =
-		tfs_draft_widen(draft, parts->scales, transposed(draft, parts->scales));
+		tfs_recipe_widen(recipe, parts->scales->dtype, transposed(recipe, parts->scales));
 	*zeros = tfs_columns_encoding(parts->out, parts->groups, parts->bits);
-	zeros->inputs[TFS_CODES] = transposed(draft, parts->zeros);
+	zeros->inputs[TFS_CODES] = transposed(recipe, parts->zeros);
 	return 0;
 }
 
-int tfs_describe_awq(struct tfs_draft *draft, const struct tfs_tensor *codes, struct tfs_ctx *ctx)
+/*
+ * Where AWQ cannot move a factor into the layer before, it divides the activation between the two
+ * at run time. The unquantised model has no such step, so the columns are divided instead.
+ */
+static int divide_columns(struct tfs_recipe *recipe, struct tfs_ctx *ctx)
 {
-	struct tfs_encoding *encoding = &draft->encoding, zeros;
+	const struct tfs_tensor *divisors = tfs_recipe_part(recipe, TFS_ACTIVATION_DIVISORS);
+	bool may_have_any =
+		tfs_name_is(recipe->layer->stem, TFS_ONE_OF("*.mlp.c_proj.", "*.dense_4h_to_h.",
+							    "*.ffn.down_proj.", "*.fc_out."));
+
+	if (!divisors)
+		return may_have_any ? tfs_recipe_check_whole(recipe, ctx) : 0;
+	if (!tfs_has_dtype(divisors, TFS_FLOATS) || divisors->rank != 1 ||
+	    divisors->shape[0] != recipe->encoding.columns)
+		return tfs_refuse_misfit(divisors, ctx);
+	recipe->values = tfs_recipe_decode(recipe, &recipe->encoding);
+	return tfs_recipe_rescale_by(recipe, divisors, 1, true, ctx);
+}
+
+int tfs_describe_awq(struct tfs_recipe *recipe, const struct tfs_tensor *codes, struct tfs_ctx *ctx)
+{
+	struct tfs_encoding *encoding = &recipe->encoding, zeros;
 	struct parts parts = {.codes = codes};
-	int rc = find_parts(draft, &parts, ctx);
+	int rc = find_parts(recipe, &parts, ctx);
 
 	if (!rc && (parts.bits != AWQ_BITS || codes->shape[1] != parts.zeros->shape[1] ||
 		    codes->shape[0] % parts.groups))
 		rc = tfs_refuse_misfit(codes, ctx);
 	if (!rc)
-		rc = describe_shared(draft, &parts, codes->shape[0], &zeros, ctx);
+		rc = describe_shared(recipe, &parts, codes->shape[0], &zeros, ctx);
 	if (rc)
 		return rc;
-	draft->scheme = "awq";
+	recipe->scheme = "awq";
 	encoding->packing = zeros.packing = TFS_DOWN_COLUMNS_AWQ;
 	encoding->row_bytes = encoding->columns * WORD_BYTES;
 	encoding->group_columns = encoding->columns / parts.groups;
-	encoding->inputs[TFS_ZEROS] = tfs_draft_decode(draft, &zeros);
-	return 0;
+	encoding->inputs[TFS_ZEROS] = tfs_recipe_decode(recipe, &zeros);
+	return divide_columns(recipe, ctx);
 }
 
 /* Where a zero point was 0, AutoGPTQ's packer stored all ones, and spoilt the fields above. */
-static int check_v1_zeros(struct tfs_draft *draft, const struct parts *parts, struct tfs_ctx *ctx)
+static int check_v1_zeros(struct tfs_recipe *recipe, const struct parts *parts, struct tfs_ctx *ctx)
 {
 	struct tfs_encoding flat =
 		tfs_flat_encoding(parts->groups * parts->out, parts->bits, TFS_WHOLE_AXIS);
@@ -90,8 +110,8 @@ static int check_v1_zeros(struct tfs_draft *draft, const struct parts *parts, st
 	int rc;
 
 	flat.rotation = 1;
-	flat.inputs[TFS_CODES] = tfs_draft_bytes(draft, parts->zeros);
-	source = tfs_draft_decode(draft, &flat);
+	flat.inputs[TFS_CODES] = tfs_recipe_bytes(recipe, parts->zeros);
+	source = tfs_recipe_decode(recipe, &flat);
 	rc = source ? 0 : tfs_no_memory(ctx);
 	for (uint64_t offset = 0; !rc && offset < source->size; offset += sizeof(zeros)) {
 		size_t len = tfs_min(source->size - offset, sizeof(zeros));
@@ -118,61 +138,60 @@ static void add_to_words(const struct tfs_transform *transform, const void *in, 
 }
 
 /* GPTQModel subtracts from whole words, so a zero point of 0 has borrowed from its neighbour. */
-static int undo_v1(struct tfs_draft *draft, const struct parts *parts, struct tfs_encoding *zeros,
+static int undo_v1(struct tfs_recipe *recipe, const struct parts *parts, struct tfs_encoding *zeros,
 		   struct tfs_ctx *ctx)
 {
 	static const uint32_t ones[] = {[2] = 0x55555555, [4] = 0x11111111, [8] = 0x01010101};
 	struct tfs_transform addition = {WORD_BYTES, WORD_BYTES, add_to_words, &ones[parts->bits]};
-	uint64_t gptqmodel = draft->settings->gptq.gptqmodel;
+	uint64_t gptqmodel = recipe->settings->gptq.gptqmodel;
 	struct tfs_source **words = &zeros->inputs[TFS_CODES];
 
 	if (gptqmodel && parts->bits != 3) {
-		*words = tfs_draft_hold(draft,
-					*words ? tfs_transformed_new(*words, addition) : NULL);
+		*words = tfs_recipe_hold(recipe,
+					 *words ? tfs_transformed_new(*words, addition) : NULL);
 		return 0;
 	}
 	zeros->rotation = 1;
 	if (gptqmodel && gptqmodel - 1 < FIRST_SOUND_3_BIT_GPTQMODEL)
 		return tfs_refuse(
 			ctx, "that release of GPTQModel offsets 3-bit zero points differently");
-	return gptqmodel ? 0 : check_v1_zeros(draft, parts, ctx);
+	return gptqmodel ? 0 : check_v1_zeros(recipe, parts, ctx);
 }
 
-static int set_groups(struct tfs_draft *draft, const struct parts *parts, struct tfs_ctx *ctx)
+static int set_groups(struct tfs_recipe *recipe, const struct parts *parts, struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *g_idx = tfs_draft_part(draft, "g_idx");
-	uint64_t size = draft->settings->gptq.group_size;
+	const struct tfs_tensor *g_idx = tfs_recipe_part(recipe, "g_idx");
+	uint64_t size = recipe->settings->gptq.group_size;
 
 	if (g_idx)
-		return tfs_draft_column_groups(draft, g_idx, false, ctx);
-	if (!size || draft->model->opened_with_faults)
-		return tfs_refuse(ctx, "%.*sg_idx is missing", TFS_QUOTE(draft->layer->stem));
-	tfs_encoding_group(&draft->encoding, 1, size);
-	return draft->encoding.groups_per_row == parts->groups
+		return tfs_recipe_column_groups(recipe, g_idx, false, ctx);
+	if (!size || recipe->model->opened_with_faults)
+		return tfs_refuse(ctx, "%.*sg_idx is missing", TFS_QUOTE(recipe->layer->stem));
+	tfs_encoding_group(&recipe->encoding, 1, size);
+	return recipe->encoding.groups_per_row == parts->groups
 		       ? 0
 		       : tfs_refuse_misfit(parts->scales, ctx);
 }
 
-int tfs_describe_gptq(struct tfs_draft *draft, const struct tfs_tensor *codes, struct tfs_ctx *ctx)
+int tfs_describe_gptq(struct tfs_recipe *recipe, const struct tfs_tensor *codes,
+		      struct tfs_ctx *ctx)
 {
 	struct parts parts = {.codes = codes};
 	struct tfs_encoding zeros;
-	int rc = find_parts(draft, &parts, ctx);
+	int rc = find_parts(recipe, &parts, ctx);
 
-	if (!rc && tfs_text_ends(draft->layer->stem, "embed_tokens."))
-		rc = tfs_refuse(ctx, "GPTQ stores an embedding the other way round");
 	if (!rc && (codes->shape[1] != parts.out || codes->shape[0] * WORD_BITS % parts.bits))
 		rc = tfs_refuse_misfit(codes, ctx);
 	if (!rc)
-		rc = describe_shared(draft, &parts, codes->shape[0] * WORD_BITS / parts.bits,
+		rc = describe_shared(recipe, &parts, codes->shape[0] * WORD_BITS / parts.bits,
 				     &zeros, ctx);
 	if (!rc)
-		rc = set_groups(draft, &parts, ctx);
-	if (!rc && draft->settings->gptq.v1)
-		rc = undo_v1(draft, &parts, &zeros, ctx);
+		rc = set_groups(recipe, &parts, ctx);
+	if (!rc && recipe->settings->gptq.v1)
+		rc = undo_v1(recipe, &parts, &zeros, ctx);
 	if (rc)
 		return rc;
-	draft->scheme = "gptq";
-	draft->encoding.inputs[TFS_ZEROS] = tfs_draft_decode(draft, &zeros);
+	recipe->scheme = "gptq";
+	recipe->encoding.inputs[TFS_ZEROS] = tfs_recipe_decode(recipe, &zeros);
 	return 0;
 }

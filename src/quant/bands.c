@@ -1,20 +1,22 @@
 #include "config.h"
 
-#include "quant/inputs.h"
+#include "quant/bands.h"
 
-#include <stdlib.h>
-
-#include "base/heap.h"
+#include "tensor/band.h"
 #include "tensor/gather.h"
 
 #define WORD_BITS 32
 #define WORD_BYTES 4
-#define FEWEST_BANDS 8		 /* of a large matrix, so that one row does not take all of it */
 #define SHORTEST_READ_BYTES 4096 /* a band takes a read from each stored row */
-#define BANDS_IN_CACHE 4	 /* the one being read, two ahead, and room for their input */
-/* A small cache is exceeded by one band. */
-#define LARGEST_BAND_BYTES (16 * TFS_MIB)
-#define OVERSIZE_BAND_BYTES (8 * TFS_MIB)
+#define LARGEST_WANTED_BYTES (16 * TFS_MIB)
+#define OVERSIZE_BYTES \
+	(8 * TFS_MIB) /* by which a small cache is exceeded to keep reads that long */
+
+struct band_job {
+	const struct tfs_encoding *encoding;
+	struct tfs_band band;
+	struct tfs_gather_box codes;
+};
 
 static uint64_t row_of_groups(const struct tfs_encoding *encoding, uint64_t row)
 {
@@ -59,30 +61,32 @@ static uint64_t lay_out(const struct tfs_encoding *encoding, uint64_t rows, uint
 	return size;
 }
 
-static int gather_codes(const struct tfs_encoding *encoding, struct tfs_input_range range,
-			void *out, struct tfs_ctx *ctx)
+/* Where a range of the codes lies in the stored, transposed matrix. */
+static struct tfs_gather_box locate_codes(const struct tfs_encoding *encoding,
+					  struct tfs_input_range range)
 {
 	uint64_t matrix_bytes =
 		tfs_input_range(encoding, TFS_CODES, 0, encoding->matrix_rows - 1).len;
 	uint64_t into = range.offset % matrix_bytes, row_bytes = encoding->row_bytes;
-	struct tfs_gather_box box = {
+
+	return (struct tfs_gather_box){
 		.offset = range.offset - into + into / row_bytes * WORD_BYTES,
 		.run_bytes = WORD_BYTES,
 		.rank = 2,
 		.axes = {{range.len / row_bytes, WORD_BYTES},
 			 {row_bytes / WORD_BYTES, matrix_bytes / row_bytes * WORD_BYTES}}};
-
-	return tfs_gather(encoding->inputs[TFS_CODES], &box, out, ctx);
 }
 
-static int fill_band(const struct tfs_encoding *encoding, const struct tfs_band *band, char *data,
-		     struct tfs_ctx *ctx)
+static int fill_band(const void *arg, void *data, struct tfs_ctx *ctx)
 {
-	int rc = gather_codes(encoding, band->ranges[TFS_CODES], data, ctx);
+	const struct band_job *job = arg;
+	struct tfs_source *const *inputs = job->encoding->inputs;
+	const struct tfs_band *band = &job->band;
+	int rc = tfs_gather(inputs[TFS_CODES], &job->codes, data, ctx);
 
 	for (enum tfs_input input = TFS_SCALES; !rc && input < TFS_INPUTS; input++)
-		if (encoding->inputs[input])
-			rc = tfs_source_read(encoding->inputs[input], data + band->starts[input],
+		if (inputs[input])
+			rc = tfs_source_read(inputs[input], (char *)data + band->starts[input],
 					     band->ranges[input].len, band->ranges[input].offset,
 					     ctx);
 	return rc;
@@ -92,25 +96,14 @@ int tfs_band_make(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded
 		  struct tfs_ctx *ctx)
 {
 	const struct tfs_bands *bands = arg;
-	struct tfs_runtime *runtime = bands->runtime;
-	struct tfs_band band;
-	size_t size = lay_out(bands->encoding, bands->rows, key->index, &band);
-	struct tfs_permit permit;
-	char *data;
-	int rc = tfs_throttle_enter(&runtime->bands, size, &permit, ctx);
+	struct band_job job = {.encoding = bands->encoding};
+	size_t size = lay_out(bands->encoding, bands->rows, key->index, &job.band);
 
-	if (rc)
-		return rc;
-	tfs_cache_reserve(runtime->cache, (int64_t)size);
-	data = tfs_heap_alloc_large(size);
-	rc = data ? fill_band(bands->encoding, &band, data, ctx) : tfs_no_memory(ctx);
-	tfs_cache_reserve(runtime->cache, -(int64_t)size);
-	tfs_throttle_leave(&runtime->bands, permit);
-	if (rc)
-		free(data);
-	else
-		*out = (struct tfs_decoded){.data = data, .size = size};
-	return rc;
+	job.codes = locate_codes(bands->encoding, job.band.ranges[TFS_CODES]);
+	return tfs_band_run(bands->runtime,
+			    &(struct tfs_band_job){size, bands->encoding->inputs[TFS_CODES],
+						   job.codes.offset, fill_band, &job},
+			    out, ctx);
 }
 
 struct tfs_chunk_key tfs_band_find(struct tfs_bands *bands, uint64_t row, struct tfs_band *band)
@@ -123,16 +116,17 @@ struct tfs_chunk_key tfs_band_find(struct tfs_bands *bands, uint64_t row, struct
 void tfs_bands_init(struct tfs_bands *bands, struct tfs_runtime *runtime,
 		    const struct tfs_encoding *encoding)
 {
-	uint64_t share = runtime->config.cache_bytes / BANDS_IN_CACHE;
-	uint64_t most = tfs_min(tfs_max(share, OVERSIZE_BAND_BYTES), LARGEST_BAND_BYTES);
 	struct tfs_band band;
 	uint64_t bytes = lay_out(encoding, encoding->matrix_rows, 0, &band);
-	uint64_t wanted = tfs_max(bytes > share ? bytes / FEWEST_BANDS : 0,
-				  encoding->row_bytes / WORD_BYTES * SHORTEST_READ_BYTES);
+	uint64_t wanted = tfs_min(encoding->row_bytes / WORD_BYTES * SHORTEST_READ_BYTES,
+				  LARGEST_WANTED_BYTES);
+	uint64_t size =
+		tfs_band_bytes(runtime, wanted, tfs_bands_fit_cache(runtime, bytes) ? 0 : bytes);
 
+	size = tfs_max(size, tfs_min(wanted, OVERSIZE_BYTES));
 	tfs_cache_owner_init(&bands->chunks, runtime->cache);
 	bands->runtime = runtime;
 	bands->encoding = encoding;
-	bands->rows = tfs_div_up(encoding->matrix_rows, tfs_div_up(bytes, tfs_min(wanted, most)));
-	bands->fit_cache = lay_out(encoding, bands->rows, 0, &band) <= share;
+	bands->rows = tfs_div_up(encoding->matrix_rows, tfs_div_up(bytes, size));
+	bands->fit_cache = tfs_bands_fit_cache(runtime, lay_out(encoding, bands->rows, 0, &band));
 }

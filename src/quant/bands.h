@@ -5,8 +5,8 @@
  * rows at once. A band holds all else that those rows need too. A read then uses one chunk, which
  * even the smallest cache keeps; chunks of each input would push one another out.
  */
-#ifndef TFS_QUANT_INPUTS_H
-#define TFS_QUANT_INPUTS_H
+#ifndef TFS_QUANT_BANDS_H
+#define TFS_QUANT_BANDS_H
 
 #include "quant/encoding.h"
 
