@@ -14,6 +14,8 @@ libtensorfs_a_SOURCES += \
 	src/base/bytes.h \
 	src/base/clock.c \
 	src/base/clock.h \
+	src/base/cpus.c \
+	src/base/cpus.h \
 	src/base/crc32c.c \
 	src/base/crc32c.h \
 	src/base/directories.c \
@@ -446,11 +448,13 @@ libtensorfs_a_SOURCES += \
 
 tensorfs_SOURCES += \
 	src/cli/arguments.c \
+	src/cli/arguments.h \
 	src/cli/cat.c \
 	src/cli/check.c \
 	src/cli/cli.h \
 	src/cli/columns.c \
 	src/cli/columns.h \
+	src/cli/complete.c \
 	src/cli/copy.c \
 	src/cli/derive.c \
 	src/cli/diff.c \
@@ -465,8 +469,6 @@ tensorfs_SOURCES += \
 	src/cli/ls.c \
 	src/cli/main.c \
 	src/cli/mount.c \
-	src/cli/names.c \
-	src/cli/nearest.c \
 	src/cli/operand.c \
 	src/cli/options.c \
 	src/cli/output_file.c \
@@ -478,15 +480,15 @@ tensorfs_SOURCES += \
 	src/cli/rename.h \
 	src/cli/report.c \
 	src/cli/show.c \
-	src/cli/signals.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
 	src/cli/totals.c \
 	src/cli/totals.h \
-	src/cli/visit.c \
 	src/mount/handshake.c \
 	src/mount/internal.h \
 	src/mount/mount.h \
 	src/mount/operations.c \
 	src/mount/session.c \
+	src/mount/unmount.c \
+	src/mount/unmount.h \
 	src/mount/watchdog.c

@@ -6,6 +6,7 @@ check_PROGRAMS = \
 	tests/unit/catalog \
 	tests/unit/codec \
 	tests/unit/convert \
+	tests/unit/cpus \
 	tests/unit/crc32c \
 	tests/unit/gzip_stream \
 	tests/unit/json \
@@ -33,8 +34,10 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_indexes.py \
+	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
+	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
 	tests/formats/test_onnx.py \

@@ -5,8 +5,7 @@
 #include <getopt.h>
 #include <stddef.h>
 
-#include "base/limits.h"
-#include "cli/cli.h"
+#include "cli/arguments.h"
 
 #define FIRST_LONG_OPTION 256
 
@@ -38,15 +37,7 @@ static bool take_rename(void *field, const char *value)
 
 #define FIELD(name) offsetof(struct options, name)
 
-static const struct flag_row {
-	enum flag flag;
-	const char *name;
-	/* For those with a value: */
-	bool (*take)(void *field, const char *value);
-	size_t field;
-	const char *choices;  /* joined by |; the only values allowed, unless `expected` is set */
-	const char *expected; /* what the value must be, where `take` or the command judges it */
-} flags[] = {
+const struct long_option long_options[] = {
 	{FLAG_JSON, .name = "json"},
 	{FLAG_DEQUANTIZE, .name = "dequantize"},
 	{FLAG_VALUES, .name = "values"},
@@ -66,38 +57,63 @@ static const struct flag_row {
 	{FLAG_LENGTH, "length", take_size, FIELD(length), NULL, "a number of bytes"},
 	{FLAG_TOP, "top", take_count, FIELD(top), NULL, "a number from 1 up"},
 	{FLAG_RENAME, "rename", take_rename, FIELD(renames), NULL, "REGEX=TEXT, at most 64 times"},
+	{FLAG_HELP, .name = "help"},
+	{FLAG_VERSION, .name = "version"},
+	{0},
 };
+
+bool take_choice(const char **choices, struct tfs_text *choice)
+{
+	if (!*choices || !**choices)
+		return false;
+	*choice = (struct tfs_text){*choices, strcspn(*choices, "|")};
+	*choices += choice->len + ((*choices)[choice->len] == '|');
+	return true;
+}
 
 static bool is_choice(const char *choices, const char *value)
 {
-	do {
-		struct tfs_text choice = {choices, strcspn(choices, "|")};
-
+	for (struct tfs_text choice; take_choice(&choices, &choice);)
 		if (tfs_text_is(choice, value))
 			return true;
-		choices += choice.len;
-	} while (*choices++);
 	return false;
 }
 
-static int apply_flag(const struct command *command, const struct flag_row *row,
-		      struct options *options, struct tfs_ctx *ctx)
+static int apply_long_option(const struct long_option *option, struct options *options,
+			     struct tfs_ctx *ctx)
 {
-	if (!(command->flags & row->flag))
-		return tfs_fail(ctx, EINVAL, "this command has no option --%s", row->name);
-	options->flags |= row->flag;
-	if (!row->take || (row->take((char *)options + row->field, optarg) &&
-			   (row->expected || is_choice(row->choices, optarg))))
+	options->flags |= option->flag;
+	if (!option->take || (option->take((char *)options + option->field, optarg) &&
+			      (option->expected || is_choice(option->choices, optarg))))
 		return 0;
-	return tfs_fail(ctx, EINVAL, "--%s takes %s, not \"%.120s\"", row->name,
-			row->expected ? row->expected : row->choices, optarg);
+	return tfs_fail(ctx, EINVAL, "--%s takes %s, not \"%.120s\"", option->name,
+			option->expected ? option->expected : option->choices, optarg);
 }
 
+static int fail_unknown_option(const struct command *command, const char *word, struct tfs_ctx *ctx)
+{
+	struct tfs_text typed = {word, strcspn(word, "=")};
+	size_t dashes = strspn(word, "-");
+	struct nearest nearest = {.wanted = {word + dashes, typed.len - dashes}};
+
+	for (const struct long_option *option = long_options; option->name; option++)
+		if (has_option(command, option) && nearest.wanted.len > 1)
+			offer_word(&nearest, option->name);
+	if (nearest.word && !nearest.distance && dashes == 2)
+		return tfs_fail(ctx, EINVAL, "--%s takes no value", nearest.word);
+	if (nearest.word)
+		return tfs_fail(ctx, EINVAL, "unknown option %.*s; the nearest is --%s",
+				TFS_QUOTE(typed), nearest.word);
+	return tfs_fail(ctx, EINVAL, "unknown option %.*s for %s; see tensorfs help %s",
+			TFS_QUOTE(typed), command->name, command->name);
+}
+
+/* `option` is what getopt made of `word`. */
 static int apply_option(const struct command *command, int option, const char *word,
 			struct options *options, struct tfs_ctx *ctx)
 {
 	if (option >= FIRST_LONG_OPTION)
-		return apply_flag(command, &flags[option - FIRST_LONG_OPTION], options, ctx);
+		return apply_long_option(&long_options[option - FIRST_LONG_OPTION], options, ctx);
 	if (option == 'o')
 		return apply_settings(options, optarg, command->mounts, ctx);
 	if (option == ':')
@@ -107,8 +123,24 @@ static int apply_option(const struct command *command, int option, const char *w
 	else if (option == 'f' && command->flags & FLAG_FOREGROUND)
 		options->flags |= FLAG_FOREGROUND;
 	else
-		return tfs_fail(ctx, EINVAL, "unknown option %.120s", word);
+		return fail_unknown_option(command, word, ctx);
 	return 0;
+}
+
+/* The end of the synopsis: what follows the name and the options in brackets. */
+static const char *operands_of(const struct command *command)
+{
+	const char *at = command->synopsis + strlen(command->name);
+
+	for (int depth = 0; *at && (depth || isspace((unsigned char)*at) || *at == '['); at++)
+		depth += (*at == '[') - (*at == ']');
+	return at;
+}
+
+static int fail_count(const struct command *command, const char *amount, struct tfs_ctx *ctx)
+{
+	return tfs_fail(ctx, EINVAL, "too %s arguments: %s takes %s", amount, command->name,
+			operands_of(command));
 }
 
 static int add_operand(const struct command *command, const char *word, struct options *options,
@@ -120,36 +152,35 @@ static int add_operand(const struct command *command, const char *word, struct o
 			return 0;
 		}
 	}
-	return tfs_fail(ctx, EINVAL, "too many arguments");
+	return fail_count(command, "many", ctx);
 }
 
-static void list_long_options(struct option *list)
+static void list_for_getopt(const struct command *command, struct option *list)
 {
-	*list++ = (struct option){"help", no_argument, NULL, 'h'};
-	*list++ = (struct option){"version", no_argument, NULL, 'V'};
-	for (size_t i = 0; i < TFS_COUNT(flags); i++)
-		*list++ = (struct option){flags[i].name,
-					  flags[i].take ? required_argument : no_argument, NULL,
-					  FIRST_LONG_OPTION + (int)i};
+	for (int i = 0; long_options[i].name; i++)
+		if (has_option(command, &long_options[i]))
+			*list++ = (struct option){long_options[i].name,
+						  long_options[i].take ? required_argument
+								       : no_argument,
+						  NULL, FIRST_LONG_OPTION + i};
 	*list = (struct option){0};
 }
 
 int parse_arguments(const struct command *command, int argc, char **argv, struct options *options,
 		    struct tfs_ctx *ctx)
 {
-	struct option long_options[TFS_COUNT(flags) + 3];
+	struct option list[TFS_COUNT(long_options)];
 	int rc = 0;
 
-	list_long_options(long_options);
-	/* With "+", getopt stops at each operand, so a slice such as -3: can be taken for one. */
+	list_for_getopt(command, list);
+	/* getopt sees only options, so that a slice such as -3: can be an operand. */
 	while (!rc && optind < argc && strcmp(argv[optind], "--") != 0) {
 		const char *word = argv[optind];
 
 		if (word[0] != '-' || !word[1] || isdigit((unsigned char)word[1]))
 			rc = add_operand(command, argv[optind++], options, ctx);
 		else
-			rc = apply_option(command,
-					  getopt_long(argc, argv, "+:fo:hV", long_options, NULL),
+			rc = apply_option(command, getopt_long(argc, argv, "+:fo:hV", list, NULL),
 					  word, options, ctx);
 		if (options->flags & (FLAG_HELP | FLAG_VERSION))
 			return 0;
@@ -160,6 +191,6 @@ int parse_arguments(const struct command *command, int argc, char **argv, struct
 		rc = add_operand(command, argv[i], options, ctx);
 	if (!rc && (!options->operands[command->required_operands - 1] ||
 		    (command->takes_program && !options->program)))
-		rc = tfs_fail(ctx, EINVAL, "too few arguments");
-	return rc;
+		rc = fail_count(command, "few", ctx);
+	return rc ? tfs_cure(ctx, rc, NULL) : 0;
 }

@@ -1,6 +1,8 @@
 #include "config.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "cli/cli.h"
 #include "cli/columns.h"
@@ -16,9 +18,11 @@ struct checking {
 	struct table table;
 	struct tfs_buf out;
 	struct tfs_json_writer json; /* its `out` is NULL for text */
-	size_t models;
+	size_t models, printed_models;
 	bool matched;
-	size_t tensors, nonfinite_tensors; /* that were read, of the current model */
+	struct tally {
+		size_t read, nonfinite, unknown;
+	} tensors; /* of the current model */
 };
 
 static void add_histogram(struct table *table, const struct tfs_statistics *statistics)
@@ -31,11 +35,18 @@ static void add_histogram(struct table *table, const struct tfs_statistics *stat
 	tfs_buf_free(&line);
 }
 
+/* NumPy's strings and dates have no values that we know, but none is a NaN either. */
+static bool may_hide_nan(const struct tfs_tensor *tensor)
+{
+	return !tfs_tensor_has_values(tensor) && tensor->nbytes &&
+	       fnmatch("[<>|][SUMm][0-9]*", tensor->dtype->name, 0) != 0;
+}
+
 /* Empty if there is nothing to report. */
 static const char *note_of(const struct tfs_tensor *tensor, const struct tfs_statistics *statistics,
 			   bool readable)
 {
-	if (!readable || !tfs_tensor_has_values(tensor))
+	if (!readable || may_hide_nan(tensor))
 		return readable ? "values unknown" : "unreadable";
 	if (statistics->nans || statistics->infinities)
 		return "not finite";
@@ -52,9 +63,11 @@ static void add_row(struct checking *checking, const struct tfs_tensor *tensor,
 	table_text(table, tensor->name);
 	table_string(table, tensor->dtype->name);
 	for (size_t i = 0; i < TFS_COUNT(figures); i++)
-		table_printf(table, statistics->finite ? "%.6g" : "-", figures[i]);
-	table_count(table, statistics->nans);
-	table_count(table, statistics->infinities);
+		table_printf(table, statistics->finite ? "%.*g" : "-", table->most_width ? 3 : 6,
+			     figures[i]);
+	/* On a terminal zeros are blank, so that a sound model has no such columns. */
+	table_printf(table, "%.*" PRIu64, !table->most_width, statistics->nans);
+	table_printf(table, "%.*" PRIu64, !table->most_width, statistics->infinities);
 	if (checking->detail == TFS_FIGURES_AND_HISTOGRAM)
 		add_histogram(table, statistics);
 	table_string(table, note);
@@ -69,14 +82,14 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 	const char *note;
 	int rc = readable ? tfs_measure(model, tensor, checking->detail, &statistics, ctx) : 0;
 
-	checking->tensors++;
 	readable &= !rc;
 	rc = tfs_model_absorb(model, rc, ctx);
 	if (rc || !(flags & FLAG_VALUES))
 		return rc;
 	if (!readable)
 		statistics = (struct tfs_statistics){0};
-	checking->nonfinite_tensors += statistics.nans || statistics.infinities;
+	checking->tensors.nonfinite += statistics.nans || statistics.infinities;
+	checking->tensors.unknown += may_hide_nan(tensor);
 	note = note_of(tensor, &statistics, readable);
 	if (flags & FLAG_BAD && !note[0])
 		return 0;
@@ -90,41 +103,118 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 	return flush_output(&checking->out, false, ctx);
 }
 
-static const char *status_word(const struct checking *checking, const struct tfs_model *model)
+/* Why the model does not pass, or NULL. */
+static const char *failure_of(const struct checking *checking, const struct tfs_model *model)
 {
 	if (model->fault_count)
 		return "DAMAGED";
-	if (checking->nonfinite_tensors)
+	if (checking->tensors.nonfinite)
 		return "NOT FINITE";
-	return model->skipped_count && !model->tensors.count ? "unsupported" : "ok";
+	if (model->skipped_count && !model->tensors.count)
+		return "unsupported";
+	return model->skipped_count || checking->tensors.unknown ? "PARTLY CHECKED" : NULL;
+}
+
+static void add_summary(struct checking *checking, const char *path, const struct tfs_model *model)
+{
+	const struct options *options = checking->visit.options;
+	const struct tally *tensors = &checking->tensors;
+	const char *failure = failure_of(checking, model);
+	struct tfs_buf *out = &checking->out, name = {0};
+
+	if (checking->table.most_width)
+		add_model_name(&name, options, path);
+	else
+		tfs_buf_puts(&name, path[0] ? path : options->operands[0]);
+	tfs_buf_printable(out, tfs_text_in(&name));
+	out->failed |= name.failed;
+	tfs_buf_free(&name);
+	tfs_buf_printf(out, ": %s, %zu tensor%s, %s", failure ? failure : "ok",
+		       model->tensors.count, model->tensors.count == 1 ? "" : "s",
+		       tfs_size_text(tfs_model_totals(model).bytes).text);
+	if (tensors->read < model->tensors.count)
+		tfs_buf_printf(out, "; %zu read", tensors->read);
+	if (model->skipped_count)
+		tfs_buf_printf(out, "; %" PRIu64 " left out", model->skipped_count);
+	if (tensors->unknown)
+		tfs_buf_printf(out, "; values unknown in %zu", tensors->unknown);
+	if (tensors->nonfinite)
+		tfs_buf_printf(out, "; NaN or infinity in %zu", tensors->nonfinite);
+	tfs_buf_putc(out, '\n');
 }
 
 static void add_verdict(struct checking *checking, const char *path, struct tfs_model *model)
 {
-	struct tfs_buf *out = &checking->out;
-	struct tfs_buf faults = {0};
+	bool only_bad = checking->visit.options->flags & FLAG_BAD;
+	struct tfs_buf *out = &checking->out, faults = {0};
 
-	tfs_buf_printable(out, tfs_text_of(path[0] ? path : checking->visit.options->operands[0]));
-	tfs_buf_printf(out, ": %s, %zu tensor%s, %s", status_word(checking, model),
-		       model->tensors.count, model->tensors.count == 1 ? "" : "s",
-		       tfs_size_text(tfs_model_totals(model).bytes).text);
-	if (checking->tensors < model->tensors.count)
-		tfs_buf_printf(out, "; %zu read, checksums not verified", checking->tensors);
-	if (model->skipped_count)
-		tfs_buf_printf(out, "; %" PRIu64 " left out", model->skipped_count);
-	if (checking->nonfinite_tensors)
-		tfs_buf_printf(out, "; NaN or infinity in %zu", checking->nonfinite_tensors);
-	tfs_buf_putc(out, '\n');
+	if (only_bad && !failure_of(checking, model) && checking->table.rows == 1)
+		return;
+	checking->printed_models++;
+	add_summary(checking, path, model);
 	tfs_model_copy_faults(model, &faults);
 	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
 		tfs_buf_printf(out, "  %.*s\n", (int)line.len, line.data);
 	out->failed |= faults.failed;
 	tfs_buf_free(&faults);
-	for (size_t i = 0; i < model->warnings.count; i++) {
+	for (size_t i = 0; (!only_bad || model->skipped_count) && i < model->warnings.count; i++) {
 		tfs_buf_puts(out, "  warning: ");
 		tfs_buf_printable(out, tfs_text_of(model->warnings.items[i]));
 		tfs_buf_putc(out, '\n');
 	}
+}
+
+/* Reading verified the checksums of frames and members. That of a whole file is left. */
+static int verify_digests(struct tfs_model *model, const bool *was_read, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < model->checks.count; i++) {
+		const struct tfs_check *check = &model->checks.items[i];
+		const struct tfs_model_file *file = &model->files.items[check->file];
+
+		if (!was_read[check->file] || (!file->compression && file->source &&
+					       check->source->size < file->source->size))
+			continue;
+		rc = tfs_source_verify(check->source, ctx);
+		if (rc)
+			tfs_error_set_file(ctx, file->name);
+		rc = tfs_model_absorb(model, rc, ctx);
+	}
+	return rc;
+}
+
+/* Verifying a compressed file decodes all of it, so reading a part again would prove nothing. */
+static bool was_decoded(const struct tfs_model *model, const struct tfs_tensor *tensor)
+{
+	return !model->fault_count && !tensor->source &&
+	       model->files.items[tensor->file].compression && tfs_tensor_is_present(model, tensor);
+}
+
+static int check_tensors(struct checking *checking, struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	const struct options *options = checking->visit.options;
+	bool *was_read = calloc(model->files.count + 1, sizeof(bool)), whole = true;
+	int rc = was_read ? 0 : tfs_no_memory(ctx);
+
+	for (size_t i = 0; whole && i < model->tensors.count; i++)
+		whole = matches(options->operands[1], &model->tensors.items[i]);
+	if (!rc && whole)
+		rc = tfs_model_verify(model, ctx);
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		if (!matches(options->operands[1], tensor))
+			continue;
+		was_read[tensor->file] = checking->matched = true;
+		checking->tensors.read++;
+		if (!whole || options->flags & FLAG_VALUES || !was_decoded(model, tensor))
+			rc = check_tensor(checking, model, tensor, ctx);
+	}
+	if (!rc && !whole)
+		rc = verify_digests(model, was_read, ctx);
+	free(was_read);
+	return rc;
 }
 
 static int check_model(struct visit *visit, const char *path, struct tfs_model *model,
@@ -138,7 +228,7 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 
 	show_progress("checking", path, model->runtime, pattern ? 0 : model->stored_bytes);
 	checking->models++;
-	checking->tensors = checking->nonfinite_tensors = 0;
+	checking->tensors = (struct tally){0};
 	table_heading(&checking->table,
 		      checking->detail == TFS_FIGURES_AND_HISTOGRAM
 			      ? "NAME DTYPE MIN MAX MEAN STD NAN INF HISTOGRAM NOTE"
@@ -147,20 +237,15 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 		tfs_json_begin_object(json);
 	if (json && with_values)
 		tfs_json_begin_array(tfs_json_key(json, "tensors"));
-	for (size_t i = 0; !rc && i < model->tensors.count; i++)
-		if (matches(pattern, &model->tensors.items[i]))
-			rc = check_tensor(checking, model, &model->tensors.items[i], ctx);
-	checking->matched |= checking->tensors > 0;
-	if (!rc && checking->tensors == model->tensors.count)
-		rc = tfs_model_verify(model, ctx);
-	if (model->fault_count || checking->nonfinite_tensors)
+	if (!rc)
+		rc = check_tensors(checking, model, ctx);
+	if (failure_of(checking, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (json && with_values)
 		tfs_json_end_array(json);
 	if (json) {
 		write_model_report(json, path, model);
-		tfs_json_put_bool(tfs_json_key(json, "ok"),
-				  !model->fault_count && !checking->nonfinite_tensors);
+		tfs_json_put_bool(tfs_json_key(json, "ok"), !failure_of(checking, model));
 		tfs_json_end_object(json);
 	} else {
 		add_verdict(checking, path, model);
@@ -171,7 +256,7 @@ static int check_model(struct visit *visit, const char *path, struct tfs_model *
 }
 
 /* A file that is no model gets a line only if it is damaged. */
-static int check_download(struct visit *visit, const char *path, struct tfs_model *model,
+static int check_download(void *visit, const char *path, struct tfs_model *model,
 			  struct tfs_ctx *ctx)
 {
 	int rc = model->fault_count ? 0 : tfs_model_verify(model, ctx);
@@ -186,8 +271,9 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 
 	if (checking->json.out)
 		tfs_json_end_array(&checking->json);
-	else if (!checking->models)
-		tfs_buf_puts(&checking->out, "no models found\n");
+	else if (checking->table.most_width && checking->matched && !checking->printed_models)
+		tfs_buf_printf(&checking->out, "nothing bad in %zu model%s\n", checking->models,
+			       checking->models == 1 ? "" : "s");
 	rc = flush_output(&checking->out, true, ctx);
 	if (rc || checking->matched || visit->status || !visit->options->operands[1])
 		return rc;
@@ -198,21 +284,25 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct checking checking = {
 		.visit = {.model = check_model,
-			  .download = options->operands[1] ? NULL : check_download,
+			  .visitor.download = options->operands[1] ? NULL : check_download,
 			  .end = end}};
-	bool with_histograms = terminal_width() && !(options->flags & FLAG_JSON);
 	enum exit_status status;
 
+	options->tree.runtime.verify_first = true;
+	checking.table.most_width = options->flags & FLAG_JSON ? 0 : terminal_width();
+	checking.table.optional = "HISTOGRAM DTYPE MEAN STD MIN MAX";
 	if (options->flags & FLAG_BAD)
 		options->flags |= FLAG_VALUES;
 	if (options->flags & FLAG_VALUES)
-		checking.detail = with_histograms ? TFS_FIGURES_AND_HISTOGRAM : TFS_FIGURES;
+		checking.detail =
+			checking.table.most_width ? TFS_FIGURES_AND_HISTOGRAM : TFS_FIGURES;
 	checking.table.alignment =
 		checking.detail == TFS_FIGURES_AND_HISTOGRAM ? "llrrrrrrll" : "llrrrrrrl";
 	if (options->flags & FLAG_JSON) {
 		checking.json.out = &checking.out;
 		tfs_json_begin_array(&checking.json);
 	}
+	catch_signals();
 	status = visit_models(options, &checking.visit, ctx);
 	tfs_buf_free(&checking.table.cells);
 	tfs_buf_free(&checking.out);
@@ -223,12 +313,12 @@ const struct command check_command = {
 	.name = "check",
 	.synopsis = "check [--values] [--bad] [--dequantize] [--json] SOURCE [GLOB]",
 	.help = "Reads and decodes every byte of each model, and verifies every checksum.\n"
-		"Exits with 1 if anything is damaged. If GLOB leaves out any tensor, only the rest\n"
-		"are read, and checksums are not verified.\n"
+		"With GLOB, it reads and verifies the tensors that match. Exits with 1 if\n"
+		"anything is damaged, or could not be checked.\n"
 		"\n"
-		"  --values             also show each tensor's range, mean and standard deviation,\n"
-		"                       and exit with 1 if any holds NaN or an infinity\n"
-		"  --bad                the same, but show only tensors with something to report\n"
+		"  --values             also show each tensor's range, mean and spread, and exit\n"
+		"                       with 1 if any holds NaN or an infinity\n"
+		"  --bad                the same, but show only what has something to report\n"
 		"  --dequantize         check the weights that quantised layers stand for\n"
 		"  --json               print JSON instead of text\n",
 	.example = "check --bad checkpoint.pt '*.mlp.*'",

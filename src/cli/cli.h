@@ -51,11 +51,14 @@ struct options {
 	uint64_t offset, length, top;
 	const char *renames[MAX_RENAMES + 1]; /* NULL ends them */
 	const char *operands[MAX_OPERANDS];   /* NULL where an optional one is left out */
-	char **program;			      /* what follows --, with a NULL at its end */
+	/* Where an operand is a URL, it is cut down to what may be shown, and this is all of it. */
+	const char *urls[MAX_OPERANDS];
+	struct tfs_arena arena; /* for operands that were resolved */
+	char **program;		/* what follows --, with a NULL at its end */
 };
 
 struct command {
-	const char *name; /* NULL for mounting */
+	const char *name;
 	const char *synopsis;
 	const char *help;
 	const char *example;
@@ -68,21 +71,11 @@ struct command {
 	enum exit_status (*run)(struct options *options, struct tfs_ctx *ctx);
 };
 
-extern const struct command mount_command, ls_command, cat_command, extract_command, check_command,
-	diff_command, index_command, show_command, pack_command, unpack_command, run_command;
+extern const struct command mount_command, umount_command, ls_command, cat_command, extract_command,
+	check_command, diff_command, index_command, show_command, pack_command, unpack_command,
+	run_command;
 
-/* arguments.c: argv[0] is skipped. It stops at --help or --version. */
-int parse_arguments(const struct command *command, int argc, char **argv, struct options *options,
-		    struct tfs_ctx *ctx);
-
-/* options.c */
-void print_settings_help(void);
-void set_defaults(struct options *options);
-
-/* Applies what follows -o. Unknown words are kept for FUSE if `mounting`, and refused otherwise. */
-int apply_settings(struct options *options, const char *list, bool mounting, struct tfs_ctx *ctx);
-
-/* A whole number, with K, M, G or T for powers of 1024. */
+/* options.c: a whole number, with K, M, G or T for powers of 1024. */
 bool parse_size(const char *text, uint64_t *size);
 
 /* report.c */
@@ -92,6 +85,9 @@ enum exit_status report(int rc, struct tfs_ctx *ctx);
 
 /* Prints the model's faults, under its path if that is not empty. True if it has any. */
 bool report_faults(const char *path, struct tfs_model *model);
+
+/* Prints the model's warnings if it leaves out any tensor. True if it does. */
+bool report_left_out(const char *path, const struct tfs_model *model);
 
 /* Prints a line on standard error, after the path if that is not empty. */
 void print_note(const char *path, const char *note);
@@ -108,14 +104,28 @@ static inline enum exit_status worse(enum exit_status a, enum exit_status b)
 	return a > b ? a : b;
 }
 
-/* names.c: where *source is hf:NAME or ollama:NAME and no existing path, writes that model's path
- * to `room` and points to it. */
-int resolve_name(const char **source, char room[PATH_MAX], struct tfs_ctx *ctx);
+/* Fails with -ENOENT, and gives the names that are most like this one. */
+int fail_with_nearest(const struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
 
-/* names.c: the same for a model's directory in one of our mounts, which stands for its files. */
-void resolve_mounted_model(const char **source, char room[PATH_MAX]);
+/* The best of the words offered for one that was mistyped. Start one as `{.wanted = ...}`. */
+struct nearest {
+	struct tfs_text wanted;
+	const char *word; /* NULL while none is close */
+	unsigned distance;
+};
 
-/* visit.c */
+void offer_word(struct nearest *nearest, const char *word);
+
+/* operand.c */
+
+/* Turns hf: and ollama: names among the first operands into paths, and sets URLs aside. */
+int resolve_operands(struct options *options, unsigned count, struct tfs_ctx *ctx);
+
+/* Fails if the second operand holds a model and not the first, as when a verb was forgotten. */
+int refuse_to_hide_models(const struct options *options, struct tfs_ctx *ctx);
+
+/* Appends a visited model's path, or its hf: or ollama: name where that is shorter. */
+void add_model_name(struct tfs_buf *name, const struct options *options, const char *path);
 
 int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
 	      struct tfs_ctx *ctx);
@@ -124,31 +134,26 @@ int open_tree(struct options *options, const char *source, struct tfs_tree **tre
 struct visit {
 	const struct options *options;
 	enum exit_status status;
-	bool is_model; /* SOURCE is one model */
-	/* Optional: */
-	void (*begin)(struct visit *visit);
-	bool (*wants)(struct visit *visit, const char *path);
-	int (*download)(struct visit *visit, const char *path, struct tfs_model *model,
-			struct tfs_ctx *ctx);
-	int (*end)(struct visit *visit, struct tfs_ctx *ctx);
+	bool is_model;	  /* SOURCE is one model */
+	bool found_model; /* a `wants` that refuses one sets it */
+	struct tfs_visitor
+		visitor; /* a command may set `wants` and `download`, which get the visit */
+	int (*end)(struct visit *visit, struct tfs_ctx *ctx); /* optional */
 	int (*model)(struct visit *visit, const char *path, struct tfs_model *model,
 		     struct tfs_ctx *ctx);
 };
 
-/* Runs a command over each model under the first operand. */
+/* Runs a command over each model under the first operand. Finding none is trouble. */
 enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx);
-
-/* operand.c */
 
 struct operand {
 	struct tfs_tree *tree;
 	struct tfs_model *model, *dequantized;
 	struct tfs_model *rearranged; /* derived by the command, or NULL */
 	bool unreadable;
-	bool ambiguous; /* another model is shown beside its file, as this one is */
 };
 
-/* A directory stands for the one model in it. Close it after a failure too. */
+/* A folder stands for its one model, or for a checkpoint's weights. Close it either way. */
 int open_operand(struct options *options, const char *source, struct operand *operand,
 		 struct tfs_ctx *ctx);
 void close_operand(struct operand *operand);
@@ -158,9 +163,6 @@ static inline struct tfs_model *model_of(const struct operand *operand)
 {
 	return operand->dequantized ? operand->dequantized : operand->model;
 }
-
-/* nearest.c: fails with -ENOENT, and gives the names that are most like this one. */
-int fail_with_nearest(const struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
 
 /* derive.c. A derived model is freed before its parent, after a failure too. */
 
@@ -192,10 +194,9 @@ void show_progress(const char *verb, const char *name, const struct tfs_runtime 
 void erase_progress(void); /* until it is next drawn */
 void end_progress(void);
 
-/* signals.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
+/* main.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
 void catch_signals(void);
 bool was_signalled(void);
-void die_if_signalled(void);
 
 /* copy.c: writes all of a source to a descriptor. *unwritable tells whose fault a failure is. */
 int copy_source(struct tfs_readahead *readahead, int fd, bool *unwritable, struct tfs_ctx *ctx);

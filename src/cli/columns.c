@@ -2,45 +2,84 @@
 
 #include "cli/columns.h"
 
-#include <ctype.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <wchar.h>
 
 #include "cli/cli.h"
 
 #define GAP 2
-#define READABLE_NAME 28
+#define READABLE_NAME 60
 #define NARROWEST_SHORTENED 8
 #define WIDEST_COLUMN 100 /* one endless name must not push all other rows off the screen */
 
-/* Where rows must fit, a character from U+3000 on counts twice, as East Asian ones and emoji do. */
-static size_t width_of_byte(const struct table *table, char byte)
+/* Moves past one character, and returns its width. We print UTF-8 whatever the user's locale. */
+static size_t take_character(const char **text)
 {
-	return (size_t)((byte & 0xc0) != 0x80) + (table->most_width && (uint8_t)byte >= 0xe3);
+	static locale_t utf8;
+	wchar_t character;
+	locale_t before;
+	int len, width;
+
+	if ((uint8_t) * *text < 0x80) {
+		++*text;
+		return 1;
+	}
+	if (!utf8)
+		utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+	before = uselocale(utf8);
+	len = mbtowc(&character, *text, MB_CUR_MAX);
+	width = len > 0 ? wcwidth(character) : 1;
+	uselocale(before);
+	*text += len > 0 ? len : 1;
+	return width < 0 ? 1 : (size_t)width;
 }
 
-static size_t width_of(const struct table *table, const char *text)
+size_t text_width(const char *text)
 {
-	size_t count = 0;
+	size_t width = 0;
 
-	for (; *text; text++)
-		count += width_of_byte(table, *text);
-	return count;
+	while (*text)
+		width += take_character(&text);
+	return width;
 }
 
 /* The length of the longest start of the text that is no wider than this. */
-static size_t bytes_within(const struct table *table, const char *text, size_t width)
+static size_t bytes_within(const char *text, size_t width)
 {
-	size_t len = 0;
+	const char *end = text;
 
-	for (; text[len] && width_of_byte(table, text[len]) <= width; len++)
-		width -= width_of_byte(table, text[len]);
-	return len;
+	for (size_t used = 0; *end;) {
+		const char *next = end;
+
+		used += take_character(&next);
+		if (used > width)
+			break;
+		end = next;
+	}
+	return (size_t)(end - text);
+}
+
+void add_shortened(struct tfs_buf *out, const char *text, size_t width, size_t kept_at_end)
+{
+	size_t left = text_width(text);
+
+	if (left <= width) {
+		tfs_buf_puts(out, text);
+		return;
+	}
+	tfs_buf_add(out, text, bytes_within(text, width - 1 - kept_at_end));
+	while (left > kept_at_end)
+		left -= take_character(&text);
+	tfs_buf_printf(out, "…%s", text);
 }
 
 static void end_cell(struct table *table, size_t start)
 {
-	size_t width =
-		table->cells.failed ? 0 : width_of(table, tfs_buf_text(&table->cells) + start);
+	const char *cell = table->cells.failed ? "" : tfs_buf_text(&table->cells) + start;
+	size_t width = text_width(cell);
 
+	table->has_content[table->column] |= table->rows && cell[0] && strcmp(cell, "-") != 0;
 	tfs_buf_putc(&table->cells, '\0');
 	if (width <= WIDEST_COLUMN || table->most_width)
 		table->widths[table->column] = tfs_max(table->widths[table->column], width);
@@ -94,72 +133,79 @@ void table_heading(struct table *table, const char *words)
 	} while (*words++);
 }
 
-/* Names differ most at their ends, so the middle goes. Returns the width that is left. */
-static size_t shorten(const struct table *table, const char *cell, size_t width,
-		      struct tfs_buf *out)
-{
-	size_t whole = width_of(table, cell), start = (width - 1) / 2;
-	const char *end = cell + bytes_within(table, cell, whole - (width - 1 - start));
-
-	if (width_of(table, end) > width - 1 - start)
-		end += bytes_within(table, end, 2);
-	tfs_buf_truncate(out, 0);
-	tfs_buf_printf(out, "%.*s…%s", (int)bytes_within(table, cell, start), cell, end);
-	return width_of(table, tfs_buf_text(out));
-}
-
 /* Returns the first cell of the next row. */
 static const char *add_row(const struct table *table, const char *cell, struct tfs_buf *out)
 {
-	struct tfs_buf shortened = {0};
+	struct tfs_buf shown = {0};
 	size_t spaces = 0, start = out->len;
 
 	for (size_t column = 0; table->alignment[column]; column++, cell += strlen(cell) + 1) {
-		size_t room = table->widths[column], width = width_of(table, cell), padding, before;
-		bool shortens = table->most_width && width > room;
+		size_t room = table->widths[column], padding, before;
 
-		if (shortens && !room)
+		if (table->most_width && !room)
 			continue;
-		if (shortens)
-			width = shorten(table, cell, room, &shortened);
-		padding = room - tfs_min(width, room);
-		before = tolower(table->alignment[column]) == 'r' ? padding : 0;
+		tfs_buf_truncate(&shown, 0);
+		/* Names differ most at their ends, so the middle goes. */
+		add_shortened(&shown, cell, table->most_width ? room : SIZE_MAX, room / 2);
+		padding = room - tfs_min(text_width(tfs_buf_text(&shown)), room);
+		before = table->alignment[column] == 'r' ? padding : 0;
 		/* Spaces wait for the next text, so that no line ends in any. */
 		spaces += before;
 		if (*cell) {
 			tfs_buf_repeat(out, ' ', spaces);
-			tfs_buf_puts(out, shortens ? tfs_buf_text(&shortened) : cell);
+			tfs_buf_add(out, shown.data, shown.len);
 			spaces = 0;
 		}
 		spaces += padding - before + GAP;
 	}
 	if (table->most_width && !out->failed)
-		tfs_buf_truncate(out, start + bytes_within(table, tfs_buf_text(out) + start,
-							   table->most_width));
+		tfs_buf_truncate(
+			out, start + bytes_within(tfs_buf_text(out) + start, table->most_width));
 	tfs_buf_putc(out, '\n');
-	out->failed |= shortened.failed;
-	tfs_buf_free(&shortened);
+	out->failed |= shown.failed;
+	tfs_buf_free(&shown);
 	return cell;
+}
+
+static size_t total_width(const struct table *table)
+{
+	size_t total = 0;
+
+	for (size_t i = 0; table->alignment[i]; i++)
+		total += table->widths[i] ? table->widths[i] + (total ? GAP : 0) : 0;
+	return total;
+}
+
+static void drop_column(struct table *table, struct tfs_text heading)
+{
+	const char *cell = table->cells.data;
+
+	for (size_t i = 0; table->alignment[i]; i++, cell += strlen(cell) + 1)
+		if (tfs_text_is(heading, cell))
+			table->widths[i] = 0;
 }
 
 /* Optional columns give way to the first, and then the widest text gives way a little at a time. */
 static void fit_columns(struct table *table)
 {
-	size_t count = strlen(table->alignment), total = GAP * (count - 1), spare;
+	const char *optional = table->optional ? table->optional : "";
+	size_t spare;
 
-	for (size_t i = 0; i < count; i++)
-		total += table->widths[i] = tfs_min(table->widths[i], table->most_width);
+	for (size_t i = 0; table->alignment[i]; i++)
+		table->widths[i] = table->has_content[i] || !i
+					   ? tfs_min(table->widths[i], table->most_width)
+					   : 0;
 	spare = table->widths[0] - tfs_min(table->widths[0], READABLE_NAME);
-	for (size_t i = 1; i < count && total - spare > table->most_width; i++) {
-		if (isupper((unsigned char)table->alignment[i])) {
-			total -= table->widths[i] + GAP;
-			table->widths[i] = 0;
-		}
+	while (*optional && total_width(table) - spare > table->most_width) {
+		struct tfs_text heading = {optional, strcspn(optional, " ")};
+
+		drop_column(table, heading);
+		optional += heading.len + (optional[heading.len] == ' ');
 	}
-	for (; total > table->most_width; total--) {
+	while (total_width(table) > table->most_width) {
 		size_t widest = 0;
 
-		for (size_t i = 1; i < count; i++)
+		for (size_t i = 1; table->alignment[i]; i++)
 			if (table->alignment[i] == 'l' && table->widths[i] > table->widths[widest])
 				widest = i;
 		if (table->widths[widest] <= NARROWEST_SHORTENED)
@@ -174,7 +220,7 @@ int table_print(struct table *table, struct tfs_ctx *ctx)
 	struct tfs_buf out = {0};
 	int rc = tfs_buf_check(&table->cells, ctx);
 
-	if (table->most_width)
+	if (!rc && table->most_width && table->rows > 1)
 		fit_columns(table);
 	for (size_t row = 0; !rc && table->rows > 1 && row < table->rows; row++) {
 		cell = add_row(table, cell, &out);
@@ -182,6 +228,8 @@ int table_print(struct table *table, struct tfs_ctx *ctx)
 	}
 	tfs_buf_free(&out);
 	tfs_buf_free(&table->cells);
-	*table = (struct table){.alignment = table->alignment, .most_width = table->most_width};
+	*table = (struct table){.alignment = table->alignment,
+				.optional = table->optional,
+				.most_width = table->most_width};
 	return rc;
 }

@@ -6,13 +6,22 @@
 
 #define TABLE_COLUMNS 12
 
-/* Start one as `{.alignment = "llr"}`: a letter for each column, left or right. A capital may be
- * left out to fit. */
+/* The columns that printable text takes on a terminal. */
+size_t text_width(const char *text);
+
+/* Appends printable text, with an ellipsis before its last columns if it is wider than `width`. */
+void add_shortened(struct tfs_buf *out, const char *text, size_t width, size_t kept_at_end);
+
+/* Start one as `{.alignment = "llr"}`: a letter for each column, left or right. */
 struct table {
 	const char *alignment;
-	size_t most_width;    /* if not 0, cells are shortened until the rows fit in it */
+	/* If this is not 0, empty columns go, then optional ones, and then cells are shortened. */
+	size_t most_width;
+	const char
+		*optional; /* headings, with spaces between, in the order in which they give way */
 	struct tfs_buf cells; /* each ends in a NUL */
 	size_t widths[TABLE_COLUMNS];
+	bool has_content[TABLE_COLUMNS]; /* more than a heading and dashes */
 	size_t column;
 	size_t rows;
 };

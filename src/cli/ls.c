@@ -27,26 +27,18 @@ struct listing {
 	TFS_ARRAY(struct row) rows;
 	struct tfs_arena arena;
 	struct totals totals;
-	bool has_any; /* whether or not it matches */
+	bool unchecked; /* the one model that SOURCE is */
 };
 
-static void begin(struct visit *visit)
+static void add_heading(struct table *table, bool of_tensors)
 {
-	struct listing *listing = (struct listing *)visit;
-	struct table *table = &listing->table;
-
-	if (visit->options->flags & FLAG_JSON) {
-		listing->json.out = &listing->out;
-		tfs_json_begin_array(&listing->json);
-		return;
-	}
-	table->most_width = terminal_width();
-	if (visit->is_model) {
+	if (of_tensors) {
 		table->alignment = "lllr";
 		table_heading(table, table->most_width ? "NAME DTYPE SHAPE SIZE"
 						       : "NAME DTYPE SHAPE BYTES");
 	} else if (table->most_width) {
-		table->alignment = "lLRRrrl";
+		table->alignment = "llrrrrl";
+		table->optional = "FORMAT TENSORS DISK PARAMS";
 		table_heading(table, "MODEL FORMAT TENSORS PARAMS SIZE DISK STATE");
 	} else {
 		table->alignment = "llrrrl";
@@ -54,12 +46,20 @@ static void begin(struct visit *visit)
 	}
 }
 
-static bool wants(struct visit *visit, const char *path)
+static bool wants(void *arg, const char *path)
 {
+	struct visit *visit = arg;
 	const char *pattern = visit->options->operands[1];
+	struct tfs_buf name = {0};
+	bool wanted;
 
-	((struct listing *)visit)->has_any = true;
-	return visit->is_model || !pattern || fnmatch(pattern, path, 0) == 0;
+	visit->found_model = true;
+	if (visit->is_model || !pattern || fnmatch(pattern, path, 0) == 0)
+		return true;
+	add_model_name(&name, visit->options, path);
+	wanted = fnmatch(pattern, tfs_buf_text(&name), 0) == 0;
+	tfs_buf_free(&name);
+	return wanted;
 }
 
 static int by_name(const void *a, const void *b)
@@ -112,6 +112,8 @@ static int put_rows(struct listing *listing, struct tfs_model *model, struct tfs
 	const char *sort = listing->visit.options->sort;
 	int rc = 0;
 
+	if (!listing->json.out && listing->rows.count)
+		add_heading(&listing->table, model != NULL);
 	if (sort && listing->rows.count)
 		qsort(listing->rows.items, listing->rows.count, sizeof(struct row),
 		      strcmp(sort, "size") == 0 ? by_size : by_name);
@@ -156,10 +158,20 @@ static int list_tensors(struct listing *listing, struct tfs_model *model, struct
 	return put_rows(listing, model, ctx);
 }
 
+static const char *state_of(const struct tfs_model *model)
+{
+	if (model->fault_count)
+		return "damaged";
+	if (tfs_model_is_unchecked(model))
+		return "unchecked";
+	return model->warnings.count ? "warnings" : "ok";
+}
+
 static void write_model(struct tfs_json_writer *json, const char *path, struct tfs_model *model)
 {
 	tfs_json_begin_object(json);
 	write_model_report(json, path, model);
+	tfs_json_put_string(tfs_json_key(json, "state"), state_of(model));
 	tfs_json_end_object(json);
 }
 
@@ -168,7 +180,7 @@ static int keep_model(struct listing *listing, const char *path, struct tfs_mode
 {
 	struct tfs_totals totals = tfs_model_totals(model);
 	struct row *row = TFS_PUSH(&listing->rows);
-	struct tfs_buf text = {0};
+	struct tfs_buf text = {0}, name = {0};
 	struct tfs_json_writer json = {.out = &text, .compact = true};
 	bool kept;
 
@@ -176,18 +188,18 @@ static int keep_model(struct listing *listing, const char *path, struct tfs_mode
 		return tfs_no_memory(ctx);
 	if (listing->json.out)
 		write_model(&json, path, model);
-
-	*row = (struct row){.name = tfs_arena_string(&listing->arena, path),
+	if (listing->table.most_width)
+		add_model_name(&name, listing->visit.options, path);
+	*row = (struct row){.name = tfs_arena_string(&listing->arena, name.len ? name.data : path),
 			    .bytes = totals.bytes,
 			    .json = tfs_arena_string(&listing->arena, tfs_buf_text(&text)),
 			    .format = model->format,
-			    .state = model->fault_count	     ? "damaged"
-				     : model->warnings.count ? "warnings"
-							     : "ok",
+			    .state = state_of(model),
 			    .tensors = model->tensors.count,
 			    .parameters = totals.parameters,
 			    .stored_bytes = model->stored_bytes};
-	kept = row->name && row->json && !text.failed;
+	kept = row->name && row->json && !text.failed && !name.failed;
+	tfs_buf_free(&name);
 	tfs_buf_free(&text);
 	return kept ? 0 : tfs_no_memory(ctx);
 }
@@ -201,8 +213,10 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
+	if (report_refusals(path, model) || (visit->is_model && report_left_out("", model)))
+		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (visit->is_model) {
-		report_refusals(path, model);
+		listing->unchecked = tfs_model_is_unchecked(model);
 		return rc;
 	}
 	if (listing->json.out && !visit->options->sort) {
@@ -215,39 +229,39 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 	return keep_model(listing, path, model, ctx);
 }
 
-static void say_why_empty(const struct listing *listing)
-{
-	const char *const *operands = listing->visit.options->operands;
-
-	if (!listing->has_any)
-		print_note(operands[0], "no models found");
-	else if (operands[1])
-		print_note(operands[1],
-			   listing->visit.is_model ? "no tensor matches" : "no model matches");
-}
-
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
+	const char *pattern = visit->options->operands[1];
+	struct table *table = &listing->table;
 	int rc = put_rows(listing, NULL, ctx);
 
 	if (listing->json.out)
 		tfs_json_end_array(&listing->json);
-	else if (listing->table.rows == 1)
-		say_why_empty(listing);
-	else if (listing->table.most_width)
+	else if (!table->rows && pattern && visit->found_model)
+		print_note(pattern, visit->is_model ? "no tensor matches" : "no model matches");
+	else if (table->rows && table->most_width)
 		totals_write(&listing->totals, !visit->is_model, terminal_width(), &listing->out);
-	if (!rc && !listing->json.out)
-		rc = table_print(&listing->table, ctx);
+	if (listing->unchecked && table->most_width)
+		tfs_buf_puts(&listing->out, "unchecked: tensorfs check verifies it\n");
+	if (!rc)
+		rc = table_print(table, ctx);
 	return rc ? rc : flush_output(&listing->out, true, ctx);
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct listing listing = {
-		.visit = {.begin = begin, .wants = wants, .model = list_model, .end = end}};
-	enum exit_status status = visit_models(options, &listing.visit, ctx);
+		.visit = {.visitor.wants = wants, .model = list_model, .end = end}};
+	enum exit_status status;
 
+	if (options->flags & FLAG_JSON) {
+		listing.json.out = &listing.out;
+		tfs_json_begin_array(&listing.json);
+	} else {
+		listing.table.most_width = terminal_width();
+	}
+	status = visit_models(options, &listing.visit, ctx);
 	tfs_buf_free(&listing.table.cells);
 	tfs_buf_free(&listing.out);
 	tfs_arena_free(&listing.arena);

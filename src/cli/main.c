@@ -1,4 +1,4 @@
-/* Chooses the command and parses its arguments. */
+/* Prepares the process, chooses the command, and runs it. */
 #include "config.h"
 
 #include <fcntl.h>
@@ -9,14 +9,45 @@
 
 #include "base/heap.h"
 #include "base/limits.h"
-#include "cli/cli.h"
+#include "cli/arguments.h"
 
 #define THREAD_STACK_BYTES TFS_MIB
 
-static const struct command *const commands[] = {
-	&mount_command,	  &ls_command,	  &show_command, &cat_command,
-	&extract_command, &check_command, &diff_command, &index_command,
+const struct command *const commands[] = {
+	&mount_command,	  &umount_command, &ls_command,	  &show_command,  &cat_command,
+	&extract_command, &check_command,  &diff_command, &index_command, NULL,
 };
+
+/* Other tools' words for our commands. They only serve to answer a mistake. */
+static const struct {
+	const char *word, *command;
+} synonyms[] = {
+	{"list", "ls"},	     {"info", "show"},	    {"inspect", "show"},    {"verify", "check"},
+	{"compare", "diff"}, {"export", "extract"}, {"convert", "extract"}, {"compress", "pack"},
+};
+
+static atomic_int caught_signal;
+
+static void on_signal(int number)
+{
+	caught_signal = number;
+}
+
+void catch_signals(void)
+{
+	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+	struct sigaction catching = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND},
+			 before;
+
+	for (size_t i = 0; i < TFS_COUNT(numbers); i++)
+		if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+			sigaction(numbers[i], &catching, NULL);
+}
+
+bool was_signalled(void)
+{
+	return caught_signal != 0;
+}
 
 static void prepare_process(void)
 {
@@ -41,106 +72,119 @@ static void prepare_process(void)
 			open("/dev/null", O_RDONLY);
 }
 
-static void print_usage(FILE *stream, const struct command *command)
+static void print_usage(FILE *stream)
 {
-	fprintf(stream, "usage: tensorfs %s\n", command->synopsis);
-	for (size_t i = 1; command == &mount_command && i < TFS_COUNT(commands); i++)
-		fprintf(stream, "       tensorfs %s\n", commands[i]->synopsis);
+	for (size_t i = 0; commands[i]; i++)
+		fprintf(stream, "%s tensorfs %s\n", i ? "      " : "usage:", commands[i]->synopsis);
 }
 
+/* NULL stands for the whole program. */
 static void print_help(const struct command *command)
 {
-	print_usage(stdout, command);
-	printf("\n%s", command->help);
-	if (command == &mount_command)
-		puts("  -h, --help           show this help\n  -V, --version        show the version");
-	printf("\nExample: tensorfs %s\n\n", command->example);
-	if (command == &mount_command)
+	if (command) {
+		printf("usage: tensorfs %s\n\n%s\nExample: tensorfs %s\n\n", command->synopsis,
+		       command->help, command->example);
+	} else {
+		print_usage(stdout);
+		puts("\nShows each tensor of a model as a file. Only mount and run need FUSE, and the word\n"
+		     "mount may be left out. SOURCE is a model, a folder, a tar or zip file, a URL, or\n"
+		     "hf:ORG/NAME or ollama:NAME from a local cache.\n"
+		     "\n"
+		     "  -h, --help           describe a command, as tensorfs help COMMAND does\n"
+		     "  -V, --version        show the version\n");
+	}
+	if (!command || command->mounts)
 		print_settings_help();
 	else
 		puts("Every command takes -o SETTINGS, which tensorfs --help lists.");
 }
 
-static enum exit_status run(const struct command *command, struct options *options,
-			    struct tfs_ctx *ctx)
+const struct command *find_command(const char *word)
 {
-	char paths[2][PATH_MAX];
-	int rc = 0;
-
-	for (size_t i = 0; !rc && i < tfs_max(command->model_operands, 1); i++) {
-		if (command->model_operands)
-			resolve_mounted_model(&options->operands[i], paths[i]);
-		rc = resolve_name(&options->operands[i], paths[i], ctx);
-	}
-	return rc ? report(rc, ctx) : command->run(options, ctx);
-}
-
-static const struct command *find_command(const char *word)
-{
-	for (size_t i = 1; word && i < TFS_COUNT(commands); i++)
+	for (size_t i = 0; commands[i]; i++)
 		if (strcmp(word, commands[i]->name) == 0)
 			return commands[i];
-	return &mount_command;
+	return NULL;
 }
 
-/* Whether the arguments mount a path that is there, if their first is not taken for a command. */
-static bool can_mount(int argc, char **argv)
+static int fail_unknown_command(const char *word, const char *or_file, struct tfs_ctx *ctx)
 {
-	int operands = 0;
+	struct nearest nearest = {.wanted = tfs_text_of(word)};
 
-	for (int i = 1; i < argc; i++) {
-		operands += argv[i][0] != '-';
-		i += strcmp(argv[i], "-o") == 0 || strcmp(argv[i], "-fo") == 0;
-	}
-	return operands == 2 && access(argv[1], F_OK) == 0;
+	for (size_t i = 0; i < TFS_COUNT(synonyms); i++)
+		if (strcmp(word, synonyms[i].word) == 0)
+			nearest.wanted = tfs_text_of(synonyms[i].command);
+	for (size_t i = 0; commands[i]; i++)
+		offer_word(&nearest, commands[i]->name);
+	offer_word(&nearest, "help");
+	if (!nearest.word)
+		return tfs_fail_usage(ctx, "no command%s is named %.120s; see tensorfs --help",
+				      or_file, word);
+	return tfs_fail_usage(ctx, "no command%s is named %.120s; the nearest command is %s",
+			      or_file, word, nearest.word);
 }
 
-/* Answers the words that people try, and that are no commands. False for any other. */
-static bool answer_word(const char *word, const char *next, enum exit_status *status)
+/* Whether a first argument can only have been meant as a command. */
+static bool is_bare_word(const char *word)
 {
-	struct tfs_buf note = {0};
+	return word[0] != '-' && !strpbrk(word, "/.:") &&
+	       faccessat(AT_FDCWD, word, F_OK, AT_SYMLINK_NOFOLLOW) != 0;
+}
 
-	if (strcmp(word, "help") == 0) {
-		print_help(find_command(next));
-		return true;
-	}
-	if (strcmp(word, "umount") != 0 && strcmp(word, "unmount") != 0)
-		return false;
-	tfs_buf_printf(&note, "to unmount, run: fusermount3 -u %s", next ? next : "MOUNTPOINT");
-	print_note("", tfs_buf_text(&note));
-	tfs_buf_free(&note);
-	*status = EXIT_TROUBLE;
-	return true;
+static enum exit_status help(const char *word, struct tfs_ctx *ctx)
+{
+	const struct command *command = word ? find_command(word) : NULL;
+
+	if (word && !command && word[0] != '-' && strcmp(word, "help") != 0)
+		return report(fail_unknown_command(word, "", ctx), ctx);
+	print_help(command);
+	return EXIT_FINE;
+}
+
+/* With no verb, the arguments are those of mount. */
+static enum exit_status run(int argc, char **argv, struct options *options, struct tfs_ctx *ctx)
+{
+	const struct command *verb = find_command(argv[1]), *command = verb ? verb : &mount_command;
+	int rc =
+		verb || !is_bare_word(argv[1]) ? 0 : fail_unknown_command(argv[1], " or file", ctx);
+
+	if (!rc)
+		rc = verb ? parse_arguments(command, argc - 1, argv + 1, options, ctx)
+			  : parse_arguments(command, argc, argv, options, ctx);
+	if (rc)
+		return report(rc, ctx);
+	if (options->flags & FLAG_HELP)
+		print_help(verb);
+	else if (options->flags & FLAG_VERSION)
+		puts(PACKAGE_STRING);
+	if (options->flags & (FLAG_HELP | FLAG_VERSION))
+		return EXIT_FINE;
+	watch_progress(ctx);
+	rc = resolve_operands(options, (unsigned)tfs_max(command->model_operands, 1), ctx);
+	if (!rc && !verb)
+		rc = refuse_to_hide_models(options, ctx);
+	return rc ? report(rc, ctx) : command->run(options, ctx);
 }
 
 int main(int argc, char **argv)
 {
-	const struct command *command = find_command(argc > 1 ? argv[1] : NULL);
-	enum exit_status status = EXIT_FINE;
+	enum exit_status status = EXIT_TROUBLE;
 	struct options options;
 	struct tfs_ctx ctx = {0};
-	int skipped;
 
 	prepare_process();
-	/* A directory named show, help or umount can be mounted by its bare name. */
-	if (command == &show_command && can_mount(argc, argv))
-		command = &mount_command;
-	if (argc > 1 && !can_mount(argc, argv) && answer_word(argv[1], argv[2], &status))
-		return (int)status;
-	skipped = command != &mount_command;
 	set_defaults(&options);
-	if (parse_arguments(command, argc - skipped, argv + skipped, &options, &ctx)) {
-		status = report(tfs_cure(&ctx, -EINVAL, NULL), &ctx);
-		print_usage(stderr, command);
-	} else if (options.flags & FLAG_HELP) {
-		print_help(command);
-	} else if (options.flags & FLAG_VERSION) {
-		puts(PACKAGE_STRING);
-	} else {
-		watch_progress(&ctx);
-		status = run(command, &options, &ctx);
-	}
+	if (argc < 2)
+		print_usage(stderr);
+	else if (strcmp(argv[1], "help") == 0)
+		status = help(argv[2], &ctx);
+	else if (strcmp(argv[1], "--complete") == 0)
+		status = report(complete(argc - 2, argv + 2, &options, &ctx), &ctx);
+	else
+		status = run(argc, argv, &options, &ctx);
 	tfs_buf_free(&options.fuse_options);
-	die_if_signalled();
+	tfs_arena_free(&options.arena);
+	if (caught_signal)
+		raise(caught_signal);
 	return (int)status;
 }

@@ -2,15 +2,13 @@
 
 #include "mount/mount.h"
 
-#include <stdlib.h>
-
 #include "cli/cli.h"
+#include "mount/unmount.h"
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
-	char mount_point[PATH_MAX] = "", source[PATH_MAX];
+	char mount_point[PATH_MAX] = "";
 	struct tfs_mount_config config = {
-		.source = options->operands[0],
 		.mount_point = mount_point,
 		.fuse_options = tfs_buf_text(&options->fuse_options),
 		.foreground = options->flags & FLAG_FOREGROUND,
@@ -18,18 +16,9 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	struct tfs_tree *tree = NULL;
 	enum exit_status status;
 	bool readable = true;
-	int rc = 0;
+	int rc = tfs_mount_prepare(options->operands[1], mount_point, ctx);
 
-	/* A SOURCE that is not there is reported, with no mount point made for it. */
-	if (!realpath(config.source, source) && errno != ENOTCONN) {
-		rc = open_tree(options, config.source, &tree, ctx);
-		tfs_tree_free(tree);
-		tree = NULL;
-	}
-	if (!rc)
-		rc = tfs_mount_prepare(options->operands[1], mount_point, ctx);
 	options->tree.mount_point = mount_point;
-	config.source = realpath(config.source, source) ? source : config.source;
 	options->tree.log = tfs_mount_log;
 	options->tree.unpack = options->plain_layout;
 	if (!rc)
@@ -47,14 +36,29 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	return status;
 }
 
+static enum exit_status run_umount(struct options *options, struct tfs_ctx *ctx)
+{
+	return report(tfs_unmount(options->operands[0], ctx), ctx);
+}
+
+const struct command umount_command = {
+	.name = "umount",
+	.synopsis = "umount MOUNTPOINT",
+	.help = "Unmounts a tensorfs mount, even if its daemon is dead. It leaves any other alone.\n",
+	.example = "umount mnt",
+	.required_operands = 1,
+	.most_operands = 1,
+	.run = run_umount,
+};
+
 const struct command mount_command = {
-	.synopsis = "[-f] [-o SETTINGS] SOURCE MOUNTPOINT",
-	.help = "Mounts a directory of models, or one model, and shows each tensor as a file.\n"
-		"Unmount with: fusermount3 -u MOUNTPOINT. The commands need no mount; see\n"
-		"tensorfs help COMMAND. Other settings, such as allow_other, go to FUSE.\n"
+	.name = "mount",
+	.synopsis = "mount [-f] [-o SETTINGS] SOURCE MOUNTPOINT",
+	.help = "Mounts a folder of models, or one model, and shows each tensor as a file.\n"
+		"Settings that are not listed here, such as allow_other, go to FUSE.\n"
 		"\n"
 		"  -f                   stay in the foreground, and log to stderr\n",
-	.example = "models mnt",
+	.example = "mount models mnt",
 	.flags = FLAG_FOREGROUND,
 	.required_operands = 2,
 	.most_operands = 2,

@@ -1,50 +1,256 @@
-/* A SOURCE that stands for exactly one model. */
+/* From an operand to the models that it stands for: all of them, or exactly one. */
 #include "config.h"
 
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "cli/cli.h"
+#include "http/url.h"
+#include "hub/names.h"
+#include "mount/unmount.h"
+
+/* What the Trainer of transformers, Accelerate and DeepSpeed save beside the weights. */
+static const char *const training_state[] = {
+	"optimizer.*",	   "optimizer_[0-9]*",	  "scheduler.*",
+	"scaler.pt*",	   "rng_state*.pth*",	  "random_states_[0-9]*",
+	"training_args.*", "global_step[0-9]*/*", "rank[0-9]*-optimizer.pt*",
+};
+
+/* The search of a folder for its one model. */
+struct search {
+	struct operand *operand;
+	struct tfs_buf path, rival; /* of the model that was taken, and of one as good */
+	bool skips_state, skipped_state;
+};
+
+static bool exists(const char *path)
+{
+	return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+int resolve_operands(struct options *options, unsigned count, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < count; i++) {
+		const char *typed = options->operands[i];
+		char path[PATH_MAX];
+
+		if (tfs_is_url(typed)) {
+			struct tfs_buf shown = {0};
+
+			tfs_buf_source_name(&shown, typed);
+			options->urls[i] = typed;
+			options->operands[i] =
+				shown.failed ? NULL : tfs_arena_string(&options->arena, shown.data);
+			tfs_buf_free(&shown);
+		} else if (tfs_hub_is_name(typed) && !exists(typed)) {
+			rc = tfs_hub_resolve(typed, path, ctx);
+			if (!rc)
+				options->operands[i] = tfs_arena_string(&options->arena, path);
+		}
+		if (!options->operands[i])
+			rc = tfs_no_memory(ctx);
+	}
+	return rc;
+}
+
+int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
+	      struct tfs_ctx *ctx)
+{
+	options->tree.source = source;
+	for (size_t i = 0; i < MAX_OPERANDS; i++)
+		if (source == options->operands[i] && options->urls[i])
+			options->tree.source = options->urls[i];
+	return tfs_tree_new(&options->tree, tree, ctx);
+}
+
+void add_model_name(struct tfs_buf *name, const struct options *options, const char *path)
+{
+	const char *source = options->operands[0], *plain = path[0] ? path : source;
+	char *root = options->urls[0] ? NULL : realpath(source, NULL);
+	struct tfs_buf whole = {0};
+	size_t start = name->len;
+
+	/* A model in a snapshot is a link to a blob, so such a SOURCE is taken as typed. */
+	if (!path[0] || !root)
+		tfs_buf_puts(&whole, source);
+	else
+		tfs_buf_printf(&whole, "%s/%s", root, path);
+	if (!tfs_hub_name_of(tfs_buf_text(&whole), name) || name->len - start > strlen(plain)) {
+		tfs_buf_truncate(name, start);
+		tfs_buf_puts(name, plain);
+	}
+	tfs_buf_free(&whole);
+	free(root);
+}
+
+static bool holds(const char *directory, const char *name, char path[PATH_MAX])
+{
+	return snprintf(path, PATH_MAX, "%s/%s", directory, name) < PATH_MAX && exists(path);
+}
+
+static bool is_mounted_model(const char *source)
+{
+	char path[PATH_MAX];
+
+	return !tfs_is_url(source) && holds(source, "model.json", path) &&
+	       holds(source, "tensors.tsv", path) && tfs_is_in_mount(source);
+}
+
+/* Appends nothing if there is no such file. */
+static int read_text(const char *directory, const char *name, struct tfs_buf *text,
+		     struct tfs_ctx *ctx)
+{
+	char path[PATH_MAX], block[BUFSIZ];
+	FILE *file;
+	int rc;
+
+	if (!holds(directory, name, path))
+		return 0;
+	file = fopen(path, "re");
+	for (size_t len; file && (len = fread(block, 1, sizeof(block), file));)
+		tfs_buf_add(text, block, len);
+	rc = !file || ferror(file) ? tfs_fail_errno(ctx, "read") : tfs_buf_check(text, ctx);
+	if (file)
+		fclose(file);
+	return rc;
+}
+
+/* The mount knows of faults, and of tensors that are left out, which its files may not show. */
+static int adopt_mounted_state(const char *directory, struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct tfs_buf summary = {0}, errors = {0};
+	uint64_t shown = 0, skipped = 0;
+	struct tfs_json root = {0};
+	struct tfs_text line;
+	int rc = read_text(directory, "model.json", &summary, ctx);
+
+	if (!rc)
+		rc = tfs_json_parse(tfs_text_in(&summary), &root, ctx);
+	if (!rc && tfs_json_u64(tfs_json_get(root, "tensor_count"), &shown) &&
+	    tfs_json_u64(tfs_json_get(root, "skipped_count"), &skipped))
+		model->skipped_count = skipped + shown - tfs_min(shown, model->tensors.count);
+	if (!rc && !model->fault_count)
+		rc = read_text(directory, "errors.txt", &errors, ctx);
+	for (struct tfs_text rest = tfs_text_in(&errors); !rc && tfs_take_line(&rest, &line);) {
+		tfs_error_set(ctx, TFS_ECORRUPT, "%.*s", (int)line.len, line.data);
+		tfs_error_set_file(ctx, "errors.txt");
+		ctx->error.cure = NULL;
+		tfs_model_fault(model, &ctx->error);
+	}
+	tfs_buf_free(&summary);
+	tfs_buf_free(&errors);
+	return rc;
+}
+
+static bool is_wanted(void *arg, const char *path)
+{
+	struct search *search = arg;
+
+	for (size_t i = 0; search->skips_state && i < TFS_COUNT(training_state); i++) {
+		if (fnmatch(training_state[i], path, 0) == 0) {
+			search->skipped_state = true;
+			return false;
+		}
+	}
+	return !search->rival.len || search->operand->model->is_beside;
+}
 
 /* A model that is shown beside its file counts only where there is no other kind. */
 static int take_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
 {
-	struct operand *operand = arg;
+	struct search *search = arg;
+	struct tfs_model **taken = &search->operand->model;
 
-	(void)path;
-	if (operand->model && (*model)->is_beside) {
-		operand->ambiguous = operand->model->is_beside;
-		return 0;
+	if (!*taken || ((*taken)->is_beside && !(*model)->is_beside)) {
+		tfs_model_free(*taken);
+		*taken = *model;
+		*model = NULL;
+		tfs_buf_truncate(&search->rival, 0);
+		tfs_buf_truncate(&search->path, 0);
+		tfs_buf_puts(&search->path, path);
+	} else if ((*taken)->is_beside == (*model)->is_beside && !search->rival.len) {
+		tfs_buf_puts(&search->rival, path);
 	}
-	if (operand->model && !operand->model->is_beside)
-		return tfs_fail(ctx, EINVAL, "holds several models");
-	tfs_model_free(operand->model);
-	operand->ambiguous = false;
-	operand->model = *model;
-	*model = NULL;
-	return 0;
+	return tfs_buf_check(&search->rival, ctx);
 }
 
 static void note_unreadable(void *arg, struct tfs_ctx *ctx)
 {
-	((struct operand *)arg)->unreadable = true;
+	((struct search *)arg)->operand->unreadable = true;
 	report(-ctx->error.code, ctx);
+}
+
+static int fail_no_model(const char *source, struct tfs_ctx *ctx)
+{
+	int rc = tfs_fail_usage(ctx, "no models found");
+
+	tfs_error_set_file(ctx, source);
+	return rc;
+}
+
+static int find_model(const char *source, struct operand *operand, struct tfs_ctx *ctx)
+{
+	struct search search = {.operand = operand, .skips_state = true};
+	struct tfs_visitor visitor = {.model = take_model,
+				      .unreadable = note_unreadable,
+				      .wants = is_wanted,
+				      .arg = &search};
+	int rc;
+
+	show_progress("reading", "", tfs_tree_runtime(operand->tree), 0);
+	rc = tfs_tree_visit(operand->tree, &visitor, ctx);
+	search.skips_state = false;
+	if (!rc && !operand->model && search.skipped_state)
+		rc = tfs_tree_visit(operand->tree, &visitor, ctx);
+	if (!rc && !operand->model)
+		rc = fail_no_model(source, ctx);
+	if (!rc && search.rival.len)
+		rc = tfs_cure(ctx,
+			      tfs_fail(ctx, EINVAL, "holds several models, such as %s and %s",
+				       tfs_buf_text(&search.path), search.rival.data),
+			      "name one that tensorfs ls shows");
+	tfs_buf_free(&search.path);
+	tfs_buf_free(&search.rival);
+	return rc;
+}
+
+/* A model's directory in a mount is read through its files/, or else its export/. */
+static int open_mounted_model(struct options *options, const char *directory,
+			      struct operand *operand, struct tfs_ctx *ctx)
+{
+	char derived[PATH_MAX], path[PATH_MAX];
+	const char *source;
+	int rc;
+
+	/* The settings that decode a layer lie beside the model, and so are not in files/. */
+	if (options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH) &&
+	    holds(directory, "dequantized", derived))
+		directory = derived;
+	if (!holds(directory, "files", path) && !holds(directory, "export", path))
+		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "has neither files/ nor export/"),
+				"name the model's source instead");
+	source = tfs_arena_string(&options->arena, path);
+	rc = source ? open_tree(options, source, &operand->tree, ctx) : tfs_no_memory(ctx);
+	if (!rc)
+		rc = find_model(source, operand, ctx);
+	return rc ? rc : adopt_mounted_state(directory, operand->model, ctx);
 }
 
 int open_operand(struct options *options, const char *source, struct operand *operand,
 		 struct tfs_ctx *ctx)
 {
-	int rc = open_tree(options, source, &operand->tree, ctx);
+	int rc;
 
-	if (rc)
-		return rc;
-	rc = tfs_tree_visit(operand->tree,
-			    &(struct tfs_visitor){.model = take_model,
-						  .unreadable = note_unreadable,
-						  .arg = operand},
-			    ctx);
-	if (!rc && (!operand->model || operand->ambiguous))
-		rc = tfs_fail(ctx, EINVAL, "holds %s",
-			      operand->model ? "several models" : "no model");
-	if (rc == -EINVAL)
-		ctx->error.cure = "name one that tensorfs ls shows";
+	if (is_mounted_model(source))
+		rc = open_mounted_model(options, source, operand, ctx);
+	else if (!(rc = open_tree(options, source, &operand->tree, ctx)))
+		rc = find_model(source, operand, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, source);
 	else if (options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH))
@@ -55,10 +261,130 @@ int open_operand(struct options *options, const char *source, struct operand *op
 /* A worker may still hold a tensor of the rearranged model, which borrows the name of its file. */
 void close_operand(struct operand *operand)
 {
+	end_progress();
 	if (operand->rearranged)
 		tfs_pool_drain(operand->rearranged->runtime->pool);
 	tfs_model_free(operand->rearranged);
 	tfs_model_free(operand->dequantized);
 	tfs_model_free(operand->model);
 	tfs_tree_free(operand->tree);
+}
+
+static int visit_model(void *arg, const char *path, struct tfs_model **model, struct tfs_ctx *ctx)
+{
+	struct visit *visit = arg;
+	struct tfs_model *dequantized = NULL;
+	int rc =
+		visit->options->flags & FLAG_DEQUANTIZE ? dequantize(*model, &dequantized, ctx) : 0;
+
+	visit->found_model = true;
+	if (!rc)
+		rc = visit->model(visit, path, dequantized ? dequantized : *model, ctx);
+	tfs_model_free(dequantized);
+	show_progress("reading", "", (*model)->runtime, 0);
+	return rc;
+}
+
+static void visit_unreadable(void *arg, struct tfs_ctx *ctx)
+{
+	struct visit *visit = arg;
+
+	visit->status = worse(visit->status, report(-ctx->error.code, ctx));
+}
+
+enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx)
+{
+	const char *source = options->operands[0];
+	struct operand operand = {0};
+	int rc = is_mounted_model(source) ? open_operand(options, source, &operand, ctx)
+					  : open_tree(options, source, &operand.tree, ctx);
+
+	visit->options = options;
+	visit->visitor.model = visit_model;
+	visit->visitor.unreadable = visit_unreadable;
+	visit->visitor.arg = visit;
+	visit->status = operand.unreadable ? EXIT_TROUBLE : EXIT_FINE;
+	if (!rc) {
+		visit->found_model = operand.model != NULL;
+		visit->is_model = operand.model || tfs_tree_is_model(operand.tree);
+		show_progress("reading", "", tfs_tree_runtime(operand.tree), 0);
+		rc = operand.model ? visit->model(visit, "", model_of(&operand), ctx)
+				   : tfs_tree_visit(operand.tree, &visit->visitor, ctx);
+		end_progress();
+	}
+	if (!rc && visit->end)
+		rc = visit->end(visit, ctx);
+	if (!visit->found_model && !visit->status && operand.tree && (!rc || rc == -EINVAL))
+		rc = fail_no_model(source, ctx);
+	visit->status = worse(visit->status, report(rc, ctx));
+	close_operand(&operand);
+	return visit->status;
+}
+
+static bool note_model(void *arg, const char *path)
+{
+	(void)path;
+	*(atomic_bool *)arg = true;
+	return false;
+}
+
+static bool has_noted_model(void *arg)
+{
+	return *(atomic_bool *)arg;
+}
+
+static void ignore_unreadable(void *arg, struct tfs_ctx *ctx)
+{
+	(void)arg;
+	(void)ctx;
+}
+
+/* Loads no model, and stops at the first. */
+static bool holds_model(const struct options *options, const char *folder)
+{
+	struct tfs_tree_config config = options->tree;
+	atomic_bool found = false;
+	struct tfs_ctx ctx = {.cancelled = has_noted_model, .cancel_arg = &found};
+	struct tfs_tree *tree = NULL;
+
+	config.source = folder;
+	config.links_inside_only = config.shared = false;
+	if (tfs_tree_new(&config, &tree, &ctx) == 0)
+		tfs_tree_visit(tree,
+			       &(struct tfs_visitor){.unreadable = ignore_unreadable,
+						     .wants = note_model,
+						     .arg = &found},
+			       &ctx);
+	tfs_tree_free(tree);
+	return found;
+}
+
+/* Whether a path is a canonical folder or lies in it. Its last name may be a link, or missing. */
+static bool is_within(const char *path, const char *folder)
+{
+	char copy[PATH_MAX], canonical[PATH_MAX];
+	struct stat status;
+	size_t len = strlen(folder);
+
+	snprintf(copy, sizeof(copy), "%s", path);
+	if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+		path = dirname(copy);
+	return realpath(path, canonical) && strncmp(canonical, folder, len) == 0 &&
+	       (!canonical[len] || canonical[len] == '/' || len == 1);
+}
+
+int refuse_to_hide_models(const struct options *options, struct tfs_ctx *ctx)
+{
+	const char *source = options->operands[0], *mount_point = options->operands[1];
+	char folder[PATH_MAX];
+	struct stat status;
+	int rc;
+
+	if (!realpath(mount_point, folder) || stat(folder, &status) != 0 ||
+	    !S_ISDIR(status.st_mode) || (!options->urls[0] && is_within(source, folder)) ||
+	    !holds_model(options, folder))
+		return 0;
+	rc = tfs_fail(ctx, EINVAL, "holds a model, which a mount would hide");
+	tfs_error_set_file(ctx, mount_point);
+	return tfs_cure(ctx, rc, "name a command, such as tensorfs diff or tensorfs mount");
 }

@@ -1,20 +1,21 @@
 /* The settings that follow -o. */
 #include "config.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/cpus.h"
 #include "base/limits.h"
-#include "cli/cli.h"
+#include "cli/arguments.h"
 #include "view/view.h"
 
 #define DEFAULT_CACHE_BYTES (256 * TFS_MIB)
 #define DEFAULT_MODEL_BYTES (64 * TFS_MIB)
 #define DEFAULT_SPILL_BYTES (8 * TFS_GIB)
 #define MAX_THREADS 1024
+#define SHORTEST_TYPO 4 /* a shorter word is near to anything, and may be FUSE's */
 
 static bool is_optional(const struct tfs_view *view)
 {
@@ -83,16 +84,12 @@ static bool set_cache_dir(struct options *options, const char *base, const char 
 void set_defaults(struct options *options)
 {
 	const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-	cpu_set_t cpus;
-	long count = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus)
-								    : sysconf(_SC_NPROCESSORS_ONLN);
 
 	*options = (struct options){.tree.views = TFS_ALL_VIEWS, .length = UINT64_MAX};
 	options->tree.runtime.cache_bytes = DEFAULT_CACHE_BYTES;
 	options->tree.runtime.model_bytes = DEFAULT_MODEL_BYTES;
 	options->tree.runtime.spill_bytes = DEFAULT_SPILL_BYTES;
-	options->tree.runtime.threads =
-		count > 0 ? (unsigned)tfs_min((uint64_t)count, MAX_THREADS) : 1;
+	options->tree.runtime.threads = (unsigned)tfs_min(tfs_usable_cpus(), MAX_THREADS);
 	if (caches && caches[0] == '/')
 		set_cache_dir(options, caches, "/tensorfs");
 	else if (home && home[0] == '/')
@@ -167,20 +164,17 @@ static bool parse_verify(struct options *options, const char *value)
 	return options->tree.runtime.verify_first || strcmp(value, "end") == 0;
 }
 
-static const struct {
-	const char *name;
-	bool (*parse)(struct options *options, const char *value);
-	const char *expected;
-} settings[] = {
-	{"layout", parse_layout, "tensors or plain"},
-	{"cache_size", parse_cache_size, "a size such as 512M"},
-	{"model_memory", parse_model_memory, "a size such as 64M"},
-	{"cache_dir", parse_cache_dir, "a directory or none"},
-	{"spill_size", parse_spill_size, "a size such as 8G"},
-	{"threads", parse_threads, "a number from 1 to 1024"},
-	{"views", parse_views, "some of the views that --help lists, joined by colons"},
-	{"verify", parse_verify, "end or first"},
-	{"symlinks", parse_symlinks, "all or inside"},
+const struct setting settings[] = {
+	{"layout", parse_layout, "tensors or plain", "tensors|plain"},
+	{"cache_size", parse_cache_size, "a size such as 512M", NULL},
+	{"model_memory", parse_model_memory, "a size such as 64M", NULL},
+	{"cache_dir", parse_cache_dir, "a directory or none", "none"},
+	{"spill_size", parse_spill_size, "a size such as 8G", NULL},
+	{"threads", parse_threads, "a number from 1 to 1024", NULL},
+	{"views", parse_views, "some of the views that --help lists, joined by colons", "all"},
+	{"verify", parse_verify, "first or end", "first|end"},
+	{"symlinks", parse_symlinks, "all or inside", "all|inside"},
+	{0},
 };
 
 /* We set the size of requests ourselves, and libfuse would abort a mount with another max_read. */
@@ -199,8 +193,10 @@ static int apply_word(struct options *options, const char *word, struct tfs_text
 		      bool mounting, struct tfs_ctx *ctx)
 {
 	struct tfs_text name = {word, strcspn(word, "=")};
+	struct nearest nearest = {.wanted = name};
 
-	for (size_t i = 0; i < TFS_COUNT(settings); i++) {
+	for (size_t i = 0; settings[i].name; i++) {
+		offer_word(&nearest, settings[i].name);
 		if (!tfs_text_is(name, settings[i].name))
 			continue;
 		if (word[name.len] && settings[i].parse(options, word + name.len + 1))
@@ -210,8 +206,14 @@ static int apply_word(struct options *options, const char *word, struct tfs_text
 	}
 	if (is_ignored(word))
 		return 0;
+	if (mounting)
+		offer_word(&nearest, "allow_other");
+	if (nearest.word && nearest.distance && name.len >= SHORTEST_TYPO)
+		return tfs_fail(ctx, EINVAL, "unknown setting %.*s; the nearest is %s",
+				TFS_QUOTE(name), nearest.word);
 	if (!mounting)
-		return tfs_fail(ctx, EINVAL, "unknown setting %.120s", word);
+		return tfs_fail(ctx, EINVAL, "unknown setting %.*s; tensorfs --help lists them",
+				TFS_QUOTE(name));
 	if (options->fuse_options.len)
 		tfs_buf_putc(&options->fuse_options, ',');
 	tfs_buf_add(&options->fuse_options, written.data, written.len);

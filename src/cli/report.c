@@ -1,6 +1,7 @@
-/* What the commands write: output, errors and faults. */
+/* What the commands write: output, errors, faults, and what a mistyped word may mean. */
 #include "config.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -8,6 +9,9 @@
 #include "view/view.h"
 
 #define FLUSH_BYTES 65536
+#define SUGGESTIONS 5
+#define COMPARED_BYTES 128
+#define EDIT_COST 8 /* where leaving out the start or the end of a name costs 1 for each byte */
 
 enum exit_status report(int rc, struct tfs_ctx *ctx)
 {
@@ -60,6 +64,15 @@ bool report_faults(const char *path, struct tfs_model *model)
 	return model->fault_count > 0;
 }
 
+bool report_left_out(const char *path, const struct tfs_model *model)
+{
+	for (size_t i = 0; model->skipped_count && i < model->warnings.count; i++)
+		print_note(path, model->warnings.items[i]);
+	if (model->skipped_count && !model->warnings.count && !model->fault_count)
+		print_note(path, "some of its tensors are left out");
+	return model->skipped_count > 0;
+}
+
 void write_model_report(struct tfs_json_writer *json, const char *path, struct tfs_model *model)
 {
 	struct tfs_buf faults = {0};
@@ -98,4 +111,70 @@ int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx)
 	rc = write_all(STDOUT_FILENO, out->data, out->len, ctx);
 	tfs_buf_truncate(out, 0);
 	return rc;
+}
+
+static unsigned distance(struct tfs_text wanted, struct tfs_text name)
+{
+	size_t len = tfs_min(wanted.len, COMPARED_BYTES);
+	unsigned costs[COMPARED_BYTES + 1], best;
+
+	name.len = tfs_min(name.len, COMPARED_BYTES);
+	for (unsigned i = 0; i <= len; i++)
+		costs[i] = i * EDIT_COST;
+	best = costs[len];
+	for (size_t at = 0; at < name.len; at++) {
+		unsigned diagonal = costs[0]++;
+
+		for (size_t i = 1; i <= len; i++) {
+			bool same = tolower((uint8_t)name.data[at]) ==
+				    tolower((uint8_t)wanted.data[i - 1]);
+			unsigned replaced = diagonal + (same ? 0 : EDIT_COST);
+
+			diagonal = costs[i];
+			costs[i] = (unsigned)tfs_min(replaced,
+						     tfs_min(costs[i], costs[i - 1]) + EDIT_COST);
+		}
+		best = (unsigned)tfs_min(best + 1, costs[len]);
+	}
+	return best;
+}
+
+int fail_with_nearest(const struct tfs_model *model, const char *name, struct tfs_ctx *ctx)
+{
+	struct candidate {
+		struct tfs_text name;
+		unsigned distance;
+	} nearest[SUGGESTIONS + 1];
+	struct tfs_buf names = {0};
+	size_t count = 0;
+
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		struct candidate next = {model->tensors.items[i].name,
+					 distance(tfs_text_of(name), model->tensors.items[i].name)};
+		size_t at = count;
+
+		for (; at && nearest[at - 1].distance > next.distance; at--)
+			nearest[at] = nearest[at - 1];
+		nearest[at] = next;
+		count += count < SUGGESTIONS;
+	}
+	for (size_t i = 0; i < count; i++)
+		tfs_buf_printf(&names, "%s%.*s", i ? ", " : "; the nearest are ",
+			       TFS_QUOTE(nearest[i].name));
+	tfs_error_set(ctx, ENOENT, "no tensor is named %.*s%s", TFS_QUOTE(tfs_text_of(name)),
+		      tfs_buf_text(&names));
+	tfs_buf_free(&names);
+	return tfs_cure(ctx, -ENOENT, NULL);
+}
+
+/* Close is about one edit in four bytes. */
+void offer_word(struct nearest *nearest, const char *word)
+{
+	unsigned cost = distance(nearest->wanted, tfs_text_of(word));
+
+	if (nearest->word ? cost < nearest->distance
+			  : cost < EDIT_COST * (1 + tfs_max(nearest->wanted.len / 4, 1))) {
+		nearest->word = word;
+		nearest->distance = cost;
+	}
 }

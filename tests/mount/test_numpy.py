@@ -114,10 +114,10 @@ class Numpy(harness.Case):
             ("future.npy", npy.encode("|O", [], b"\x80\6")),
             ("records.npy", npy.encode([("y", "|O")], [1], b"")),
         ]
-        some = self.run_tensorfs("check", self.write("some.npz", npy.archive([*left_out, ("a.npy", ARRAY)])))
-        self.assertIn(b": ok, 1 tensor, 48 bytes; 4 left out", some.stdout)
+        some = self.run_tensorfs("check", self.write("some.npz", npy.archive([*left_out, ("a.npy", ARRAY)])), status=1)
+        self.assertIn(b": PARTLY CHECKED, 1 tensor, 48 bytes; 4 left out", some.stdout)
         for name, data in left_out:
-            done = self.run_tensorfs("check", self.write(name, data))
+            done = self.run_tensorfs("check", self.write(name, data), status=1)
             self.assertIn(b": unsupported, 0 tensors, 0 bytes; 1 left out", done.stdout)
 
     def test_good_oddities_of_an_archive_are_named(self):
