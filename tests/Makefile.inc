@@ -1,5 +1,6 @@
 # A unit test NAME is tests/unit/NAME.c, and needs no more than its line here.
 check_PROGRAMS = \
+	tests/unit/admission \
 	tests/unit/af3 \
 	tests/unit/boxes \
 	tests/unit/cache \
@@ -43,6 +44,7 @@ python_tests = \
 	tests/formats/test_onnx.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
+	tests/mount/test_admission.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
 	tests/mount/test_changes.py \

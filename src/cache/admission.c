@@ -66,10 +66,12 @@ int tfs_work_begin(struct tfs_admission *admission, struct tfs_work *work, struc
 
 	pthread_mutex_lock(&admission->lock);
 	tfs_list_append(&admission->queue, &work->link);
+	admission->waiting++;
 	while (!rc && !may_begin(admission, work)) {
 		tfs_work_note_progress(); /* the outer work waits its turn, and has not stalled */
 		rc = tfs_wait(&admission->changed, &admission->lock, ctx);
 	}
+	admission->waiting--;
 	work->begun = !rc;
 	work->progress_ns = tfs_now_ns();
 	if (rc)
@@ -81,6 +83,7 @@ int tfs_work_begin(struct tfs_admission *admission, struct tfs_work *work, struc
 
 	innermost = work;
 	tfs_cache_reserve(admission->cache, (int64_t)work->memory_bytes);
+	tfs_cache_make_room(admission->cache);
 	return 0;
 }
 
@@ -90,6 +93,12 @@ void tfs_work_end(struct tfs_work *work)
 
 	assert(work == innermost);
 	innermost = work->outer;
+	/* The next work would fill its memory before this one's result has pushed anything out. */
+	if (admission->waiting) {
+		tfs_cache_reserve(admission->cache, (int64_t)work->memory_bytes);
+		tfs_cache_make_room(admission->cache);
+		tfs_cache_reserve(admission->cache, -(int64_t)work->memory_bytes);
+	}
 	tfs_cache_reserve(admission->cache, -(int64_t)work->memory_bytes);
 	pthread_mutex_lock(&admission->lock);
 	tfs_list_remove(&work->link);

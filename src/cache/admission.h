@@ -23,6 +23,7 @@ struct tfs_admission {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct tfs_list queue; /* all work, begun or waiting, oldest first */
+	atomic_uint waiting;
 };
 
 enum tfs_work_kind {

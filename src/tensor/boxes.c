@@ -12,6 +12,7 @@
 
 #include "base/hash.h"
 #include "base/limits.h"
+#include "base/search.h"
 #include "source/chunked.h"
 #include "tensor/band.h"
 #include "tensor/copy.h"
@@ -43,17 +44,7 @@ struct interleaved {
 /* The first box that may have bytes from this offset on. */
 static size_t first_reaching(const struct placed *boxes, size_t count, uint64_t offset)
 {
-	size_t low = 0, high = count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (boxes[middle].reach <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return TFS_COUNT_UP_TO(boxes, count, reach, offset);
 }
 
 static int locate_band(void *whole, uint64_t offset, struct tfs_chunk_extent *band,

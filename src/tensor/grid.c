@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/search.h"
 #include "tensor/copy.h"
 #include "tensor/tiling.h"
 
@@ -217,26 +218,30 @@ static int grid_pin(struct tfs_source *source, uint64_t offset, size_t len,
 	return 0;
 }
 
+struct progress {
+	const struct grid *grid;
+	uint64_t offset;
+};
+
 /*
- * How many chunks read-ahead has called for once it gets to `offset`. In a row of several, a
- * chunk's first byte calls for it. A chunk that is a row by itself waits for its last, so that the
- * reader of one video frame does not decode the next. Both rise with the chunk's index.
+ * In a row of several chunks, a chunk's first byte calls for it. A chunk that is a row by itself
+ * waits for its last, so that the reader of one video frame does not decode the next.
  */
+static bool is_due(const void *arg, size_t index)
+{
+	const struct progress *progress = arg;
+	const struct grid *grid = progress->grid;
+	struct tfs_stretch extent = tfs_tiling_extent(&grid->tiling, index);
+
+	return (grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1) <
+	       progress->offset;
+}
+
+/* How many chunks read-ahead has called for once it gets to `offset`. */
 static uint64_t chunks_due(const struct grid *grid, uint64_t offset)
 {
-	uint64_t low = 0, high = grid->tiling.axes[0].chunks * grid->tiling.axes[0].index_stride;
-
-	while (low < high) {
-		uint64_t middle = low + (high - low) / 2;
-		struct tfs_stretch extent = tfs_tiling_extent(&grid->tiling, middle);
-
-		if ((grid->row_bytes > grid->tiling.chunk_bytes ? extent.begin : extent.end - 1) <
-		    offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return tfs_lower_bound(grid->tiling.axes[0].chunks * grid->tiling.axes[0].index_stride,
+			       is_due, &(struct progress){grid, offset});
 }
 
 static void warm_chunks(struct tfs_source *source, uint64_t first, uint64_t count,
