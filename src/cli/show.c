@@ -163,14 +163,17 @@ static int draw(struct showing *showing, unsigned width, struct tfs_ctx *ctx)
 	struct tfs_picture picture = {
 		.layout = tfs_picture_lay_out(
 			showing->part, (unsigned)tfs_min(width, WIDEST_PICTURE), PICTURE_HEIGHT)};
-	int rc = tfs_picture_draw(&picture, showing->operand.rearranged, showing->part, ctx);
+	int rc;
 
+	/* The sign of one value in many is chance, and coarse cells would turn it into confetti. */
+	picture.by_magnitude = !picture.layout.channels && tfs_is_shrunk(&picture.layout);
+	rc = tfs_picture_draw(&picture, showing->operand.rearranged, showing->part, ctx);
 	if (!rc) {
 		tfs_buf_putc(&showing->out, '\n');
 		add_picture(&showing->out, &picture);
 		tfs_buf_printf(&showing->out, "%s\n", picture.scale);
 	}
-	free(picture.cells);
+	free(picture.pixels);
 	return rc;
 }
 

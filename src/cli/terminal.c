@@ -9,6 +9,9 @@
 #define USUAL_COLUMNS 80
 #define FOREGROUND 38
 #define BACKGROUND 48
+#define FIRST_OF_CUBE 16
+#define FIRST_GREY 232
+#define GREYS 24
 
 static bool variable_is(const char *name, const char *value)
 {
@@ -62,35 +65,37 @@ static int cube_level(int part)
 	return part < 48 ? 0 : part < 115 ? 1 : (part - 35) / 40;
 }
 
-static void set_colour(struct tfs_buf *out, int layer, const struct tfs_picture *picture,
-		       const uint8_t *row, size_t x)
+/* The cube is too coarse for a smooth ramp, so magnitudes take xterm's 24 greys. */
+static int nearest_of_256(const struct tfs_picture *picture, struct tfs_colour colour)
 {
-	struct tfs_colour colour = tfs_palette_colour(row[x]);
+	bool is_mark =
+		colour.green == UINT8_MAX || colour.blue == UINT8_MAX; /* no level is so bright */
 
-	if (picture->layout.channels)
-		memcpy(&colour, row + x * sizeof(colour), sizeof(colour));
+	if (picture->by_magnitude && !is_mark)
+		return FIRST_GREY + (colour.red + 2 * colour.green) * GREYS / (3 * (UINT8_MAX + 1));
+	return FIRST_OF_CUBE + 36 * cube_level(colour.red) + 6 * cube_level(colour.green) +
+	       cube_level(colour.blue);
+}
+
+static void set_colour(struct tfs_buf *out, int layer, const struct tfs_picture *picture,
+		       unsigned x, unsigned y)
+{
+	struct tfs_colour colour = tfs_picture_colour(picture, x, y);
+
 	if (variable_is("COLORTERM", "truecolor") || variable_is("COLORTERM", "24bit"))
 		tfs_buf_printf(out, "\033[%d;2;%d;%d;%dm", layer, colour.red, colour.green,
 			       colour.blue);
 	else
-		tfs_buf_printf(out, "\033[%d;5;%dm", layer,
-			       16 + 36 * cube_level(colour.red) + 6 * cube_level(colour.green) +
-				       cube_level(colour.blue));
+		tfs_buf_printf(out, "\033[%d;5;%dm", layer, nearest_of_256(picture, colour));
 }
 
 void add_picture(struct tfs_buf *out, const struct tfs_picture *picture)
 {
-	uint8_t rows[2][TFS_PICTURE_SIDE * sizeof(struct tfs_colour)];
-
 	for (unsigned y = 0; y < picture->layout.height; y += 2) {
-		bool has_lower = y + 1 < picture->layout.height;
-
-		tfs_picture_row(picture, y, rows[0]);
-		tfs_picture_row(picture, y + has_lower, rows[1]);
-		for (size_t x = 0; x < picture->layout.width; x++) {
-			set_colour(out, FOREGROUND, picture, rows[0], x);
-			if (has_lower)
-				set_colour(out, BACKGROUND, picture, rows[1], x);
+		for (unsigned x = 0; x < picture->layout.width; x++) {
+			set_colour(out, FOREGROUND, picture, x, y);
+			if (y + 1 < picture->layout.height)
+				set_colour(out, BACKGROUND, picture, x, y + 1);
 			tfs_buf_puts(out, "▀");
 		}
 		tfs_buf_puts(out, "\033[0m\n");

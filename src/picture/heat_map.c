@@ -1,6 +1,10 @@
-/* A cell shows the value in it that is furthest from zero, so that shrinking hides no outlier. */
+/*
+ * A cell shows the value in it that is furthest from zero, so that shrinking hides no outlier. By
+ * magnitude, it shows the root mean square of its values, which chance moves far less.
+ */
 #include "config.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +14,8 @@
 #include "picture/picture.h"
 
 #define CLIP_PERCENTILE 98
-#define OUTLIER_FACTOR 4 /* times the clip */
+#define OUTLIER_FACTOR 4     /* times the clip */
+#define LARGEST_SQUARE 1e290 /* so that no sum overflows */
 
 /* A rank orders values by magnitude: the top 31 bits of that as a double, the sign, and 1 more. */
 #define NO_VALUE 0
@@ -19,15 +24,17 @@
 #define BUCKET_SHIFT 16
 
 #define LEVELS 125 /* on each side of zero, before the outlier's own */
-enum {
-	BACKGROUND,
-	NONFINITE,
-	ZERO = NONFINITE + LEVELS + 2,
+#define ZERO (TFS_COLOUR_NONFINITE + LEVELS + 2)
+
+struct sum {
+	_Atomic uint64_t count;
+	_Atomic double squares;
 };
 
 struct pooling {
 	const struct tfs_picture_layout *layout;
 	_Atomic uint32_t *ranks; /* of each cell */
+	struct sum *sums;	 /* the same, but only by magnitude */
 };
 
 static uint32_t rank_of(double value)
@@ -45,12 +52,29 @@ static double value_of(uint32_t rank)
 	return tfs_double_of_bits((uint64_t)((rank - 1) >> 1) << 32 | (uint64_t)(rank - 1) << 63);
 }
 
+static bool sets_scale(uint32_t rank)
+{
+	return rank >= LEAST_NONZERO_RANK && rank < LEAST_NONFINITE_RANK;
+}
+
 static void raise_to(_Atomic uint32_t *cell, uint32_t rank)
 {
 	uint32_t seen = atomic_load_explicit(cell, memory_order_relaxed);
 
 	while (seen < rank && !atomic_compare_exchange_weak(cell, &seen, rank))
 		;
+}
+
+static void add_squares(struct sum *sum, const double *values, size_t count)
+{
+	double squares = 0, seen = sum->squares;
+
+	for (size_t i = 0; i < count; i++)
+		squares += values[i] * values[i];
+	while (!atomic_compare_exchange_weak(&sum->squares, &seen,
+					     seen + fmin(squares, LARGEST_SQUARE)))
+		;
+	sum->count += count;
 }
 
 /* Pools values of one row of one matrix, from the value numbered `first` on. */
@@ -63,17 +87,18 @@ static void pool_run(const struct pooling *pooling, const double *values, uint64
 	uint64_t x = matrix % layout->across * layout->columns + first % layout->columns;
 	size_t width = tfs_axis_cells(&layout->x);
 	uint64_t within = x * width % layout->x.length;
-	_Atomic uint32_t *cell = pooling->ranks +
-				 y * tfs_axis_cells(&layout->y) / layout->y.length * width +
-				 x * width / layout->x.length;
+	size_t cell = y * tfs_axis_cells(&layout->y) / layout->y.length * width +
+		      x * width / layout->x.length;
 
-	for (size_t i = 0; i < count; i++) {
-		raise_to(cell, rank_of(values[i]));
-		within += width;
-		if (within >= layout->x.length) {
-			within -= layout->x.length;
-			cell++;
-		}
+	for (size_t i = 0; i < count; cell++, within -= layout->x.length) {
+		uint32_t rank = NO_VALUE;
+		size_t start = i;
+
+		for (; i < count && within < layout->x.length; i++, within += width)
+			rank = (uint32_t)tfs_max(rank, rank_of(values[i]));
+		raise_to(&pooling->ranks[cell], rank);
+		if (pooling->sums)
+			add_squares(&pooling->sums[cell], values + start, i - start);
 	}
 }
 
@@ -90,14 +115,10 @@ static void pool_segment(const struct tfs_segment *segment, void *result)
 	}
 }
 
-static bool sets_scale(uint32_t rank)
-{
-	return rank >= LEAST_NONZERO_RANK && rank < LEAST_NONFINITE_RANK;
-}
-
-/* Zeros do not count, or a sparse matrix would have no scale. The percentile is rounded up a
- * little. */
-static int find_clip(const _Atomic uint32_t *ranks, size_t count, double *clip, struct tfs_ctx *ctx)
+/* Of the magnitudes, rounded up a little. Zeros do not count, or a sparse matrix would have no
+ * scale. */
+static int find_percentile(const _Atomic uint32_t *ranks, size_t count, unsigned percent,
+			   double *magnitude, struct tfs_ctx *ctx)
 {
 	uint32_t *buckets = calloc((size_t)1 << (32 - BUCKET_SHIFT), sizeof(*buckets)), bucket = 0,
 		 top = 1;
@@ -109,14 +130,13 @@ static int find_clip(const _Atomic uint32_t *ranks, size_t count, double *clip, 
 		buckets[ranks[i] >> BUCKET_SHIFT] += sets_scale(ranks[i]);
 		counted += sets_scale(ranks[i]);
 	}
-	for (below = (counted - !!counted) * CLIP_PERCENTILE / 100;
-	     counted && below >= buckets[bucket];)
+	for (below = (counted - !!counted) * percent / 100; counted && below >= buckets[bucket];)
 		below -= buckets[bucket++];
 	free(buckets);
 	for (size_t i = 0; i < count; i++)
 		if (ranks[i] >> BUCKET_SHIFT == bucket && ranks[i] > top)
 			top = ranks[i];
-	*clip = fabs(value_of(top));
+	*magnitude = fabs(value_of(top));
 	return 0;
 }
 
@@ -124,8 +144,10 @@ static uint8_t index_of(uint32_t rank, double clip)
 {
 	double share;
 
+	if (rank == NO_VALUE)
+		return TFS_COLOUR_BACKGROUND;
 	if (!sets_scale(rank))
-		return rank == NO_VALUE ? BACKGROUND : rank < LEAST_NONZERO_RANK ? ZERO : NONFINITE;
+		return rank < LEAST_NONZERO_RANK ? ZERO : TFS_COLOUR_NONFINITE;
 	share = value_of(rank) / clip;
 	if (fabs(share) > OUTLIER_FACTOR)
 		return share < 0 ? ZERO - LEVELS - 1 : ZERO + LEVELS + 1;
@@ -158,10 +180,12 @@ struct tfs_colour tfs_palette_colour(uint8_t index)
 	int level = abs(index - ZERO), steps = TFS_COUNT(ramps[0]) - 2;
 	double share;
 
-	if (index == BACKGROUND)
+	if (index == TFS_COLOUR_BACKGROUND)
 		return (struct tfs_colour){170, 170, 170};
-	if (index == NONFINITE)
+	if (index == TFS_COLOUR_NONFINITE)
 		return (struct tfs_colour){255, 0, 255};
+	if (index == TFS_COLOUR_HALO)
+		return (struct tfs_colour){0, 255, 0};
 	if (level > LEVELS)
 		return ramp[steps + 1];
 	from = &ramp[level * steps / LEVELS];
@@ -171,30 +195,82 @@ struct tfs_colour tfs_palette_colour(uint8_t index)
 				   mix(from->blue, from[1].blue, share)};
 }
 
-int tfs_draw_heat_map(struct tfs_picture *picture, const struct tfs_model *model,
-		      const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+bool tfs_is_outlier_colour(uint8_t index)
 {
-	size_t count = tfs_axis_cells(&picture->layout.x) * tfs_axis_cells(&picture->layout.y);
-	struct pooling pooling = {&picture->layout, calloc(count, sizeof(*pooling.ranks))};
-	struct tfs_values values = {0};
-	double clip = 0;
-	int rc = pooling.ranks ? tfs_values_open(&values, model, tensor, false, ctx)
-			       : tfs_no_memory(ctx);
+	return abs(index - ZERO) == LEVELS + 1;
+}
+
+static int pool(struct pooling *pooling, const struct tfs_model *model,
+		const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+{
+	struct tfs_values values;
+	int rc = tfs_values_open(&values, model, tensor, false, ctx);
 
 	if (!rc)
 		rc = tfs_sweep_run(&(struct tfs_sweep){.inputs = &values,
 						       .input_count = 1,
 						       .measure = pool_segment,
-						       .arg = &pooling},
+						       .arg = pooling},
 				   ctx);
 	tfs_values_close(&values);
+	return rc;
+}
+
+/*
+ * Ranks each cell by its root mean square, unless it holds an outlier, and finds the clip for that.
+ * The usual cell gets a middle colour, so that a matrix with little structure is not all dark.
+ */
+static int rank_by_magnitude(_Atomic uint32_t *ranks, const struct sum *sums, size_t count,
+			     double *clip, struct tfs_ctx *ctx)
+{
+	double median = 0;
+	int rc;
+
+	for (size_t i = 0; i < count; i++)
+		if (sets_scale(ranks[i]))
+			ranks[i] = rank_of(fabs(value_of(ranks[i])) / *clip > OUTLIER_FACTOR
+						   ? DBL_MAX
+						   : sqrt(sums[i].squares / (double)sums[i].count));
+	rc = find_percentile(ranks, count, CLIP_PERCENTILE, clip, ctx);
 	if (!rc)
-		rc = find_clip(pooling.ranks, count, &clip, ctx);
+		rc = find_percentile(ranks, count, 50, &median, ctx);
+	*clip = fmax(*clip, 2 * median);
+	return rc;
+}
+
+static void write_scale(struct tfs_picture *picture, double clip)
+{
+	if (picture->by_magnitude)
+		snprintf(
+			picture->scale, sizeof(picture->scale),
+			"RMS from 0 (white) to %.4g; darkest holds an outlier; magenta is not finite",
+			clip);
+	else
+		snprintf(
+			picture->scale, sizeof(picture->scale),
+			"%.4g (blue) to %.4g (red); darkest past %d times that; magenta is not finite",
+			0 - clip, clip, OUTLIER_FACTOR);
+}
+
+int tfs_draw_heat_map(struct tfs_picture *picture, uint8_t *cells, const struct tfs_model *model,
+		      const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+{
+	size_t count = tfs_axis_cells(&picture->layout.x) * tfs_axis_cells(&picture->layout.y);
+	struct sum *sums = picture->by_magnitude ? calloc(count, sizeof(*sums)) : NULL;
+	_Atomic uint32_t *ranks = calloc(count, sizeof(*ranks));
+	double clip = 0;
+	int rc = ranks && (sums || !picture->by_magnitude) ? 0 : tfs_no_memory(ctx);
+
+	if (!rc)
+		rc = pool(&(struct pooling){&picture->layout, ranks, sums}, model, tensor, ctx);
+	if (!rc)
+		rc = find_percentile(ranks, count, CLIP_PERCENTILE, &clip, ctx);
+	if (!rc && sums)
+		rc = rank_by_magnitude(ranks, sums, count, &clip, ctx);
 	for (size_t i = 0; !rc && i < count; i++)
-		picture->cells[i] = index_of(pooling.ranks[i], clip);
-	free(pooling.ranks);
-	snprintf(picture->scale, sizeof(picture->scale),
-		 "%.4g (blue) to %.4g (red); darkest past %d times that; magenta is not finite",
-		 0 - clip, clip, OUTLIER_FACTOR);
+		cells[i] = index_of(ranks[i], clip);
+	free(ranks);
+	free(sums);
+	write_scale(picture, clip);
 	return rc;
 }

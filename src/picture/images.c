@@ -57,10 +57,10 @@ static void put_band(const struct tfs_picture_layout *layout, const struct band 
 	}
 }
 
-static int draw_image(struct tfs_picture *picture, struct tfs_source *bytes, unsigned tile,
-		      struct band *band, struct tfs_ctx *ctx)
+static int draw_image(const struct tfs_picture_layout *layout, uint8_t *cells,
+		      struct tfs_source *bytes, unsigned tile, struct band *band,
+		      struct tfs_ctx *ctx)
 {
-	const struct tfs_picture_layout *layout = &picture->layout;
 	uint64_t image = tile ? tile * (layout->matrices - 1) / (layout->shown - 1) : 0;
 	unsigned planes = layout->planar ? layout->channels : 1;
 	uint64_t row_bytes = layout->columns * layout->channels / planes, row = 0;
@@ -78,13 +78,13 @@ static int draw_image(struct tfs_picture *picture, struct tfs_source *bytes, uns
 					     plane, band, ctx);
 		if (!rc)
 			put_band(layout, band,
-				 picture->cells + (line * layout->across + tile % layout->across) *
-							  layout->x.cells * COLOURS);
+				 cells + (line * layout->across + tile % layout->across) *
+						 layout->x.cells * COLOURS);
 	}
 	return rc;
 }
 
-int tfs_draw_images(struct tfs_picture *picture, const struct tfs_model *model,
+int tfs_draw_images(struct tfs_picture *picture, uint8_t *cells, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
 	struct tfs_source *bytes = tfs_tensor_open(model, tensor);
@@ -92,7 +92,7 @@ int tfs_draw_images(struct tfs_picture *picture, const struct tfs_model *model,
 	int rc = bytes && band ? 0 : tfs_no_memory(ctx);
 
 	for (unsigned tile = 0; !rc && tile < picture->layout.shown; tile++)
-		rc = draw_image(picture, bytes, tile, band, ctx);
+		rc = draw_image(&picture->layout, cells, bytes, tile, band, ctx);
 	free(band);
 	tfs_source_put(bytes);
 	snprintf(picture->scale, sizeof(picture->scale), "0 to 255; %u of %" PRIu64 " images",

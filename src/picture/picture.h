@@ -36,9 +36,17 @@ struct tfs_colour {
 
 struct tfs_picture {
 	struct tfs_picture_layout layout;
-	/* Each cell, row by row: a byte of the palette for a heat map, and otherwise a colour. */
-	uint8_t *cells;
+	bool by_magnitude; /* a heat map shows the size of the values, and no signs */
+	/* Row by row: a byte of the palette for a heat map, and otherwise a colour. */
+	uint8_t *pixels;
 	char scale[TFS_SCALE_TEXT_BYTES]; /* what the colours mean */
+};
+
+/* Colours of the palette that stand for no level. */
+enum {
+	TFS_COLOUR_BACKGROUND = 0,
+	TFS_COLOUR_NONFINITE = 1,
+	TFS_COLOUR_HALO = TFS_PALETTE_COLOURS - 1,
 };
 
 /* layout.c. The picture is at most this wide and high, each of which is from 20 to the limit. */
@@ -51,26 +59,31 @@ static inline size_t tfs_axis_cells(const struct tfs_picture_axis *axis)
 	return (size_t)axis->tiles * axis->cells;
 }
 
+/* Whether a cell stands for several values. */
+static inline bool tfs_is_shrunk(const struct tfs_picture_layout *layout)
+{
+	return tfs_axis_cells(&layout->x) < layout->x.length ||
+	       tfs_axis_cells(&layout->y) < layout->y.length;
+}
+
 static inline size_t tfs_pixel_bytes(const struct tfs_picture_layout *layout)
 {
 	return layout->channels ? sizeof(struct tfs_colour) : 1;
 }
 
-/* picture.c: draws a picture that has its layout. The caller frees `cells`, after a failure too. */
+/* picture.c: draws a picture that has its layout. The caller frees `pixels`, on failure too. */
 int tfs_picture_draw(struct tfs_picture *picture, const struct tfs_model *model,
 		     const struct tfs_tensor *tensor, struct tfs_ctx *ctx);
+struct tfs_colour tfs_picture_colour(const struct tfs_picture *picture, unsigned x, unsigned y);
 
-/* Writes a row of pixels, in the form of the cells. */
-void tfs_picture_row(const struct tfs_picture *picture, unsigned y, uint8_t *pixels);
-
-/* heat_map.c and images.c: each fills the cells, which start as zeros, and the scale. */
-int tfs_draw_heat_map(struct tfs_picture *picture, const struct tfs_model *model,
+/* heat_map.c and images.c: each sets the scale and fills `cells`, which are laid out as pixels. */
+int tfs_draw_heat_map(struct tfs_picture *picture, uint8_t *cells, const struct tfs_model *model,
 		      const struct tfs_tensor *tensor, struct tfs_ctx *ctx);
-int tfs_draw_images(struct tfs_picture *picture, const struct tfs_model *model,
+int tfs_draw_images(struct tfs_picture *picture, uint8_t *cells, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor, struct tfs_ctx *ctx);
 
-/* Colour 0 is the background. */
 struct tfs_colour tfs_palette_colour(uint8_t index);
+bool tfs_is_outlier_colour(uint8_t index);
 
 /* png.c. Nothing is compressed, so that the size follows from the layout. */
 uint64_t tfs_png_bytes(const struct tfs_picture_layout *layout);

@@ -70,7 +70,7 @@ static void put_rows(const struct tfs_picture *picture, struct tfs_buf *out)
 
 	tfs_buf_puts(out, ZLIB_HEADER);
 	for (unsigned y = 0; y < picture->layout.height; y++) {
-		tfs_picture_row(picture, y, row + 1);
+		memcpy(row + 1, picture->pixels + y * (len - 1), len - 1);
 		checksum = adler32_z(checksum, row, len);
 		tfs_buf_le(out, y + 1 == picture->layout.height, 1);
 		tfs_buf_le(out, len, 2);

@@ -33,7 +33,7 @@ static int compute(const struct tfs_model *model, const struct tfs_tensor *tenso
 
 	if (!rc)
 		tfs_png_write(&picture, out);
-	free(picture.cells);
+	free(picture.pixels);
 	return rc;
 }
 

@@ -8,6 +8,7 @@ import math
 import os
 import pty
 import random
+import re
 import signal
 import statistics
 import struct
@@ -20,6 +21,7 @@ from samples import Tensor, compress, floats, noise, weights
 from samples.safetensors import encode, frame
 
 MAGENTA = (255, 0, 255)
+GREEN = (0, 255, 0)
 MIB = 1 << 20
 
 
@@ -117,6 +119,29 @@ class Looking(harness.Case):
             picture = Png((self.tmp / f"out/{name}.png").read_bytes())
             self.assertLessEqual(max(picture.width, picture.height), 1024)
             self.assertIn(MAGENTA, picture.colours(), name)
+
+    def test_good_a_lone_nan_is_marked_and_hides_no_outlier(self):
+        data = bytearray(floats(1, -1) * (512 * 1024))
+        struct.pack_into("<2f", data, 4 * (300 * 1024 + 700), math.nan, 1e4)
+        model = self.model(w=Tensor("F32", [1024, 1024], bytes(data)), sound=f32([2, 2], [1, 2, 3, 4]))
+        picture = Png(self.cat(model, "png/w.png"))
+        line = [picture.at(x / 1024, 300 / 1024) for x in range(1024)]
+        self.assertEqual([line[x] for x in (670, 690, 700, 710, 730)], [GREEN, MAGENTA, MAGENTA, MAGENTA, GREEN])
+        self.assertLess(sum(line[701]), 100)
+        self.assertFalse({GREEN, MAGENTA} & {*line[:600], *Png(self.cat(model, "png/sound.png")).colours()})
+
+    def test_good_a_terminal_shows_the_size_of_a_large_matrix(self):
+        chance = random.Random(4)
+        values = [chance.choice([-1, 1]) * (1 if n % 800 < 400 else 3) for n in range(200 * 800)]
+        values[-1] = 20
+        model = self.model(w=f32([200, 800], values))
+        for colours, pattern in ("truecolor", r"8;2;\d+;(\d+);\d+m"), ("", r"8;5;(\d+)m"):
+            lines = self.on_terminal("show", model, "w", COLORTERM=colours)[0].splitlines()
+            rows = [[int(light) for light in re.findall(pattern, line)] for line in lines if "▀" in line]
+            small, large, outlier = rows[0][0], rows[0][-1], rows[-1][-1]
+            self.assertEqual(rows[:-1], [[small] * 80 + [large] * 80] * 19)
+            self.assertGreater(small, large)
+            self.assertGreater(large, outlier)
 
     def test_good_images(self):
         colours = [(n, 255 - n, 7) for n in range(100)]
