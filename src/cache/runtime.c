@@ -18,7 +18,6 @@
 #define OLD_DECODERS_KEPT 1
 
 #define LEAST_WORK_BYTES (12 * TFS_MIB)	   /* so that a small cache still keeps two cores busy */
-#define LEAST_BAND_BYTES (12 * TFS_MIB)	   /* that may be made at once */
 #define LEAST_RESTART_BYTES (36 * TFS_MIB) /* two decoders at level 19 */
 
 struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
@@ -29,7 +28,6 @@ struct tfs_runtime *tfs_runtime_new(const struct tfs_runtime_config *config)
 		return NULL;
 	runtime->config = *config;
 	pthread_mutex_init(&runtime->streams.lock, NULL);
-	tfs_throttle_init(&runtime->bands, tfs_max(config->cache_bytes / 8, LEAST_BAND_BYTES));
 	tfs_throttle_init(&runtime->restarts,
 			  tfs_max(config->cache_bytes / 2, LEAST_RESTART_BYTES));
 	runtime->pool = tfs_pool_new(config->threads);

@@ -29,13 +29,13 @@ struct tfs_runtime {
 	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
 	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
 	struct tfs_registry streams;		 /* by their input */
-	struct tfs_throttle bands;		 /* of quantised layers */
 	struct tfs_throttle restarts;		 /* busy zstd decoders that began at a point */
 	atomic_uint sequential_readers;
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
 	_Atomic uint64_t source_bytes_read;
 	_Atomic uint64_t requests, bytes_fetched; /* for URLs */
+	_Atomic uint64_t paused_until_ns;	  /* as a server has asked; by tfs_now_ns() */
 	/* Compressed bytes that the running passes have to check in all, and have checked. */
 	_Atomic uint64_t verifying_bytes, verified_bytes;
 	_Atomic uint64_t index_bytes_written;
