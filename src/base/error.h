@@ -33,9 +33,10 @@ struct tfs_ctx {
 	struct tfs_error error;
 	bool (*cancelled)(void *arg); /* thread-safe */
 	void *cancel_arg;
-	bool sequential;    /* the reader goes in order, and is being read ahead of */
-	bool listing;	    /* a parser reads, not a user, so the limits on inflation apply */
-	uint64_t waited_ns; /* for slow storage, so far */
+	bool sequential;	 /* the reader goes in order, and is being read ahead of */
+	bool listing;		 /* a parser reads, not a user, so the limits on inflation apply */
+	uint64_t waited_ns;	 /* for slow storage, so far */
+	struct tfs_holds *holds; /* if set, files that are revalidated stay open; see disk/disk.h */
 };
 
 /* The same request, for another thread. */

@@ -1,5 +1,6 @@
 #include "config.h"
 
+#include "base/search.h"
 #include "source/source.h"
 
 struct part {
@@ -18,17 +19,8 @@ struct join {
 static const struct part *part_at(const struct tfs_source *source, uint64_t offset)
 {
 	const struct join *join = (const struct join *)source;
-	size_t low = 0, high = join->count - 1;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (join->parts[middle].end <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return &join->parts[low];
+	return &join->parts[TFS_COUNT_UP_TO(join->parts, join->count - 1, end, offset)];
 }
 
 static int join_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
@@ -88,6 +80,16 @@ static bool join_is_growing(struct tfs_source *source)
 	return growing;
 }
 
+static bool join_is_public(struct tfs_source *source)
+{
+	struct join *join = (struct join *)source;
+	bool public = true;
+
+	for (size_t i = 0; public && i < join->count; i++)
+	public = tfs_source_is_public(join->parts[i].source);
+	return public;
+}
+
 static void join_destroy(struct tfs_source *source)
 {
 	struct join *join = (struct join *)source;
@@ -105,6 +107,7 @@ struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 		.prefetch = join_prefetch,
 		.revalidate = join_revalidate,
 		.is_growing = join_is_growing,
+		.is_public = join_is_public,
 	};
 	struct join *join =
 		tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, NULL, 0);

@@ -292,6 +292,13 @@ bool tfs_source_is_growing(struct tfs_source *source)
 	return source && source->ops->is_growing(source);
 }
 
+bool tfs_source_is_public(struct tfs_source *source)
+{
+	while (source && !source->ops->is_public)
+		source = source->inner;
+	return source && source->ops->is_public(source);
+}
+
 bool tfs_source_is_unchecked(struct tfs_source *source)
 {
 	for (; source; source = source->inner)

@@ -15,6 +15,12 @@
 struct tfs_chunk;
 struct tfs_source;
 
+/* What tells one state of a file on the disk from another. */
+struct tfs_file_version {
+	uint64_t mtime_ns;
+	uint64_t ctime_ns; /* changes with any rewrite; 0 for a file that must have no index */
+};
+
 /* A range of a pinned chunk of the cache. All zeros is none. */
 struct tfs_chunk_ref {
 	struct tfs_chunk *chunk;
@@ -43,6 +49,7 @@ struct tfs_source_ops {
 	int (*check_whole)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*header_bytes)(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
 	bool (*is_growing)(struct tfs_source *source);
+	bool (*is_public)(struct tfs_source *source);
 	bool (*is_unchecked)(struct tfs_source *source);
 
 	/* Releases what the source holds, apart from its `inner` and its own record. */
@@ -149,6 +156,9 @@ int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx);
 
 /* The length of the header before the zip member that the source is made from. May read it. */
 int tfs_source_header_bytes(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
+
+/* Whether every user may read the file, and so what is made of it. May walk its folders. */
+bool tfs_source_is_public(struct tfs_source *source);
 
 /* Whether a program is still writing the file. May wait a moment to see. */
 bool tfs_source_is_growing(struct tfs_source *source);

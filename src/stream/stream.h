@@ -28,13 +28,6 @@ int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *c
 		    struct tfs_source *input, void *buf, size_t len, size_t *got,
 		    struct tfs_ctx *ctx);
 
-/* What tells one state of a file on the disk from another. */
-struct tfs_file_version {
-	uint64_t mtime_ns;
-	uint64_t ctime_ns; /* changes with any rewrite; 0 for a file that must have no index */
-	bool is_public;	   /* everyone may read the file, and so its index */
-};
-
 /*
  * Reads nothing yet. With a `version`, its seek index is kept in the cache directory, and it is
  * shared with all who ask for the same input.

@@ -76,7 +76,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static struct tfs_runtime *runtime;
 	const struct tfs_format *format = chosen_format();
-	struct tfs_model_file file = {"model", "model", NULL, source_of(data, size)};
+	struct tfs_model_file file = {"model", "model", NULL, source_of(data, size), NULL};
 	struct tfs_identity identity;
 	struct tfs_ctx ctx = {.listing = true};
 	struct tfs_model *model;
