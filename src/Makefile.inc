@@ -376,6 +376,8 @@ libtensorfs_a_SOURCES += \
 	src/tensor/band.h \
 	src/tensor/boxes.c \
 	src/tensor/boxes.h \
+	src/tensor/cast.c \
+	src/tensor/cast.h \
 	src/tensor/convert.c \
 	src/tensor/convert.h \
 	src/tensor/convert/all_kernels.h \
@@ -385,6 +387,7 @@ libtensorfs_a_SOURCES += \
 	src/tensor/convert/codebooks.c \
 	src/tensor/convert/kernel.h \
 	src/tensor/convert/lanes.h \
+	src/tensor/convert/narrow_kernels.h \
 	src/tensor/convert/plain_kernels.h \
 	src/tensor/convert/portable.c \
 	src/tensor/convert/tables.c \
@@ -397,8 +400,6 @@ libtensorfs_a_SOURCES += \
 	src/tensor/gather.h \
 	src/tensor/grid.c \
 	src/tensor/grid.h \
-	src/tensor/narrow.c \
-	src/tensor/narrow.h \
 	src/tensor/selection.c \
 	src/tensor/selection.h \
 	src/tensor/strided.c \
@@ -428,15 +429,27 @@ libtensorfs_a_SOURCES += \
 	src/tree/visit.c \
 	src/view/computed.c \
 	src/view/computed.h \
+	src/view/destination.c \
+	src/view/destination.h \
+	src/view/excerpt.c \
+	src/view/excerpt.h \
 	src/view/export.c \
+	src/view/export.h \
+	src/view/export_config.c \
+	src/view/extract.c \
+	src/view/extract.h \
 	src/view/meta.c \
 	src/view/name.c \
 	src/view/name.h \
 	src/view/npy.c \
+	src/view/origin.c \
+	src/view/origin.h \
 	src/view/png.c \
 	src/view/stats.c \
 	src/view/stored.c \
 	src/view/summary.c \
+	src/view/text.c \
+	src/view/text.h \
 	src/view/view.c \
 	src/view/view.h \
 	src/zip/central_directory.c \
@@ -471,8 +484,6 @@ tensorfs_SOURCES += \
 	src/cli/mount.c \
 	src/cli/operand.c \
 	src/cli/options.c \
-	src/cli/output_file.c \
-	src/cli/output_file.h \
 	src/cli/pairing.c \
 	src/cli/pairing.h \
 	src/cli/progress.c \

@@ -33,7 +33,9 @@ tests_libsupport_a_SOURCES = \
 LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 
 python_tests = \
+	tests/cli/test_cat.py \
 	tests/cli/test_commands.py \
+	tests/cli/test_extract.py \
 	tests/cli/test_indexes.py \
 	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \

@@ -5,8 +5,6 @@
 
 #include "cli/cli.h"
 #include "quant/quant.h"
-#include "tensor/convert.h"
-#include "tensor/narrow.h"
 #include "view/view.h"
 
 bool matches(const char *pattern, const struct tfs_tensor *tensor)
@@ -61,51 +59,5 @@ int note_stored_values(const char *path, const struct tfs_model *model, const ch
 	for (size_t i = 0; !rc && !noted && i < model->tensors.count; i++)
 		if (matches(pattern, &model->tensors.items[i]))
 			rc = note_if_scaled(path, model, &model->tensors.items[i], &noted, ctx);
-	return rc;
-}
-
-static bool is_convertible(const struct tfs_tensor *tensor)
-{
-	enum tfs_dtype_id id = tensor->dtype->id;
-
-	if (id == TFS_F64)
-		return !tensor->layout_in_doubt;
-	return !tfs_dtype_is_integer(tensor->dtype) && tfs_tensor_has_f32(tensor);
-}
-
-static int add_converted(struct tfs_model *selection, struct tfs_tensor tensor,
-			 const struct tfs_dtype *dtype, struct tfs_ctx *ctx)
-{
-	enum tfs_dtype_id wide = tensor.dtype->id == TFS_F64 ? TFS_F64 : TFS_F32;
-	struct tfs_source *raw = tfs_tensor_open(selection->parent, &tensor), *floats = NULL;
-	int rc;
-
-	if (raw)
-		floats = wide == TFS_F64 ? tfs_source_get(raw) : tfs_f32_new(raw, tensor.dtype);
-	tfs_tensor_replace_source(&tensor,
-				  floats ? tfs_narrowed_new(floats, wide, dtype->id) : NULL);
-	tensor.dtype = dtype;
-	tensor.nbytes = tfs_tensor_elements(&tensor) * dtype->block_bytes;
-	rc = tensor.source ? tfs_model_add_tensor(selection, &tensor, ctx) : tfs_no_memory(ctx);
-	tfs_source_put(tensor.source);
-	tfs_source_put(floats);
-	tfs_source_put(raw);
-	return rc;
-}
-
-int select_tensors(struct tfs_model *model, const char *pattern, const struct tfs_dtype *dtype,
-		   struct tfs_model **selection, struct tfs_ctx *ctx)
-{
-	int rc = tfs_model_derive(model, model->store, true, selection, ctx);
-
-	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
-		const struct tfs_tensor *tensor = &model->tensors.items[i];
-
-		if (!matches(pattern, tensor))
-			continue;
-		rc = dtype && dtype != tensor->dtype && is_convertible(tensor)
-			     ? add_converted(*selection, *tensor, dtype, ctx)
-			     : tfs_model_add_tensor(*selection, tensor, ctx);
-	}
 	return rc;
 }

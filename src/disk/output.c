@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/xattr.h>
@@ -12,6 +13,7 @@
 #include "base/crc32c.h"
 
 #define PRIVATE_MODE (S_IRUSR | S_IWUSR)
+#define BATCH_BYTES (256 * 1024) /* stays in the processor's cache between read and write */
 
 static int fail_writing(struct tfs_ctx *ctx)
 {
@@ -90,7 +92,7 @@ int tfs_output_open(struct tfs_output *output, int directory_fd, const char *nam
 /* The read and write bits of the classes of `file` in which everybody may read `limit`. */
 static mode_t allowed_by(struct tfs_access limit, const struct stat *file)
 {
-	struct tfs_access all = {TFS_ALL_READ, file->st_uid, file->st_gid};
+	struct tfs_access all = {.mode = TFS_ALL_READ, .uid = file->st_uid, .gid = file->st_gid};
 	mode_t readers = tfs_access_common(all, limit);
 
 	return PRIVATE_MODE | readers | readers >> 1;
@@ -206,4 +208,46 @@ int tfs_write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx)
 		done += written < 0 ? 0 : (size_t)written;
 	}
 	return 0;
+}
+
+/* Writes from the cache where the bytes lie there, and else through `batch`. Shortens *len to
+ * match. */
+static int write_range(struct tfs_source *source, uint64_t offset, size_t *len, char *batch, int fd,
+		       bool *unwritable, struct tfs_ctx *ctx)
+{
+	struct tfs_chunk_ref ref;
+	const void *bytes;
+	int rc = tfs_source_borrow(source, offset, len, batch, &ref, &bytes, ctx);
+
+	if (!rc) {
+		rc = tfs_write_all(fd, bytes, *len, ctx);
+		*unwritable = rc != 0;
+	}
+	tfs_chunk_put(ref.chunk);
+	return rc;
+}
+
+int tfs_write_source(int fd, struct tfs_readahead *readahead, bool *unwritable, struct tfs_ctx *ctx)
+{
+	uint64_t size = readahead->source->size;
+	char *batch = malloc(BATCH_BYTES);
+	int rc = batch ? 0 : tfs_no_memory(ctx);
+	size_t len;
+
+	*unwritable = false;
+	tfs_readahead_read_all(readahead);
+	for (uint64_t offset = 0, noted = 0; !rc && offset < size; offset += len) {
+		if (offset == noted) {
+			noted = tfs_min(offset + BATCH_BYTES, size);
+			ctx->sequential = tfs_readahead_note(readahead, offset, noted - offset);
+		}
+		len = noted - offset;
+		rc = tfs_check_cancel(ctx);
+		if (!rc)
+			rc = write_range(readahead->source, offset, &len, batch, fd, unwritable,
+					 ctx);
+	}
+	ctx->sequential = false;
+	free(batch);
+	return rc;
 }

@@ -9,8 +9,8 @@
 #include <limits.h>
 #include <stddef.h>
 
-#include "base/error.h"
 #include "disk/access.h"
+#include "source/readahead.h"
 
 #define TFS_OUTPUT_PREFIX ".tensorfs-" /* of the hidden names */
 
@@ -50,5 +50,9 @@ void tfs_output_close(struct tfs_output *output);
 
 /* Writes all of the bytes to any descriptor. */
 int tfs_write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx);
+
+/* The same for the read-ahead's source. *unwritable tells whether `fd` is at fault. */
+int tfs_write_source(int fd, struct tfs_readahead *readahead, bool *unwritable,
+		     struct tfs_ctx *ctx);
 
 #endif

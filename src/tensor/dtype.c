@@ -79,6 +79,11 @@ const struct tfs_dtype *tfs_dtype_spelled(struct tfs_text name)
 	return NULL;
 }
 
+const char *tfs_dtype_spelling(const struct tfs_dtype *dtype)
+{
+	return spellings[dtype->id];
+}
+
 const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endian)
 {
 	uint64_t bytes;
@@ -93,7 +98,7 @@ const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endi
 
 size_t tfs_dtype_word_bytes(const struct tfs_dtype *dtype)
 {
-	if (dtype->id == TFS_C64 || dtype->id == TFS_C128)
+	if (tfs_dtype_is_complex(dtype))
 		return dtype->block_bytes / 2;
 	return dtype->block_elements == 1 ? dtype->block_bytes : 1;
 }

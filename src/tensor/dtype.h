@@ -84,6 +84,9 @@ const struct tfs_dtype *tfs_dtype_of_kind(char kind, uint64_t bytes);
 /* From a name such as "float32", "bfloat16" or "float8_e4m3fn", as NumPy and torch spell it. */
 const struct tfs_dtype *tfs_dtype_spelled(struct tfs_text name);
 
+/* The reverse, for a type that has such a name. */
+const char *tfs_dtype_spelling(const struct tfs_dtype *dtype);
+
 /* From such a name, or from NumPy's "<f4", ">f4" or "|u1"; or NULL. */
 const struct tfs_dtype *tfs_dtype_described(struct tfs_text name, bool *big_endian);
 
@@ -96,6 +99,11 @@ static inline bool tfs_dtype_is_block(const struct tfs_dtype *dtype)
 static inline bool tfs_dtype_is_integer(const struct tfs_dtype *dtype)
 {
 	return dtype->id <= TFS_I64 || dtype->id == TFS_I4 || dtype->id == TFS_U4;
+}
+
+static inline bool tfs_dtype_is_complex(const struct tfs_dtype *dtype)
+{
+	return dtype->id == TFS_C64 || dtype->id == TFS_C128;
 }
 
 /* Whether a safetensors header can name the type. */

@@ -179,8 +179,10 @@ static int read_selected(struct tfs_source *source, void *buf, size_t len, uint6
 {
 	const struct selected *selected = (const struct selected *)source;
 	size_t width = selected->element_bytes;
+	bool sequential = ctx->sequential;
 	int rc = 0;
 
+	ctx->sequential = false; /* the whole is read with gaps, or backwards */
 	for (size_t done = 0, step; !rc && done < len; done += step) {
 		size_t skipped = (offset + done) % width, count = (len - done) / width;
 		bool partial = skipped || !count;
@@ -193,6 +195,7 @@ static int read_selected(struct tfs_source *source, void *buf, size_t len, uint6
 		if (!rc && partial)
 			memcpy((char *)buf + done, element + skipped, step);
 	}
+	ctx->sequential = sequential;
 	return rc;
 }
 

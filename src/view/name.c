@@ -10,10 +10,10 @@
 #define HASH_DIGITS 32
 #define CUT_BYTES (TFS_COMPONENT_BYTES - HASH_DIGITS - (sizeof(HASH_MARK) - 1))
 
-/* A directory must not look like a file. These suffixes are escaped in every view. */
+/* A directory must not look like a file. These are the suffixes of the views. */
 static size_t dot_to_escape(struct tfs_text raw)
 {
-	static const char *const suffixes[] = {".bin", ".json", ".npy"};
+	static const char *const suffixes[] = {".bin", ".json", ".npy", ".png"};
 
 	for (size_t i = 0; i < TFS_COUNT(suffixes); i++)
 		if (tfs_text_ends(raw, suffixes[i]))
@@ -105,7 +105,6 @@ void tfs_buf_escaped(struct tfs_buf *buf, struct tfs_text name, const char *suff
 		size_t len = (size_t)(slash - name.data);
 
 		tfs_escape_component((struct tfs_text){name.data, len}, true, &component);
-		tfs_escape_suffix(&component, suffix);
 		tfs_buf_add(buf, component.text, component.len);
 		tfs_buf_putc(buf, '/');
 		name = (struct tfs_text){slash + 1, name.len - len - 1};

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "view/excerpt.h"
 #include "view/view.h"
 
 #define MAGIC "\x93NUMPY\x01\x00"
@@ -29,7 +30,7 @@ static struct tfs_source *open_header(const struct tfs_tensor *tensor)
 	tfs_buf_add(&header, MAGIC, MAGIC_BYTES);
 	tfs_buf_le(&header, 0, LENGTH_BYTES);
 	tfs_buf_puts(&header, "{'descr': '");
-	tfs_buf_puts(&header, is_native(tensor) ? tensor->dtype->numpy : tfs_dtypes[TFS_F32].numpy);
+	tfs_buf_puts(&header, tensor->dtype->numpy);
 	tfs_buf_puts(&header, "', 'fortran_order': False, 'shape': (");
 	for (size_t i = 0; i < tensor->rank; i++) {
 		tfs_buf_puts(&header, i ? ", " : "");
@@ -44,19 +45,28 @@ static struct tfs_source *open_header(const struct tfs_tensor *tensor)
 	return tfs_memory_new(&header);
 }
 
+struct tfs_source *tfs_npy_new(const struct tfs_tensor *tensor, struct tfs_source *data)
+{
+	struct tfs_source *parts[2] = {open_header(tensor), data};
+	struct tfs_source *npy = parts[0] ? tfs_join_new(parts, 2) : NULL;
+
+	tfs_source_put(parts[0]);
+	return npy;
+}
+
 static int open_npy(struct tfs_model *model, size_t item, struct tfs_source **source,
 		    struct tfs_ctx *ctx)
 {
-	const struct tfs_tensor *tensor = &model->tensors.items[item];
-	const struct tfs_view *data = is_native(tensor) ? &tfs_raw_view : &tfs_f32_view;
-	struct tfs_source *parts[2] = {open_header(tensor)};
-	int rc = parts[0] ? data->open(model, item, &parts[1], ctx) : tfs_no_memory(ctx);
+	const struct tfs_tensor *stored = &model->tensors.items[item];
+	struct tfs_tensor shown = *stored;
+	struct tfs_source *data;
 
-	if (!rc)
-		rc = tfs_view_give(tfs_join_new(parts, 2), source, ctx);
-	tfs_source_put(parts[0]);
-	tfs_source_put(parts[1]);
-	return rc;
+	if (!is_native(stored))
+		shown.dtype = &tfs_dtypes[TFS_F32];
+	data = tfs_tensor_open_as(model, stored, shown.dtype);
+	*source = data ? tfs_npy_new(&shown, data) : NULL;
+	tfs_source_put(data);
+	return *source ? 0 : tfs_no_memory(ctx);
 }
 
 const struct tfs_view tfs_npy_view = {

@@ -1,6 +1,7 @@
-/* The views that pass stored bytes on: raw/NAME.bin, f32/NAME.bin, files/, and an unpacked file. */
+/* The views that add no bytes of their own: raw/, f32/, f16/, bf16/, files/, an unpacked file. */
 #include "config.h"
 
+#include "view/excerpt.h"
 #include "view/view.h"
 
 static int raw_size(struct tfs_model *model, size_t item, uint64_t *size, struct tfs_ctx *ctx)
@@ -45,6 +46,57 @@ const struct tfs_view tfs_f32_view = {
 	.holds_values = true,
 	.shows = shows_f32,
 	.open = open_f32,
+};
+
+/* Floats of 8 bits or fewer may be codes, whose scale only dequantized/ is sure to find. */
+static bool shows_rounded(const struct tfs_model *model, size_t item)
+{
+	const struct tfs_tensor *tensor = &model->tensors.items[item], *scale;
+
+	if (!tfs_tensor_can_cast(tensor) || tfs_dtype_is_integer(tensor->dtype))
+		return false;
+	if (model->parent)
+		return true;
+	return tensor->dtype->block_bytes > 1 &&
+	       !tfs_find_scale(model, tensor, &scale, &(struct tfs_ctx){0}) && !scale;
+}
+
+static int open_f16(struct tfs_model *model, size_t item, struct tfs_source **source,
+		    struct tfs_ctx *ctx)
+{
+	return tfs_view_give(
+		tfs_tensor_open_as(model, &model->tensors.items[item], &tfs_dtypes[TFS_F16]),
+		source, ctx);
+}
+
+static int open_bf16(struct tfs_model *model, size_t item, struct tfs_source **source,
+		     struct tfs_ctx *ctx)
+{
+	return tfs_view_give(
+		tfs_tensor_open_as(model, &model->tensors.items[item], &tfs_dtypes[TFS_BF16]),
+		source, ctx);
+}
+
+const struct tfs_view tfs_f16_view = {
+	.name = "f16",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".bin",
+	.optional = true,
+	.on_request = true,
+	.holds_values = true,
+	.shows = shows_rounded,
+	.open = open_f16,
+};
+
+const struct tfs_view tfs_bf16_view = {
+	.name = "bf16",
+	.items = TFS_ITEMS_TENSORS,
+	.suffix = ".bin",
+	.optional = true,
+	.on_request = true,
+	.holds_values = true,
+	.shows = shows_rounded,
+	.open = open_bf16,
 };
 
 static bool has_own_files(const struct tfs_model *model)

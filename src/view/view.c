@@ -3,13 +3,20 @@
 
 #include "view/view.h"
 
-#define EXPORT_NAME "model.safetensors"
-
 const struct tfs_view *const tfs_views[TFS_MAX_VIEWS + 1] = {
-	&tfs_summary_view, &tfs_table_view,  &tfs_raw_view,	 &tfs_meta_view,   &tfs_npy_view,
-	&tfs_f32_view,	   &tfs_png_view,    &tfs_stats_view,	 &tfs_export_view, &tfs_files_view,
-	&tfs_arrays_view,  &tfs_errors_view, &tfs_unpacked_view,
+	&tfs_summary_view, &tfs_table_view, &tfs_raw_view,    &tfs_meta_view,	&tfs_npy_view,
+	&tfs_f32_view,	   &tfs_f16_view,   &tfs_bf16_view,   &tfs_png_view,	&tfs_stats_view,
+	&tfs_export_view,  &tfs_files_view, &tfs_arrays_view, &tfs_errors_view, &tfs_unpacked_view,
 };
+
+unsigned tfs_default_views(void)
+{
+	unsigned views = 0;
+
+	for (unsigned i = 0; tfs_views[i]; i++)
+		views |= (unsigned)!tfs_views[i]->on_request << i;
+	return views;
+}
 
 int tfs_view_find(struct tfs_text name)
 {
@@ -63,7 +70,7 @@ struct tfs_text tfs_item_name(const struct tfs_model *model, enum tfs_items item
 	case TFS_ITEMS_METADATA:
 		return model->metadata.items[item].key;
 	default:
-		return tfs_text_of(item == TFS_EXPORT_CONFIG ? TFS_CONFIG_NAME : EXPORT_NAME);
+		return tfs_text_of(item == TFS_EXPORT_CONFIG ? TFS_CONFIG_NAME : TFS_EXPORT_NAME);
 	}
 }
 

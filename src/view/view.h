@@ -17,6 +17,8 @@ enum tfs_items {
 	TFS_ITEMS_KINDS,
 };
 
+#define TFS_EXPORT_NAME "model.safetensors"
+
 /* The items of TFS_ITEMS_EXPORT. */
 enum {
 	TFS_EXPORT_TENSORS,
@@ -29,6 +31,7 @@ struct tfs_view {
 	enum tfs_items items;
 	const char *suffix; /* after an item's name */
 	bool optional;	    /* `views=` can leave it out */
+	bool on_request;    /* it exists only if `views=` names it */
 	bool holds_values;  /* so it cannot be opened if the tensor's bytes are missing */
 	bool live;	    /* it changes by itself */
 	bool slow_size;	    /* too slow for a listing; it is found on demand, and remembered */
@@ -46,13 +49,16 @@ struct tfs_view {
 };
 
 extern const struct tfs_view tfs_summary_view, tfs_table_view, tfs_raw_view, tfs_meta_view,
-	tfs_npy_view, tfs_f32_view, tfs_png_view, tfs_stats_view, tfs_export_view, tfs_files_view,
-	tfs_arrays_view, tfs_errors_view, tfs_unpacked_view;
+	tfs_npy_view, tfs_f32_view, tfs_f16_view, tfs_bf16_view, tfs_png_view, tfs_stats_view,
+	tfs_export_view, tfs_files_view, tfs_arrays_view, tfs_errors_view, tfs_unpacked_view;
 
 /* In the order of a listing; NULL ends it. A set of views has the bit of each one's position. */
 #define TFS_MAX_VIEWS 15
 #define TFS_ALL_VIEWS ((1U << TFS_MAX_VIEWS) - 1)
 extern const struct tfs_view *const tfs_views[TFS_MAX_VIEWS + 1];
+
+/* The set of those that are not on request. */
+unsigned tfs_default_views(void);
 
 /* The position of the view with this name, or -1. */
 int tfs_view_find(struct tfs_text name);
@@ -91,6 +97,9 @@ static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **sou
 
 /* Warns if the export's header is larger than the safetensors library accepts. */
 int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
+
+/* A .npy file of a tensor that NumPy has the type of, whose bytes are `data`. */
+struct tfs_source *tfs_npy_new(const struct tfs_tensor *tensor, struct tfs_source *data);
 
 /* Pieces of the views, which the commands print too. */
 int tfs_write_meta(struct tfs_json_writer *out, struct tfs_model *model,

@@ -1,12 +1,13 @@
-"""f32/, npy/, export/ and scaled_by."""
+"""f32/, f16/, bf16/, npy/, export/ and scaled_by."""
 
 import ast
+import hashlib
 import json
 import os
 import struct
 
 import harness
-from samples import Tensor, floats, gguf, noise, numpy
+from samples import Tensor, floats, gguf, noise, numpy, pytorch
 from samples.safetensors import encode, frame
 
 
@@ -49,16 +50,46 @@ class Views(harness.Case):
             begin, end = (start + offset for offset in header[name]["data_offsets"])
             self.assertEqual((begin % widths[tensor.dtype], data[begin:end]), (0, tensor.data))
 
-    def test_good_export_widens_blocks_and_names_what_it_omits(self):
-        self.write("m.gguf", gguf.encode({"q": gguf.blocks("Q8_0"), "__metadata__": Tensor("F32", [1], floats(1))}))
-        self.write("c.npy", numpy.encode("<c16", [1], bytes(16)))
+    def test_good_export_widens_blocks_and_exists_only_whole(self):
+        self.write("m.gguf", gguf.encode({"q": gguf.blocks("Q8_0")}))
+        self.write("name.gguf", gguf.encode({"__metadata__": Tensor("F32", [1], floats(1))}))
+        self.write("complex.npy", numpy.encode("<c16", [1], bytes(16)))
+        self.write("codes.pt", pytorch.encode({"q": pytorch.per_channel(noise(6))}))
         with self.mount() as mnt:
             data = (mnt / "m.gguf/export/model.safetensors").read_bytes()
             start, header = split_export(data)
             self.assertEqual((header["q"]["dtype"], data[start:]), ("F32", (mnt / "m.gguf/f32/q.bin").read_bytes()))
-            self.assertEqual(header["__metadata__"], {"tensorfs.omitted": '["__metadata__"]'})
-            _, header = split_export((mnt / "c.npy/export/model.safetensors").read_bytes())
-            self.assertEqual(header, {"__metadata__": {"tensorfs.omitted": '["array"]'}})
+            for name in "name.gguf", "complex.npy", "codes.pt":
+                self.assertTrue(os.listdir(mnt / name / "raw"))
+                self.assert_absent(mnt / name / "export")
+
+    def test_bad_export_of_a_blob_with_another_digest(self):
+        model = encode({"w": Tensor("U8", [1 << 16], noise(1 << 16))})
+        for name, data in {"sound": model, "flipped": model[:-1] + bytes([model[-1] ^ 1])}.items():
+            blob = self.write(f"{name}/blobs/{hashlib.sha256(model).hexdigest()}", data)
+            (self.src / name / "snapshots/main").mkdir(parents=True)
+            (self.src / name / "snapshots/main/model.safetensors").symlink_to(f"../../blobs/{blob.name}")
+        export = "snapshots/main/model.safetensors/export/model.safetensors"
+        with self.mount() as mnt:
+            self.assertTrue((mnt / "sound" / export).read_bytes().endswith(noise(1 << 16)))
+            self.assert_eio(mnt / "flipped" / export)
+            self.assert_fault(mnt / "flipped/snapshots/main/model.safetensors", "SHA-256")
+
+    def test_good_f16_and_bf16_exist_on_request(self):
+        tensors = {
+            "w": Tensor("F32", [3], floats(1, -2.5, 1 + 2**-9)),
+            "large": Tensor("F64", [1], struct.pack("<d", 1e5)),
+            "ids": Tensor("I8", [1], b"x"),
+            "codes": Tensor("F8_E4M3", [1], b"x"),
+        }
+        source = self.write("m.safetensors", encode(tensors))
+        with self.mount(source, "views=f16:bf16") as mnt:
+            self.assertEqual(os.listdir(mnt / "f16"), ["w.bin", "large.bin"])
+            self.assertEqual((mnt / "f16/w.bin").read_bytes(), struct.pack("<3e", 1, -2.5, 1 + 2**-9))
+            self.assertEqual((mnt / "bf16/w.bin").read_bytes(), struct.pack("<3H", 0x3F80, 0xC020, 0x3F80))
+            self.assertEqual((mnt / "bf16/large.bin").read_bytes(), struct.pack("<H", 0x47C3))
+            self.assert_eio(mnt / "f16/large.bin")
+            self.assert_fault(mnt, "large holds 100000, which would overflow")
 
     def test_good_a_read_converts_only_what_it_covers(self):
         size = 15 << 30
@@ -86,10 +117,11 @@ class Views(harness.Case):
             self.assertEqual(os.listdir(mnt / "m.safetensors"), ["model.json", "tensors.tsv", "raw", "files"])
             self.assert_absent(mnt / "m.safetensors/npy")
 
-    def test_good_export_with_a_header_too_large_for_safetensors_warns(self):
-        for length, warnings in ((99_999_000, 0), (100_000_000, 1)):
+    def test_bad_export_with_a_header_too_large_for_safetensors(self):
+        for length, status in ((99_999_000, 0), (100_000_000, 1)):
             source = self.write("m.safetensors", encode({}, {"notes": "x" * length}))
-            self.assertEqual(self.run_tensorfs("check", source).stdout.count(b"over 100000000 bytes"), warnings)
+            done = self.run_tensorfs("cat", "--length", 8, source, "export/model.safetensors", status=status)
+            self.assertEqual(done.stderr.count(b"limit of 100000000 bytes"), status)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #include "config.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -181,6 +182,32 @@ START_TEST(unsupported_types_are_those_without_a_reference)
 }
 END_TEST
 
+/* All the ways to end a float's upper half, which hold every tie, and both sides of each. */
+START_TEST(good_paths_agree_on_rounding)
+{
+	static const uint16_t endings[] = {0,	   1,	   0xfff,  0x1000, 0x1001, 0x3000,
+					   0x7fff, 0x8000, 0x8001, 0xefff, 0xf000, 0xffff};
+	enum tfs_dtype_id id = _i ? TFS_BF16 : TFS_F16;
+	float limit = _i ? 0x1.ffp127F : 65520.0F;
+
+	for (uint32_t upper = 0; upper <= UINT16_MAX; upper++) {
+		float in[2 * TFS_COUNT(endings)];
+		uint8_t portable[sizeof(in) / 2], fastest[sizeof(in) / 2];
+		size_t count = TFS_COUNT(in), overflow = count;
+
+		for (size_t i = count; i--;) {
+			in[i] = tfs_float_of_bits(upper << 16 | endings[i / 2]);
+			if (isfinite(in[i]) && fabsf(in[i]) >= limit)
+				overflow = i;
+		}
+		if (tfs_portable_kernels()[id].narrow(in, portable, count) != overflow ||
+		    tfs_fastest_kernels()[id].narrow(in, fastest, count) != overflow ||
+		    memcmp(portable, fastest, sizeof(portable)) != 0)
+			ck_abort_msg("%s differs at %04x", tfs_dtypes[id].name, upper);
+	}
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, good_values_equal_the_reference, 0, TFS_COUNT(known));
@@ -188,6 +215,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_paths_agree_on_zeros_infinities_and_nans, 0,
 			    TFS_COUNT(known));
 	tcase_add_loop_test(tests, good_reads_at_any_offset, 0, TFS_COUNT(known));
+	tcase_add_loop_test(tests, good_paths_agree_on_rounding, 0, 2);
 	tcase_add_test(tests, good_f32_is_its_own_view);
 	tcase_add_test(tests, unsupported_types_are_those_without_a_reference);
 }

@@ -5,11 +5,12 @@
 #include "tensor/convert/block_kernels.h"
 #include "tensor/convert/codebook_kernels.h"
 #include "tensor/convert/kernel.h"
+#include "tensor/convert/narrow_kernels.h"
 #include "tensor/convert/plain_kernels.h"
 
 /* clang-format off */
 #define PLAIN_TYPES(X) \
-	X(BOOL) X(U8) X(I8) X(U16) X(I16) X(F16) X(BF16) X(F4) X(I4) X(U4) \
+	X(BOOL) X(U8) X(I8) X(U16) X(I16) X(F4) X(I4) X(U4) \
 	X(F8_E5M2) X(F8_E4M3) X(F8_E8M0) X(F8_E4M3FNUZ) X(F8_E5M2FNUZ)
 #define BLOCK_TYPES(X) \
 	X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(Q8_1) X(Q1_0) X(Q2_0) \
@@ -44,11 +45,15 @@
 			decode_##type(in, out); \
 	}
 
-#define LIST(type) [TFS_##type] = {run_##type},
+#define LIST(type) [TFS_##type] = {.run = run_##type},
 
+PLAIN_LOOP(F16)
+PLAIN_LOOP(BF16)
 PLAIN_TYPES(PLAIN_LOOP)
 BLOCK_TYPES(BLOCK_LOOP)
 
-static const struct tfs_kernel kernels[TFS_FOREIGN] = {PLAIN_TYPES(LIST) BLOCK_TYPES(LIST)};
+static const struct tfs_kernel kernels[TFS_FOREIGN] = {[TFS_F16] = {run_F16, narrow_F16},
+						       [TFS_BF16] = {run_BF16, narrow_BF16},
+						       PLAIN_TYPES(LIST) BLOCK_TYPES(LIST)};
 
 #endif

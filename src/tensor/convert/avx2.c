@@ -53,6 +53,14 @@ INLINE void put_f16(f32 *out, const uint8_t *in)
 		store(out, first, last);
 }
 
+INLINE void encode_F16(const float *restrict in, uint16_t *restrict out)
+{
+	__m128i first = _mm256_cvtps_ph(_mm256_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT);
+	__m128i last = _mm256_cvtps_ph(_mm256_loadu_ps(in + 8), _MM_FROUND_TO_NEAREST_INT);
+
+	_mm256_storeu_si256((void *)out, _mm256_set_m128i(last, first));
+}
+
 INLINE lanes look_up(signed_lanes table, lanes indexes)
 {
 	return (lanes)_mm_shuffle_epi8((__m128i)table, (__m128i)indexes);

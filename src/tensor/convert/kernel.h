@@ -11,7 +11,20 @@
 struct tfs_kernel {
 	/* Writes floats in the host's byte order. The buffers are unaligned and do not overlap. */
 	void (*run)(const uint8_t *in, void *out, size_t blocks);
+	/*
+	 * For F16 and BF16: the reverse, little-endian. Returns the position of the first finite
+	 * value that became infinite, or `count`.
+	 */
+	size_t (*narrow)(const float *in, uint8_t *out, size_t count);
 };
+
+static inline uint32_t tfs_bits_of_float(float value)
+{
+	uint32_t bits;
+
+	memcpy(&bits, &value, sizeof(bits));
+	return bits;
+}
 
 /* Call before running a kernel. Thread-safe, and cheap after the first time. */
 void tfs_prepare_tables(void);

@@ -32,6 +32,12 @@ INLINE void put_f16(f32 *out, const uint8_t *in)
 	put_each_f16(out, in);
 }
 
+INLINE void encode_F16(const float *restrict in, uint16_t *restrict out)
+{
+	for (unsigned i = 0; i < LANES; i++)
+		out[i] = f16_of(in[i]);
+}
+
 INLINE lanes look_up(signed_lanes table, lanes indexes)
 {
 	lanes found = {0};
