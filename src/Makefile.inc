@@ -468,7 +468,6 @@ tensorfs_SOURCES += \
 	src/cli/columns.c \
 	src/cli/columns.h \
 	src/cli/complete.c \
-	src/cli/copy.c \
 	src/cli/derive.c \
 	src/cli/diff.c \
 	src/cli/diff_report.c \

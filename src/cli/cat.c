@@ -127,15 +127,13 @@ static int print_tensor(const struct options *options, const struct tfs_model *m
 static enum exit_status cat_tensor(struct options *options, const struct tfs_error *no_path,
 				   struct tfs_ctx *ctx)
 {
-	const char *source = options->operands[0], *name = options->operands[1];
+	const char *name = options->operands[1];
 	const struct tfs_tensor *tensor = NULL;
 	struct operand operand = {0};
 	enum exit_status status = EXIT_FINE;
-	char room[PATH_MAX];
-	int rc;
+	int rc = open_operand(options, options->operands[0], &operand, ctx);
 
-	resolve_mounted_model(&source, room);
-	rc = open_operand(options, source, &operand, ctx);
+	end_progress();
 	if (!rc) {
 		struct tfs_model *model = model_of(&operand);
 		bool damaged = no_path ? model->fault_count : report_faults("", model);
@@ -248,6 +246,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 		return report(
 			tfs_fail_usage(ctx, "--format csv takes a SLICE, not --offset or --length"),
 			ctx);
+	catch_signals(); /* so that what has been indexed is saved */
 	if (options->flags & TENSOR_FLAGS || options->operands[2])
 		return cat_tensor(options, NULL, ctx);
 	return cat_path(options, ctx);

@@ -17,8 +17,6 @@ int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct t
 	int rc;
 
 	*dequantized = NULL;
-	if (tfs_quantization_of(model) == TFS_NOT_QUANTIZED)
-		return 0;
 	rc = tfs_dequantize(model, model->store, dequantized, ctx);
 	if (!rc && !(*dequantized)->layer_count) {
 		tfs_model_free(*dequantized);

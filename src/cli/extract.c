@@ -8,7 +8,6 @@
 struct extracting {
 	struct visit visit;
 	struct tfs_extraction extraction;
-	bool has_model;
 };
 
 static void left_out(void *arg, int rc, struct tfs_ctx *ctx)
@@ -31,19 +30,14 @@ static int extract_model(struct visit *visit, const char *path, struct tfs_model
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (report_refusals(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
-	((struct extracting *)visit)->has_model = true;
 	return rc;
 }
 
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
-	const struct extracting *extracting = (struct extracting *)visit;
+	const struct tfs_extraction *extraction = &((struct extracting *)visit)->extraction;
 
-	if (visit->status)
-		return 0;
-	if (!extracting->has_model)
-		return tfs_fail_usage(ctx, "%s holds no model", extracting->extraction.source);
-	if (extracting->extraction.pattern && !extracting->extraction.matched)
+	if (extraction->pattern && !extraction->matched && !visit->status)
 		return tfs_fail_usage(ctx, "no tensor matches");
 	return 0;
 }

@@ -9,6 +9,7 @@
 #include "catalog/folder.h"
 #include "catalog/neighbour.h"
 #include "tree/internal.h"
+#include "view/export.h"
 
 /* A model of nothing but the config.json that the parent's export/ shows. */
 static int derive_config(struct tfs_model *parent, struct tfs_store *store,
@@ -17,8 +18,9 @@ static int derive_config(struct tfs_model *parent, struct tfs_store *store,
 	*model = tfs_model_new(parent->runtime);
 	if (!*model)
 		return tfs_no_memory(ctx);
+	(*model)->format = parent->format;
 	(*model)->store = tfs_store_get(store);
-	return tfs_model_find_config(*model, ctx);
+	return tfs_export_takes_config(parent) ? tfs_model_find_config(*model, ctx) : 0;
 }
 
 static const struct {

@@ -28,7 +28,7 @@ static const struct tfs_dtype *exported_dtype(const struct tfs_tensor *tensor)
 	return tfs_dtype_is_block(tensor->dtype) ? tfs_tensor_element_type(tensor) : tensor->dtype;
 }
 
-static int check_tensor(const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
+static int check_tensor(const struct tfs_tensor *tensor, bool loses_scale, struct tfs_ctx *ctx)
 {
 	const struct tfs_dtype *dtype = exported_dtype(tensor);
 	const char *lacks = NULL, *cure = "give a GLOB that leaves it out";
@@ -37,7 +37,7 @@ static int check_tensor(const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 		lacks = "name";
 	} else if (tensor->layout_in_doubt || tfs_tensor_elements(tensor) % dtype->block_elements) {
 		lacks = "layout";
-	} else if (tensor->attributes && strstr(tensor->attributes, "\"qscheme\"")) {
+	} else if (loses_scale) {
 		lacks = "scale";
 		cure = "add --dequantize";
 	} else if (dtype->id == TFS_C128 || !tfs_dtype_is_named_by_safetensors(dtype)) {
@@ -52,12 +52,21 @@ static int check_tensor(const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 			cure);
 }
 
+/* Blocks become F32, and a loader would not know to apply a scale that stays beside them. */
 int tfs_export_check(const struct tfs_model *model, struct tfs_ctx *ctx)
 {
+	bool blocks_are_scaled =
+		strcmp(model->format, "gguf") == 0 && tfs_quantization_of(model) == TFS_QUANTIZED;
 	int rc = 0;
 
-	for (size_t i = 0; !rc && i < model->tensors.count; i++)
-		rc = check_tensor(&model->tensors.items[i], ctx);
+	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		rc = check_tensor(tensor,
+				  tfs_is_torch_quantized(model, tensor) ||
+					  (blocks_are_scaled && tensor->dtype->id == TFS_NVFP4),
+				  ctx);
+	}
 	return rc;
 }
 

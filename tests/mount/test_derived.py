@@ -6,7 +6,7 @@ import os
 import stat
 
 import harness
-from samples import Tensor, compress, noise
+from samples import Tensor, compress, gguf, noise
 from samples.quantised import fp8, gptq
 
 WEIGHT = "dequantized/raw/p.weight.bin"
@@ -65,6 +65,12 @@ class Derived(harness.Case):
             with weight.open("rb"):
                 (self.src / "model.safetensors").unlink()
                 self.assert_soon(lambda: os.listdir(point) == [".tensorfs", "config.json"])
+
+    def test_good_no_config_beside_names_that_it_does_not_describe(self):
+        self.write("config.json", b"{}")
+        self.write("m.gguf", gguf.encode(gguf.layer(0)))
+        with self.mount() as point:
+            self.assertEqual(os.listdir(point / "m.gguf/export"), ["model.safetensors"])
 
     def test_bad_a_damaged_config_harms_only_what_needs_it(self):
         self.save(fp8()._replace(settings=None))
