@@ -266,6 +266,13 @@ libtensorfs_a_SOURCES += \
 	src/model/tensors.c \
 	src/model/values.c \
 	src/model/values.h \
+	src/pack/attributes.c \
+	src/pack/choose.c \
+	src/pack/internal.h \
+	src/pack/pack.c \
+	src/pack/pack.h \
+	src/pack/plan.c \
+	src/pack/replace.c \
 	src/picture/heat_map.c \
 	src/picture/images.c \
 	src/picture/layout.c \
@@ -347,6 +354,17 @@ libtensorfs_a_SOURCES += \
 	src/stream/skim.c \
 	src/stream/stream.c \
 	src/stream/stream.h \
+	src/stream/tfz/chunk.h \
+	src/stream/tfz/decode.c \
+	src/stream/tfz/encode.c \
+	src/stream/tfz/layout.c \
+	src/stream/tfz/layout.h \
+	src/stream/tfz/planes.c \
+	src/stream/tfz/planes.h \
+	src/stream/tfz/reader.c \
+	src/stream/tfz/search.c \
+	src/stream/tfz/tfz.h \
+	src/stream/tfz/writer.c \
 	src/stream/verify.c \
 	src/stream/xz/frames.c \
 	src/stream/xz/frames.h \
@@ -481,14 +499,17 @@ tensorfs_SOURCES += \
 	src/cli/ls.c \
 	src/cli/main.c \
 	src/cli/mount.c \
+	src/cli/mount.h \
 	src/cli/operand.c \
 	src/cli/options.c \
+	src/cli/pack.c \
 	src/cli/pairing.c \
 	src/cli/pairing.h \
 	src/cli/progress.c \
 	src/cli/rename.c \
 	src/cli/rename.h \
 	src/cli/report.c \
+	src/cli/run.c \
 	src/cli/show.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \

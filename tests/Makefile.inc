@@ -16,6 +16,7 @@ check_PROGRAMS = \
 	tests/unit/readahead \
 	tests/unit/stream \
 	tests/unit/strided \
+	tests/unit/tfz \
 	tests/unit/tree \
 	tests/unit/xz_stream \
 	tests/unit/zarr \
@@ -86,6 +87,7 @@ fuzz_targets = \
 	tests/fuzz/model \
 	tests/fuzz/seek_index \
 	tests/fuzz/stream \
+	tests/fuzz/tfz \
 	tests/fuzz/zstd_blocks \
 	tests/fuzz/zstd_entry \
 	tests/fuzz/zstd_scan
@@ -114,6 +116,8 @@ tests_fuzz_zstd_scan_SOURCES = tests/fuzz/zstd_scan.c $(fuzz_main)
 tests_fuzz_zstd_scan_LDADD = $(fuzz_libraries)
 tests_fuzz_zstd_blocks_SOURCES = tests/fuzz/zstd_blocks.c $(fuzz_main)
 tests_fuzz_zstd_blocks_LDADD = $(fuzz_libraries)
+tests_fuzz_tfz_SOURCES = tests/fuzz/tfz.c $(fuzz_main)
+tests_fuzz_tfz_LDADD = $(fuzz_libraries)
 
 .PHONY: fuzzers
 fuzzers: $(fuzz_targets)

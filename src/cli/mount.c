@@ -1,23 +1,20 @@
 #include "config.h"
 
-#include "mount/mount.h"
+#include "cli/mount.h"
 
-#include "cli/cli.h"
 #include "mount/unmount.h"
 
-static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
+enum exit_status mount_source(struct options *options, struct tfs_mount_config config,
+			      struct tfs_ctx *ctx)
 {
 	char mount_point[PATH_MAX] = "";
-	struct tfs_mount_config config = {
-		.mount_point = mount_point,
-		.fuse_options = tfs_buf_text(&options->fuse_options),
-		.foreground = options->flags & FLAG_FOREGROUND,
-	};
 	struct tfs_tree *tree = NULL;
 	enum exit_status status;
 	bool readable = true;
-	int rc = tfs_mount_prepare(options->operands[1], mount_point, ctx);
+	int rc = tfs_mount_prepare(config.mount_point, mount_point, ctx);
 
+	config.mount_point = mount_point;
+	config.fuse_options = tfs_buf_text(&options->fuse_options);
 	options->tree.mount_point = mount_point;
 	options->tree.log = tfs_mount_log;
 	options->tree.unpack = options->plain_layout;
@@ -34,6 +31,14 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	status = rc || readable ? report(rc, ctx) : EXIT_DAMAGED;
 	tfs_tree_free(tree);
 	return status;
+}
+
+static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
+{
+	struct tfs_mount_config config = {.mount_point = options->operands[1],
+					  .foreground = options->flags & FLAG_FOREGROUND};
+
+	return mount_source(options, config, ctx);
 }
 
 static enum exit_status run_umount(struct options *options, struct tfs_ctx *ctx)

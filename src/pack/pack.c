@@ -1,0 +1,75 @@
+#include "config.h"
+
+#include <stdlib.h>
+
+#include "pack/internal.h"
+
+/* Chunks go past the cache, which serves only to read headers and to verify. */
+#define MOST_CACHE_BYTES (32 * TFS_MIB)
+
+int tfs_pack_leave(struct tfs_pack_file *file, enum tfs_pack_outcome outcome, struct tfs_ctx *ctx,
+		   const char *format, ...)
+{
+	struct tfs_buf reason = {0};
+	va_list args;
+
+	va_start(args, format);
+	tfs_buf_vprintf(&reason, format, args);
+	va_end(args);
+	file->outcome = outcome;
+	free(file->reason);
+	file->reason = reason.data;
+	return tfs_buf_check(&reason, ctx);
+}
+
+int tfs_pack_leave_unshrunk(struct tfs_pack_file *file, struct tfs_ctx *ctx)
+{
+	return tfs_pack_leave(file, TFS_PACK_NEEDLESS, ctx, "it would shrink by less than %d%%",
+			      TFS_PACK_LEAST_PERCENT);
+}
+
+void tfs_pack_file_free(struct tfs_pack_file *file)
+{
+	free(file->path);
+	free(file->name);
+	free(file->reason);
+	free(file->runs.items);
+	*file = (struct tfs_pack_file){0};
+}
+
+static int finish(struct tfs_pack_job *job, struct tfs_runtime *runtime, struct tfs_pack_file *file,
+		  struct tfs_ctx *ctx)
+{
+	int rc = tfs_check_cancel(ctx);
+
+	if (!rc && file->outcome == TFS_PACK_PENDING)
+		rc = tfs_pack_replace(job, runtime, file, ctx);
+	job->step("", "", NULL, 0);
+	if (rc && !tfs_ends_request(rc))
+		rc = tfs_pack_leave(file, tfs_is_damage(rc) ? TFS_PACK_REFUSED : TFS_PACK_FAILED,
+				    ctx, "%s", ctx->error.cause);
+	return rc ? rc : job->finished(job, file, ctx);
+}
+
+int tfs_pack_run(struct tfs_pack_job *job, struct tfs_ctx *ctx)
+{
+	struct tfs_runtime_config *config = &job->tree.runtime;
+	struct tfs_runtime *runtime = NULL;
+	int rc;
+
+	config->cache_bytes = tfs_min(config->cache_bytes, MOST_CACHE_BYTES);
+	rc = tfs_pack_choose(job, ctx);
+	if (!rc) {
+		runtime = tfs_runtime_new(config);
+		rc = runtime ? 0 : tfs_no_memory(ctx);
+	}
+	for (size_t i = 0; i < job->files.count; i++) {
+		if (!rc)
+			rc = finish(job, runtime, &job->files.items[i], ctx);
+		tfs_pack_file_free(&job->files.items[i]);
+	}
+	tfs_runtime_free(runtime);
+	free(job->files.items);
+	tfs_hash_free(&job->paths);
+	return rc;
+}
