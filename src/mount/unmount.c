@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,9 +48,9 @@ bool tfs_is_in_mount(const char *path)
 }
 
 /* fusermount3 follows no link at the end of a path, so it gets the kernel's name for the folder. */
-static int run_fusermount(const char *mount_point, struct tfs_ctx *ctx)
+static int run_fusermount(const char *mount_point, bool detach, struct tfs_ctx *ctx)
 {
-	char program[] = "fusermount3", flags[] = "-uq", link[32], path[PATH_MAX] = "";
+	char program[] = "fusermount3", flags[] = "-uqz", link[32], path[PATH_MAX] = "";
 	int fd = open(mount_point, O_PATH | O_CLOEXEC), status;
 	bool named;
 	pid_t child;
@@ -60,6 +61,7 @@ static int run_fusermount(const char *mount_point, struct tfs_ctx *ctx)
 		close(fd);
 	if (!named)
 		return tfs_fail_errno(ctx, "open");
+	flags[strlen("-uq")] = detach ? 'z' : '\0';
 	errno = posix_spawnp(&child, program, NULL, NULL, (char *[]){program, flags, path, NULL},
 			     environ);
 	if (errno || waitpid(child, &status, 0) < 0)
@@ -67,10 +69,26 @@ static int run_fusermount(const char *mount_point, struct tfs_ctx *ctx)
 	return status ? tfs_fail(ctx, EBUSY, "the mount is in use, or another user's") : 0;
 }
 
+static int unmount(const char *mount_point, bool detach, struct tfs_ctx *ctx)
+{
+	if (umount2(mount_point, detach ? MNT_DETACH : 0) == 0)
+		return 0;
+	if (errno == EPERM)
+		return run_fusermount(mount_point, detach, ctx);
+	return errno == EBUSY ? tfs_fail(ctx, EBUSY, "the mount is in use")
+			      : tfs_fail_errno(ctx, "unmount");
+}
+
+static bool is_dead(const char *mount_point)
+{
+	return statvfs(mount_point, &(struct statvfs){0}) != 0 &&
+	       (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
 int tfs_unmount(const char *mount_point, struct tfs_ctx *ctx)
 {
 	struct statx status;
-	int rc = 0;
+	int rc;
 
 	if (find_device(mount_point, &status) != 0)
 		rc = tfs_fail_errno(ctx, "open");
@@ -78,14 +96,10 @@ int tfs_unmount(const char *mount_point, struct tfs_ctx *ctx)
 		rc = tfs_fail(ctx, EINVAL, "not a tensorfs mount");
 	else if (status.stx_attributes_mask & ~status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
 		rc = tfs_fail(ctx, EINVAL, "inside a tensorfs mount, but not its mount point");
-	else if (umount2(mount_point, 0) == 0)
-		return 0;
-	else if (errno == EPERM)
-		rc = run_fusermount(mount_point, ctx);
-	else if (errno == EBUSY)
-		rc = tfs_fail(ctx, EBUSY, "the mount is in use");
 	else
-		rc = tfs_fail_errno(ctx, "unmount");
+		rc = unmount(mount_point, false, ctx);
+	if (rc == -EBUSY && is_dead(mount_point))
+		rc = unmount(mount_point, true, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, mount_point);
 	return tfs_cure(ctx, rc,

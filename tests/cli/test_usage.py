@@ -83,6 +83,7 @@ class Usage(harness.Case):
         self.assertIn(b"not a tensorfs mount", self.run_tensorfs("umount", point, status=2).stderr)
         with subprocess.Popen([harness.TENSORFS, "mount", "-f", self.model, point], env=self.env) as daemon:
             harness.wait_until(lambda: os.path.ismount(point))
+            self.addCleanup(os.close, os.open(point, os.O_PATH))
             daemon.send_signal(signal.SIGKILL)
         self.run_tensorfs("umount", point)
         self.assertEqual(os.listdir(point), [])
