@@ -96,7 +96,7 @@ class Numpy(harness.Case):
             self.assert_warning(point / "python2.npy", "2 bytes of trailing data")
             for name in ("stored.npz", "deflated.npz"):
                 self.assert_model(point / name, dict.fromkeys(["p.epoch", "q.0", *(f"p.{n}" for n in names)], TENSOR))
-                self.assert_warning(point / name, "not tensors are left out: p.epoch")
+                self.assertEqual(self.json(point / name / "model.json")["metadata"], {"p.epoch": 3})
 
     def test_good_pickled_array_over_the_limit_on_pickles(self):
         size = 300 * 2**20

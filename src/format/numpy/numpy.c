@@ -169,10 +169,8 @@ static int skip_torch(void *arg, struct tfs_model *model, struct tfs_text name,
 			      TFS_QUOTE(name));
 }
 
-static const struct tfs_walk_format pickle_format = {.root_name = "array",
-						     .indexes_object_arrays = true,
-						     .match = match_torch,
-						     .add = skip_torch};
+static const struct tfs_walk_format pickle_format = {
+	.root_name = "array", .match = match_torch, .add = skip_torch};
 
 static int skip_objects(struct tfs_model *model, struct tfs_text name, const char *reason,
 			struct tfs_ctx *ctx)

@@ -1,7 +1,8 @@
 /*
  * The values form a graph. A tensor is named after every path to it that has no cycle, so a shared
  * value is walked again, unless it turned out to hold no tensor. Work is bounded by the size of the
- * pickle. A path is kept as keys, and only becomes text at a tensor.
+ * pickle. A path is kept as keys, and only becomes text at a tensor. A second walk then takes
+ * each largest value that holds no tensor as metadata.
  */
 #include "config.h"
 
@@ -10,14 +11,15 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "format/pickle/ndarray.h"
-#include "format/pickle/omitted.h"
+#include "format/pickle/describe.h"
 #include "format/pickle/print.h"
 
 #define FREE_VISITS 250000
 #define VISITS_PER_OPCODE 4
-#define OBJECTS_AT 4 /* the place of the list of items in the state of an object array */
-#define MAX_TEXT_BYTES TFS_MAX_HEADER_BYTES /* all names and metadata together */
+#define MAX_TEXT_BYTES TFS_MAX_HEADER_BYTES /* all names and keys together */
+/* Metadata besides the top level's numbers and strings: one value, and all together. */
+#define MAX_VALUE_BYTES (4 * TFS_MIB)
+#define MAX_VALUES_BYTES (16 * TFS_MIB)
 /* One part of a name can take five nested values, as from a module to one in its _modules. */
 #define MAX_DEPTH (5 * TFS_MAX_NESTING)
 
@@ -52,7 +54,8 @@ struct walk {
 	bool too_deep;
 	size_t first_tensor; /* the model's earlier ones are not from this pickle */
 	uint64_t found;	     /* tensors, shown or not */
-	struct tfs_omitted values, objects;
+	bool takes_values;   /* the second walk */
+	size_t lost_values;
 	struct tfs_buf name, json;
 };
 
@@ -182,9 +185,13 @@ static int add_named(struct walk *walk, const struct tfs_py *value)
 
 static int add_tensor(struct walk *walk, const struct tfs_py *value)
 {
-	int rc = print_path(walk);
-	struct tfs_walk_origin *first = rc ? NULL : find_origin(walk);
+	struct tfs_walk_origin *first;
+	int rc;
 
+	if (walk->takes_values)
+		return 0;
+	rc = print_path(walk);
+	first = rc ? NULL : find_origin(walk);
 	walk->found++;
 	/* Some classes keep each value both as an entry and as an attribute. */
 	if (first && first->object == value &&
@@ -197,66 +204,62 @@ static int add_tensor(struct walk *walk, const struct tfs_py *value)
 	return rc ? rc : note_origins(walk, value);
 }
 
-/* Notes the value at the present path as left out. */
-static int omit(struct walk *walk, const struct tfs_py *value)
+static bool is_blank(struct tfs_text json)
 {
-	struct tfs_text class = tfs_py_callable(value);
-	struct tfs_omitted *list;
-	int rc = 0;
-
-	if (tfs_text_starts(class, "collections.") || tfs_ndarray_of(value).kind)
-		class = tfs_text_of("");
-	list = class.len ? &walk->objects : &walk->values;
-	if (list->count < TFS_OMITTED_NAMES)
-		rc = print_path(walk);
-	tfs_omitted_add(list,
-			walk->path_len ? tfs_text_in(&walk->name) : tfs_text_of("the top level"),
-			class);
-	return rc;
+	return tfs_text_is(json, "null") || tfs_text_is(json, "{}") || tfs_text_is(json, "[]");
 }
 
-/* Leaves `json` empty unless the value is a boolean, a number or a string. */
-static int print_scalar(struct walk *walk, struct tfs_py *value)
+/* The value at the present path becomes metadata. Too much of that never spoils the tensors. */
+static int add_value(struct walk *walk, struct tfs_py *value)
 {
-	struct tfs_ndarray scalar = tfs_ndarray_of(value);
-	int rc = value->kind == TFS_PY_STRING ? fetch(walk, value) : 0;
+	struct tfs_walker *walker = walk->walker;
+	bool is_top_scalar = walk->path_len == 1 && walk->path[0].key &&
+			     value->kind < TFS_PY_TUPLE && value->kind != TFS_PY_BYTES;
+	uint64_t *used = is_top_scalar ? &walker->scalar_bytes : &walker->value_bytes;
+	uint64_t limit = is_top_scalar ? MAX_TEXT_BYTES : MAX_VALUES_BYTES;
+	uint64_t room =
+		tfs_min(limit - tfs_min(*used, limit), is_top_scalar ? limit : MAX_VALUE_BYTES);
+	int rc;
 
 	tfs_buf_truncate(&walk->json, 0);
-	if (scalar.kind == TFS_NDARRAY_SCALAR)
-		rc = tfs_ndarray_print_scalar(&walk->arrays, &scalar, &walk->json, walk->ctx);
-	else if (!rc)
-		tfs_py_print_json(value, &walk->json);
-	if (!rc)
-		rc = tfs_buf_check(&walk->json, walk->ctx);
-	return rc ? rc : count_text(walk, walk->json.len);
-}
-
-/* A value with no tensor in it is noted as a whole, in place of its parts. */
-static int visit_named(struct walk *walk, struct tfs_py *value)
-{
-	size_t values = walk->values.count, objects = walk->objects.count;
-	uint64_t found = walk->found;
-	int rc = visit(walk, value, PLAIN);
-
-	if (rc || walk->found != found || !value || value->kind < TFS_PY_TUPLE ||
-	    (walk->values.count == values && walk->objects.count == objects))
+	rc = tfs_py_describe(walk->pickle, &walk->arrays, value, room, &walk->json, walk->ctx);
+	*used += walk->json.len;
+	if (rc == -TFS_ELIMIT) {
+		walk->lost_values++;
+		return 0;
+	}
+	if (rc || is_blank(tfs_text_in(&walk->json)))
 		return rc;
-	walk->values.count = values;
-	walk->objects.count = objects;
-	return omit(walk, value);
-}
-
-/* A scalar under a key of the top level is metadata. */
-static int visit_top_level(struct walk *walk, struct tfs_py *value)
-{
-	int rc = print_scalar(walk, value);
-
-	if (rc || !walk->json.len)
-		return rc ? rc : visit_named(walk, value);
 	rc = print_path(walk);
+	*used += walk->name.len + sizeof(struct tfs_metadata);
 	return rc ? rc
 		  : tfs_model_add_metadata(walk->model, tfs_text_in(&walk->name),
 					   tfs_json_in(&walk->json), walk->ctx);
+}
+
+static int count_visit(struct walk *walk)
+{
+	struct tfs_walker *walker = walk->walker;
+
+	if (++walker->visits[walk->takes_values] >
+	    FREE_VISITS + VISITS_PER_OPCODE * walker->opcodes)
+		return tfs_fail(
+			walk->ctx, TFS_ELIMIT,
+			"shared references make more paths than the limit of %d and %d for each opcode",
+			FREE_VISITS, VISITS_PER_OPCODE);
+	return walker->visits[walk->takes_values] % 4096 ? 0 : tfs_check_cancel(walk->ctx);
+}
+
+/* For a value that has just added a part to the path. */
+static int visit_named(struct walk *walk, struct tfs_py *value)
+{
+	int rc;
+
+	if (!walk->takes_values || !value ||
+	    (value->kind >= TFS_PY_TUPLE && value->mark != NO_TENSORS))
+		return visit(walk, value, PLAIN);
+	rc = count_visit(walk);
+	return rc ? rc : add_value(walk, value);
 }
 
 static int visit_under(struct walk *walk, struct step step, struct tfs_py *value)
@@ -268,8 +271,7 @@ static int visit_under(struct walk *walk, struct step step, struct tfs_py *value
 		return visit(walk, NULL, PLAIN);
 	}
 	walk->path[walk->path_len++] = step;
-	rc = walk->path_len == 1 && step.key && value ? visit_top_level(walk, value)
-						      : visit_named(walk, value);
+	rc = visit_named(walk, value);
 	walk->path_len--;
 	return rc;
 }
@@ -297,15 +299,15 @@ static int visit_entries(struct walk *walk, const struct tfs_py *dict, enum role
 
 	for (size_t i = 0; !rc && i < dict->count; i += 2) {
 		struct tfs_py *key = dict->items[i], *value = dict->items[i + 1];
-		size_t values = walk->values.count;
 
-		if (role == STATE && is_module_table(key))
+		/* Every state dict has this attribute, with the versions of its modules. */
+		if (walk->takes_values && role == STATE &&
+		    tfs_text_is(tfs_py_text(key, TFS_PY_STRING), "_metadata"))
+			rc = count_visit(walk);
+		else if (role == STATE && is_module_table(key))
 			rc = visit(walk, value, PLAIN);
 		else
 			rc = visit_under(walk, (struct step){key, i / 2}, value);
-		/* Every state dict has this attribute, with the versions of its modules. */
-		if (role == STATE && tfs_text_is(tfs_py_text(key, TFS_PY_STRING), "_metadata"))
-			walk->values.count = values;
 	}
 	return rc;
 }
@@ -400,21 +402,15 @@ static int visit_cells(struct walk *walk, const struct tfs_ndarray *array)
 static int visit_inside_array(struct walk *walk, const struct tfs_py *object,
 			      const struct tfs_ndarray *array)
 {
-	size_t values = walk->values.count, objects = walk->objects.count;
 	uint64_t found = walk->found;
-	struct tfs_py *state = object->items[TFS_PY_STATE];
 	int rc;
 
-	if (array->kind != TFS_NDARRAY_OBJECTS)
-		rc = visit_state(walk, state);
-	else if (walk->walker->format->indexes_object_arrays)
+	if (array->kind == TFS_NDARRAY_OBJECTS)
 		rc = visit_cells(walk, array);
 	else
-		rc = visit_under(walk, (struct step){NULL, OBJECTS_AT}, array->data);
+		rc = walk->takes_values ? 0 : visit_state(walk, object->items[TFS_PY_STATE]);
 	if (rc || (walk->found != found && array->kind == TFS_NDARRAY_OBJECTS))
 		return rc;
-	walk->values.count = values;
-	walk->objects.count = objects;
 	return add_tensor(walk, object);
 }
 
@@ -426,7 +422,7 @@ static int visit_call(struct walk *walk, const struct tfs_py *object)
 	case TFS_NDARRAY_NONE:
 		return visit_object(walk, object);
 	case TFS_NDARRAY_SCALAR:
-		return omit(walk, object);
+		return 0;
 	case TFS_NDARRAY_BYTES:
 		return add_tensor(walk, object);
 	default:
@@ -442,46 +438,52 @@ static int visit_content(struct walk *walk, struct tfs_py *value, enum role role
 	case TFS_PY_OBJECT:
 		return visit_call(walk, value);
 	case TFS_PY_PERSISTENT:
-		return walk->walker->format->match(value).is_tensor ? add_tensor(walk, value)
-								    : omit(walk, value);
+		return walk->walker->format->match(value).is_tensor ? add_tensor(walk, value) : 0;
 	default:
 		return visit_items(walk, value);
 	}
-}
-
-static int count_visit(struct walk *walk)
-{
-	struct tfs_walker *walker = walk->walker;
-
-	if (++walker->visits > FREE_VISITS + VISITS_PER_OPCODE * walker->opcodes)
-		return tfs_fail(
-			walk->ctx, TFS_ELIMIT,
-			"shared references make more paths than the limit of %d and %d for each opcode",
-			FREE_VISITS, VISITS_PER_OPCODE);
-	return walker->visits % 4096 ? 0 : tfs_check_cancel(walk->ctx);
 }
 
 static int visit(struct walk *walk, struct tfs_py *value, enum role role)
 {
 	uint64_t found = walk->found;
 	int rc = count_visit(walk);
+	enum mark before;
 
-	if (rc || !value || value->kind == TFS_PY_NONE)
+	if (rc || !value || value->kind < TFS_PY_TUPLE || value->mark == ON_PATH ||
+	    (value->mark == NO_TENSORS && !walk->takes_values))
 		return rc;
-	if (value->kind < TFS_PY_TUPLE)
-		return omit(walk, value);
-	if (value->mark != UNSEEN)
-		return 0;
 	if (walk->depth == MAX_DEPTH) {
 		walk->too_deep = true;
 		return 0;
 	}
+	before = value->mark;
 	value->mark = ON_PATH;
 	walk->depth++;
 	rc = visit_content(walk, value, role);
 	walk->depth--;
-	value->mark = walk->found == found ? NO_TENSORS : UNSEEN;
+	value->mark = walk->found == found && !walk->takes_values ? NO_TENSORS : before;
 	return rc;
+}
+
+/* Values that are lost count as left out only where they are all that there is to compare. */
+static int take_values(struct walk *walk)
+{
+	struct tfs_py *root = walk->pickle->root;
+	bool too_deep = walk->too_deep;
+	int rc;
+
+	walk->takes_values = true;
+	rc = root && (root->kind < TFS_PY_TUPLE || tfs_ndarray_of(root).kind == TFS_NDARRAY_SCALAR)
+		     ? add_value(walk, root)
+		     : visit(walk, root, PLAIN);
+	walk->too_deep = too_deep;
+	if (rc != -TFS_ELIMIT && (rc || !walk->lost_values))
+		return rc;
+	walk->model->skipped_count += !walk->found;
+	return tfs_model_warn(
+		walk->model, walk->ctx,
+		"values that are no tensors, and are over the limits on size or nesting, are left out of the metadata");
 }
 
 static int walk_from_root(struct walk *walk)
@@ -491,11 +493,7 @@ static int walk_from_root(struct walk *walk)
 	if (!rc)
 		rc = visit(walk, walk->pickle->root, PLAIN);
 	if (!rc)
-		rc = tfs_omitted_warn(&walk->objects, "objects that hold no tensor", walk->model,
-				      walk->ctx);
-	if (!rc)
-		rc = tfs_omitted_warn(&walk->values, "values that are not tensors", walk->model,
-				      walk->ctx);
+		rc = take_values(walk);
 	if (rc || !walk->too_deep)
 		return rc;
 	tfs_error_set(walk->ctx, TFS_ELIMIT, "values are nested deeper than the limit of %d",

@@ -15,8 +15,6 @@ struct tfs_py_match {
 /* How a format pickles its tensors. The walk itself knows NumPy's arrays. */
 struct tfs_walk_format {
 	const char *root_name; /* of a tensor that is all that the pickle holds */
-	/* An item of an object array is NAME.ROW.COLUMN, not NAME.4.INDEX as its state has it. */
-	bool indexes_object_arrays;
 	struct tfs_py_match (*match)(const struct tfs_py *value);
 	/* Adds a tensor or skips it. TFS_EUNSUPPORTED skips it too, and TFS_ECORRUPT is a fault. */
 	int (*add)(void *arg, struct tfs_model *model, struct tfs_text name,
@@ -29,13 +27,14 @@ struct tfs_walker {
 	const struct tfs_walk_format *format;
 	void *arg; /* for `add` */
 	/* The rest is private, and starts as zeros. */
-	uint64_t visits, opcodes, text_bytes;
+	uint64_t visits[2]; /* of each walk */
+	uint64_t opcodes, text_bytes, scalar_bytes, value_bytes;
 	TFS_ARRAY(struct tfs_walk_origin) origins; /* one for each of the model's tensors */
 };
 
 /*
- * Adds the tensors, whose names start with `prefix` unless its `data` is NULL, and the numbers and
- * strings of the top level, and warns of all else. `file` has the source that the pickle was loaded
+ * Adds the tensors, whose names start with `prefix` unless its `data` is NULL, and all else
+ * as metadata. `file` has the source that the pickle was loaded
  * from. A pickle can be walked once. On failure, what was added stays.
  */
 int tfs_walk_pickle(struct tfs_walker *walker, struct tfs_pickle *pickle, struct tfs_storage file,
