@@ -103,6 +103,16 @@ libtensorfs_a_SOURCES += \
 	src/codec/lzma.c \
 	src/codec/xz.c \
 	src/codec/zstd.c \
+	src/compare/compare.c \
+	src/compare/compare.h \
+	src/compare/difference.c \
+	src/compare/difference.h \
+	src/compare/gguf_names.c \
+	src/compare/gguf_names.h \
+	src/compare/groups.c \
+	src/compare/metadata.c \
+	src/compare/pairing.c \
+	src/compare/pairing.h \
 	src/disk/access.h \
 	src/disk/descriptors.c \
 	src/disk/disk.c \
@@ -154,6 +164,8 @@ libtensorfs_a_SOURCES += \
 	src/format/onnx/protobuf.h \
 	src/format/onnx/reader.h \
 	src/format/onnx/tensor.c \
+	src/format/pickle/describe.c \
+	src/format/pickle/describe.h \
 	src/format/pickle/heap.c \
 	src/format/pickle/heap.h \
 	src/format/pickle/latin1.c \
@@ -162,8 +174,6 @@ libtensorfs_a_SOURCES += \
 	src/format/pickle/memo.h \
 	src/format/pickle/ndarray.c \
 	src/format/pickle/ndarray.h \
-	src/format/pickle/omitted.c \
-	src/format/pickle/omitted.h \
 	src/format/pickle/opcodes.c \
 	src/format/pickle/opcodes.h \
 	src/format/pickle/pickle.c \
@@ -250,8 +260,6 @@ libtensorfs_a_SOURCES += \
 	src/hub/names.h \
 	src/hub/ollama.c \
 	src/model/derived.c \
-	src/model/difference.c \
-	src/model/difference.h \
 	src/model/faults.c \
 	src/model/guards.c \
 	src/model/histogram.c \
@@ -493,8 +501,6 @@ tensorfs_SOURCES += \
 	src/cli/elements.c \
 	src/cli/elements.h \
 	src/cli/extract.c \
-	src/cli/gguf_names.c \
-	src/cli/gguf_names.h \
 	src/cli/index.c \
 	src/cli/ls.c \
 	src/cli/main.c \
@@ -503,11 +509,7 @@ tensorfs_SOURCES += \
 	src/cli/operand.c \
 	src/cli/options.c \
 	src/cli/pack.c \
-	src/cli/pairing.c \
-	src/cli/pairing.h \
 	src/cli/progress.c \
-	src/cli/rename.c \
-	src/cli/rename.h \
 	src/cli/report.c \
 	src/cli/run.c \
 	src/cli/show.c \

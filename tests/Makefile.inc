@@ -45,6 +45,7 @@ python_tests = \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
 	tests/formats/test_onnx.py \
+	tests/formats/test_pickled_values.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_admission.py \

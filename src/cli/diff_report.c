@@ -3,179 +3,155 @@
 #include "cli/diff_report.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 
-#include "cli/cli.h"
 #include "cli/columns.h"
+#include "cli/terminal.h"
 #include "view/view.h"
 
 #define SHORTEST_FOLDED_RUN 4
-#define MOST_KINDS_SHOWN 20
-#define COLUMNS "NAME CHANGE A B CHANGED LARGEST RMS COSINE NONFINITE"
+#define MOST_KINDS_SHOWN 20 /* unless --by asks for them */
+#define WIDEST_VALUE 60
+#define PIPE_COLUMNS "NAME CHANGE A B CHANGED LARGEST RMS COSINE NONFINITE"
 
-static const char *const change_names[] = {"same", "removed", "added", "shape", "dtype", "values"};
+static const char *const change_names[] = {
+	[TFS_SAME] = "same",
+	[TFS_REMOVED] = "removed",
+	[TFS_ADDED] = "added",
+	[TFS_SHAPE_CHANGED] = "shape",
+	[TFS_DTYPE_CHANGED] = "dtype",
+	[TFS_VALUES_CHANGED] = "values",
+	[TFS_SCALES_CHANGED] = "scales",
+};
 
-/* The tensors whose names differ only in numbers: those that are paired, or else of one side. */
-struct kind {
-	struct tfs_text name;
-	enum change change; /* REMOVED, ADDED, or SAME for any that are paired */
-	size_t count, different;
-	double worst, sum; /* of the relative errors that are known */
-	size_t measured;
-	bool shown;
+static const struct {
+	const char *option, *heading;
+} groupings[] = {
+	[TFS_BY_KIND] = {"kind", "KIND"},
+	[TFS_BY_LAYER] = {"layer", "LAYER"},
+	[TFS_BY_DTYPE] = {"dtype", "DTYPE"},
 };
 
 struct printer {
-	const struct diff_report *report;
-	TFS_ARRAY(struct kind) kinds;
-	struct tfs_hash_table kind_names;
-	struct tfs_arena arena;
-	struct table table;
-	struct tfs_buf out;
+	const struct tfs_comparison *comparison;
+	const struct options *options;
+	enum tfs_grouping grouping;
+	struct tfs_groups pairs, unpaired[2]; /* the removed, and the added */
+	bool is_paired_by_rules;
+	struct table table; /* it has a `most_width` on a terminal */
+	struct tfs_buf out, cell;
 	struct tfs_json_writer json;
 };
 
-static struct tfs_text name_of(const struct finding *finding)
+static void put_cell(struct printer *printer)
 {
-	return (finding->a ? finding->a : finding->b)->name;
+	printer->table.cells.failed |= printer->cell.failed;
+	table_text(&printer->table, tfs_text_in(&printer->cell));
+	tfs_buf_truncate(&printer->cell, 0);
 }
 
-static void fold_numbers(struct tfs_buf *out, struct tfs_text name)
+static void add_figure(struct table *table, bool known, int digits, double figure)
 {
-	for (size_t at = 0; at < name.len; at++) {
-		bool starts = !at || strchr("./_", name.data[at - 1]);
-		size_t digits = starts ? strspn(name.data + at, "0123456789") : 0;
-
-		if (digits && strchr("./", name.data[at + digits])) {
-			tfs_buf_putc(out, '*');
-			at += digits - 1;
-		} else {
-			tfs_buf_putc(out, name.data[at]);
-		}
-	}
+	table_printf(table, known ? "%.*g" : "-", digits, figure);
 }
 
-static struct kind *find_kind(struct printer *printer, struct tfs_text name, enum change change)
+static void add_relative(struct table *table, const struct tfs_difference *difference)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(name.data, name.len, change)};
-	struct kind *kind;
-	size_t at;
-
-	while (printer->kinds.items && tfs_hash_next(&printer->kind_names, &search, &at)) {
-		kind = &printer->kinds.items[at];
-		if (kind->change == change && tfs_text_equal(kind->name, name))
-			return kind;
-	}
-	name.data = tfs_arena_text(&printer->arena, name.data, name.len);
-	kind = name.data ? TFS_PUSH(&printer->kinds) : NULL;
-	if (!kind || !tfs_hash_add(&printer->kind_names, search.hash, printer->kinds.count - 1))
-		return NULL;
-	*kind = (struct kind){.name = name, .change = change};
-	return kind;
+	add_figure(table, difference->measured, table->most_width ? 3 : 4,
+		   tfs_relative_error(difference));
 }
 
-static int count_kind(struct printer *printer, struct finding *finding, struct tfs_ctx *ctx)
+static void add_side(struct printer *printer, const struct tfs_tensor *tensor)
 {
-	double error = tfs_relative_error(&finding->difference);
-	struct tfs_buf name = {0};
-	struct kind *kind = NULL;
-
-	fold_numbers(&name, name_of(finding));
-	if (!name.failed)
-		kind = find_kind(printer, tfs_text_in(&name),
-				 finding->a && finding->b ? SAME : finding->change);
-	tfs_buf_free(&name);
-	if (!kind)
-		return tfs_no_memory(ctx);
-	finding->kind = (size_t)(kind - printer->kinds.items);
-	kind->count++;
-	kind->different += finding->change != SAME;
-	kind->measured += finding->change == SAME || finding->difference.measured;
-	kind->sum += error;
-	kind->worst = fmax(kind->worst, error);
-	return 0;
+	tfs_buf_printf(&printer->cell, tensor ? "%s " : "-", tensor ? tensor->dtype->name : "");
+	if (tensor)
+		tfs_buf_shape(&printer->cell, tensor);
+	put_cell(printer);
 }
 
-/* A NaN or an infinity on one side is the worst, and what has no figures comes last. */
-static double badness(const struct finding *finding)
+static void add_figures(struct table *table, const struct tfs_difference *difference)
 {
-	if (finding->change == SAME || !finding->difference.measured)
-		return -1;
-	return finding->difference.changed_nonfinite ? INFINITY
-						     : tfs_relative_error(&finding->difference);
+	int digits = table->most_width ? 3 : 6;
+
+	table_printf(table, difference->measured ? "%" PRIu64 : "-", difference->changed);
+	add_figure(table, difference->measured, digits, difference->largest);
+	add_figure(table, difference->measured, digits, tfs_rms_difference(difference));
+	add_figure(table, difference->measured, digits + 3, tfs_cosine(difference));
+	table_printf(table,
+		     (table->most_width ? difference->changed_nonfinite : difference->measured)
+			     ? "%" PRIu64
+			     : "-",
+		     difference->changed_nonfinite);
 }
 
-static int worst_finding_first(const void *left, const void *right)
+/* The table's alignment says how many of the columns are wanted. */
+static void add_pipe_row(struct printer *printer, const struct tfs_finding *finding)
 {
-	const struct finding *a = left, *b = right;
-	int order = (badness(a) < badness(b)) - (badness(a) > badness(b));
-
-	return order ? order : tfs_compare(a->position, b->position);
-}
-
-static int worst_kind_first(const void *left, const void *right)
-{
-	const struct kind *a = left, *b = right;
-	int order = (a->worst < b->worst) - (a->worst > b->worst);
-
-	if (!order)
-		order = tfs_compare(b->different, a->different);
-	return order ? order : strcmp(a->name.data, b->name.data);
-}
-
-static void add_side(struct table *table, const struct tfs_tensor *tensor)
-{
-	struct tfs_buf text = {0};
-
-	if (tensor) {
-		tfs_buf_printf(&text, "%s ", tensor->dtype->name);
-		tfs_buf_shape(&text, tensor);
-	}
-	table->cells.failed |= text.failed;
-	table_string(table, tensor ? tfs_buf_text(&text) : "-");
-	tfs_buf_free(&text);
-}
-
-static void add_row(struct printer *printer, const struct finding *finding)
-{
-	const struct tfs_difference *difference = &finding->difference;
 	struct table *table = &printer->table;
 
-	table_text(table, name_of(finding));
+	table_text(table, tfs_finding_tensor(finding)->name);
 	table_string(table, change_names[finding->change]);
-	add_side(table, finding->a);
-	add_side(table, finding->b);
-	table_printf(table, difference->measured ? "%" PRIu64 : "-", difference->changed);
-	table_printf(table, difference->measured ? "%.6g" : "-", difference->largest);
-	table_printf(table, difference->measured ? "%.6g" : "-", tfs_rms_difference(difference));
-	table_printf(table, difference->measured ? "%.9g" : "-", tfs_cosine(difference));
-	table_printf(table, difference->measured ? "%" PRIu64 : "-", difference->changed_nonfinite);
-	if (!printer->report->pairing)
-		return;
-	table_printf(table, difference->measured ? "%.4g" : "-", tfs_relative_error(difference));
-	table_text(table, finding->b ? finding->b->name : tfs_text_of("-"));
+	add_side(printer, finding->a);
+	add_side(printer, finding->b);
+	add_figures(table, &finding->difference);
+	if (table->column)
+		add_relative(table, &finding->difference);
+	if (table->column)
+		table_text(table, finding->b ? finding->b->name : tfs_text_of("-"));
+}
+
+/* In place of both sides' types and shapes, a terminal gets only what changed. */
+static void add_terminal_row(struct printer *printer, const struct tfs_finding *finding)
+{
+	const struct tfs_tensor *a = finding->a, *b = finding->b;
+	struct table *table = &printer->table;
+
+	table_text(table, tfs_finding_tensor(finding)->name);
+	add_relative(table, &finding->difference);
+	if (finding->change == TFS_SHAPE_CHANGED) {
+		tfs_buf_shape(&printer->cell, a);
+		tfs_buf_puts(&printer->cell, " to ");
+		tfs_buf_shape(&printer->cell, b);
+	} else if (a && b && strcmp(a->dtype->name, b->dtype->name) != 0) {
+		tfs_buf_printf(&printer->cell, "%s to %s", a->dtype->name, b->dtype->name);
+	} else {
+		tfs_buf_puts(&printer->cell, change_names[finding->change]);
+	}
+	put_cell(printer);
+	add_figures(table, &finding->difference);
+	table_text(table, a && b && !tfs_text_equal(a->name, b->name) ? b->name : tfs_text_of("-"));
+}
+
+static void add_folded_row(struct table *table, const struct tfs_group *kind,
+			   enum tfs_change change)
+{
+	table_text(table, kind->name);
+	if (table->most_width) {
+		table_string(table, "-");
+		table_printf(table, "%zu %s", kind->tally.count, change_names[change]);
+	} else {
+		table_string(table, change_names[change]);
+		table_printf(table, change == TFS_REMOVED ? "%zu tensors" : "-", kind->tally.count);
+		table_printf(table, change == TFS_ADDED ? "%zu tensors" : "-", kind->tally.count);
+	}
+	while (table->column)
+		table_string(table, "-");
 }
 
 /* Many unpaired tensors of one kind share a row. False if this one has none of its own. */
-static bool add_folded_row(struct printer *printer, const struct finding *finding)
+static bool add_row(struct printer *printer, const struct tfs_finding *finding)
 {
-	struct kind *kind = printer->report->pairing ? &printer->kinds.items[finding->kind] : NULL;
-	struct table *table = &printer->table;
+	struct tfs_group *kinds = printer->unpaired[!finding->a].list.items;
+	struct tfs_group *kind =
+		kinds && !(finding->a && finding->b) ? kinds + finding->group : NULL;
 
-	if (!kind || kind->change == SAME || kind->count < SHORTEST_FOLDED_RUN) {
-		add_row(printer, finding);
+	if (!kind || kind->tally.count < SHORTEST_FOLDED_RUN) {
+		(printer->table.most_width ? add_terminal_row : add_pipe_row)(printer, finding);
 		return true;
 	}
-	if (kind->shown)
+	if (!kind->name.data)
 		return false;
-	kind->shown = true;
-	table_text(table, kind->name);
-	table_string(table, change_names[kind->change]);
-	table_printf(table, finding->a ? "%zu tensors" : "-", kind->count);
-	table_printf(table, finding->b ? "%zu tensors" : "-", kind->count);
-	while (table->column)
-		table_string(table, "-");
+	add_folded_row(&printer->table, kind, finding->change);
+	kind->name.data = NULL; /* it has been shown */
 	return true;
 }
 
@@ -190,14 +166,22 @@ static void write_side(struct tfs_json_writer *json, const char *key,
 	tfs_json_end_object(json);
 }
 
-static bool write_row(struct printer *printer, const struct finding *finding)
+static void write_relative(struct tfs_json_writer *json, const struct tfs_difference *difference)
+{
+	if (!difference->measured)
+		return;
+	tfs_json_put_double(tfs_json_key(json, "relative_error"), tfs_relative_error(difference));
+	tfs_json_put_u64(tfs_json_key(json, "nonfinite_count"), difference->changed_nonfinite);
+}
+
+static bool write_row(struct printer *printer, const struct tfs_finding *finding)
 {
 	const struct tfs_difference *difference = &finding->difference;
 	struct tfs_json_writer *json = &printer->json;
 
 	tfs_json_begin_object(json);
-	tfs_json_put_text(tfs_json_key(json, "name"), name_of(finding));
-	if (printer->report->pairing && finding->b)
+	tfs_json_put_text(tfs_json_key(json, "name"), tfs_finding_tensor(finding)->name);
+	if (printer->is_paired_by_rules && finding->b)
 		tfs_json_put_text(tfs_json_key(json, "name_b"), finding->b->name);
 	tfs_json_put_string(tfs_json_key(json, "change"), change_names[finding->change]);
 	write_side(json, "a", finding->a);
@@ -208,136 +192,301 @@ static bool write_row(struct printer *printer, const struct finding *finding)
 		tfs_json_put_double(tfs_json_key(json, "rms_difference"),
 				    tfs_rms_difference(difference));
 		tfs_json_put_double(tfs_json_key(json, "cosine"), tfs_cosine(difference));
-		tfs_json_put_u64(tfs_json_key(json, "nonfinite_count"),
-				 difference->changed_nonfinite);
 	}
-	if (difference->measured && printer->report->pairing)
-		tfs_json_put_double(tfs_json_key(json, "relative_error"),
-				    tfs_relative_error(difference));
+	write_relative(json, difference);
 	tfs_json_end_object(json);
 	return true;
 }
 
 static int print_rows(struct printer *printer,
-		      bool (*print)(struct printer *printer, const struct finding *finding),
+		      bool (*print)(struct printer *printer, const struct tfs_finding *finding),
 		      struct tfs_ctx *ctx)
 {
-	const struct diff_report *report = printer->report;
-	uint64_t left = report->top ? report->top : UINT64_MAX;
+	const struct tfs_comparison *comparison = printer->comparison;
+	uint64_t left = printer->options->top ? printer->options->top : UINT64_MAX;
 	int rc = 0;
 
-	for (size_t i = 0; !rc && left && i < report->findings.count; i++) {
-		if (report->findings.items[i].change != SAME)
-			left -= print(printer, &report->findings.items[i]);
+	for (size_t i = 0; !rc && left && i < comparison->findings.count; i++) {
+		if (comparison->findings.items[i].change != TFS_SAME)
+			left -= print(printer, &comparison->findings.items[i]);
 		rc = flush_output(&printer->out, false, ctx);
 	}
 	return rc;
 }
 
+static void write_group(struct tfs_json_writer *json, const struct tfs_group *group)
+{
+	const struct tfs_tally *tally = &group->tally;
+
+	tfs_json_begin_object(json);
+	tfs_json_put_text(tfs_json_key(json, "name"), group->name);
+	tfs_json_put_u64(tfs_json_key(json, "tensor_count"), tally->count);
+	tfs_json_put_u64(tfs_json_key(json, "different_count"), tally->different);
+	write_relative(json, &tally->floats);
+	if (tally->measured) {
+		tfs_json_put_double(tfs_json_key(json, "mean_relative_error"),
+				    tally->sum / (double)tally->measured);
+		tfs_json_put_double(tfs_json_key(json, "worst_relative_error"), tally->worst);
+	}
+	tfs_json_end_object(json);
+}
+
+static void write_metadata(struct tfs_json_writer *json, const struct tfs_metadata_change *change)
+{
+	tfs_json_begin_object(json);
+	tfs_json_put_text(tfs_json_key(json, "key"), change->key);
+	for (size_t side = 0; side < 2; side++)
+		if (change->values[side].text)
+			tfs_json_put_value(tfs_json_key(json, side ? "b" : "a"),
+					   change->values[side]);
+	tfs_json_end_object(json);
+}
+
 static int print_json(struct printer *printer, struct tfs_ctx *ctx)
 {
-	const struct diff_report *report = printer->report;
+	const struct tfs_comparison *comparison = printer->comparison;
+	uint64_t skipped =
+		comparison->models[0]->skipped_count + comparison->models[1]->skipped_count;
 	struct tfs_json_writer *json = &printer->json;
 	int rc;
 
 	tfs_json_begin_object(json);
-	if (report->pairing) {
+	if (printer->is_paired_by_rules) {
 		tfs_json_begin_array(tfs_json_key(json, "rules"));
-		for (size_t i = 0; i < report->pairing->rules.count; i++)
-			tfs_json_put_string(json, report->pairing->rules.items[i]);
+		for (size_t i = 0; i < comparison->pairing.rules.count; i++)
+			tfs_json_put_string(json, comparison->pairing.rules.items[i]);
 		tfs_json_end_array(json);
 	}
+	tfs_json_begin_array(tfs_json_key(json, "metadata"));
+	for (size_t i = 0; i < comparison->metadata.count; i++)
+		write_metadata(json, &comparison->metadata.items[i]);
+	tfs_json_end_array(json);
 	tfs_json_begin_array(tfs_json_key(json, "differences"));
 	rc = print_rows(printer, write_row, ctx);
 	tfs_json_end_array(json);
-	tfs_json_put_u64(tfs_json_key(json, "same_count"), report->same);
-	tfs_json_put_bool(tfs_json_key(json, "identical"), !report->different);
+	if (printer->options->by) {
+		tfs_json_begin_array(tfs_json_key(json, "groups"));
+		for (size_t i = 0; i < printer->pairs.list.count; i++)
+			write_group(json, &printer->pairs.list.items[i]);
+		tfs_json_end_array(json);
+	}
+	write_relative(json, &comparison->total.floats);
+	tfs_json_put_u64(tfs_json_key(json, "same_count"),
+			 comparison->total.count - comparison->total.different);
+	tfs_json_put_u64(tfs_json_key(json, "skipped_count"), skipped);
+	tfs_json_put_bool(tfs_json_key(json, "identical"),
+			  !skipped && !tfs_models_differ(comparison));
 	tfs_json_end_object(json);
 	return rc;
 }
 
-static int print_rules(struct printer *printer, struct tfs_ctx *ctx)
+/* Prints the lines so far, and then the table. */
+static int print_table(struct printer *printer, struct tfs_ctx *ctx)
 {
-	const struct pairing *pairing = printer->report->pairing;
+	int rc = flush_output(&printer->out, true, ctx);
+
+	return rc ? rc : table_print(&printer->table, ctx);
+}
+
+static void add_rules(struct printer *printer)
+{
+	const struct tfs_pairing *pairing = &printer->comparison->pairing;
+	const char *separator = printer->table.most_width ? "\n  " : "; ";
 
 	tfs_buf_puts(&printer->out,
-		     pairing->rules.count ? "matched by name: " : "matched by equal names");
+		     pairing->rules.count ? "matched by name:" : "matched by equal names");
 	for (size_t i = 0; i < pairing->rules.count; i++) {
-		tfs_buf_puts(&printer->out, i ? "; " : "");
+		tfs_buf_puts(&printer->out, i || printer->table.most_width ? separator : " ");
 		tfs_buf_printable(&printer->out, tfs_text_of(pairing->rules.items[i]));
 	}
 	tfs_buf_putc(&printer->out, '\n');
-	return flush_output(&printer->out, true, ctx);
 }
 
-/* The kinds of paired tensors that differ most. */
-static int print_summary(struct printer *printer, struct tfs_ctx *ctx)
+static void add_value(struct printer *printer, struct tfs_json value)
 {
-	struct table *table = &printer->table;
-	size_t count = 0;
+	struct tfs_buf shown = {0};
+
+	if (value.len > WIDEST_VALUE && tfs_json_type(value) == TFS_JSON_ARRAY)
+		tfs_buf_printf(&shown, "(%zu items) ", tfs_json_count(value));
+	tfs_buf_add(&shown, value.text ? value.text : "-", value.text ? value.len : 1);
+	add_shortened(&printer->cell, tfs_buf_text(&shown), WIDEST_VALUE, 0);
+	printer->cell.failed |= shown.failed;
+	put_cell(printer);
+	tfs_buf_free(&shown);
+}
+
+/* Two formats have few keys in common, and a terminal only counts the rest. */
+static int print_metadata(struct printer *printer, struct tfs_ctx *ctx)
+{
+	const struct tfs_comparison *comparison = printer->comparison;
+	bool shared_only = printer->table.most_width && strcmp(comparison->models[0]->format,
+							       comparison->models[1]->format) != 0;
+	size_t hidden = 0;
 	int rc;
 
-	qsort(printer->kinds.items, printer->kinds.count, sizeof(struct kind), worst_kind_first);
-	table->alignment = "lrrrr";
-	table_heading(table, "KIND TENSORS DIFFERENT MEAN_RELATIVE WORST_RELATIVE");
-	for (size_t i = 0; i < printer->kinds.count; i++) {
-		const struct kind *kind = &printer->kinds.items[i];
+	printer->table.alignment = "lll";
+	table_heading(&printer->table, "METADATA A B");
+	for (size_t i = 0; i < comparison->metadata.count; i++) {
+		const struct tfs_metadata_change *change = &comparison->metadata.items[i];
 
-		if (kind->change != SAME || !kind->different || count++ >= MOST_KINDS_SHOWN)
+		if (shared_only && !(change->values[0].text && change->values[1].text)) {
+			hidden++;
 			continue;
-		table_text(table, kind->name);
-		table_count(table, kind->count);
-		table_count(table, kind->different);
-		table_printf(table, kind->measured ? "%.4g" : "-",
-			     kind->sum / (double)kind->measured);
-		table_printf(table, kind->measured ? "%.4g" : "-", kind->worst);
+		}
+		table_text(&printer->table, change->key);
+		add_value(printer, change->values[0]);
+		add_value(printer, change->values[1]);
 	}
-	tfs_buf_puts(&printer->out, count ? "\n" : "");
-	rc = flush_output(&printer->out, true, ctx);
-	if (count > MOST_KINDS_SHOWN)
-		tfs_buf_printf(&printer->out, "and %zu more kinds\n", count - MOST_KINDS_SHOWN);
-	return rc ? rc : table_print(table, ctx);
+	rc = print_table(printer, ctx);
+	if (hidden)
+		tfs_buf_printf(&printer->out,
+			       "metadata: %zu key%s on one side only; --json has them\n", hidden,
+			       hidden == 1 ? "" : "s");
+	if (comparison->metadata.count && comparison->total.different)
+		tfs_buf_putc(&printer->out, '\n');
+	return rc;
+}
+
+static int print_findings(struct printer *printer, struct tfs_ctx *ctx)
+{
+	struct table *table = &printer->table;
+	int rc;
+
+	if (table->most_width) {
+		table->alignment = "lrlrrrrrl";
+		table->optional = "NAME_B RMS COSINE LARGEST CHANGED";
+		table_heading(table,
+			      "NAME RELATIVE CHANGE CHANGED LARGEST RMS COSINE NONFINITE NAME_B");
+	} else if (printer->is_paired_by_rules) {
+		table->alignment = "llllrrrrrrl";
+		table_heading(table, PIPE_COLUMNS " RELATIVE NAME_B");
+	} else {
+		table->alignment = printer->options->top ? "llllrrrrrr" : "llllrrrrr";
+		table_heading(table,
+			      printer->options->top ? PIPE_COLUMNS " RELATIVE" : PIPE_COLUMNS);
+	}
+	rc = print_rows(printer, add_row, ctx);
+	return rc ? rc : print_table(printer, ctx);
+}
+
+static void add_group_row(struct table *table, const struct tfs_group *group)
+{
+	const struct tfs_tally *tally = &group->tally;
+	int digits = table->most_width ? 3 : 4;
+
+	table_text(table, group->name);
+	if (table->most_width && tally->floats.changed_nonfinite)
+		table_string(table, "not finite");
+	else if (table->most_width)
+		add_relative(table, &tally->floats);
+	table_count(table, tally->count);
+	table_count(table, tally->different);
+	add_figure(table, tally->measured, digits, tally->sum / (double)tally->measured);
+	add_figure(table, tally->measured, digits, tally->worst);
+	if (!table->most_width)
+		add_relative(table, &tally->floats);
+}
+
+static int print_groups(struct printer *printer, struct tfs_ctx *ctx)
+{
+	struct table *table = &printer->table;
+	size_t hidden = 0;
+	int rc;
+
+	table->alignment = "lrrrrr";
+	table->optional = "MEAN WORST TENSORS";
+	table_string(table, groupings[printer->grouping].heading);
+	table_heading(table, table->most_width
+				     ? "RELATIVE TENSORS DIFFERENT MEAN WORST"
+				     : "TENSORS DIFFERENT MEAN_RELATIVE WORST_RELATIVE RELATIVE");
+	for (size_t i = 0; i < printer->pairs.list.count; i++) {
+		const struct tfs_group *group = &printer->pairs.list.items[i];
+
+		if (printer->options->by ||
+		    (group->tally.different && table->rows <= MOST_KINDS_SHOWN))
+			add_group_row(table, group);
+		else
+			hidden += group->tally.different > 0;
+	}
+	tfs_buf_puts(&printer->out, table->rows > 1 ? "\n" : "");
+	rc = print_table(printer, ctx);
+	if (hidden)
+		tfs_buf_printf(&printer->out, "and %zu more kinds; --by kind shows all\n", hidden);
+	return rc;
+}
+
+static void add_totals(struct printer *printer)
+{
+	const struct tfs_tally *total = &printer->comparison->total;
+	const char *covered = "the whole model";
+
+	if (total->floats.changed_nonfinite)
+		covered = "the finite values";
+	else if (printer->comparison->pattern || total->measured < total->count)
+		covered = "the compared tensors";
+	tfs_buf_printf(&printer->out, "%zu different, %zu the same\n", total->different,
+		       total->count - total->different);
+	if (total->floats.measured)
+		tfs_buf_printf(&printer->out, "relative error of %s: %.4g\n", covered,
+			       tfs_relative_error(&total->floats));
 }
 
 static int print_tables(struct printer *printer, struct tfs_ctx *ctx)
 {
-	const struct diff_report *report = printer->report;
-	int rc = report->pairing ? print_rules(printer, ctx) : 0;
+	int rc;
 
-	if (rc || !report->different)
+	printer->table.most_width = terminal_width();
+	if (printer->is_paired_by_rules)
+		add_rules(printer);
+	rc = print_metadata(printer, ctx);
+	if (rc || !printer->comparison->total.different)
 		return rc;
-	printer->table.alignment = report->pairing ? "llllrrrrrrl" : "llllrrrrr";
-	table_heading(&printer->table, report->pairing ? COLUMNS " RELATIVE NAME_B" : COLUMNS);
-	rc = print_rows(printer, add_folded_row, ctx);
+	rc = print_findings(printer, ctx);
 	if (!rc)
-		rc = table_print(&printer->table, ctx);
-	if (!rc && report->pairing)
-		rc = print_summary(printer, ctx);
-	tfs_buf_printf(&printer->out, "%zu different, %zu the same\n", report->different,
-		       report->same);
+		rc = print_groups(printer, ctx);
+	add_totals(printer);
 	return rc;
 }
 
-int print_diff(struct diff_report *report, struct tfs_ctx *ctx)
+static int make_groups(struct printer *printer, struct tfs_comparison *comparison,
+		       struct tfs_ctx *ctx)
 {
-	struct printer printer = {.report = report, .json.out = &printer.out};
-	struct finding *findings = report->findings.items;
+	const char *by = printer->options->by;
 	int rc = 0;
 
-	for (size_t i = 0; !rc && report->pairing && i < report->findings.count; i++) {
-		findings[i].position = i;
-		rc = count_kind(&printer, &findings[i], ctx);
-	}
-	if (report->top && findings)
-		qsort(findings, report->findings.count, sizeof(*findings), worst_finding_first);
+	for (size_t i = 0; by && i < TFS_COUNT(groupings); i++)
+		if (strcmp(by, groupings[i].option) == 0)
+			printer->grouping = (enum tfs_grouping)i;
+	if (by || comparison->by_meaning)
+		rc = tfs_group_findings(comparison, printer->grouping, &printer->pairs, ctx);
+	tfs_sort_groups(&printer->pairs, printer->grouping);
+	for (size_t i = 0; !rc && comparison->by_meaning && i < 2; i++)
+		rc = tfs_group_findings(comparison, i ? TFS_ADDED_BY_KIND : TFS_REMOVED_BY_KIND,
+					&printer->unpaired[i], ctx);
+	return rc;
+}
+
+int print_diff(struct tfs_comparison *comparison, const struct options *options,
+	       struct tfs_ctx *ctx)
+{
+	struct printer printer = {.comparison = comparison,
+				  .options = options,
+				  .is_paired_by_rules = options->flags & (FLAG_MATCH | FLAG_RENAME),
+				  .json.out = &printer.out};
+	int rc = make_groups(&printer, comparison, ctx);
+
+	if (options->top)
+		tfs_sort_worst_first(comparison);
 	if (!rc)
-		rc = report->as_json ? print_json(&printer, ctx) : print_tables(&printer, ctx);
+		rc = options->flags & FLAG_JSON ? print_json(&printer, ctx)
+						: print_tables(&printer, ctx);
 	if (!rc)
 		rc = flush_output(&printer.out, true, ctx);
-	free(printer.kinds.items);
-	tfs_hash_free(&printer.kind_names);
-	tfs_arena_free(&printer.arena);
+	tfs_groups_free(&printer.pairs);
+	tfs_groups_free(&printer.unpaired[0]);
+	tfs_groups_free(&printer.unpaired[1]);
 	tfs_buf_free(&printer.table.cells);
+	tfs_buf_free(&printer.cell);
 	tfs_buf_free(&printer.out);
 	return rc;
 }

@@ -1,9 +1,12 @@
-"""diff --match."""
+"""diff: pairing names, summing up, and metadata."""
 
 import json
+import math
 
 import harness
-from samples import gguf, quantised
+import terminal
+from samples import Tensor, compress, gguf, noise, quantised
+from samples import pytorch as pt
 from samples.gguf import Value
 from samples.quantised import codes, tensor, vector
 from samples.safetensors import encode
@@ -109,8 +112,7 @@ class Match(harness.Case):
         model = numbered("a")
         for flags in ["--rename", "(=x"], ["--rename", "x"], ["--top", "0"], ["nothing"]:
             self.diff(model, model, "--match", *flags, status=2)
-        for flags in ["--rename", "a=b"], ["--top", "1"], ["a"]:
-            self.diff(model, model, *flags, status=2)
+        self.diff(model, model, "--by", "age", status=2)
 
     def test_good_values_count_and_dtypes_do_not(self):
         a = {"i": vector("I8", [1, -2]), "z": vector("F32", [0.0]), "big": vector("I64", [2**60])}
@@ -131,7 +133,76 @@ class Match(harness.Case):
         self.assertEqual(lines[0], 'matched by name: without the prefix "module."')
         self.assertRegex(lines[2], r"^h.0.w values F32 2 F16 2 1 1 .* 0.2 module.h.0.w$")
         self.assertRegex(lines[5], r"^old\.\*\.x removed 4 tensors( -)+$")
-        self.assertEqual(lines[8:], ["h.*.w 4 3 0.4 1", "7 different, 1 the same"])
+        whole = "relative error of the compared tensors: 0.5477"
+        self.assertEqual(lines[8:], ["h.*.w 4 3 0.4 1 0.5477", "7 different, 1 the same", whole])
+
+    def plain(self, a, b, *flags, status=1):
+        return json.loads(self.diff(a, b, "--json", *flags, status=status).stdout)
+
+    def test_good_groups_and_the_whole_need_no_match(self):
+        names = ["embed.weight", "h.2.q.w", "h.2.k.w", "h.10.q.w", "h.10.k.w"]
+        a = dict.fromkeys(names, vector("F32", [3, 4])) | {"step": vector("I64", [500])}
+        b = a | {"h.2.q.w": vector("F32", [3, 5]), "h.10.q.w": vector("F16", [3, 6]), "step": vector("I64", [1000])}
+        self.assertAlmostEqual(self.plain(a, b)["relative_error"], math.sqrt(5 / 125))
+        self.assertTrue(self.diff(a, b).stdout.endswith(b"3 the same\nrelative error of the whole model: 0.2\n"))
+        for by, wanted in {
+            "layer": [("embed", 0), ("h.2", 1 / 50), ("h.10", 4 / 50), ("step", None)],
+            "kind": [("h.*.q.w", 5 / 50), ("embed.weight", 0), ("h.*.k.w", 0), ("step", None)],
+            "dtype": [("F32 to F16", 4 / 25), ("F32", 1 / 100), ("I64", None)],
+        }.items():
+            groups = self.plain(a, b, "--by", by)["groups"]
+            found = [(g["name"], round(g["relative_error"] ** 2, 9) if "relative_error" in g else None) for g in groups]
+            self.assertEqual(found, wanted)
+            self.assertIn(f"\n\n{by.upper()} ".encode(), self.diff(a, b, "--by", by).stdout)
+        self.assertEqual([row["name"] for row in self.plain(a, b, "--top", "1", "h.*")["differences"]], ["h.10.q.w"])
+        self.assertTrue(self.plain(a, b, "*.k.w", status=0)["identical"])
+        self.plain(numbered("x"), numbered("y"), "--rename", "x=y", status=0)
+
+    def test_good_metadata_counts_only_without_tensors(self):
+        def model(tensors, name, last):
+            tokens = Value("[", ("s", ["t"] * 2000 + [last]))
+            return gguf.encode(tensors, {"same": Value("I", 1), name: Value("s", name), "tokens": tokens})
+
+        for tensors, status in (numbered("w"), 0), ({}, 1):
+            a, b = model(tensors, "old", "a"), model(tensors, "new", "b")
+            old, tokens, new = self.plain(a, b, status=status)["metadata"]
+            self.assertEqual([old, new], [{"key": "old", "a": "old"}, {"key": "new", "b": "new"}])
+            self.assertEqual((tokens["a"][-1], tokens["b"][-1]), ("a", "b"))
+            self.assertRegex(self.diff(a, b).stdout, rb'^METADATA +A +B\nold +"old" +-\ntokens +\(2001 items')
+            self.assertEqual(self.diff(a, a, status=0).stdout, b"")
+
+    def test_unsupported_tensors_are_not_the_same(self):
+        model = pt.encode({"w": pt.vector("w")[0], "s": pt.Call("torch._utils._rebuild_sparse_tensor")})
+        self.assertFalse(self.plain(model, model, status=2)["identical"])
+        self.assertIn(b"tensor s is", self.diff(model, model, status=2).stderr)
+
+    def test_good_scales_of_torch_count(self):
+        a, b = (
+            pt.encode({"w": pt.quantised(pt.Storage(b"\1\2", "QInt8", 1), [2], "per_tensor_affine", scale, 0)})
+            for scale in (0.125, 0.5)
+        )
+        result = self.plain(a, b)
+        self.assertEqual(result["differences"][0]["change"], "scales")
+        self.assertEqual(result["metadata"], [{"key": "w.scale", "a": 0.125, "b": 0.5}])
+        self.diff(a, b, "--match", status=1)
+        self.diff(a, a, status=0)
+
+    def test_bad_a_difference_is_verified_whatever_the_settings(self):
+        data = encode({name: Tensor("U8", [2 << 20], noise(2 << 20, name)) for name in "ab"})
+        packed = bytearray(compress(data, "zstd"))
+        self.diff(data, bytes(packed), "a", status=0)
+        packed[1000] ^= 1
+        self.assertIn(b"checksum", self.diff(data, bytes(packed), "a", "-o", "verify=end", status=2).stderr)
+
+    def test_good_a_terminal_gets_the_error_first_and_whole_names(self):
+        original, file = converted("llama")
+        name = "model.layers.10.post_attention_layernorm.weight"
+        original[name] = tensor("F16", codes(18, 4, 7))
+        paths = self.write("a", encode(original)), self.write("b", file)
+        for columns in 80, 120:
+            lines = terminal.lines(self, "diff", "--match", *paths, columns=columns)
+            self.assertLessEqual(max(map(terminal.width, lines)), columns)
+            self.assertRegex("\n".join(lines), f"\nNAME +RELATIVE .*\n{name} +[0-9.]+  F16 to F32")
 
 
 if __name__ == "__main__":

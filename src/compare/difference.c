@@ -1,9 +1,10 @@
 #include "config.h"
 
-#include "model/difference.h"
+#include "compare/difference.h"
 
 #include <math.h>
 
+#include "model/statistics.h"
 #include "model/values.h"
 
 /* Sets *comparable to false, and reads nothing, if the sides have different counts. */
@@ -74,11 +75,8 @@ static void measure_pairs(const struct tfs_segment *segment, void *result)
 	*(struct tfs_difference *)result = sums;
 }
 
-static void merge_pairs(void *arg, const void *result)
+void tfs_difference_add(struct tfs_difference *total, const struct tfs_difference *part)
 {
-	struct tfs_difference *total = arg;
-	const struct tfs_difference *part = result;
-
 	total->finite += part->finite;
 	total->changed += part->changed;
 	total->changed_nonfinite += part->changed_nonfinite;
@@ -87,6 +85,11 @@ static void merge_pairs(void *arg, const void *result)
 	total->dot += part->dot;
 	total->norms[0] += part->norms[0];
 	total->norms[1] += part->norms[1];
+}
+
+static void merge_pairs(void *total, const void *part)
+{
+	tfs_difference_add(total, part);
 }
 
 int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *difference,
@@ -101,6 +104,24 @@ int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *diff
 	if (!tfs_tensor_has_values(sides[0].tensor) || !tfs_tensor_has_values(sides[1].tensor))
 		return 0;
 	return sweep_sides(sides, sweep, &difference->measured, ctx);
+}
+
+int tfs_measure_unchanged(struct tfs_side side, struct tfs_difference *difference,
+			  struct tfs_ctx *ctx)
+{
+	struct tfs_statistics figures;
+	double norm;
+	int rc;
+
+	if (!tfs_tensor_has_values(side.tensor))
+		return 0;
+	rc = tfs_measure(side.model, side.tensor, TFS_FIGURES, &figures, ctx);
+	if (rc || !figures.finite)
+		return rc;
+	norm = figures.squares + (double)figures.finite * figures.mean * figures.mean;
+	*difference = (struct tfs_difference){
+		.measured = true, .finite = figures.finite, .dot = norm, .norms = {norm, norm}};
+	return 0;
 }
 
 double tfs_rms_difference(const struct tfs_difference *difference)

@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "cli/gguf_names.h"
+#include "compare/gguf_names.h"
 
 #include "tensor/convert.h"
 #include "tensor/strided.h"
@@ -46,7 +46,7 @@ static struct tfs_json metadata(const struct tfs_model *model, const char *key)
 	return found ? found->value : (struct tfs_json){0};
 }
 
-const char *known_architecture(const struct tfs_model *model)
+const char *tfs_gguf_known_architecture(const struct tfs_model *model)
 {
 	for (size_t i = 0; strcmp(model->format, "gguf") == 0 && i < TFS_COUNT(architectures); i++)
 		if (tfs_json_is(metadata(model, "general.architecture"), architectures[i]))
@@ -69,10 +69,10 @@ static struct tfs_text skip(struct tfs_text text, size_t len)
 	return (struct tfs_text){text.data + len, text.len - len};
 }
 
-bool hugging_face_name(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		       struct tfs_text name, struct tfs_buf *out, uint64_t *heads)
+bool tfs_gguf_hugging_face_name(const struct tfs_model *model, const struct tfs_tensor *tensor,
+				struct tfs_text name, struct tfs_buf *out, uint64_t *heads)
 {
-	const char *architecture = known_architecture(model);
+	const char *architecture = tfs_gguf_known_architecture(model);
 	const struct module *module = outer_modules;
 
 	*heads = 0;
@@ -102,8 +102,8 @@ bool hugging_face_name(const struct tfs_model *model, const struct tfs_tensor *t
 }
 
 /* In each head, the converter interleaves the first half of the rows with the second. */
-int add_unpermuted(struct tfs_model *derived, const struct tfs_tensor *tensor, uint64_t heads,
-		   struct tfs_ctx *ctx)
+int tfs_gguf_add_unpermuted(struct tfs_model *derived, const struct tfs_tensor *tensor,
+			    uint64_t heads, struct tfs_ctx *ctx)
 {
 	uint64_t rows = tensor->shape[0] / heads;
 	uint64_t row_bytes = tfs_tensor_elements(tensor) / tensor->shape[0] * sizeof(float);

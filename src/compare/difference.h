@@ -1,6 +1,6 @@
 /* How two tensors differ. */
-#ifndef TFS_MODEL_DIFFERENCE_H
-#define TFS_MODEL_DIFFERENCE_H
+#ifndef TFS_COMPARE_DIFFERENCE_H
+#define TFS_COMPARE_DIFFERENCE_H
 
 #include "model/model.h"
 
@@ -22,6 +22,12 @@ struct tfs_difference {
 int tfs_same_bytes(struct tfs_side sides[2], bool *same, struct tfs_ctx *ctx);
 int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *difference,
 			   struct tfs_ctx *ctx);
+
+/* The figures of a tensor against itself, for the cost of reading it once. */
+int tfs_measure_unchanged(struct tfs_side side, struct tfs_difference *difference,
+			  struct tfs_ctx *ctx);
+
+void tfs_difference_add(struct tfs_difference *total, const struct tfs_difference *part);
 double tfs_rms_difference(const struct tfs_difference *difference);
 double tfs_cosine(const struct tfs_difference *difference);
 

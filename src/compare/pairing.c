@@ -4,13 +4,15 @@
  */
 #include "config.h"
 
-#include "cli/pairing.h"
+#include "compare/pairing.h"
 
+#include <ctype.h>
+#include <regex.h>
 #include <stdlib.h>
 
-#include "cli/gguf_names.h"
-#include "cli/rename.h"
+#include "compare/gguf_names.h"
 
+#define GROUPS 10
 #define SAMPLED_NAMES 16
 #define GUESSES_PER_NAME 4
 
@@ -20,6 +22,11 @@ static const char *const wrappers[] = {"module.", "_orig_mod.", "model.", "state
 struct cut {
 	struct tfs_text prefixes[2];
 	bool wrappers; /* also any number of those */
+};
+
+struct rename {
+	regex_t pattern;
+	const char *replacement; /* \0 to \9 stand for what matched */
 };
 
 struct entry {
@@ -32,7 +39,7 @@ struct index {
 	struct tfs_hash_table keys;
 };
 
-static int add_rule(struct pairing *pairing, struct tfs_buf *words, struct tfs_ctx *ctx)
+static int add_rule(struct tfs_pairing *pairing, struct tfs_buf *words, struct tfs_ctx *ctx)
 {
 	const char *copy = words->failed ? NULL : tfs_arena_string(&pairing->arena, words->data);
 	const char **rule = copy ? TFS_PUSH(&pairing->rules) : NULL;
@@ -43,8 +50,8 @@ static int add_rule(struct pairing *pairing, struct tfs_buf *words, struct tfs_c
 	return rule ? 0 : tfs_no_memory(ctx);
 }
 
-static int set_key(struct pairing *pairing, struct candidate *tensor, const struct tfs_buf *key,
-		   struct tfs_ctx *ctx)
+static int set_key(struct tfs_pairing *pairing, struct tfs_candidate *tensor,
+		   const struct tfs_buf *key, struct tfs_ctx *ctx)
 {
 	const char *copy = tfs_arena_text(&pairing->arena, tfs_buf_text(key), key->len);
 
@@ -71,24 +78,19 @@ static void cut_wrappers(struct tfs_text *key)
 
 static struct entry *entry_for(struct index *index, struct tfs_text key)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(key.data, key.len, 0)};
-	struct entry *entry;
-	size_t at;
+	struct entry *entry = TFS_FIND(&index->keys, &index->entries, key, key);
 
-	while (index->entries.items && tfs_hash_next(&index->keys, &search, &at))
-		if (tfs_text_equal(index->entries.items[at].key, key))
-			return &index->entries.items[at];
-	entry = TFS_PUSH(&index->entries);
-	if (!entry || !tfs_hash_add(&index->keys, search.hash, index->entries.count - 1))
-		return NULL;
-	entry->key = key;
+	if (!entry)
+		entry = TFS_PUSH_KEYED(&index->keys, &index->entries, key);
+	if (entry)
+		entry->key = key;
 	return entry;
 }
 
-static int index_side(struct index *index, const struct pairing *pairing, size_t side,
+static int index_side(struct index *index, const struct tfs_pairing *pairing, size_t side,
 		      const struct cut *cut, struct tfs_ctx *ctx)
 {
-	const struct pairing_side *own = &pairing->sides[side];
+	const struct tfs_pairing_side *own = &pairing->sides[side];
 
 	for (size_t i = 0; i < own->model->tensors.count; i++) {
 		struct tfs_text key = own->tensors[i].key;
@@ -108,10 +110,10 @@ static int index_side(struct index *index, const struct pairing *pairing, size_t
 }
 
 /* Counts the pairs that the cut gives, and unless it is a `trial`, makes them. */
-static int pair_keys(struct pairing *pairing, const struct cut *cut, bool trial, size_t *count,
+static int pair_keys(struct tfs_pairing *pairing, const struct cut *cut, bool trial, size_t *count,
 		     struct tfs_ctx *ctx)
 {
-	struct pairing_side *sides = pairing->sides;
+	struct tfs_pairing_side *sides = pairing->sides;
 	struct index index = {0};
 	int rc = index_side(&index, pairing, 0, cut, ctx);
 
@@ -134,9 +136,54 @@ static int pair_keys(struct pairing *pairing, const struct cut *cut, bool trial,
 	return rc;
 }
 
-static int rename_keys(struct pairing *pairing, const char *rule, struct tfs_ctx *ctx)
+/* From "REGEX=TEXT". After a success, free the pattern with regfree(). */
+static int parse_rename(struct rename *rename, const char *rule, struct tfs_ctx *ctx)
 {
-	const struct pairing_side *side = &pairing->sides[0];
+	const char *equals = strrchr(rule, '=');
+	char *pattern, cause[128] = "it is not REGEX=TEXT";
+	int failure = 1;
+
+	if (equals) {
+		pattern = strndup(rule, (size_t)(equals - rule));
+		if (!pattern)
+			return tfs_no_memory(ctx);
+		rename->replacement = equals + 1;
+		failure = regcomp(&rename->pattern, pattern, REG_EXTENDED);
+		if (failure)
+			regerror(failure, &rename->pattern, cause, sizeof(cause));
+		free(pattern);
+	}
+	return failure ? tfs_fail_usage(ctx, "--rename %.120s: %s", rule, cause) : 0;
+}
+
+/* Appends the name, which ends in a NUL, with its first match replaced. False if there is none. */
+static bool apply_rename(const struct rename *rename, struct tfs_text name, struct tfs_buf *out)
+{
+	regmatch_t groups[GROUPS];
+
+	if (regexec(&rename->pattern, name.data, GROUPS, groups, 0) != 0)
+		return false;
+	tfs_buf_add(out, name.data, (size_t)groups[0].rm_so);
+	for (const char *at = rename->replacement; *at; at++) {
+		regmatch_t group;
+
+		if (at[0] != '\\' || !isdigit((unsigned char)at[1])) {
+			at += at[0] == '\\' && at[1];
+			tfs_buf_putc(out, *at);
+			continue;
+		}
+		group = groups[*++at - '0'];
+		if (group.rm_so >= 0)
+			tfs_buf_add(out, name.data + group.rm_so,
+				    (size_t)(group.rm_eo - group.rm_so));
+	}
+	tfs_buf_add(out, name.data + groups[0].rm_eo, name.len - (size_t)groups[0].rm_eo);
+	return true;
+}
+
+static int rename_keys(struct tfs_pairing *pairing, const char *rule, struct tfs_ctx *ctx)
+{
+	const struct tfs_pairing_side *side = &pairing->sides[0];
 	struct tfs_buf text = {0};
 	struct rename rename;
 	bool used = false;
@@ -159,19 +206,20 @@ static int rename_keys(struct pairing *pairing, const char *rule, struct tfs_ctx
 	return add_rule(pairing, &text, ctx);
 }
 
-static int translate_keys(struct pairing *pairing, struct pairing_side *side, struct tfs_ctx *ctx)
+static int translate_keys(struct tfs_pairing *pairing, struct tfs_pairing_side *side,
+			  struct tfs_ctx *ctx)
 {
 	struct tfs_buf name = {0};
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < side->model->tensors.count; i++) {
-		struct candidate *tensor = &side->tensors[i];
+		struct tfs_candidate *tensor = &side->tensors[i];
 		uint64_t heads;
 
 		tfs_buf_truncate(&name, 0);
 		if (tensor->partner ||
-		    !hugging_face_name(side->model, &side->model->tensors.items[i], tensor->key,
-				       &name, &heads))
+		    !tfs_gguf_hugging_face_name(side->model, &side->model->tensors.items[i],
+						tensor->key, &name, &heads))
 			continue;
 		tensor->translated = true;
 		tensor->heads = heads;
@@ -181,7 +229,7 @@ static int translate_keys(struct pairing *pairing, struct pairing_side *side, st
 	return rc;
 }
 
-static int add_translation_rule(struct pairing *pairing, const struct pairing_side *side,
+static int add_translation_rule(struct tfs_pairing *pairing, const struct tfs_pairing_side *side,
 				struct tfs_ctx *ctx)
 {
 	bool translated = false, permuted = false;
@@ -194,13 +242,13 @@ static int add_translation_rule(struct pairing *pairing, const struct pairing_si
 	if (!translated)
 		return 0;
 	tfs_buf_printf(&words, "the Hugging Face and GGUF names of %s%s",
-		       known_architecture(side->model),
-		       permuted ? ", with the permutation of Q and K rows undone" : "");
+		       tfs_gguf_known_architecture(side->model),
+		       permuted ? ", with Q and K's permutation undone" : "");
 	return add_rule(pairing, &words, ctx);
 }
 
 /* Pairs by the cut, and if that pairs anything, names it as a rule. */
-static int apply_cut(struct pairing *pairing, const struct cut *cut, struct tfs_ctx *ctx)
+static int apply_cut(struct tfs_pairing *pairing, const struct cut *cut, struct tfs_ctx *ctx)
 {
 	struct tfs_buf words = {0};
 	size_t count;
@@ -214,13 +262,13 @@ static int apply_cut(struct pairing *pairing, const struct cut *cut, struct tfs_
 }
 
 /* Sets the bit of each wrapper that starts the key of a tensor that has been paired. */
-static unsigned wrappers_used(const struct pairing *pairing)
+static unsigned wrappers_used(const struct tfs_pairing *pairing)
 {
 	unsigned used = 0;
 
 	for (size_t i = 0; i < pairing->sides[0].model->tensors.count; i++) {
-		const struct candidate *a = &pairing->sides[0].tensors[i];
-		const struct pairing_side *b = &pairing->sides[1];
+		const struct tfs_candidate *a = &pairing->sides[0].tensors[i];
+		const struct tfs_pairing_side *b = &pairing->sides[1];
 		struct tfs_text keys[2] = {a->key};
 
 		if (!a->partner)
@@ -238,7 +286,7 @@ static unsigned wrappers_used(const struct pairing *pairing)
 	return used;
 }
 
-static int pair_across_wrappers(struct pairing *pairing, struct tfs_ctx *ctx)
+static int pair_across_wrappers(struct tfs_pairing *pairing, struct tfs_ctx *ctx)
 {
 	struct tfs_buf words = {0};
 	unsigned used;
@@ -293,10 +341,10 @@ static size_t find_cut(const struct tfs_text keys[2], struct cut *cut)
 }
 
 /* The cuts that pair one tensor with those whose keys end most like its own. */
-static size_t guess_cuts(const struct pairing *pairing, size_t side, struct tfs_text key,
+static size_t guess_cuts(const struct tfs_pairing *pairing, size_t side, struct tfs_text key,
 			 struct cut guesses[GUESSES_PER_NAME])
 {
-	const struct pairing_side *other = &pairing->sides[!side];
+	const struct tfs_pairing_side *other = &pairing->sides[!side];
 	size_t count = 0, longest = 1;
 	struct tfs_text keys[2];
 
@@ -327,11 +375,11 @@ static bool is_repeated(const struct cut *guesses, size_t at)
 }
 
 /* Another prefix counts if it pairs half of the smaller model, and no rival comes close to it. */
-static int pair_across_prefix(struct pairing *pairing, struct tfs_ctx *ctx)
+static int pair_across_prefix(struct tfs_pairing *pairing, struct tfs_ctx *ctx)
 {
 	size_t side =
 		pairing->sides[1].model->tensors.count < pairing->sides[0].model->tensors.count;
-	const struct pairing_side *smaller = &pairing->sides[side];
+	const struct tfs_pairing_side *smaller = &pairing->sides[side];
 	size_t total = smaller->model->tensors.count, unpaired = total - pairing->count;
 	struct cut guesses[SAMPLED_NAMES * GUESSES_PER_NAME];
 	size_t guess_count = 0, best = 0, most = 0, second_most = 0;
@@ -356,7 +404,8 @@ static int pair_across_prefix(struct pairing *pairing, struct tfs_ctx *ctx)
 	return apply_cut(pairing, &guesses[best], ctx);
 }
 
-static int start_side(struct pairing_side *side, const struct tfs_model *model, struct tfs_ctx *ctx)
+static int start_side(struct tfs_pairing_side *side, const struct tfs_model *model,
+		      struct tfs_ctx *ctx)
 {
 	side->model = model;
 	side->tensors = calloc(model->tensors.count + 1, sizeof(*side->tensors));
@@ -366,31 +415,34 @@ static int start_side(struct pairing_side *side, const struct tfs_model *model, 
 }
 
 /* The side that is a GGUF of a known architecture, if the other is no GGUF; or NULL. */
-static struct pairing_side *side_to_translate(struct pairing *pairing)
+static struct tfs_pairing_side *side_to_translate(struct tfs_pairing *pairing)
 {
 	for (size_t side = 0; side < 2; side++)
-		if (known_architecture(pairing->sides[side].model) &&
+		if (tfs_gguf_known_architecture(pairing->sides[side].model) &&
 		    strcmp(pairing->sides[!side].model->format, "gguf") != 0)
 			return &pairing->sides[side];
 	return NULL;
 }
 
-int pair_tensors(struct pairing *pairing, const struct tfs_model *a, const struct tfs_model *b,
-		 const char *const *renames, struct tfs_ctx *ctx)
+int tfs_pair_tensors(struct tfs_pairing *pairing, struct tfs_model *const models[2],
+		     const char *const *renames, bool loosely, struct tfs_ctx *ctx)
 {
-	struct pairing_side *gguf;
+	struct tfs_pairing_side *gguf;
 	size_t count;
 	int rc;
 
-	*pairing = (struct pairing){0};
-	if (start_side(&pairing->sides[0], a, ctx) || start_side(&pairing->sides[1], b, ctx))
+	*pairing = (struct tfs_pairing){0};
+	if (start_side(&pairing->sides[0], models[0], ctx) ||
+	    start_side(&pairing->sides[1], models[1], ctx))
 		return -ENOMEM;
 	gguf = side_to_translate(pairing);
 	for (rc = 0; !rc && *renames; renames++)
 		rc = rename_keys(pairing, *renames, ctx);
 	if (!rc)
 		rc = pair_keys(pairing, &(struct cut){0}, false, &count, ctx);
-	if (!rc && gguf)
+	if (rc || !loosely)
+		return rc;
+	if (gguf)
 		rc = translate_keys(pairing, gguf, ctx);
 	if (!rc && gguf)
 		rc = pair_keys(pairing, &(struct cut){0}, false, &count, ctx);
@@ -401,7 +453,7 @@ int pair_tensors(struct pairing *pairing, const struct tfs_model *a, const struc
 	return rc || !gguf ? rc : add_translation_rule(pairing, gguf, ctx);
 }
 
-void free_pairing(struct pairing *pairing)
+void tfs_pairing_free(struct tfs_pairing *pairing)
 {
 	free(pairing->sides[0].tensors);
 	free(pairing->sides[1].tensors);
