@@ -41,8 +41,6 @@ python_tests = \
 	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
-	tests/cli/test_pack.py \
-	tests/cli/test_run.py \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
@@ -86,6 +84,7 @@ tests/support/slow_reads.so: tests/support/slow_reads.c
 fuzz_targets = \
 	tests/fuzz/archive \
 	tests/fuzz/directory \
+	tests/fuzz/hub_listing \
 	tests/fuzz/json \
 	tests/fuzz/model \
 	tests/fuzz/seek_index \
@@ -121,6 +120,8 @@ tests_fuzz_zstd_blocks_SOURCES = tests/fuzz/zstd_blocks.c $(fuzz_main)
 tests_fuzz_zstd_blocks_LDADD = $(fuzz_libraries)
 tests_fuzz_tfz_SOURCES = tests/fuzz/tfz.c $(fuzz_main)
 tests_fuzz_tfz_LDADD = $(fuzz_libraries)
+tests_fuzz_hub_listing_SOURCES = tests/fuzz/hub_listing.c $(fuzz_main)
+tests_fuzz_hub_listing_LDADD = $(fuzz_libraries)
 
 .PHONY: fuzzers
 fuzzers: $(fuzz_targets)

@@ -60,7 +60,7 @@ def digest(path: Path, algorithm: str, _mtime_ns: int) -> str:
 def send_file(path: Path, request: Request, etag: str) -> Reply:
     size, headers = path.stat().st_size, {"ETag": f'"{etag}"'}
     wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))
-    if not wanted or "gzip" in request.headers.get("Accept-Encoding", "") and request.kind == "cdn":
+    if not wanted:
         return Reply(200, headers, path.read_bytes())
     first, last = int(wanted[1]), min(int(wanted[2] or size), size - 1)
     if first > last:
@@ -128,6 +128,7 @@ class Hub:
         self.large_bytes = 1000
         self.page_entries = 1000
         self.delay = 0.0
+        self.gzip_spoils_ranges = True  # as it does on the real CDN at times
         self.epoch = 0  # raising it makes every signed URL expire
         self.fault: Callable[[Request, Reply], Reply | None] = lambda request, reply: None
         self.requests: list[Request] = []
@@ -164,6 +165,8 @@ class Hub:
             return Reply(403, body=b"Auth failed")
         _, commit, name = unquote(url.path).split("/", 2)
         path = self.commits[commit] / name
+        if self.gzip_spoils_ranges and "gzip" in request.headers.get("Accept-Encoding", ""):
+            del request.headers["Range"]
         return send_file(path, request, f"cdn-{path.stat().st_mtime_ns}")
 
     def answer_hub(self, request: Request) -> Reply:
@@ -255,18 +258,21 @@ class Hub:
 class Nginx:
     """Serves a folder over http at `url`, and with a certificate of its own at `secure_url`.
 
-    `settings` go in the server's block, with {url} standing for the first of those.
+    `settings` go in the server's block, with {url} standing for the first of those. `name` is the certificate's.
     """
 
-    def __init__(self, root: Path, work: Path, settings: str = "") -> None:
+    def __init__(self, root: Path, work: Path, settings: str = "", name: str = "IP:127.0.0.1") -> None:
         work.mkdir()
         self.certificate, self.log = work / "certificate.pem", work / "access.log"
         request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -subj /CN=tests"
-        names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", self.certificate.name]
+        names = ["-addext", f"subjectAltName={name}", "-out", self.certificate.name]
         subprocess.run([*request.split(), *names], cwd=work, capture_output=True, check=True)
-        # nginx takes over listening sockets that are named in its environment.
-        self.sockets = [socket.create_server(("127.0.0.1", 0), backlog=256) for _ in range(2)]
-        plain, secure = (f"127.0.0.1:{listener.getsockname()[1]}" for listener in self.sockets)
+        # These reserve the ports, and share them with nginx alone.
+        self.sockets = [socket.socket(), socket.socket()]
+        for held in self.sockets:
+            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            held.bind(("127.0.0.1", 0))
+        plain, secure = (f"127.0.0.1:{held.getsockname()[1]}" for held in self.sockets)
         self.url, self.secure_url = f"http://{plain}", f"https://{secure}"
         temporary = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (work / "nginx.conf").write_text(f"""
@@ -274,25 +280,22 @@ class Nginx:
             http {{
                 access_log access.log; sendfile on; {temporary}
                 server {{
-                    listen {plain}; listen {secure} ssl http2; root {root};
+                    listen {plain} reuseport; listen {secure} reuseport ssl http2; root {root};
                     ssl_certificate certificate.pem; ssl_certificate_key key.pem;
                     {settings.replace("{url}", self.url)}
                 }}
             }}""")
-        descriptors = [listener.fileno() for listener in self.sockets]
-        for listener in self.sockets:
-            listener.setblocking(False)
-        self.process = subprocess.Popen(
-            [str(NGINX), "-p", work, "-c", "nginx.conf", "-e", "error.log"],
-            pass_fds=descriptors,
-            env={"NGINX": "".join(f"{descriptor};" for descriptor in descriptors)},
-        )
+        self.process = subprocess.Popen([str(NGINX), "-p", work, "-c", "nginx.conf", "-e", "error.log"])
+        while not (work / "nginx.pid").exists():
+            if self.process.poll() is not None:
+                raise RuntimeError((work / "error.log").read_text())
+            time.sleep(0.002)
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
-        for listener in self.sockets:
-            listener.close()
+        for held in self.sockets:
+            held.close()
 
 
 @contextlib.contextmanager

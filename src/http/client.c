@@ -20,6 +20,7 @@
 #define CANCEL_POLL_NS (50 * TFS_NS_PER_MS)
 
 struct tfs_client {
+	struct tfs_runtime *runtime;
 	struct tfs_connections *connections;
 	uint64_t patience_ns; /* how long a server may fail before we stop retrying */
 	struct tfs_buf hub_origin;
@@ -48,6 +49,7 @@ int tfs_client_new(struct tfs_runtime *runtime, struct tfs_client **out, struct 
 	if (!client)
 		return tfs_no_memory(ctx);
 	pthread_mutex_init(&client->lock, NULL);
+	client->runtime = runtime;
 	client->patience_ns = PATIENCE_IN_TIMEOUTS * timeout_ns();
 	rc = tfs_connections_new(runtime, timeout_ns(), &client->connections, ctx);
 	if (rc)
@@ -326,6 +328,8 @@ int tfs_client_request(struct tfs_client *client, struct tfs_transfer request,
 		    (asked ? asked_in_all > MOST_ASKED_WAIT_SECONDS
 			   : !has_patience(client, began_ns)))
 			return blame_server(answer, rc, ctx);
+		if (asked)
+			client->runtime->paused_until_ns = tfs_now_ns() + asked * TFS_NS_PER_SECOND;
 		rc = pause_for(asked ? asked * TFS_NS_PER_SECOND
 				     : client->patience_ns >> (MOST_RETRIES - retries),
 			       ctx);

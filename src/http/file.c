@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/limits.h"
+#include "base/search.h"
 #include "base/sha256.h"
 #include "source/chunked.h"
 
@@ -41,17 +42,7 @@ struct file {
 /* The position of the first extent that ends after the offset. */
 static size_t find_extent(const struct file *file, uint64_t offset)
 {
-	size_t low = 0;
-
-	for (size_t high = file->extents.count; low < high;) {
-		size_t middle = low + (high - low) / 2;
-
-		if (file->extents.items[middle].end <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return TFS_COUNT_UP_TO(file->extents.items, file->extents.count, end, offset);
 }
 
 /*

@@ -194,7 +194,7 @@ static int read_revision(struct reader *reader, struct tfs_ctx *ctx)
 	struct tfs_repository *repository = reader->repository;
 	struct tfs_json info = {0}, sha, date;
 	struct tm time = {0};
-	bool is_gated;
+	bool is_gated, is_private;
 	int rc;
 
 	tfs_buf_url_escaped(api_url(reader, "revision/"), tfs_text_in(&reader->revision), "");
@@ -214,9 +214,10 @@ static int read_revision(struct reader *reader, struct tfs_ctx *ctx)
 		repository->mtime = timegm(&time);
 	is_gated = tfs_json_type(tfs_json_get(info, "gated")) == TFS_JSON_STRING ||
 		   tfs_json_is_true(tfs_json_get(info, "gated"));
-	repository->is_public =
-		!reader->answer.sent_token ||
-		(!is_gated && tfs_text_is(tfs_json_text(tfs_json_get(info, "private")), "false"));
+	is_private = !tfs_text_is(tfs_json_text(tfs_json_get(info, "private")), "false");
+	/* A mirror's own login may be in HF_ENDPOINT. */
+	repository->is_public = !is_gated && !(is_private && reader->answer.sent_token) &&
+				!strchr(reader->api_url.data, '@');
 	return is_gated ? check_gate(reader, ctx) : 0;
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/search.h"
 #include "base/sha256.h"
 
 bool tfs_is_plain_path(struct tfs_text path)
@@ -140,20 +141,23 @@ void tfs_hub_listing_free(struct tfs_hub_listing *listing)
 	*listing = (struct tfs_hub_listing){0};
 }
 
+struct sought {
+	const struct tfs_listed_file *files;
+	const char *path;
+};
+
+static bool is_before(const void *arg, size_t index)
+{
+	const struct sought *sought = arg;
+
+	return compare_paths(sought->files[index].path, sought->path) < 0;
+}
+
 /* The position of the first file that is not before the path. */
 static size_t position_of(const struct tfs_hub_listing *listing, const char *path)
 {
-	size_t low = 0;
-
-	for (size_t high = listing->files.count; low < high;) {
-		size_t middle = low + (high - low) / 2;
-
-		if (compare_paths(listing->files.items[middle].path, path) < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return tfs_lower_bound(listing->files.count, is_before,
+			       &(struct sought){listing->files.items, path});
 }
 
 struct tfs_listed_file *tfs_hub_listing_file(const struct tfs_hub_listing *listing,

@@ -25,19 +25,31 @@ bool tfs_url_has_scheme(const char *url, const char *scheme)
 	return strncasecmp(url, scheme, strlen(scheme)) == 0;
 }
 
+/* A password that lacks its escapes may hold / ? or #, and then looks like a port that is none. */
+static const char *after_login(const char *authority)
+{
+	size_t len = strcspn(authority, "/?#");
+	const char *at = memrchr(authority, '@', len), *colon = memchr(authority, ':', len);
+
+	if (!at && colon && authority[0] != '[' &&
+	    (colon + 1 == authority + len ||
+	     colon + 1 + strspn(colon + 1, DIGITS) < authority + len))
+		at = strrchr(authority, '@');
+	return at ? at + 1 : authority;
+}
+
 void tfs_buf_source_name(struct tfs_buf *buf, const char *source)
 {
-	const char *host, *at;
+	const char *host;
 
 	if (!tfs_is_url(source)) {
 		tfs_buf_puts(buf, source);
 		return;
 	}
 	host = strchr(source, ':') + strlen("://");
-	at = tfs_url_has_scheme(source, TFS_HUB_SCHEME) ? NULL
-							: memrchr(host, '@', strcspn(host, "/"));
 	tfs_buf_add(buf, source, (size_t)(host - source));
-	host = at ? at + 1 : host;
+	if (!tfs_url_has_scheme(source, TFS_HUB_SCHEME))
+		host = after_login(host);
 	tfs_buf_add(buf, host, strcspn(host, "?#"));
 }
 

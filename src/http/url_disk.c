@@ -12,7 +12,7 @@
 #include "http/url.h"
 
 struct known {
-	const char *path;
+	struct tfs_text path;
 	struct tfs_source *source; /* NULL if the server has no such file for us */
 	time_t mtime;
 };
@@ -29,15 +29,12 @@ struct url_disk {
 /* With the lock held. */
 static bool recall(const struct url_disk *folder, const char *path, struct known *file)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(path, strlen(path), 0)};
+	const struct known *found =
+		TFS_FIND(&folder->by_path, &folder->files, path, tfs_text_of(path));
 
-	for (size_t at; tfs_hash_next(&folder->by_path, &search, &at);) {
-		if (strcmp(folder->files.items[at].path, path) == 0) {
-			*file = folder->files.items[at];
-			return true;
-		}
-	}
-	return false;
+	if (found)
+		*file = *found;
+	return found;
 }
 
 /* Takes the source. If another thread was faster, *file becomes what that one found. */
@@ -50,15 +47,17 @@ static int remember(struct url_disk *folder, const char *path, struct known *fil
 
 	pthread_mutex_lock(&folder->remote.lock);
 	if (!recall(folder, path, file)) {
-		file->path = tfs_arena_string(&folder->paths, path);
-		added = file->path ? TFS_PUSH(&folder->files) : NULL;
+		file->path =
+			(struct tfs_text){tfs_arena_string(&folder->paths, path), strlen(path)};
+		added = file->path.data
+				? TFS_PUSH_KEYED(&folder->by_path, &folder->files, file->path)
+				: NULL;
 		if (added) {
 			*added = *file;
 			spare = NULL;
-		}
-		if (!added || !tfs_hash_add(&folder->by_path, tfs_hash(path, strlen(path), 0),
-					    folder->files.count - 1))
+		} else {
 			rc = tfs_no_memory(ctx);
+		}
 	}
 	pthread_mutex_unlock(&folder->remote.lock);
 	tfs_source_put(spare);
@@ -134,7 +133,8 @@ static int url_list(struct tfs_disk *disk, const char *directory, const char *na
 	for (size_t i = 0; !rc && i < folder->files.count; i++) {
 		const struct known *file = &folder->files.items[i];
 
-		if (file->source && !strchr(file->path, '/') && !tfs_names_add(names, file->path))
+		if (file->source && !strchr(file->path.data, '/') &&
+		    !tfs_names_add(names, file->path.data))
 			rc = tfs_no_memory(ctx);
 	}
 	pthread_mutex_unlock(&folder->remote.lock);
@@ -184,8 +184,9 @@ static int parse_url(struct url_disk *folder, char name[NAME_MAX + 1], struct tf
 	folder->remote.is_public =
 		!url[folder->query_at] && !memchr(host, '@', (size_t)(path - host));
 	if (!tfs_url_origin(url, &text))
-		rc = tfs_cure(ctx, tfs_fail(ctx, EINVAL, "a malformed URL"),
-			      "check its host and port, and write a space as %20");
+		rc = tfs_cure(
+			ctx, tfs_fail(ctx, EINVAL, "a malformed URL"),
+			"check its host and port; write a space as %20, and a password's / as %2F");
 	tfs_buf_truncate(&text, 0);
 	tfs_buf_url_unescaped(&text, (struct tfs_text){url + folder->name_at,
 						       folder->query_at - folder->name_at});
