@@ -22,17 +22,19 @@ tensorfs@.service: contrib/packaging/tensorfs@.service.in Makefile
 	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/contrib/packaging/tensorfs@.service.in >$@
 
 # The pages are installed with their links intact.
+dist_doc_DATA = README.md
+contribdocdir = $(docdir)/contrib
+dist_contribdoc_DATA = contrib/untfz.py
 docs_pages = $(srcdir)/docs/*.md $(srcdir)/docs/*.png
 docs_format_pages = $(srcdir)/docs/formats/*.md
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs/formats'
-	$(INSTALL_DATA) $(srcdir)/README.md '$(DESTDIR)$(docdir)'
 	$(INSTALL_DATA) $(docs_pages) '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(docs_format_pages) '$(DESTDIR)$(docdir)/docs/formats'
 
 uninstall-local:
-	rm -rf '$(DESTDIR)$(docdir)/README.md' '$(DESTDIR)$(docdir)/docs'
+	rm -rf '$(DESTDIR)$(docdir)/docs'
 
 EXTRA_DIST = contrib docs
 

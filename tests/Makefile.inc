@@ -144,3 +144,4 @@ AM_TESTS_ENVIRONMENT = \
 
 EXTRA_DIST += $(python_tests) tests/support/slow_reads.c tests/fuzz/mutate.c
 EXTRA_DIST += tests/fixtures tests/formats/commands.py tests/fuzz/seeds.py tests/harness.py tests/samples
+EXTRA_DIST += tests/servers.py

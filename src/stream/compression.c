@@ -4,8 +4,10 @@
 #include <stdio.h>
 
 #include "stream/stream.h"
+#include "stream/tfz/tfz.h"
 
-const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip, NULL};
+const struct tfs_compression *const tfs_compressions[] = {&tfs_zstd, &tfs_xz, &tfs_gzip, &tfs_tfz,
+							  NULL};
 
 const struct tfs_compression *tfs_compression_of(const uint8_t *head, size_t len)
 {
