@@ -470,6 +470,8 @@ libtensorfs_a_SOURCES += \
 	src/view/npy.c \
 	src/view/origin.c \
 	src/view/origin.h \
+	src/view/overview.c \
+	src/view/overview.h \
 	src/view/png.c \
 	src/view/stats.c \
 	src/view/stored.c \
@@ -495,6 +497,8 @@ tensorfs_SOURCES += \
 	src/cli/columns.h \
 	src/cli/complete.c \
 	src/cli/derive.c \
+	src/cli/describe.c \
+	src/cli/describe.h \
 	src/cli/diff.c \
 	src/cli/diff_report.c \
 	src/cli/diff_report.h \

@@ -36,6 +36,7 @@ LDADD = tests/libsupport.a libtensorfs.a $(DEPS_LIBS) $(CHECK_LIBS)
 python_tests = \
 	tests/cli/test_cat.py \
 	tests/cli/test_commands.py \
+	tests/cli/test_describe.py \
 	tests/cli/test_extract.py \
 	tests/cli/test_indexes.py \
 	tests/cli/test_listing.py \

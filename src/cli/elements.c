@@ -10,7 +10,9 @@
 
 #include "base/bytes.h"
 #include "cli/cli.h"
+#include "cli/terminal.h"
 #include "model/values.h"
+#include "view/excerpt.h"
 
 /* NumPy's defaults. */
 #define MOST_UNELIDED 1000
@@ -26,6 +28,7 @@ struct walk {
 	struct tfs_source *source;
 	struct tfs_ctx *ctx;
 	bool elides;
+	size_t edge_items;
 	char window[WINDOW_BYTES];
 	uint64_t window_start, window_end;
 
@@ -39,12 +42,6 @@ const struct tfs_dtype *element_type(const struct tfs_tensor *tensor)
 	const struct tfs_dtype *dtype = tensor->dtype;
 
 	return dtype->numpy && dtype->id != TFS_F16 ? dtype : &tfs_dtypes[TFS_F32];
-}
-
-struct tfs_source *open_elements(const struct tfs_model *model, const struct tfs_tensor *tensor)
-{
-	return element_type(tensor) == tensor->dtype ? tfs_tensor_open(model, tensor)
-						     : tfs_tensor_open_f32(model, tensor);
 }
 
 static int fetch(struct walk *walk, uint64_t element, const char **bytes)
@@ -158,10 +155,10 @@ static int print_item(struct walk *walk, size_t axis, uint64_t item)
 	length = walk->tensor->shape[axis];
 	put_text(walk, "[", 0);
 	for (uint64_t i = 0; !rc && i < length; i++) {
-		if (walk->elides && i == EDGE_ITEMS && length - EDGE_ITEMS > i) {
+		if (walk->elides && i == walk->edge_items && length - walk->edge_items > i) {
 			separate(walk, axis, strlen("..."));
 			put_text(walk, "...", 0);
-			i = length - EDGE_ITEMS;
+			i = length - walk->edge_items;
 		}
 		if (i)
 			separate(walk, axis, walk->widest);
@@ -176,7 +173,7 @@ static struct walk *begin_walk(const struct tfs_model *model, const struct tfs_t
 {
 	struct walk *walk = calloc(1, sizeof(*walk));
 
-	if (!walk || !(walk->source = open_elements(model, tensor))) {
+	if (!walk || !(walk->source = tfs_tensor_open_as(model, tensor, element_type(tensor)))) {
 		free(walk);
 		return NULL;
 	}
@@ -203,8 +200,13 @@ int print_elements(struct tfs_buf *out, const struct tfs_model *model,
 	if (!walk)
 		return tfs_no_memory(ctx);
 	walk->elides = count > MOST_UNELIDED;
+	walk->edge_items = EDGE_ITEMS;
 	walk->line_width = width;
 	rc = count ? print_item(walk, 0, 0) : 0;
+	/* A terminal shows one less at each edge, rather than wrap each row. */
+	walk->edge_items -=
+		terminal_width() &&
+		2 * (EDGE_ITEMS * (walk->widest + 1) + tensor->rank) + strlen("...") > width;
 	walk->out = out;
 	if (!rc && count)
 		rc = print_item(walk, 0, 0);

@@ -6,7 +6,6 @@
 
 /* Integers of whole bytes and wide types are read in their own dtype, and the rest as F32. */
 const struct tfs_dtype *element_type(const struct tfs_tensor *tensor);
-struct tfs_source *open_elements(const struct tfs_model *model, const struct tfs_tensor *tensor);
 
 /* Both write to standard output as they go. The tensor has values. Text is elided as by NumPy. */
 int print_elements(struct tfs_buf *out, const struct tfs_model *model,

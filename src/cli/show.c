@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
+#include "cli/describe.h"
 #include "cli/elements.h"
 #include "cli/terminal.h"
 #include "model/values.h"
-#include "tensor/selection.h"
-#include "view/view.h"
+#include "view/excerpt.h"
 
 #define PIPED_WIDTH 75 /* as NumPy's */
 #define WIDEST_PICTURE 128
@@ -20,9 +20,10 @@ struct showing {
 	struct operand operand;
 	const struct tfs_tensor *whole;
 	const char *slice; /* or NULL */
-	struct tfs_selection selection;
+	struct tfs_excerpt excerpt;
 	const struct tfs_tensor *part; /* the only tensor of the operand's rearranged model */
 	struct tfs_statistics statistics;
+	struct tfs_overview overview; /* where no tensor is asked for */
 	struct tfs_buf out;
 };
 
@@ -31,31 +32,16 @@ static int select_part(struct showing *showing, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = model_of(&showing->operand),
 			 **derived = &showing->operand.rearranged;
-	struct tfs_tensor part = *showing->whole;
-	struct tfs_source *elements = NULL, *selected = NULL;
-	uint64_t shape[TFS_MAX_RANK];
-	int rc = tfs_selection_parse(showing->slice ? showing->slice : "", part.shape, part.rank,
-				     &showing->selection, ctx);
+	struct tfs_excerpt_request request = {.slice = showing->slice,
+					      .dtype = showing->slice ? element_type(showing->whole)
+								      : showing->whole->dtype};
+	int rc = tfs_excerpt_open(&showing->excerpt, model, showing->whole, request, ctx);
 
 	if (!rc)
 		rc = tfs_model_derive(model, model->store, true, derived, ctx);
-	if (!rc && showing->slice) {
-		part.dtype = element_type(showing->whole);
-		part.rank = (uint8_t)tfs_selection_shape(&showing->selection, shape);
-		part.shape = shape;
-		elements = open_elements(model, showing->whole);
-		selected = elements ? tfs_selected_new(elements, part.dtype->block_bytes,
-						       &showing->selection)
-				    : NULL;
-		tfs_tensor_replace_source(&part, selected);
-		part.nbytes = selected ? selected->size : 0;
-		rc = selected ? 0 : tfs_no_memory(ctx);
-	}
 	if (!rc)
-		rc = tfs_model_add_tensor(*derived, &part, ctx);
+		rc = tfs_model_add_tensor(*derived, &showing->excerpt.tensor, ctx);
 	showing->part = rc ? NULL : (*derived)->tensors.items;
-	tfs_source_put(selected);
-	tfs_source_put(elements);
 	return rc;
 }
 
@@ -63,7 +49,7 @@ static int select_part(struct showing *showing, struct tfs_ctx *ctx)
 static void find_place(const struct showing *showing, size_t nonfinite,
 		       uint64_t place[TFS_MAX_RANK])
 {
-	tfs_selection_place(&showing->selection,
+	tfs_selection_place(&showing->excerpt.selection,
 			    showing->statistics.first_nonfinite[nonfinite].position, place);
 }
 
@@ -199,17 +185,12 @@ static int print_text(struct showing *showing, struct tfs_ctx *ctx)
 				   ctx);
 }
 
-static int show(struct showing *showing, const struct options *options, struct tfs_ctx *ctx)
+static int show_tensor(struct showing *showing, const struct options *options, struct tfs_ctx *ctx)
 {
 	struct tfs_model *model = model_of(&showing->operand);
 	const char *name = options->operands[1];
 	int rc;
 
-	showing->whole = tfs_model_find(model, tfs_text_of(name));
-	if (!showing->whole) {
-		report_refusals("", model);
-		return fail_with_nearest(model, name, ctx);
-	}
 	if (showing->slice && !tfs_tensor_has_values(showing->whole))
 		return tfs_fail_usage(ctx, "its values are unknown, so it has no slices");
 	rc = select_part(showing, ctx);
@@ -222,7 +203,59 @@ static int show(struct showing *showing, const struct options *options, struct t
 	if (!rc)
 		rc = options->flags & FLAG_JSON ? write_json(showing, ctx)
 						: print_text(showing, ctx);
-	return rc ? rc : flush_output(&showing->out, true, ctx);
+	return rc;
+}
+
+static int show_model(struct showing *showing, bool as_json, struct tfs_ctx *ctx)
+{
+	struct tfs_overview *overview = &showing->overview;
+	int rc = tfs_overview_complete(overview, showing->operand.model, ctx);
+
+	if (rc)
+		return rc;
+	return as_json ? tfs_write_overview(&(struct tfs_json_writer){.out = &showing->out},
+					    overview, ctx)
+		       : describe_model(&showing->out, overview, ctx);
+}
+
+static int fail_unknown(const struct showing *showing, const char *name, struct tfs_ctx *ctx)
+{
+	const struct tfs_model *described = showing->overview.described;
+	struct nearest nearest = {.wanted = tfs_text_of(name)};
+
+	report_refusals("", model_of(&showing->operand));
+	for (size_t i = 0; i < described->metadata.count; i++)
+		offer_word(&nearest, described->metadata.items[i].key.data);
+	if (!nearest.word || showing->slice)
+		return fail_with_nearest(model_of(&showing->operand), name, ctx);
+	return tfs_cure(ctx,
+			tfs_fail(ctx, ENOENT,
+				 "no tensor or key is named %.*s; the nearest key is %.*s",
+				 TFS_QUOTE(nearest.wanted), TFS_QUOTE(tfs_text_of(nearest.word))),
+			NULL);
+}
+
+static int show(struct showing *showing, const struct options *options, struct tfs_ctx *ctx)
+{
+	const char *name = options->operands[1];
+	bool as_json = options->flags & FLAG_JSON;
+	const struct tfs_metadata *entry;
+	int rc;
+
+	showing->whole =
+		name ? tfs_model_find(model_of(&showing->operand), tfs_text_of(name)) : NULL;
+	if (showing->whole)
+		return show_tensor(showing, options, ctx);
+	rc = tfs_overview_begin(&showing->overview, showing->operand.model, ctx);
+	if (rc || !name)
+		return rc ? rc : show_model(showing, as_json, ctx);
+	entry = tfs_model_find_metadata(showing->overview.described, tfs_text_of(name));
+	if (!entry)
+		return fail_unknown(showing, name, ctx);
+	if (showing->slice)
+		return tfs_fail_usage(ctx, "%.*s is no tensor, so it has no slices",
+				      TFS_QUOTE(entry->key));
+	return print_value(&showing->out, entry, as_json, ctx);
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
@@ -234,8 +267,14 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 	if (!rc)
 		rc = show(&showing, options, ctx);
+	if (!rc)
+		rc = flush_output(&showing.out, true, ctx);
 	end_progress();
+	if (!damaged && showing.overview.described)
+		damaged = report_faults("", showing.overview.described);
 	status = report(rc, ctx);
+	tfs_excerpt_close(&showing.excerpt);
+	tfs_overview_free(&showing.overview);
 	close_operand(&showing.operand);
 	tfs_buf_free(&showing.out);
 	return damaged && (!rc || rc == -ENOENT) ? EXIT_DAMAGED : status;
@@ -243,16 +282,17 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command show_command = {
 	.name = "show",
-	.synopsis = "show [--dequantize] [--json] SOURCE NAME [SLICE]",
-	.help = "Describes one tensor and prints its values. SLICE is written as in NumPy, and then\n"
-		"only that part is read. A colour terminal also gets a heat map.\n"
+	.synopsis = "show [--dequantize] [--json] SOURCE [NAME [SLICE] | KEY]",
+	.help = "Describes a model, prints one value of its metadata whole, or describes one tensor\n"
+		"and prints its values. SLICE is written as in NumPy, and then only that part is\n"
+		"read. A colour terminal also gets a heat map.\n"
 		"\n"
 		"  --dequantize         show the weights that a quantised layer stands for\n"
 		"  --json               print JSON, with every value\n",
 	.example = "show model.safetensors wte.weight 1000:1004,:8",
 	.flags = FLAG_DEQUANTIZE | FLAG_JSON,
 	.model_operands = 1,
-	.required_operands = 2,
+	.required_operands = 1,
 	.most_operands = 3,
 	.run = run,
 };

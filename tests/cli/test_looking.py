@@ -194,7 +194,7 @@ class Looking(harness.Case):
         tensors = {"a": Tensor("BF16", [2000, 2000], weights(4_000_000)), "a.png/b": f32([1], [1]), "e": f32([0], [])}
         with self.mount(self.model(**tensors), "cache_size=1M,cache_dir=none") as mnt:
             self.assertEqual(os.listdir(mnt / "png"), ["a.png", "a%2Epng", "e.png"])
-            self.assertEqual(os.listdir(mnt / "raw/a.png"), ["b.bin"])
+            self.assertEqual(os.listdir(mnt / "raw/a%2Epng"), ["b.bin"])
             paths = [mnt / "png/a.png", mnt / "stats/a.json", mnt / "png/a%2Epng/b.png", mnt / "stats/e.json"]
             sizes = [path.stat().st_size for path in paths]
             self.assertLess(self.stats(mnt)["source_bytes_read"], 10_000)
