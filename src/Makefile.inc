@@ -34,6 +34,8 @@ libtensorfs_a_SOURCES += \
 	src/base/limits.h \
 	src/base/list.h \
 	src/base/math.h \
+	src/base/name_tree.c \
+	src/base/name_tree.h \
 	src/base/pool.c \
 	src/base/pool.h \
 	src/base/registry.c \
@@ -113,6 +115,7 @@ libtensorfs_a_SOURCES += \
 	src/compare/metadata.c \
 	src/compare/pairing.c \
 	src/compare/pairing.h \
+	src/disk/access.c \
 	src/disk/access.h \
 	src/disk/descriptors.c \
 	src/disk/disk.c \
@@ -121,11 +124,14 @@ libtensorfs_a_SOURCES += \
 	src/disk/file.c \
 	src/disk/host.c \
 	src/disk/host.h \
+	src/disk/info.c \
 	src/disk/info.h \
 	src/disk/kind.h \
 	src/disk/output.c \
 	src/disk/output.h \
 	src/disk/path.c \
+	src/disk/watches.c \
+	src/disk/watches.h \
 	src/format/af3/af3.c \
 	src/format/af3/record.c \
 	src/format/af3/record.h \
@@ -444,8 +450,6 @@ libtensorfs_a_SOURCES += \
 	src/tree/internal.h \
 	src/tree/lister.c \
 	src/tree/loaded.c \
-	src/tree/name_tree.c \
-	src/tree/name_tree.h \
 	src/tree/node.c \
 	src/tree/own_files.c \
 	src/tree/tree.c \

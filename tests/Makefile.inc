@@ -49,6 +49,7 @@ python_tests = \
 	tests/formats/test_pickled_values.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
+	tests/mount/test_access.py \
 	tests/mount/test_admission.py \
 	tests/mount/test_af3.py \
 	tests/mount/test_catalog.py \
@@ -60,11 +61,11 @@ python_tests = \
 	tests/mount/test_numpy.py \
 	tests/mount/test_plain.py \
 	tests/mount/test_pytorch.py \
-	tests/mount/test_remote.py \
 	tests/mount/test_robustness.py \
 	tests/mount/test_safetensors.py \
 	tests/mount/test_seeking.py \
 	tests/mount/test_serving.py \
+	tests/mount/test_slow_storage.py \
 	tests/mount/test_streams.py \
 	tests/mount/test_stress.py \
 	tests/mount/test_views.py \

@@ -16,8 +16,8 @@ spec:
       args:
         # A crash leaves a dead mount behind, which must go first.
         - >-
-          fusermount3 -quz /shared/tensors;
-          exec tensorfs -f -o allow_other,cache_size=1G,cache_dir=/cache /models /shared/tensors
+          tensorfs umount /shared/tensors;
+          exec tensorfs mount -f -o allow_other,cache_size=1G,cache_dir=/cache /models /shared/tensors
       securityContext:
         privileged: true # Bidirectional propagation requires it
       startupProbe:

@@ -58,6 +58,16 @@ static int read_again(struct archive *archive, struct tfs_snapshot **old, struct
 	return rc;
 }
 
+/* With the lock held. */
+static bool is_due(const struct archive *archive, const struct tfs_file_info *now)
+{
+	const struct tfs_snapshot *current = archive->current;
+	bool may_be_growing = current->table.faults.len && now->id == current->info.id;
+
+	return now->stamp != current->info.stamp &&
+	       (!may_be_growing || tfs_now_ns() >= archive->next_read_ns);
+}
+
 /* The caller puts the snapshot, which is NULL on failure. */
 static int get_snapshot(struct tfs_disk *disk, struct tfs_snapshot **snapshot, struct tfs_ctx *ctx)
 {
@@ -69,8 +79,7 @@ static int get_snapshot(struct tfs_disk *disk, struct tfs_snapshot **snapshot, s
 	pthread_mutex_lock(&archive->lock);
 	while (!rc && archive->busy)
 		rc = tfs_wait(&archive->finished, &archive->lock, ctx);
-	if (!rc && info.stamp != archive->current->info.stamp &&
-	    tfs_now_ns() >= archive->next_read_ns)
+	if (!rc && is_due(archive, &info))
 		rc = read_again(archive, &old, ctx);
 	*snapshot = rc ? NULL : archive->current;
 	if (!rc)
@@ -95,34 +104,36 @@ static int find(struct tfs_disk *disk, const char *directory, const char *name,
 /* Turns the record of the archive's file into that of its top folder. */
 static void describe_root(struct tfs_file_info *info)
 {
-	mode_t readers = info->access.mode & TFS_ALL_READ;
-
 	info->kind = TFS_FILE_DIRECTORY;
-	info->access.mode = readers | readers >> 2;
+	info->access = tfs_access_as_directory(info->access);
 	info->id = 1; /* the same for every version */
 	info->size = 0;
 	info->sha256 = NULL;
 }
 
 /* A member belongs to the archive's owner, who may read it whatever its own mode says. */
-static mode_t mode_of(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
-		      uint32_t index)
+static struct tfs_access access_of(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
+				   uint32_t index)
 {
-	const struct tfs_member *members = snapshot->table.members.items;
-	mode_t mode = members[index].content.mode, allowed = snapshot->info.access.mode;
+	const struct tfs_name_node *nodes = snapshot->table.names.nodes.items;
+	const struct tfs_content *contents = snapshot->table.contents.items;
+	struct tfs_access access = snapshot->info.access;
+	mode_t mode = contents[index].mode;
 
 	if (S_ISDIR(mode))
-		allowed = (allowed & TFS_ALL_READ) | (allowed & TFS_ALL_READ) >> 2;
+		access = tfs_access_as_directory(access);
+	tfs_access_limit(&access, mode | S_IRUSR | (S_ISDIR(mode) ? S_IXUSR : 0));
 	/* A link must not lead other users past a folder that they may not enter. */
-	for (uint32_t at = members[index].parent; disk->shared && at; at = members[at].parent)
-		allowed &= ((members[at].content.mode | S_IXUSR) & TFS_ALL_SEARCH) * 7;
-	return (mode | S_IRUSR | (S_ISDIR(mode) ? S_IXUSR : 0)) & allowed;
+	for (uint32_t at = nodes[index].parent; disk->shared && at; at = nodes[at].parent)
+		tfs_access_limit(&access, ((contents[at].mode | S_IXUSR) & TFS_ALL_SEARCH) * 7);
+	access.hides_status = false;
+	return access;
 }
 
 static void describe(const struct tfs_disk *disk, const struct tfs_snapshot *snapshot,
 		     uint32_t index, struct tfs_file_info *info)
 {
-	const struct tfs_content *content = &snapshot->table.members.items[index].content;
+	const struct tfs_content *content = &snapshot->table.contents.items[index];
 
 	*info = snapshot->info;
 	if (!index) {
@@ -130,7 +141,8 @@ static void describe(const struct tfs_disk *disk, const struct tfs_snapshot *sna
 		return;
 	}
 	info->kind = S_ISDIR(content->mode) ? TFS_FILE_DIRECTORY : TFS_FILE_REGULAR;
-	info->access.mode = mode_of(disk, snapshot, index);
+	info->access = access_of(disk, snapshot, index);
+	info->position = index;
 	info->size = content->size;
 	info->sha256 = NULL;
 	/* A member changes whenever the archive does. */
@@ -176,20 +188,22 @@ static bool archive_read_link(struct tfs_disk *disk, const char *directory, cons
 	if (!find(disk, directory, target, &snapshot, &index, &(struct tfs_ctx){0})) {
 		index = tfs_table_child(&snapshot->table, index,
 					tfs_text_of(slash ? slash + 1 : name));
-		found = snapshot->table.members.items[index].content.target;
+		found = snapshot->table.contents.items[index].target;
 	}
 	snprintf(target, PATH_MAX, "%s", found ? found : "");
 	tfs_snapshot_put(snapshot);
 	return target[0];
 }
 
-static int add_names(const struct tfs_member *members, uint32_t folder, struct tfs_names *names,
+static int add_names(const struct tfs_table *table, uint32_t folder, struct tfs_names *names,
 		     struct tfs_ctx *ctx)
 {
-	if (!S_ISDIR(members[folder].content.mode))
+	const struct tfs_name_node *nodes = table->names.nodes.items;
+
+	if (!S_ISDIR(table->contents.items[folder].mode))
 		return tfs_fail(ctx, ENOENT, "missing");
-	for (uint32_t at = members[folder].first_child; at; at = members[at].next_sibling)
-		if (!tfs_names_add(names, members[at].name))
+	for (uint32_t at = nodes[folder].first_child; at; at = nodes[at].next_sibling)
+		if (!tfs_names_add(names, nodes[at].raw))
 			return tfs_no_memory(ctx);
 	return 0;
 }
@@ -202,7 +216,7 @@ static int archive_list(struct tfs_disk *disk, const char *directory, const char
 	int rc = find(disk, directory, name, &snapshot, &index, ctx);
 
 	if (!rc)
-		rc = add_names(snapshot->table.members.items, index, names, ctx);
+		rc = add_names(&snapshot->table, index, names, ctx);
 	tfs_snapshot_put(snapshot);
 	return rc;
 }
@@ -220,8 +234,7 @@ static int archive_open_file(struct tfs_disk *disk, const char *directory, const
 		rc = tfs_disk_check_servable(disk, info, shown, ctx);
 	}
 	if (!rc)
-		rc = tfs_snapshot_open(snapshot, &snapshot->table.members.items[index].content,
-				       file, ctx);
+		rc = tfs_snapshot_open(snapshot, &snapshot->table.contents.items[index], file, ctx);
 	tfs_snapshot_put(snapshot);
 	return rc;
 }
@@ -235,6 +248,11 @@ static int archive_check(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx
 		rc = tfs_snapshot_check(snapshot, verify, ctx);
 	tfs_snapshot_put(snapshot);
 	return rc;
+}
+
+static bool archive_space(struct tfs_disk *disk, struct statvfs *space)
+{
+	return tfs_disk_space(((struct archive *)disk)->host, space);
 }
 
 static void archive_avoid(struct tfs_disk *disk, dev_t device)
@@ -284,6 +302,7 @@ int tfs_archive_disk_new(struct tfs_runtime *runtime, const char *name,
 		.list = archive_list,
 		.open_file = archive_open_file,
 		.check = archive_check,
+		.space = archive_space,
 		.avoid = archive_avoid,
 		.close_idle = archive_close_idle,
 		.destroy = archive_destroy,

@@ -147,18 +147,16 @@ static int read_zip(struct tfs_snapshot *snapshot, struct tfs_ctx *ctx)
 
 static int read_members(struct tfs_snapshot *snapshot, struct tfs_source *file, struct tfs_ctx *ctx)
 {
-	struct tfs_file_version version = {.mtime_ns = snapshot->info.version.mtime_ns,
-					   .ctime_ns = snapshot->info.version.ctime_ns};
 	struct identity identity = {.container = NEITHER};
 	int rc = identify(snapshot->runtime, file, &identity, ctx);
 
 	snapshot->recognised = !rc || has_archive_name(snapshot->table.file);
 	if (rc)
 		return rc;
-	snapshot->bytes =
-		identity.compression
-			? tfs_stream_new(snapshot->runtime, identity.compression, file, &version)
-			: tfs_source_get(file);
+	snapshot->bytes = identity.compression
+				  ? tfs_stream_new(snapshot->runtime, identity.compression, file,
+						   &snapshot->info.version)
+				  : tfs_source_get(file);
 	if (!snapshot->bytes)
 		return tfs_no_memory(ctx);
 	return identity.container == ZIP ? read_zip(snapshot, ctx)
@@ -203,7 +201,7 @@ int tfs_snapshot_new(struct tfs_runtime *runtime, struct tfs_disk *host, const c
 		rc = read_members(snapshot, file, ctx);
 	ctx->listing = was_listing;
 	tfs_source_put(file);
-	snapshot->has_members = snapshot->table.members.count > 1;
+	snapshot->has_members = snapshot->table.contents.count > 1;
 	rc = tfs_table_absorb(&snapshot->table, rc, ctx);
 	if (!rc)
 		rc = add_errors_file(snapshot, ctx);

@@ -8,24 +8,30 @@
 #include "disk/kind.h"
 
 #define MAX_FAULTS 1000
+#define DEREFERENCE_CURE "pack the archive again with tar --dereference"
 
-static const struct tfs_content implied_folder = {.mode = S_IFDIR | ACCESSPERMS};
+static int add_folder(struct tfs_table *table, struct tfs_ctx *ctx)
+{
+	struct tfs_content *content = TFS_PUSH(&table->contents);
+
+	if (!content)
+		return tfs_no_memory(ctx);
+	content->mode = S_IFDIR | ACCESSPERMS;
+	return 0;
+}
 
 int tfs_table_init(struct tfs_table *table, struct tfs_ctx *ctx)
 {
-	struct tfs_member *root = TFS_PUSH(&table->members);
+	int rc = tfs_name_tree_init(&table->names, ctx);
 
-	if (!root)
-		return tfs_no_memory(ctx);
-	*root = (struct tfs_member){.name = "", .content = implied_folder};
-	return 0;
+	return rc ? rc : add_folder(table, ctx);
 }
 
 void tfs_table_free(struct tfs_table *table)
 {
-	free(table->members.items);
+	free(table->contents.items);
 	tfs_buf_free(&table->faults);
-	tfs_hash_free(&table->by_name);
+	tfs_name_tree_free(&table->names);
 	tfs_arena_free(&table->texts);
 	*table = (struct tfs_table){.file = table->file};
 }
@@ -60,21 +66,10 @@ static bool take_name(struct tfs_text *path, struct tfs_text *name)
 	return false;
 }
 
-static uint64_t hash_name(uint32_t folder, struct tfs_text name)
-{
-	return tfs_hash(name.data, name.len, folder);
-}
-
+/* A later member may replace a folder by a file, so the tree of names does not tell them apart. */
 uint32_t tfs_table_child(const struct tfs_table *table, uint32_t folder, struct tfs_text name)
 {
-	struct tfs_hash_search search = {.hash = hash_name(folder, name)};
-	size_t at;
-
-	while (tfs_hash_next(&table->by_name, &search, &at))
-		if (table->members.items[at].parent == folder &&
-		    tfs_text_is(name, table->members.items[at].name))
-			return (uint32_t)at;
-	return 0;
+	return tfs_name_tree_find(&table->names, folder, name, false);
 }
 
 static int copy_text(struct tfs_table *table, struct tfs_text text, const char **copy,
@@ -92,25 +87,18 @@ static int copy_text(struct tfs_table *table, struct tfs_text text, const char *
 static int find_or_add(struct tfs_table *table, struct tfs_text name, uint32_t *at,
 		       struct tfs_ctx *ctx)
 {
-	struct tfs_member member = {.parent = *at, .content = implied_folder}, *added;
+	struct tfs_name_node node = {.parent = *at, .raw_len = (uint32_t)name.len};
 	int rc;
 
-	*at = tfs_table_child(table, member.parent, name);
+	*at = tfs_table_child(table, node.parent, name);
 	if (*at)
 		return 0;
-	if (table->members.count > TFS_MAX_MEMBERS)
+	if (table->contents.count > TFS_MAX_MEMBERS)
 		return tfs_fail_too_many(ctx, "members", TFS_MAX_MEMBERS);
-	rc = copy_text(table, name, &member.name, ctx);
-	if (rc)
-		return rc;
-	*at = (uint32_t)table->members.count;
-	added = TFS_PUSH(&table->members);
-	if (!added || !tfs_hash_add(&table->by_name, hash_name(member.parent, name), *at))
-		return tfs_no_memory(ctx);
-	member.next_sibling = table->members.items[member.parent].first_child;
-	table->members.items[member.parent].first_child = *at;
-	*added = member;
-	return 0;
+	rc = copy_text(table, name, &node.raw, ctx);
+	if (!rc)
+		rc = add_folder(table, ctx);
+	return rc ? rc : tfs_name_tree_enter(&table->names, &node, at, ctx);
 }
 
 /* Why a path can have no place in the tree, or NULL. */
@@ -149,6 +137,34 @@ static int count_member(struct tfs_table *table, struct tfs_ctx *ctx)
 	return tfs_check_cancel(ctx);
 }
 
+static uint32_t parent_of(const struct tfs_table *table, uint32_t at)
+{
+	return table->names.nodes.items[at].parent;
+}
+
+/* As far as its own text tells. One that leaves by way of another link fails when it is followed.
+ */
+static bool leads_out(const struct tfs_table *table, uint32_t link)
+{
+	struct tfs_text target = tfs_text_of(table->contents.items[link].target), name;
+
+	if (tfs_text_starts(target, "/"))
+		return true;
+	for (uint32_t at = parent_of(table, link);
+	     take_name(&target, &name) && tfs_text_is(name, ".."); at = parent_of(table, at))
+		if (!at)
+			return true;
+	return false;
+}
+
+static int report_link(struct tfs_table *table, struct tfs_text path, struct tfs_ctx *ctx)
+{
+	int rc = tfs_corrupt(ctx, "member %.*s is a link that leads out of the archive",
+			     TFS_QUOTE(path));
+
+	return tfs_table_absorb(table, tfs_cure(ctx, rc, DEREFERENCE_CURE), ctx);
+}
+
 int tfs_table_add(struct tfs_table *table, struct tfs_text path, struct tfs_content content,
 		  struct tfs_ctx *ctx)
 {
@@ -161,20 +177,20 @@ int tfs_table_add(struct tfs_table *table, struct tfs_text path, struct tfs_cont
 	if (!rc && !flaw && content.target)
 		rc = copy_text(table, tfs_text_of(content.target), &content.target, ctx);
 	for (struct tfs_text rest = path, name; !rc && !flaw && take_name(&rest, &name);) {
-		if (S_ISDIR(table->members.items[at].content.mode))
+		if (S_ISDIR(table->contents.items[at].mode))
 			rc = find_or_add(table, name, &at, ctx);
 		else
 			flaw = "it lies under a member that is no folder";
 	}
 	if (rc)
 		return rc;
-	if (!flaw && !S_ISDIR(content.mode) && (!at || table->members.items[at].first_child))
+	if (!flaw && !S_ISDIR(content.mode) && (!at || table->names.nodes.items[at].first_child))
 		flaw = "a folder has its name";
 	if (flaw)
 		return leave_out(table, path, flaw, ctx);
 	if (at)
-		table->members.items[at].content = content;
-	return 0;
+		table->contents.items[at] = content;
+	return content.target && leads_out(table, at) ? report_link(table, path, ctx) : 0;
 }
 
 int tfs_table_add_hard_link(struct tfs_table *table, struct tfs_text path, struct tfs_text target,
@@ -186,8 +202,8 @@ int tfs_table_add_hard_link(struct tfs_table *table, struct tfs_text path, struc
 
 	while (take_name(&target, &name) && (at = tfs_table_child(table, at, name)))
 		continue;
-	if (!S_ISDIR(table->members.items[at].content.mode))
-		return tfs_table_add(table, path, table->members.items[at].content, ctx);
+	if (!S_ISDIR(table->contents.items[at].mode))
+		return tfs_table_add(table, path, table->contents.items[at], ctx);
 	rc = count_member(table, ctx);
 	return rc ? rc : leave_out(table, path, "it is a hard link to no earlier file", ctx);
 }
@@ -200,42 +216,41 @@ struct walk {
 
 static int fail_outside(struct tfs_ctx *ctx)
 {
-	return tfs_cure(ctx, tfs_fail(ctx, EXDEV, "it leads out of the archive"),
-			"pack the archive again with tar --dereference");
+	return tfs_cure(ctx, tfs_fail(ctx, EXDEV, "it leads out of the archive"), DEREFERENCE_CURE);
 }
 
 static int walk_path(struct walk *walk, struct tfs_text path, struct tfs_ctx *ctx);
 
-static int follow_link(struct walk *walk, const struct tfs_member *link, struct tfs_ctx *ctx)
+static int follow_link(struct walk *walk, struct tfs_ctx *ctx)
 {
-	const char *target = link->content.target;
+	const char *target = walk->table->contents.items[walk->at].target;
 	int rc;
 
 	if (++walk->links > TFS_MAX_LINKS)
 		return tfs_fail(ctx, ELOOP, "too many levels of symbolic links");
 	if (target[0] == '/')
 		return fail_outside(ctx);
-	walk->at = link->parent;
+	walk->at = parent_of(walk->table, walk->at);
 	rc = target[0] ? walk_path(walk, tfs_text_of(target), ctx) : -ENOENT;
 	return rc == -ENOENT ? tfs_fail_dangling(ctx) : rc;
 }
 
 static int walk_path(struct walk *walk, struct tfs_text path, struct tfs_ctx *ctx)
 {
-	const struct tfs_member *members = walk->table->members.items;
+	const struct tfs_content *contents = walk->table->contents.items;
 	int rc = 0;
 
 	for (struct tfs_text name; !rc && take_name(&path, &name);) {
-		if (tfs_text_is(name, "..") && S_ISDIR(members[walk->at].content.mode)) {
+		if (tfs_text_is(name, "..") && S_ISDIR(contents[walk->at].mode)) {
 			rc = walk->at ? 0 : fail_outside(ctx);
-			walk->at = members[walk->at].parent;
+			walk->at = parent_of(walk->table, walk->at);
 			continue;
 		}
 		walk->at = tfs_table_child(walk->table, walk->at, name);
 		if (!walk->at)
 			rc = tfs_fail(ctx, ENOENT, "missing");
-		else if (S_ISLNK(members[walk->at].content.mode))
-			rc = follow_link(walk, &members[walk->at], ctx);
+		else if (S_ISLNK(contents[walk->at].mode))
+			rc = follow_link(walk, ctx);
 	}
 	return rc;
 }

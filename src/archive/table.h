@@ -5,8 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/arena.h"
-#include "base/hash.h"
-#include "base/text.h"
+#include "base/name_tree.h"
 
 #define TFS_MAX_MEMBERS 4000000 /* with the folders that their names imply */
 
@@ -29,23 +28,17 @@ static inline int tfs_content_check(const struct tfs_content *content, struct tf
 			"unpack the archive with tar");
 }
 
-/* Members refer to one another by index. The root is 0, which in a list means the end. */
-struct tfs_member {
-	const char *name;
-	uint32_t parent, first_child, next_sibling;
-	struct tfs_content content;
-};
-
 /* Start one as `{.file = name}`, with tfs_table_init(). */
 struct tfs_table {
 	const char *file; /* borrowed; the archive's name, for faults */
-	TFS_ARRAY(struct tfs_member) members;
+	/* A member has one index in both. Its `raw` name ends in a NUL. */
+	struct tfs_name_tree names;
+	TFS_ARRAY(struct tfs_content) contents;
 	struct tfs_buf faults; /* printable lines */
 	struct tfs_error first_fault;
 	/* The rest is private. */
 	size_t fault_count, added_count;
 	uint64_t text_bytes;
-	struct tfs_hash_table by_name;
 	struct tfs_arena texts;
 };
 

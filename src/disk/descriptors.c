@@ -51,15 +51,15 @@ void tfs_host_sweep(struct tfs_disk *disk)
 }
 
 int tfs_host_open(struct tfs_host *host, const char *directory, const char *name, int flags,
-		  struct stat *status, struct tfs_ctx *ctx)
+		  struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-	int fd = tfs_host_open_path(host, directory, name, flags, status, ctx);
+	int fd = tfs_host_open_path(host, directory, name, flags, info, ctx);
 
 	for (unsigned tries = 1; (fd == -EMFILE || fd == -ENFILE) && tries < DESCRIPTOR_TRIES;
 	     tries++) {
 		usleep(DESCRIPTOR_WAIT_US);
 		tfs_host_close_idle(host, 0);
-		fd = tfs_host_open_path(host, directory, name, flags, status, ctx);
+		fd = tfs_host_open_path(host, directory, name, flags, info, ctx);
 	}
 	return fd;
 }

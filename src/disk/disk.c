@@ -17,6 +17,11 @@ const char *tfs_disk_root(const struct tfs_disk *disk)
 	return disk->root;
 }
 
+bool tfs_disk_space(struct tfs_disk *disk, struct statvfs *space)
+{
+	return disk->ops->space && disk->ops->space(disk, space);
+}
+
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device)
 {
 	if (disk->ops->avoid)
@@ -76,16 +81,21 @@ void tfs_names_free(struct tfs_names *names)
 	*names = (struct tfs_names){0};
 }
 
+int tfs_disk_check_shown(const struct tfs_disk *disk, struct tfs_access access,
+			 struct tfs_access shown, struct tfs_ctx *ctx)
+{
+	if (!disk->shared || tfs_access_covers(access, shown))
+		return 0;
+	return tfs_fail(ctx, EACCES,
+			"more private than the rest of the model, so allow_other hides it");
+}
+
 int tfs_disk_check_servable(const struct tfs_disk *disk, const struct tfs_file_info *info,
 			    struct tfs_access shown, struct tfs_ctx *ctx)
 {
-	shown.mode &= TFS_ALL_READ;
 	if (info->kind != TFS_FILE_REGULAR)
 		return tfs_corrupt(ctx, "not a regular file");
-	if (disk->shared && tfs_access_common(shown, info->access) != shown.mode)
-		return tfs_fail(ctx, EACCES,
-				"more private than the rest of the model, so allow_other hides it");
-	return 0;
+	return tfs_disk_check_shown(disk, info->access, shown, ctx);
 }
 
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,

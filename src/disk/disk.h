@@ -8,6 +8,7 @@
 #define TFS_DISK_DISK_H
 
 #include <limits.h>
+#include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "cache/runtime.h"
@@ -49,6 +50,9 @@ void tfs_disk_free(struct tfs_disk *disk);
 /* Canonical for a directory of the host, and empty for any other disk. */
 const char *tfs_disk_root(const struct tfs_disk *disk);
 
+/* The totals of the filesystem that holds it. False if there are none. */
+bool tfs_disk_space(struct tfs_disk *disk, struct statvfs *space);
+
 /* Keeps paths off this device too, wherever else the mount may appear. */
 void tfs_disk_avoid(struct tfs_disk *disk, dev_t device);
 
@@ -87,16 +91,30 @@ void tfs_names_free(struct tfs_names *names);
 bool tfs_names_add(struct tfs_names *names, const char *name);
 
 /*
- * A regular file as it is now: once it changes, reads fail with -ESTALE. All paths to one file
- * give one source. It holds a descriptor only while it is in use, so any number can be open. Its
- * bytes will be `shown` to those users, so a shared disk refuses a file that is more private.
+ * A regular file as it is now: once its bytes may have changed, reads fail with -ESTALE. All paths
+ * to one file give one source. It holds a descriptor only while it is in use, so any number can be
+ * open. Its bytes will be `shown` to those users, so a shared disk refuses a file that is more
+ * private.
  */
 int tfs_file_open(struct tfs_disk *disk, const char *directory, const char *name,
 		  struct tfs_access shown, struct tfs_source **file, struct tfs_file_info *info,
 		  struct tfs_ctx *ctx);
 
+/*
+ * The files behind an open handle, which tfs_source_revalidate() adds to `ctx->holds`. A held file
+ * stays readable through whatever leaves its bytes alone, such as chmod, mv and rm.
+ */
+struct tfs_holds {
+	TFS_ARRAY(struct tfs_source *) files;
+};
+
+void tfs_holds_release(struct tfs_holds *holds);
+
 /* A directory as a store. See tfs_file_open() for `shown`. */
 struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *directory,
 					  struct tfs_access shown);
+
+/* That `shown`, less what any file that has been opened through the store denies. */
+struct tfs_access tfs_directory_store_access(struct tfs_store *store);
 
 #endif

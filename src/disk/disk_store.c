@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "disk/disk.h"
+#include "disk/kind.h"
 
 struct directory {
 	struct tfs_store store;
 	struct tfs_disk *disk;
 	struct tfs_access shown;
+	pthread_mutex_t lock;
+	struct tfs_access granted; /* by all files that were opened; under the lock */
 	char path[];
 };
 
@@ -45,9 +47,16 @@ static int directory_open(struct tfs_store *store, const char *name, struct tfs_
 	int rc = tfs_file_open(directory->disk, directory->path, name, directory->shown, source,
 			       &info, ctx);
 
-	if (!rc)
+	/* A file that cannot be opened has a stamp too, or its model would never be up to date. */
+	if (!rc || (rc != -ENOENT && !tfs_disk_stat(directory->disk, directory->path, name, &info,
+						    &(struct tfs_ctx){0})))
 		*stamp = info.stamp;
-	return check_absence(directory, rc, ctx);
+	if (rc)
+		return check_absence(directory, rc, ctx);
+	pthread_mutex_lock(&directory->lock);
+	tfs_access_narrow(&directory->granted, info.access);
+	pthread_mutex_unlock(&directory->lock);
+	return 0;
 }
 
 static int visit(struct directory *directory, const char *path, const char *name, tfs_name_fn *each,
@@ -63,14 +72,27 @@ static int visit(struct directory *directory, const char *path, const char *name
 	return each(arg, name, info.kind == TFS_FILE_DIRECTORY, ctx);
 }
 
+static int check_names_shown(const struct directory *directory, const char *inner,
+			     struct tfs_ctx *ctx)
+{
+	struct tfs_file_info info;
+	int rc = tfs_disk_stat(directory->disk, directory->path, inner, &info, ctx);
+
+	return rc ? rc
+		  : tfs_disk_check_shown(directory->disk, tfs_access_inside(info.access),
+					 directory->shown, ctx);
+}
+
 static int directory_list(struct tfs_store *store, const char *inner, tfs_name_fn *each, void *arg,
 			  struct tfs_ctx *ctx)
 {
 	struct directory *directory = (struct directory *)store;
 	struct tfs_names names = {0};
 	struct tfs_buf path = {0};
-	int rc = tfs_disk_list(directory->disk, directory->path, inner, &names, ctx);
+	int rc = directory->disk->shared ? check_names_shown(directory, inner, ctx) : 0;
 
+	if (!rc)
+		rc = tfs_disk_list(directory->disk, directory->path, inner, &names, ctx);
 	for (size_t i = 0; !rc && i < names.list.count; i++) {
 		tfs_buf_truncate(&path, 0);
 		tfs_buf_printf(&path, "%s%s%s", inner, inner[0] ? "/" : "", names.list.items[i]);
@@ -84,6 +106,7 @@ static int directory_list(struct tfs_store *store, const char *inner, tfs_name_f
 
 static void directory_destroy(struct tfs_store *store)
 {
+	pthread_mutex_destroy(&((struct directory *)store)->lock);
 	free(store);
 }
 
@@ -104,7 +127,19 @@ struct tfs_store *tfs_directory_store_new(struct tfs_disk *disk, const char *pat
 	directory->store.refs = 1;
 	directory->store.live = true;
 	directory->disk = disk;
-	directory->shown = shown;
+	directory->shown = directory->granted = shown;
+	pthread_mutex_init(&directory->lock, NULL);
 	memcpy(directory->path, path, strlen(path) + 1);
 	return &directory->store;
+}
+
+struct tfs_access tfs_directory_store_access(struct tfs_store *store)
+{
+	struct directory *directory = (struct directory *)store;
+	struct tfs_access granted;
+
+	pthread_mutex_lock(&directory->lock);
+	granted = directory->granted;
+	pthread_mutex_unlock(&directory->lock);
+	return granted;
 }

@@ -2,7 +2,6 @@
 #include "config.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -30,7 +29,12 @@ struct path {
 struct file {
 	struct tfs_source source;
 	struct tfs_host *host;
-	uint64_t stamp;
+	uint64_t id, stamp;
+	uint64_t status_stamp; /* of tfs_info_of() */
+	uint64_t mtime_ns;
+	bool may_be_watched;
+	bool had_writer;	  /* when it was opened, so its times do not vouch for its bytes */
+	_Atomic uint64_t held_at; /* a moment of the watches when it was still the same, or 0 */
 	struct tfs_registered registered;
 	struct tfs_descriptor descriptor;
 	struct path *_Atomic paths; /* all that it was opened by, since any of them may go */
@@ -58,21 +62,72 @@ static int use_descriptor(struct file *file, int offered)
 	return fd;
 }
 
-static void release_descriptor(struct file *file, bool failed)
+/* With the lock held, which it releases. */
+static void rest_and_unlock(struct file *file)
 {
+	struct tfs_descriptor *descriptor = &file->descriptor;
 	struct tfs_host *host = file->host;
 
-	pthread_mutex_lock(&host->lock);
-	file->descriptor.failed |= failed;
-	if (--file->descriptor.users == 0 && file->descriptor.failed) {
-		tfs_descriptor_close_and_unlock(host, &file->descriptor);
+	if (!descriptor->users && descriptor->failed) {
+		tfs_descriptor_close_and_unlock(host, descriptor);
 		return;
 	}
-	if (!file->descriptor.users)
-		tfs_list_append(&host->idle_files, &file->descriptor.idle);
+	if (!descriptor->users && !descriptor->holds && descriptor->fd >= 0)
+		tfs_list_append(&host->idle_files, &descriptor->idle);
 	pthread_mutex_unlock(&host->lock);
 	if (host->runtime->descriptors > host->most_open_files)
 		tfs_host_close_idle(host, host->most_open_files);
+}
+
+/* A stale file's storage is sound, and a held one may have no name to be opened by again. */
+static void release_descriptor(struct file *file, int rc)
+{
+	pthread_mutex_lock(&file->host->lock);
+	file->descriptor.failed |=
+		rc && !(rc == -ESTALE && file->held_at && file->descriptor.holds);
+	file->descriptor.users--;
+	rest_and_unlock(file);
+}
+
+static int look(int fd, struct tfs_file_info *info, struct tfs_ctx *ctx)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) != 0)
+		return tfs_fail_errno(ctx, "read");
+	*info = tfs_info_of(&status);
+	return 0;
+}
+
+/* Whether a new open would give the same source. */
+static int check_current(const struct file *file, int fd, struct tfs_ctx *ctx)
+{
+	struct tfs_file_info now = {0};
+	int rc = look(fd, &now, ctx);
+
+	return rc || tfs_watches_stamp(file->host->watches, &now) == file->stamp
+		       ? rc
+		       : tfs_fail_stale(ctx);
+}
+
+/*
+ * A writer moves the times before the bytes, so a check after a read vouches for that read. A new
+ * ctime alone may be chmod, ln, mv or rm; or a writer who has put the mtime back.
+ */
+static int check_same_bytes(const struct file *file, int fd, struct tfs_ctx *ctx)
+{
+	struct tfs_file_info now = {0};
+	int rc;
+
+	if (file->had_writer)
+		return check_current(file, fd, ctx);
+	rc = look(fd, &now, ctx);
+	if (rc || now.stamp == file->status_stamp)
+		return rc;
+	if (now.size == file->source.size && now.version.mtime_ns == file->mtime_ns &&
+	    tfs_is_unwritten_since(file->host->watches, fd, file->id, file->held_at))
+		return 0;
+	return tfs_fail_stale(ctx);
 }
 
 /* Returns the descriptor or a negative error. */
@@ -81,11 +136,10 @@ static int get_descriptor(struct file *file, struct tfs_ctx *ctx)
 	int fd = use_descriptor(file, -1);
 
 	for (const struct path *path = file->paths; fd < 0 && path; path = path->next) {
-		struct stat status;
+		struct tfs_file_info now = {0};
 
-		fd = tfs_host_open(file->host, path->directory, path->name, OPEN_FLAGS, &status,
-				   ctx);
-		if (fd >= 0 && tfs_stamp_of(&status) == file->stamp)
+		fd = tfs_host_open(file->host, path->directory, path->name, OPEN_FLAGS, NULL, ctx);
+		if (fd >= 0 && !look(fd, &now, ctx) && now.stamp == file->status_stamp)
 			return use_descriptor(file, fd);
 		if (fd >= 0)
 			close(fd);
@@ -93,16 +147,6 @@ static int get_descriptor(struct file *file, struct tfs_ctx *ctx)
 			fd = tfs_fail_stale(ctx);
 	}
 	return fd;
-}
-
-/* A writer moves the times before the bytes, so a check after a read vouches for that read. */
-static int check_unchanged(const struct file *file, int fd, struct tfs_ctx *ctx)
-{
-	struct stat status;
-
-	if (fstat(fd, &status) != 0)
-		return tfs_fail_errno(ctx, "read");
-	return tfs_stamp_of(&status) == file->stamp ? 0 : tfs_fail_stale(ctx);
 }
 
 static long times_slept(void)
@@ -152,55 +196,111 @@ static int file_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 		return fd;
 	rc = read_whole(file, fd, buf, len, offset, ctx);
 	if (!rc)
-		rc = check_unchanged(file, fd, ctx);
-	release_descriptor(file, rc != 0);
+		rc = check_same_bytes(file, fd, ctx);
+	release_descriptor(file, rc);
 	return rc;
 }
 
+/* Half of the descriptors are left for other files. */
+static bool add_hold(struct file *file)
+{
+	struct tfs_host *host = file->host;
+	bool added;
+
+	pthread_mutex_lock(&host->lock);
+	added = file->descriptor.holds || host->held_files < host->most_open_files / 2;
+	if (added && !file->descriptor.holds++)
+		host->held_files++;
+	pthread_mutex_unlock(&host->lock);
+	return added;
+}
+
+static void drop_hold(struct file *file)
+{
+	pthread_mutex_lock(&file->host->lock);
+	if (!--file->descriptor.holds)
+		file->host->held_files--;
+	rest_and_unlock(file);
+}
+
+/* Returns the moment from which the file is watched, or 0 if it cannot be held. */
+static uint64_t hold(struct file *file, int fd, struct tfs_holds *holds)
+{
+	struct tfs_source **place;
+	uint64_t moment;
+
+	if (!holds || !file->may_be_watched || !add_hold(file))
+		return 0;
+	place = TFS_PUSH(&holds->files);
+	moment = place ? tfs_watch_hold(file->host->watches, fd, file->id) : 0;
+	if (moment) {
+		*place = tfs_source_get(&file->source);
+		return moment;
+	}
+	holds->files.count -= place != NULL;
+	drop_hold(file);
+	return 0;
+}
+
+void tfs_holds_release(struct tfs_holds *holds)
+{
+	for (size_t i = 0; i < holds->files.count; i++) {
+		struct file *file = (struct file *)holds->files.items[i];
+
+		tfs_watch_release(file->host->watches, file->id);
+		drop_hold(file);
+		tfs_source_put(&file->source);
+	}
+	free(holds->files.items);
+	*holds = (struct tfs_holds){0};
+}
+
+/* The watch comes first, so that no write can fall between it and the check. */
 static int file_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 {
 	struct file *file = (struct file *)source;
 	int fd = get_descriptor(file, ctx), rc;
+	uint64_t moment;
 
 	if (fd < 0)
 		return fd;
-	rc = check_unchanged(file, fd, ctx);
-	release_descriptor(file, rc != 0);
+	moment = hold(file, fd, ctx->holds);
+	rc = check_current(file, fd, ctx);
+	if (!rc && moment)
+		file->held_at = moment;
+	release_descriptor(file, rc);
 	return rc;
-}
-
-/* The kernel refuses a read lease while any process has the file open for writing. */
-static bool has_writer(int fd)
-{
-	/* A writer who opens it during the lease signals us; SIGURG is ignored by default. */
-	fcntl(fd, F_SETSIG, SIGURG);
-	if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) {
-		fcntl(fd, F_SETLEASE, F_UNLCK);
-		return false;
-	}
-	return errno == EAGAIN;
 }
 
 static bool file_is_growing(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
-	int fd = get_descriptor(file, &(struct tfs_ctx){0});
+	struct tfs_file_info now = {0};
+	struct tfs_ctx ctx = {0};
+	int fd = get_descriptor(file, &ctx);
 	bool growing = false;
-	struct stat status;
 
 	if (fd < 0)
 		return false;
-	while (fstat(fd, &status) == 0) {
-		uint64_t age_ns = tfs_age_ns(status.st_mtim);
+	while (!look(fd, &now, &ctx)) {
+		uint64_t age_ns = tfs_age_ns(now.mtime);
 
-		growing = (uint64_t)status.st_size > source->size ||
-			  (age_ns < LONGEST_WRITE_NS && has_writer(fd));
-		if (growing || age_ns > QUIET_NS || tfs_stamp_of(&status) != file->stamp)
+		growing = now.size > source->size ||
+			  (age_ns < LONGEST_WRITE_NS && tfs_has_writer(fd));
+		if (growing || age_ns > QUIET_NS || now.stamp != file->status_stamp)
 			break;
 		tfs_sleep_ns(tfs_timestamp_tick_ns());
 	}
-	release_descriptor(file, false);
+	release_descriptor(file, 0);
 	return growing;
+}
+
+static bool file_is_public(struct tfs_source *source)
+{
+	const struct file *file = (struct file *)source;
+	const struct path *path = file->paths;
+
+	return tfs_host_is_public(file->host, path->directory, path->name, file->id);
 }
 
 static void file_destroy(struct tfs_source *source)
@@ -221,31 +321,31 @@ static const struct tfs_source_ops file_ops = {
 	.destroy = file_destroy,
 	.revalidate = file_revalidate,
 	.is_growing = file_is_growing,
+	.is_public = file_is_public,
 };
 
 /*
  * write(2) moves a file's times before its bytes, and not at all within one tick of the last write.
- * Waits until every write that `status` does not tell from a later state has ended: on local
+ * Waits until every write that `info` does not tell from a later state has ended: on local
  * filesystems SEEK_DATA takes the inode's lock, which a write holds throughout.
  */
-static void wait_for_writes(int fd, const struct stat *status)
+static void wait_for_writes(int fd, const struct tfs_file_info *info)
 {
-	uint64_t age_ns = tfs_age_ns(status->st_ctim), tick_ns = tfs_timestamp_tick_ns();
+	uint64_t age_ns = tfs_age_ns(info->ctime), tick_ns = tfs_timestamp_tick_ns();
 
 	if (age_ns < tick_ns)
 		tfs_sleep_ns(tick_ns - age_ns);
 	if (age_ns < LONGEST_WRITE_NS)
-		lseek(fd, status->st_size, SEEK_DATA);
+		lseek(fd, (off_t)info->size, SEEK_DATA);
 }
 
 static struct file *new_file(struct tfs_host *host, const char *directory, const char *name,
-			     const struct stat *status)
+			     const struct tfs_file_info *info)
 {
 	size_t directory_bytes = strlen(directory) + 1, name_bytes = strlen(name) + 1;
 	struct path *path = calloc(1, sizeof(*path) + directory_bytes + name_bytes);
 	struct file *file =
-		path ? tfs_source_alloc(sizeof(*file), &file_ops, NULL, (uint64_t)status->st_size)
-		     : NULL;
+		path ? tfs_source_alloc(sizeof(*file), &file_ops, NULL, info->size) : NULL;
 
 	if (!file) {
 		free(path);
@@ -255,7 +355,9 @@ static struct file *new_file(struct tfs_host *host, const char *directory, const
 	path->name = memcpy(path->directory + directory_bytes, name, name_bytes);
 	file->paths = path;
 	file->host = host;
-	file->stamp = tfs_stamp_of(status);
+	file->id = info->id;
+	file->status_stamp = info->stamp;
+	file->mtime_ns = info->version.mtime_ns;
 	file->descriptor.fd = -1;
 	tfs_list_init(&file->descriptor.idle);
 	return file;
@@ -286,28 +388,40 @@ static struct file *share(struct file *new)
 	return file;
 }
 
+/* Other writers go on after the times have moved, so the stamp changes again when they close. */
+static void watch_writers(struct file *file, int fd, struct tfs_file_info *info)
+{
+	struct tfs_watches *watches = file->host->watches;
+
+	file->may_be_watched = watches && tfs_is_on_local_filesystem(fd);
+	if (file->may_be_watched && tfs_age_ns(info->ctime) < LONGEST_WRITE_NS)
+		file->had_writer = tfs_watch_writers(watches, fd, info);
+	file->stamp = info->stamp = tfs_watches_stamp(watches, info);
+	if (file->had_writer)
+		info->version.ctime_ns = 0;
+}
+
 int tfs_host_open_file(struct tfs_disk *disk, const char *directory, const char *name,
 		       struct tfs_access shown, struct tfs_source **out, struct tfs_file_info *info,
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_host *host = (struct tfs_host *)disk;
-	struct stat status;
-	int fd = tfs_host_open(host, directory, name, OPEN_FLAGS, &status, ctx), rc;
+	int fd = tfs_host_open(host, directory, name, OPEN_FLAGS, info, ctx), rc;
 	struct file *file;
 
 	if (fd < 0)
 		return fd;
-	*info = tfs_info_of(&status);
 	rc = tfs_disk_check_servable(disk, info, shown, ctx);
-	file = rc ? NULL : new_file(host, directory, name, &status);
+	file = rc ? NULL : new_file(host, directory, name, info);
 	if (!file) {
 		close(fd);
 		return rc ? rc : tfs_no_memory(ctx);
 	}
-	wait_for_writes(fd, &status);
+	wait_for_writes(fd, info);
+	watch_writers(file, fd, info);
 	file = share(file);
 	use_descriptor(file, fd);
-	release_descriptor(file, false);
+	release_descriptor(file, 0);
 	*out = &file->source;
 	return 0;
 }

@@ -20,41 +20,16 @@ static bool copy_string(char **copy, const char *string)
 	return *copy || !string;
 }
 
-uint64_t tfs_stamp_of(const struct stat *status)
-{
-	const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_size,
-				     tfs_ns_of(status->st_mtim), tfs_ns_of(status->st_ctim)};
-
-	return tfs_hash(identity, sizeof(identity), 0) | 1;
-}
-
-struct tfs_file_info tfs_info_of(const struct stat *status)
-{
-	return (struct tfs_file_info){
-		.kind = S_ISREG(status->st_mode)   ? TFS_FILE_REGULAR
-			: S_ISDIR(status->st_mode) ? TFS_FILE_DIRECTORY
-						   : TFS_FILE_SPECIAL,
-		.access = tfs_access_of(status),
-		.size = (uint64_t)status->st_size,
-		.id = tfs_hash(&status->st_ino, sizeof(status->st_ino), status->st_dev),
-		.stamp = tfs_stamp_of(status),
-		.version = {tfs_ns_of(status->st_mtim), tfs_ns_of(status->st_ctim)},
-		.atime = status->st_atim,
-		.mtime = status->st_mtim,
-		.ctime = status->st_ctim,
-	};
-}
-
 static int host_stat(struct tfs_disk *disk, const char *directory, const char *name,
 		     struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-	struct stat status;
-	int fd = tfs_host_open((struct tfs_host *)disk, directory, name, O_PATH, &status, ctx);
+	struct tfs_host *host = (struct tfs_host *)disk;
+	int fd = tfs_host_open(host, directory, name, O_PATH, info, ctx);
 
 	if (fd < 0)
 		return fd;
 	close(fd);
-	*info = tfs_info_of(&status);
+	info->stamp = tfs_watches_stamp(host->watches, info);
 	return 0;
 }
 
@@ -62,12 +37,11 @@ static bool host_read_link(struct tfs_disk *disk, const char *directory, const c
 			   char target[PATH_MAX])
 {
 	const char *slash = strrchr(name, '/');
-	struct stat status;
 	ssize_t len;
 	int fd;
 
 	snprintf(target, PATH_MAX, "%.*s", slash ? (int)(slash - name) : 0, name);
-	fd = tfs_host_open((struct tfs_host *)disk, directory, target, O_PATH, &status,
+	fd = tfs_host_open((struct tfs_host *)disk, directory, target, O_PATH, NULL,
 			   &(struct tfs_ctx){0});
 	if (fd < 0)
 		return false;
@@ -96,9 +70,8 @@ static int read_names(DIR *stream, struct tfs_names *names, struct tfs_ctx *ctx)
 static int host_list(struct tfs_disk *disk, const char *directory, const char *name,
 		     struct tfs_names *names, struct tfs_ctx *ctx)
 {
-	struct stat status;
 	int fd = tfs_host_open((struct tfs_host *)disk, directory, name, O_RDONLY | O_DIRECTORY,
-			       &status, ctx);
+			       NULL, ctx);
 	DIR *stream;
 	int rc;
 
@@ -115,6 +88,11 @@ static int host_list(struct tfs_disk *disk, const char *directory, const char *n
 	return rc;
 }
 
+static bool host_space(struct tfs_disk *disk, struct statvfs *space)
+{
+	return fstatvfs(((struct tfs_host *)disk)->root_fd, space) == 0;
+}
+
 static void host_avoid(struct tfs_disk *disk, dev_t device)
 {
 	((struct tfs_host *)disk)->own_device = device;
@@ -127,6 +105,7 @@ static void host_destroy(struct tfs_disk *disk)
 	if (host->root_fd >= 0)
 		close(host->root_fd);
 	pthread_mutex_destroy(&host->lock);
+	tfs_watches_free(host->watches);
 	free(host->root);
 	free(host->mount_point);
 	free(host->chosen_name);
@@ -142,6 +121,7 @@ static int new_host(struct tfs_runtime *runtime, const char *root,
 		.read_link = host_read_link,
 		.list = host_list,
 		.open_file = tfs_host_open_file,
+		.space = host_space,
 		.avoid = host_avoid,
 		.close_idle = tfs_host_sweep,
 		.destroy = host_destroy,
@@ -159,12 +139,14 @@ static int new_host(struct tfs_runtime *runtime, const char *root,
 	pthread_mutex_init(&host->files.lock, NULL);
 	pthread_mutex_init(&host->lock, NULL);
 	tfs_list_init(&host->idle_files);
+	host->root_is_public = tfs_is_public_directory(root);
 	host->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (host->root_fd < 0)
 		rc = tfs_fail_errno(ctx, "open");
 	else if (!copy_string(&host->root, root) ||
 		 !copy_string(&host->mount_point, config->mount_point) ||
-		 !copy_string(&host->chosen_name, place->name))
+		 !copy_string(&host->chosen_name, place->name) ||
+		 (config->mount_point && !(host->watches = tfs_watches_new())))
 		rc = tfs_no_memory(ctx);
 	host->disk = (struct tfs_disk){&ops, host->root, config->shared};
 	if (rc)

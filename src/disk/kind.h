@@ -2,6 +2,7 @@
 #ifndef TFS_DISK_KIND_H
 #define TFS_DISK_KIND_H
 
+#include "base/hash.h"
 #include "disk/disk.h"
 
 /* See the functions of disk.h. `list` may give any order, and those from `read_link` on are
@@ -19,6 +20,7 @@ struct tfs_disk_ops {
 	bool (*read_link)(struct tfs_disk *disk, const char *directory, const char *name,
 			  char target[PATH_MAX]);
 	int (*check)(struct tfs_disk *disk, bool verify, struct tfs_ctx *ctx);
+	bool (*space)(struct tfs_disk *disk, struct statvfs *space);
 	void (*avoid)(struct tfs_disk *disk, dev_t device);
 	void (*close_idle)(struct tfs_disk *disk);
 };
@@ -36,6 +38,10 @@ static inline int tfs_fail_dangling(struct tfs_ctx *ctx)
 	return tfs_cure(ctx, tfs_fail(ctx, ENOLINK, "a symbolic link whose target is missing"),
 			"download it");
 }
+
+/* Fails if the disk is shared, and some to whom a thing is `shown` may not read it. */
+int tfs_disk_check_shown(const struct tfs_disk *disk, struct tfs_access access,
+			 struct tfs_access shown, struct tfs_ctx *ctx);
 
 /* For `open_file`: fails unless this is a regular file that may be `shown`. */
 int tfs_disk_check_servable(const struct tfs_disk *disk, const struct tfs_file_info *info,

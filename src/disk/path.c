@@ -21,6 +21,7 @@ struct walk {
 	char at[PATH_MAX];   /* canonical; empty for "/" */
 	char base[PATH_MAX]; /* the reader has already passed the directories down to here */
 	unsigned links;
+	bool minds_passage; /* of the directories past `base` */
 	bool narrowed;
 	struct tfs_access passage; /* who can pass the directories on the way */
 };
@@ -65,19 +66,66 @@ static int fail_open(int code, struct tfs_ctx *ctx)
 						 : tfs_fail_errno(ctx, "open");
 }
 
-static void pass_directory(struct walk *walk, const struct stat *status)
+/* Opens a path that has no link in it, and with `same_mount` crosses no mount either. */
+static int open_direct(int root_fd, const char *path, int flags, bool same_mount)
 {
-	struct tfs_access access = tfs_access_of(status);
+#ifdef HAVE_LINUX_OPENAT2_H
+	struct open_how how = {
+		.flags = (unsigned)flags,
+		.resolve =
+			RESOLVE_NO_SYMLINKS | (same_mount ? RESOLVE_NO_XDEV | RESOLVE_BENEATH : 0),
+	};
+	int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 
-	if (!walk->host->disk.shared || (access.mode & TFS_ALL_SEARCH) == TFS_ALL_SEARCH ||
-	    under(walk->base, walk->at))
-		return;
-	access.mode = (access.mode & TFS_ALL_SEARCH) * 7;
+	/* Kernels before 5.6 lack the call, and some containers forbid it. */
+	if (fd >= 0 || (errno != ENOSYS && errno != EPERM))
+		return fd;
+#endif
+	errno = EXDEV;
+	return same_mount ? -1 : openat(root_fd, path, flags | O_NOFOLLOW);
+}
+
+/* Describes a descriptor that was just opened, if `info` is set, and returns it or an error. */
+static int describe(int fd, struct tfs_file_info *info, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	if (fd >= 0 && (!info || tfs_describe_file(fd, info)))
+		return fd;
+	rc = fail_open(errno, ctx);
+	if (fd >= 0)
+		close(fd);
+	return rc;
+}
+
+static bool grants_all(struct tfs_access access, mode_t bits)
+{
+	return (tfs_access_plain_mode(access) & bits) == bits;
+}
+
+static int pass_directory(struct walk *walk, struct tfs_ctx *ctx)
+{
+	struct tfs_file_info info;
+	struct tfs_access passers;
+	int fd;
+
+	if (!walk->minds_passage || under(walk->base, walk->at))
+		return 0;
+	fd = describe(open_direct(walk->host->root_fd, from_root(walk), O_PATH | O_CLOEXEC, false),
+		      &info, ctx);
+	if (fd < 0)
+		return fd;
+	close(fd);
+	if (grants_all(info.access, TFS_ALL_SEARCH))
+		return 0;
+	passers = tfs_access_map(info.access, S_IXOTH, S_IRWXO);
+	passers.hides_status = true;
 	if (walk->narrowed)
-		walk->passage.mode = tfs_access_common(walk->passage, access);
+		tfs_access_narrow(&walk->passage, passers);
 	else
-		walk->passage = access;
+		walk->passage = passers;
 	walk->narrowed = true;
+	return 0;
 }
 
 static void step_up(struct walk *walk)
@@ -127,9 +175,7 @@ static int step_down(struct walk *walk, const char *name, size_t len, bool more_
 		return follow_link(walk, more_follows, ctx);
 	if (more_follows && !S_ISDIR(status.st_mode))
 		return fail_open(ENOTDIR, ctx);
-	if (more_follows)
-		pass_directory(walk, &status);
-	return 0;
+	return more_follows ? pass_directory(walk, ctx) : 0;
 }
 
 static int walk_path(struct walk *walk, const char *path, bool more_follows, struct tfs_ctx *ctx)
@@ -153,9 +199,12 @@ static int resolve(struct walk *walk, const char *directory, const char *name, s
 	int rc;
 
 	snprintf(walk->at, sizeof(walk->at), "%s", strcmp(host->root, "/") == 0 ? "" : host->root);
-	rc = walk_path(walk, directory, true, ctx);
 	memcpy(walk->base, walk->at, sizeof(walk->base));
-	walk->narrowed = false;
+	rc = walk_path(walk, directory, true, ctx);
+	if (!walk->minds_passage) {
+		memcpy(walk->base, walk->at, sizeof(walk->base));
+		walk->minds_passage = host->disk.shared;
+	}
 	if (!rc)
 		rc = walk_path(walk, name, false, ctx);
 	if (rc)
@@ -169,65 +218,61 @@ static int resolve(struct walk *walk, const char *directory, const char *name, s
 	return 0;
 }
 
-/* Opens a path that has no link in it, and with `same_mount` crosses no mount either. */
-static int open_direct(int root_fd, const char *path, int flags, bool same_mount)
+static int open_by_walking(struct walk *walk, const char *directory, const char *name, int flags,
+			   struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
-#ifdef HAVE_LINUX_OPENAT2_H
-	struct open_how how = {
-		.flags = (unsigned)flags,
-		.resolve =
-			RESOLVE_NO_SYMLINKS | (same_mount ? RESOLVE_NO_XDEV | RESOLVE_BENEATH : 0),
-	};
-	int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
-
-	/* Kernels before 5.6 lack the call, and some containers forbid it. */
-	if (fd >= 0 || (errno != ENOSYS && errno != EPERM))
-		return fd;
-#endif
-	errno = EXDEV;
-	return same_mount ? -1 : openat(root_fd, path, flags | O_NOFOLLOW);
-}
-
-static int finish_open(int fd, struct stat *status, struct tfs_ctx *ctx)
-{
-	int rc;
-
-	if (fd >= 0 && fstat(fd, status) == 0)
-		return fd;
-	rc = fail_open(errno, ctx);
-	if (fd >= 0)
-		close(fd);
-	return rc;
-}
-
-static int open_by_walking(const struct tfs_host *host, const char *directory, const char *name,
-			   int flags, struct stat *status, struct tfs_ctx *ctx)
-{
-	struct walk walk = {.host = host};
-	int fd = resolve(&walk, directory, name, ctx);
+	int fd = resolve(walk, directory, name, ctx);
 
 	if (!fd)
-		fd = finish_open(open_direct(host->root_fd, from_root(&walk), flags, false), status,
-				 ctx);
-	if (fd >= 0 && walk.narrowed)
-		status->st_mode = (status->st_mode & S_IFMT) |
-				  tfs_access_common(tfs_access_of(status), walk.passage);
+		fd = describe(open_direct(walk->host->root_fd, from_root(walk), flags, false), info,
+			      ctx);
+	if (fd >= 0 && info && walk->narrowed)
+		tfs_access_narrow(&info->access, walk->passage);
 	return fd;
 }
 
 int tfs_host_open_path(struct tfs_host *host, const char *directory, const char *name, int flags,
-		       struct stat *status, struct tfs_ctx *ctx)
+		       struct tfs_file_info *info, struct tfs_ctx *ctx)
 {
 	char path[PATH_MAX];
 	int fd;
 
 	flags |= O_CLOEXEC;
-	if (host->disk.shared && strchr(name, '/'))
-		return open_by_walking(host, directory, name, flags, status, ctx);
 	if (snprintf(path, sizeof(path), "./%s/%s", directory, name) >= (int)sizeof(path))
 		return fail_open(ENAMETOOLONG, ctx);
-	fd = open_direct(host->root_fd, path, flags, true);
-	if (fd < 0 && (errno == ELOOP || errno == EXDEV || errno == EAGAIN))
-		return open_by_walking(host, directory, name, flags, status, ctx);
-	return finish_open(fd, status, ctx);
+	if (!host->disk.shared || !strchr(name, '/')) {
+		fd = open_direct(host->root_fd, path, flags, true);
+		if (fd >= 0 || (errno != ELOOP && errno != EXDEV && errno != EAGAIN))
+			return describe(fd, info, ctx);
+	}
+	return open_by_walking(&(struct walk){.host = host}, directory, name, flags, info, ctx);
+}
+
+bool tfs_is_public_directory(const char *path)
+{
+	char above[PATH_MAX];
+	bool is_public = true;
+
+	snprintf(above, sizeof(above), "%s", path);
+	for (char *slash; is_public && (slash = strrchr(above, '/')); *slash = '\0') {
+		struct tfs_file_info info;
+		int fd = describe(open(above, O_PATH | O_CLOEXEC), &info, &(struct tfs_ctx){0});
+
+		is_public = fd >= 0 && grants_all(info.access, TFS_ALL_SEARCH);
+		if (fd >= 0)
+			close(fd);
+	}
+	return is_public;
+}
+
+bool tfs_host_is_public(struct tfs_host *host, const char *directory, const char *name, uint64_t id)
+{
+	struct tfs_file_info info;
+	int fd = open_by_walking(&(struct walk){.host = host, .minds_passage = true}, directory,
+				 name, O_PATH | O_CLOEXEC, &info, &(struct tfs_ctx){0});
+
+	if (fd < 0)
+		return false;
+	close(fd);
+	return host->root_is_public && info.id == id && grants_all(info.access, TFS_ALL_READ);
 }

@@ -12,6 +12,7 @@ struct tfs_server {
 	struct tfs_tree *tree;
 	struct fuse_session *session;
 	pthread_t watchdog;
+	bool has_acls;		  /* the kernel enforces those that we show; set by INIT */
 	pthread_mutex_t lock;	  /* guards the rest, and the queue of each open file */
 	struct tfs_list opened;	  /* the kernel need not release everything before an unmount */
 	struct tfs_list requests; /* by `next_look_ns` */

@@ -5,7 +5,6 @@
 #include "tree/tree.h"
 
 struct tfs_mount_config {
-	const char *source; /* unused */
 	const char *mount_point;
 	const char *fuse_options; /* joined by commas; may be empty */
 	bool foreground;

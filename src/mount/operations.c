@@ -19,6 +19,7 @@ _Static_assert(KERNEL_CACHE_SECONDS *TFS_NS_PER_SECOND + TFS_FRESH_NS + TFS_NAME
 #define BUSY_READERS 16		     /* past this, a file gets a second only on slow storage */
 #define WAITING_READS_OF_ONE_FILE 32 /* or `threads` if that is more */
 #define REQUEST_BYTES (512 * 1024)   /* a read of 1 MiB keeps two workers busy */
+#define MOST_GROUPS 256		     /* of a caller, that are looked at */
 #define STATFS_BLOCK_BYTES 4096
 
 /* The server's lock guards `refs`, `link`, `readers` and `reads`. */
@@ -74,7 +75,11 @@ static void want(struct fuse_conn_info *connection, unsigned capability, bool wa
 
 static void on_init(void *arg, struct fuse_conn_info *connection)
 {
-	(void)arg;
+	struct tfs_server *server = arg;
+
+	server->has_acls =
+		tfs_tree_is_shared(server->tree) && connection->capable & FUSE_CAP_POSIX_ACL;
+	want(connection, FUSE_CAP_POSIX_ACL, server->has_acls);
 	want(connection, FUSE_CAP_SPLICE_READ, false);
 	want(connection, FUSE_CAP_PARALLEL_DIROPS, true);
 	connection->max_write = REQUEST_BYTES; /* it also bounds reads */
@@ -82,14 +87,33 @@ static void on_init(void *arg, struct fuse_conn_info *connection)
 	connection->congestion_threshold = BACKGROUND_REQUESTS;
 }
 
-static struct fuse_entry_param entry_of(const struct tfs_status *status)
+static struct fuse_entry_param entry_of(fuse_req_t request, const struct tfs_status *status)
 {
 	double seconds = status->live ? 0 : KERNEL_CACHE_SECONDS;
-
-	return (struct fuse_entry_param){.ino = status->stat.st_ino,
+	struct fuse_entry_param entry = {.ino = status->stat.st_ino,
 					 .attr = status->stat,
 					 .attr_timeout = seconds,
-					 .entry_timeout = seconds};
+					 .entry_timeout =
+						 status->access.hides_status ? 0 : seconds};
+
+	if (server_of(request)->has_acls)
+		entry.attr.st_mode =
+			(entry.attr.st_mode & S_IFMT) | tfs_access_acl_mode(&status->access);
+	return entry;
+}
+
+/* The kernel lets all who may search a directory stat its names, so this is ours to check. */
+static bool admits_caller(fuse_req_t request, const struct tfs_access *access)
+{
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	gid_t groups[1 + MOST_GROUPS] = {caller->gid};
+	int count;
+
+	if (!caller->uid || caller->uid == access->uid)
+		return true;
+	count = fuse_req_getgroups(request, MOST_GROUPS, groups + 1);
+	return tfs_access_admits(access, caller->uid, groups,
+				 1 + (count < 0 ? 0 : tfs_min((size_t)count, MOST_GROUPS)));
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -102,16 +126,19 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 	if (!tfs_request_end(&work))
 		return;
+	if (!rc && status.access.hides_status && !admits_caller(request, &status.access))
+		rc = -EACCES;
 	if (rc) {
 		reply_failure(request, rc);
 		return;
 	}
-	entry = entry_of(&status);
+	entry = entry_of(request, &status);
 	fuse_reply_entry(request, &entry);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
+	struct fuse_entry_param entry;
 	struct tfs_status status;
 	struct tfs_request work;
 	struct tfs_ctx *ctx = tfs_request_begin(&work, request);
@@ -121,10 +148,40 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	rc = tfs_tree_stat(work.server->tree, inode, &status, ctx);
 	if (!tfs_request_end(&work))
 		return;
+	if (rc) {
+		reply_failure(request, rc);
+		return;
+	}
+	entry = entry_of(request, &status);
+	fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t room)
+{
+	uint8_t acl[TFS_MAX_ACL_BYTES];
+	struct tfs_status status;
+	struct tfs_request work;
+	size_t len;
+	int rc;
+
+	/* After ENOSYS the kernel asks no more. */
+	if (!server_of(request)->has_acls || strcmp(name, TFS_ACL_ATTRIBUTE) != 0) {
+		fuse_reply_err(request, server_of(request)->has_acls ? ENODATA : ENOSYS);
+		return;
+	}
+	rc = tfs_tree_stat(server_of(request)->tree, inode, &status,
+			   tfs_request_begin(&work, request));
+	if (!tfs_request_end(&work))
+		return;
+	len = rc ? 0 : tfs_access_format_acl(&status.access, acl);
 	if (rc)
 		reply_failure(request, rc);
+	else if (!len || (room && room < len))
+		fuse_reply_err(request, len ? ERANGE : ENODATA);
+	else if (room)
+		fuse_reply_buf(request, (const char *)acl, len);
 	else
-		fuse_reply_attr(request, &status.stat, entry_of(&status).attr_timeout);
+		fuse_reply_xattr(request, len);
 }
 
 static struct opened *get_opened(struct tfs_server *server, const struct fuse_file_info *info)
@@ -308,11 +365,11 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offs
 static size_t add_dirent(fuse_req_t request, char *room, size_t len,
 			 const struct tfs_dirent *dirent, off_t next, bool plus)
 {
-	struct fuse_entry_param entry = entry_of(&dirent->status);
+	struct fuse_entry_param entry = entry_of(request, &dirent->status);
 
 	if (!plus)
 		return fuse_add_direntry(request, room, len, dirent->name, &entry.attr, next);
-	if (!dirent->complete)
+	if (!dirent->complete || dirent->status.access.hides_status)
 		entry.ino = 0;
 	return fuse_add_direntry_plus(request, room, len, dirent->name, &entry, next);
 }
@@ -387,26 +444,32 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t len, off
 	reply_listing(request, inode, len, offset, info, true);
 }
 
-/* df leaves out a filesystem with no blocks. */
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
-	struct statvfs totals = {
-		.f_bsize = STATFS_BLOCK_BYTES,
-		.f_frsize = STATFS_BLOCK_BYTES,
-		.f_blocks =
-			tfs_tree_stored_bytes(server_of(request)->tree) / STATFS_BLOCK_BYTES + 1,
-		.f_files = 1,
-		.f_namemax = NAME_MAX,
-	};
+	struct tfs_tree *tree = server_of(request)->tree;
+	struct tfs_request work;
+	struct statvfs space;
 
 	(void)inode;
-	fuse_reply_statfs(request, &totals);
+	tfs_request_begin(&work, request);
+	/* df leaves out a filesystem with no blocks. */
+	if (!tfs_disk_space(tfs_tree_disk(tree), &space) || !space.f_blocks)
+		space = (struct statvfs){
+			.f_bsize = STATFS_BLOCK_BYTES,
+			.f_frsize = STATFS_BLOCK_BYTES,
+			.f_blocks = tfs_tree_stored_bytes(tree) / STATFS_BLOCK_BYTES + 1,
+			.f_files = 1,
+		};
+	space.f_namemax = NAME_MAX;
+	if (tfs_request_end(&work))
+		fuse_reply_statfs(request, &space);
 }
 
 const struct fuse_lowlevel_ops tfs_operations = {
 	.init = on_init,
 	.lookup = on_lookup,
 	.getattr = on_getattr,
+	.getxattr = on_getxattr,
 	.open = on_open,
 	.read = on_read,
 	.release = on_release,

@@ -115,10 +115,26 @@ static bool look_at_one(struct tfs_server *server, uint64_t now_ns)
 	return true;
 }
 
+/* A pass that has outlasted a sweep gets a line at each. Returns whether one is running. */
+static bool log_verifying(const struct tfs_runtime *runtime, bool was_running)
+{
+	uint64_t done = runtime->verified_bytes, all = runtime->verifying_bytes;
+	char line[128];
+
+	if (done >= all)
+		return false;
+	snprintf(line, sizeof(line), "verifying checksums: %s of %s\n", tfs_size_text(done).text,
+		 tfs_size_text(all).text);
+	if (was_running)
+		tfs_mount_log(tfs_text_of(line));
+	return true;
+}
+
 static void *watch(void *arg)
 {
 	struct tfs_server *server = arg;
 	uint64_t stalled_ns = 0, sweep_ns = tfs_now_ns() + SWEEP_EVERY_NS;
+	bool verifying = false;
 
 	pthread_mutex_lock(&server->lock);
 	while (!server->stopping) {
@@ -134,6 +150,7 @@ static void *watch(void *arg)
 		if (now_ns >= sweep_ns) {
 			sweep_ns = now_ns + SWEEP_EVERY_NS;
 			tfs_tree_sweep(server->tree);
+			verifying = log_verifying(tfs_tree_runtime(server->tree), verifying);
 		}
 		tfs_sleep_ns(LOOK_EVERY_NS / 2);
 		pthread_mutex_lock(&server->lock);

@@ -99,7 +99,6 @@ static bool find_in_view(const struct tfs_directory *directory, struct tfs_text 
 {
 	const char *suffix = tfs_inode_view(&directory->inode)->suffix;
 	bool is_file = tfs_text_ends(name, suffix);
-	struct tfs_component room;
 
 	name.len -= is_file ? strlen(suffix) : 0;
 	*child = directory->inode;
@@ -107,9 +106,6 @@ static bool find_in_view(const struct tfs_directory *directory, struct tfs_text 
 	if (!child->index && !suffix[0])
 		child->index =
 			tfs_name_tree_find(directory->names, directory->inode.index, name, true);
-	if (!child->index && !is_file && tfs_unescape_suffix(name, suffix, &room))
-		child->index = tfs_name_tree_find(directory->names, directory->inode.index,
-						  (struct tfs_text){room.text, room.len}, true);
 	return child->index && tfs_inode_exists(child);
 }
 
@@ -227,7 +223,7 @@ static bool next_in_view(const struct tfs_directory *directory, uint64_t *positi
 {
 	const struct tfs_name_node *nodes = directory->names->nodes.items;
 	const char *suffix = tfs_inode_view(&directory->inode)->suffix;
-	struct tfs_component room;
+	char room[NAME_MAX];
 	struct tfs_text name;
 	uint32_t at;
 
@@ -236,16 +232,12 @@ static bool next_in_view(const struct tfs_directory *directory, uint64_t *positi
 	    (*position && nodes[*position].parent != child->index))
 		return false;
 	at = *position ? nodes[*position].next_sibling : nodes[child->index].first_child;
-	while (at && !(nodes[at].views & 1U << (child->view - 1)))
+	while (at && !(nodes[at].marks & 1U << (child->view - 1)))
 		at = nodes[at].next_sibling;
 	if (!at)
 		return false;
 	*position = child->index = at;
-	name = tfs_name_tree_name(directory->names, &nodes[at], &room);
-	if (nodes[at].is_directory && name.data == room.text) {
-		tfs_escape_suffix(&room, suffix);
-		name.len = room.len;
-	}
+	name = tfs_name_tree_name(directory->names, &nodes[at], room);
 	set_name(entry, name, nodes[at].is_directory ? "" : suffix);
 	return true;
 }

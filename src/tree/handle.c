@@ -12,6 +12,7 @@ struct tfs_handle {
 	struct tfs_inode inode;
 	struct tfs_source *source;
 	struct tfs_readahead ahead;
+	struct tfs_holds holds;
 	enum tfs_caching caching;
 };
 
@@ -33,7 +34,9 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 			   &info, ctx);
 	tfs_listing_put(listing);
 	handle->caching = TFS_CACHE_ALWAYS;
-	return rc == -ENOENT || (!rc && info.stamp != stamp) ? tfs_fail_stale(ctx) : rc;
+	if (rc == -ENOENT || (!rc && info.stamp != stamp))
+		return tfs_fail_stale(ctx);
+	return rc ? rc : tfs_source_revalidate(handle->source, ctx);
 }
 
 /* The tensor that the file is a view of, or NULL. */
@@ -115,7 +118,9 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 		return tfs_fail(ctx, EISDIR, "a directory");
 	if (!inode->node)
 		return tfs_open_own_file(tree, inode->index, &handle->source, ctx);
+	ctx->holds = &handle->holds;
 	rc = inode->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
+	ctx->holds = NULL;
 	if (rc == -ESTALE)
 		tfs_node_invalidate(inode->node);
 	if (tree->numbers_reused && handle->caching == TFS_CACHE_ALWAYS)
@@ -126,6 +131,7 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 static void free_handle(struct tfs_handle *handle)
 {
 	tfs_source_put(handle->source);
+	tfs_holds_release(&handle->holds);
 	tfs_inode_put(&handle->inode);
 	free(handle);
 }
@@ -243,6 +249,9 @@ int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, stru
 	rc = fill_reply(handle->source, offset, len, reply, ctx);
 	if (!rc && handle->inode.node)
 		handle->ahead.runtime->bytes_served += len;
+	/* A model logs its own faults. */
+	if (rc && rc != -EINTR && handle->inode.node && (!handle->inode.loaded || rc == -ESTALE))
+		tfs_log_failed_read(handle->inode.node, ctx);
 	return handle->inode.loaded ? tfs_loaded_fault(handle->inode.loaded, rc, ctx) : rc;
 }
 

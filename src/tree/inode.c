@@ -17,7 +17,6 @@ _Static_assert(TFS_MAX_NAME_NODES == 1U << (VIEW_SHIFT - INDEX_SHIFT), "the inde
 _Static_assert(TFS_MAX_VIEWS < 1U << (SERIAL_SHIFT - VIEW_SHIFT), "the views fit");
 _Static_assert(SERIAL_SHIFT + TFS_SERIAL_BITS == 64, "the serial takes the rest");
 
-#define ALL_WRITE (S_IWUSR | S_IWGRP | S_IWOTH)
 #define STAT_BLOCK_BYTES 512
 #define PREFERRED_READ_BYTES (128 * 1024)
 
@@ -133,17 +132,17 @@ int tfs_inode_find(struct tfs_tree *tree, uint64_t number, bool fresh, struct tf
 	return rc;
 }
 
-static void copy_entry(const struct tfs_entry *entry, struct stat *status)
+static void copy_entry(const struct tfs_entry *entry, struct tfs_status *status)
 {
-	bool owned = entry->access.uid != (uid_t)-1;
-
-	status->st_mode = entry->access.mode & ~(mode_t)ALL_WRITE;
-	status->st_uid = owned ? entry->access.uid : getuid();
-	status->st_gid = owned ? entry->access.gid : getgid();
-	status->st_size = entry->kind == TFS_ENTRY_FILE ? (off_t)entry->size : 0;
-	status->st_atim = entry->atime;
-	status->st_mtim = entry->mtime;
-	status->st_ctim = entry->ctime;
+	status->access = entry->access;
+	if (entry->access.uid == (uid_t)-1) {
+		status->access.uid = getuid();
+		status->access.gid = getgid();
+	}
+	status->stat.st_size = entry->kind == TFS_ENTRY_FILE ? (off_t)entry->size : 0;
+	status->stat.st_atim = entry->atime;
+	status->stat.st_mtim = entry->mtime;
+	status->stat.st_ctim = entry->ctime;
 }
 
 /* A late fault moves the time by a nanosecond, which makes the kernel drop the pages it has. */
@@ -155,7 +154,7 @@ static void mark_late_faults(const struct tfs_loaded *loaded, struct stat *statu
 }
 
 /* No folder lists the top, so nothing else keeps its mode and times current. */
-static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
+static void copy_top_entry(struct tfs_tree *tree, struct tfs_status *status)
 {
 	struct tfs_entry entry = tree->top_entry;
 	struct tfs_file_info now;
@@ -165,7 +164,7 @@ static void copy_top_entry(struct tfs_tree *tree, struct stat *status)
 	copy_entry(&entry, status);
 }
 
-static void copy_node_entry(struct tfs_node *node, struct stat *status)
+static void copy_node_entry(struct tfs_node *node, struct tfs_status *status)
 {
 	struct tfs_entry entry;
 
@@ -191,6 +190,26 @@ static int find_size(struct tfs_tree *tree, const struct tfs_inode *inode, uint6
 	return rc;
 }
 
+/* Turns the access of the entry into that of the inode. */
+static void adapt_access(const struct tfs_tree *tree, const struct tfs_inode *inode,
+			 struct tfs_access *access)
+{
+	const struct tfs_node *node = inode->node;
+	bool generated = !node || node->kind == TFS_ENTRY_MODEL;
+	bool is_mirror = !generated && node != tree->top && !node->name[0];
+
+	if (tfs_inode_is_directory(inode) && (generated || is_mirror))
+		*access = tfs_access_as_directory(*access);
+	else
+		tfs_access_limit(access, TFS_ALL_READ | (generated ? 0 : TFS_ALL_SEARCH));
+	/* It names files in all folders, some of which others may not be able to list. */
+	if (!node && inode->index == TFS_ERRORS_FILE)
+		*access = (struct tfs_access){.mode = S_IRUSR, .uid = getuid(), .gid = access->gid};
+	/* What lies in a model's directory is guarded by that. */
+	if (!node || !node->name[0] || (inode->view && !node->is_unpacked))
+		access->hides_status = false;
+}
+
 int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct tfs_status *status,
 		   struct tfs_ctx *ctx)
 {
@@ -204,25 +223,19 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct 
 		.live = !is_directory &&
 			(!inode->node || (inode->view && tfs_inode_view(inode)->live))};
 	if (inode->view) {
-		copy_entry(&inode->loaded->entry, stat);
+		copy_entry(&inode->loaded->entry, status);
 		mark_late_faults(inode->loaded, stat);
 	} else if (!inode->node || inode->node == tree->top) {
-		copy_top_entry(tree, stat);
+		copy_top_entry(tree, status);
 	} else {
-		copy_node_entry(inode->node, stat);
+		copy_node_entry(inode->node, status);
 	}
-	if (generated) {
-		stat->st_mode &= TFS_ALL_READ;
+	if (generated)
 		stat->st_size = (off_t)size;
-	}
-	/* It names files in all folders, some of which others may not be able to list. */
-	if (!inode->node && inode->index == TFS_ERRORS_FILE) {
-		stat->st_mode = S_IRUSR;
-		stat->st_uid = getuid();
-	}
-	if (is_directory && (generated || (inode->node != tree->top && !inode->node->name[0])))
-		stat->st_mode |= (stat->st_mode & TFS_ALL_READ) >> 2;
-	stat->st_mode |= is_directory ? S_IFDIR : S_IFREG;
+	adapt_access(tree, inode, &status->access);
+	stat->st_mode = tfs_access_plain_mode(status->access) | (is_directory ? S_IFDIR : S_IFREG);
+	stat->st_uid = status->access.uid;
+	stat->st_gid = status->access.gid;
 	stat->st_ino = tfs_inode_number(inode);
 	stat->st_nlink = 1;
 	stat->st_blksize = PREFERRED_READ_BYTES;

@@ -6,10 +6,10 @@
 #define TFS_TREE_INTERNAL_H
 
 #include "base/clock.h"
+#include "base/name_tree.h"
 #include "catalog/catalog.h"
 #include "quant/quant.h"
 #include "source/readahead.h"
-#include "tree/name_tree.h"
 #include "tree/tree.h"
 #include "view/view.h"
 
@@ -125,6 +125,7 @@ struct tfs_tree {
 	struct tfs_entry top_entry;
 	struct tfs_node *top;
 	atomic_bool numbers_reused;
+	_Atomic uint64_t recent_failures[16]; /* hashes of lines that were logged lately */
 
 	pthread_mutex_t lock;
 	pthread_cond_t finished; /* a scan or a load has ended */
@@ -176,6 +177,9 @@ void tfs_node_invalidate(struct tfs_node *node);
 
 /* Writes the error to the log, if there is one. */
 void tfs_tree_log(struct tfs_tree *tree, const struct tfs_error *error);
+
+/* Logs why a read of the node failed, unless the same has been logged lately. */
+void tfs_log_failed_read(const struct tfs_node *node, struct tfs_ctx *ctx);
 
 /* folder.c */
 

@@ -92,6 +92,26 @@ static uint64_t hash_layout(const struct tfs_model *model)
 	return hash;
 }
 
+static uint64_t hash_faults(struct tfs_model *model)
+{
+	struct tfs_buf lines = {0};
+	uint64_t hash;
+
+	tfs_model_copy_faults(model, &lines);
+	hash = tfs_hash(tfs_buf_text(&lines), lines.len, 0);
+	tfs_buf_free(&lines);
+	return hash;
+}
+
+static void log_faults(struct tfs_model *model)
+{
+	struct tfs_buf lines = {0};
+
+	tfs_model_copy_faults(model, &lines);
+	model->log(lines.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&lines));
+	tfs_buf_free(&lines);
+}
+
 static uint64_t hash_identity(const struct tfs_loaded *loaded)
 {
 	const struct tfs_model *model = loaded->model;
@@ -128,8 +148,6 @@ static int load(struct tfs_node *node, const struct input *input, struct tfs_loa
 		rc = tfs_model_load(node->tree->runtime, node->tree->disk,
 				    input->listing->directory, &input->entry, &loaded->model, ctx);
 	model = loaded->model;
-	if (!rc)
-		rc = tfs_export_check_size(model, ctx);
 	if (rc) {
 		tfs_loaded_free(loaded);
 		return rc;
@@ -145,7 +163,7 @@ static int load(struct tfs_node *node, const struct input *input, struct tfs_loa
 		pthread_mutex_unlock(&node->tree->lock);
 	}
 	loaded->faults_at_load = model->fault_count;
-	loaded->faults_hash = tfs_hash(tfs_buf_text(&model->faults), model->faults.len, 0);
+	loaded->faults_hash = hash_faults(model);
 	loaded->layout_hash = hash_layout(model);
 	loaded->identity = hash_identity(loaded);
 	loaded->bytes =
@@ -218,7 +236,7 @@ static int renew(struct tfs_node *node, const struct input *input, struct tfs_ct
 	    loaded->faults_hash != node->logged_hash &&
 	    !(input->parent && loaded->faults_hash == input->parent->faults_hash)) {
 		node->tree->runtime->faults += loaded->faults_at_load;
-		loaded->model->log(tfs_text_in(&loaded->model->faults));
+		log_faults(loaded->model);
 	}
 	node->logged_hash = loaded->faults_hash;
 	pthread_mutex_lock(&node->tree->lock);

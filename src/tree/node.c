@@ -10,6 +10,7 @@
 #include "tree/internal.h"
 
 #define TENSORS_WORTH_TRIMMING 1000
+#define LOG_AGAIN_NS (10 * TFS_NS_PER_SECOND)
 
 static struct tfs_node **link_to(struct tfs_tree *tree, uint32_t serial)
 {
@@ -219,4 +220,17 @@ void tfs_tree_log(struct tfs_tree *tree, const struct tfs_error *error)
 	if (tree->config.log)
 		tree->config.log(line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
 	tfs_buf_free(&line);
+}
+
+void tfs_log_failed_read(const struct tfs_node *node, struct tfs_ctx *ctx)
+{
+	struct tfs_tree *tree = node->tree;
+	uint64_t hash = tfs_hash(ctx->error.cause, strlen(ctx->error.cause),
+				 tfs_now_ns() / LOG_AGAIN_NS << TFS_SERIAL_BITS | node->serial);
+
+	tfs_error_set_file(ctx, node->path);
+	if (tree->config.log &&
+	    atomic_exchange(&tree->recent_failures[hash % TFS_COUNT(tree->recent_failures)],
+			    hash) != hash)
+		tfs_tree_log(tree, &ctx->error);
 }

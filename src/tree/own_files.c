@@ -33,6 +33,10 @@ static int open_counters(struct tfs_runtime *runtime, struct tfs_source **source
 	tfs_json_put_u64(tfs_json_key(&out, "bytes_served"), runtime->bytes_served);
 	tfs_json_put_u64(tfs_json_key(&out, "bytes_decoded"), runtime->bytes_decoded);
 	tfs_json_put_u64(tfs_json_key(&out, "source_bytes_read"), runtime->source_bytes_read);
+	tfs_json_put_u64(tfs_json_key(&out, "verifying_bytes"), runtime->verifying_bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "verified_bytes"), runtime->verified_bytes);
+	tfs_json_put_u64(tfs_json_key(&out, "requests"), runtime->requests);
+	tfs_json_put_u64(tfs_json_key(&out, "bytes_fetched"), runtime->bytes_fetched);
 	tfs_json_end_object(&out);
 	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }

@@ -179,6 +179,11 @@ const char *tfs_tree_label(const struct tfs_tree *tree)
 	return tree->place.label;
 }
 
+bool tfs_tree_is_shared(const struct tfs_tree *tree)
+{
+	return tree->config.shared;
+}
+
 bool tfs_tree_is_model(const struct tfs_tree *tree)
 {
 	return tree->focus != NULL;

@@ -43,6 +43,9 @@ struct tfs_disk *tfs_tree_disk(const struct tfs_tree *tree);
 /* SOURCE as the mount table shows it. */
 const char *tfs_tree_label(const struct tfs_tree *tree);
 
+/* Whether other users read through us. */
+bool tfs_tree_is_shared(const struct tfs_tree *tree);
+
 /* Whether SOURCE is itself a model, so that the root is its directory. */
 bool tfs_tree_is_model(const struct tfs_tree *tree);
 
@@ -56,7 +59,8 @@ void tfs_tree_sweep(struct tfs_tree *tree);
 uint64_t tfs_tree_stored_bytes(struct tfs_tree *tree);
 
 struct tfs_status {
-	struct stat stat;
+	struct stat stat; /* its mode holds without the ACL */
+	struct tfs_access access;
 	bool live; /* it changes by itself, so nothing of it may be cached */
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tree/internal.h"
+#include "view/name.h"
 
 static struct tfs_lazy_names *names_of(const struct tfs_inode *inode)
 {
@@ -23,16 +24,24 @@ bool tfs_inode_exists(const struct tfs_inode *inode)
 	if (!view)
 		return false;
 	if (inode->index)
-		return tfs_inode_name(inode)->views & bit;
+		return tfs_inode_name(inode)->marks & bit;
 	return (!view->optional || inode->node->tree->config.views & bit) &&
 	       tfs_view_exists(view, inode->loaded->model);
+}
+
+static struct tfs_text escaped(struct tfs_text raw, bool is_directory, char room[NAME_MAX])
+{
+	struct tfs_component component;
+
+	tfs_escape_component(raw, is_directory, &component);
+	return (struct tfs_text){memcpy(room, component.text, component.len), component.len};
 }
 
 static int build_names(const struct tfs_model *model, enum tfs_items items,
 		       struct tfs_lazy_names *names, struct tfs_ctx *ctx)
 {
 	size_t count = tfs_item_count(model, items);
-	int rc = 0;
+	int rc = tfs_name_tree_init(&names->tree, ctx);
 
 	for (size_t item = 0; !rc && item < count; item++) {
 		bool escape;
@@ -43,12 +52,11 @@ static int build_names(const struct tfs_model *model, enum tfs_items items,
 			if (tfs_views[i]->items == items &&
 			    tfs_view_shows(tfs_views[i], model, item))
 				views |= 1U << i;
-		names->tree.verbatim = !escape;
+		names->tree.spell = escape ? escaped : NULL;
 		if (views)
 			rc = tfs_name_tree_add(&names->tree, name, item, views, ctx);
 	}
-	if (!rc)
-		rc = tfs_name_tree_finish(&names->tree, ctx);
+	tfs_name_tree_finish(&names->tree);
 	if (!rc && items != TFS_ITEMS_TENSORS &&
 	    !(names->sizes = calloc(count + 1, sizeof(*names->sizes))))
 		rc = tfs_no_memory(ctx);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tarfile
 import zipfile
@@ -25,6 +26,11 @@ def flipped(data, at):
 class Archives(harness.Case):
     def cat(self, source, path, status=0):
         return self.run_tensorfs("cat", source, path, status=status).stdout
+
+    def assert_sound(self, source):
+        """For an archive that holds no model."""
+        done = self.run_tensorfs("check", source, status=2)
+        self.assertRegex(done.stdout + done.stderr, rb"\A.*no models found.*\n\Z")
 
     def assert_damaged(self, source, words):
         self.assertRegex(self.run_tensorfs("check", source, status=1).stdout.decode(), f"DAMAGED.*\n.*{words}")
@@ -67,7 +73,7 @@ class Archives(harness.Case):
             names = ["n" * 99, "z"] if "-Hv7" in flags else ["."]
             subprocess.run(["tar", "-cf", self.src / "a", *flags, "-C", self.src / "in", *names], check=True)
             self.assertEqual(self.cat(self.src / "a", "z"), b"text", flags)
-            self.run_tensorfs("check", self.src / "a")
+            self.assert_sound(self.src / "a")
 
     def test_good_unusual_headers(self):
         plain = header("binary", tarfile.GNU_FORMAT)
@@ -82,7 +88,7 @@ class Archives(harness.Case):
         source = self.write("a.tar", b"".join(blocks) + bytes(512))
         found = [self.cat(source, path) for path in ("binary", "sized", "link", "twice", "absolute/path", "far")]
         self.assertEqual(found, [b"abc", b"def", b"old", b"new", b"ghi", b"jkl"])
-        self.run_tensorfs("check", source)
+        self.assert_sound(source)
 
     def test_good_models_stay_models_and_inner_archives_stay_files(self):
         data, _ = numpy.arrays()["plain"]
@@ -109,7 +115,10 @@ class Archives(harness.Case):
         for source in (self.write("a.tar", tar(members)), self.write("a.zip", zipped(members))):
             with self.mount(source) as mnt:
                 found = {str(path.relative_to(mnt)) for path in mnt.rglob("*")}
-                self.assertEqual(found, {".tensorfs", ".tensorfs/stats.json", "d", "d/f", "e", "e/f"})
+                self.assertEqual(found, {".tensorfs", ".tensorfs/stats.json", "errors.txt", "d", "d/f", "e", "e/f"})
+                faults = re.findall(r"member (\w+) is a link that leads out", (mnt / "errors.txt").read_text())
+                self.assertEqual(sorted(faults), ["absolute", "back", "up"])
+            self.assert_damaged(source, "is a link that leads out of the archive; .*--dereference")
 
     def test_good_modes_are_no_wider_than_the_archives(self):
         source = self.write("a.tar", member("d/open", b"", mode=0o4777) + member("private", b"", mode=0o600) + END)
@@ -122,7 +131,7 @@ class Archives(harness.Case):
         data = tar({f"{n}": noise(999, n) * 1500 for n in range(4)})
         for program in ("gzip", "xz"):
             source = self.write(f"{program}.tar", compress(data, program, "-1"))
-            self.run_tensorfs("ls", source)
+            self.run_tensorfs("ls", source, status=2)
             with self.mount(source) as mnt:
                 self.assertLess(self.stats(mnt)["bytes_decoded"], 1 << 20, program)
                 self.assertTrue((mnt / "3").read_bytes() == noise(999, 3) * 1500)
@@ -163,6 +172,11 @@ class Archives(harness.Case):
             self.assertEqual((mnt / "f").read_bytes(), b"new")
             self.assertEqual((mnt / "m.safetensors/raw/w.bin").read_bytes(), b"new")
             self.assertNotIn("old", os.listdir(mnt))
+            with open(mnt / "f", "rb") as kept:
+                for text in b"one", b"two":
+                    self.write("incoming", version(text)).rename(source)
+                    self.assertEqual((mnt / "m.safetensors/raw/w.bin").read_bytes(), text)
+                self.assertEqual(kept.read(), b"new")
 
     def test_bad_a_cut_archive_keeps_what_is_intact(self):
         last = safetensors.encode({name: Tensor("U8", [200_000], noise(200_000, name)) for name in "ab"})
@@ -171,7 +185,7 @@ class Archives(harness.Case):
         kinds |= {f"{program}.tar": compress(tar(members), program, "-1") for program in ("zstd", "gzip", "xz")}
         for name, data in kinds.items():
             source = self.write(name, data[:-50_000])
-            with self.subTest(name), self.mount(source) as mnt:
+            with self.subTest(name), self.mount(source, "verify=end") as mnt:
                 self.assert_fault(mnt, f"^{name}: truncated")
                 self.assertIn(f"{name}: truncated", self.log.read_text())
                 self.assert_model(mnt / "first.safetensors", LAYER)
@@ -179,7 +193,8 @@ class Archives(harness.Case):
                 self.assertTrue((mnt / "last.safetensors/raw/a.bin").read_bytes() == noise(200_000, "a"))
                 self.assert_eio(mnt / "last.safetensors/raw/b.bin")
                 self.assert_eio(mnt / "last.safetensors/files/last.safetensors")
-                self.assertIn(b"first.safetensors: ok", self.run_tensorfs("check", source, status=1).stdout)
+                checked = self.run_tensorfs("check", source, status=1).stdout
+                self.assertEqual(b"first.safetensors: ok" in checked, name in ("a.tar", "a.zip", "b.zip"))
                 self.assertIn(b"truncated", self.run_tensorfs("ls", source, status=1).stderr)
 
     def test_bad_every_kind_cut_anywhere(self):
@@ -233,7 +248,7 @@ class Archives(harness.Case):
             (member("x", Link("y" * 4096)), "limit of 4095"),
             (member("x", b"", pax_headers={"path": "a\0b"}), "NUL"),
             (member("x", Link("../secret", hard=True)), "hard link"),
-            (member("x", Link("/tmp")) + member("x/y", b""), "no folder"),
+            (member("x", Link("tmp")) + member("x/y", b""), "no folder"),
             (member("x/y", b"") + member("x", b""), "a folder has its name"),
         ]
         for blocks, words in cases:

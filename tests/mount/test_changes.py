@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import shutil
 import threading
 
 import harness
@@ -24,15 +25,9 @@ def first_byte(path):
 
 
 class Changes(harness.Case):
-    def test_good_a_deleted_model_is_let_go(self):
-        source = self.write("m.safetensors", version(1))
-        with self.mount() as mnt:
-            self.assertEqual(first_byte(mnt / "m.safetensors/raw/w.bin"), 1)
-            source.unlink()
-            folder = f"/proc/{self.daemon}/fd"
-            self.assert_soon(
-                lambda: not any("deleted" in os.path.realpath(f"{folder}/{n}") for n in os.listdir(folder))
-            )
+    def has_open(self, word):
+        folder = f"/proc/{self.daemon}/fd"
+        return any(word in os.path.realpath(f"{folder}/{n}") for n in os.listdir(folder))
 
     def test_good_a_download_finishes(self):
         data = encode(layer(0))
@@ -132,6 +127,83 @@ class Changes(harness.Case):
             writer.join()
             self.assertEqual(first_byte(mnt / "m.safetensors/raw/w.bin"), ord("n"))
 
+    def test_good_an_open_file_lives_through_what_leaves_its_bytes_alone(self):
+        changes = {
+            "chmod": lambda path: path.chmod(0o600),
+            "ln": lambda path: os.link(path, path.with_name("other")),
+            "mv": lambda path: path.rename(path.with_name("other")),
+            "rm": lambda path: path.unlink(),
+            "over": lambda path: self.write("incoming", b"other").rename(path),
+            "folder": lambda path: shutil.rmtree(path.parent),
+        }
+        data = noise(MIB)
+        model = encode({"w": Tensor("U8", [MIB], data)})
+        kinds = {
+            "plain": ("notes", data, "notes"),
+            "model": ("m.safetensors", model, "m.safetensors/raw/w.bin"),
+            "packed": ("m.safetensors.zst", compress(model, "zstd"), "m.safetensors.zst/raw/w.bin"),
+        }
+        cases = [
+            (self.write(f"{kind}-{what}/{name}", content), inside, change)
+            for kind, (name, content, inside) in kinds.items()
+            for what, change in changes.items()
+        ]
+        self.write("sentinel.safetensors", model)
+        with self.mount() as mnt, contextlib.ExitStack() as stack:
+            handles = [stack.enter_context(open(mnt / path.parent.name / inside, "rb")) for path, inside, _ in cases]
+            for path, _, change in cases:
+                change(path)
+            # A deleted model that nobody has open is let go, and by then these would have been.
+            self.assertEqual(first_byte(mnt / "sentinel.safetensors/raw/w.bin"), data[0])
+            (self.src / "sentinel.safetensors").unlink()
+            self.assert_soon(lambda: not self.has_open("sentinel"))
+            for folder in os.listdir(mnt):
+                os.listdir(mnt / folder)
+            for handle in handles:
+                self.assertTrue(handle.read() == data, handle.name)
+            stack.close()
+            self.assert_soon(lambda: not self.has_open("deleted"))
+
+    def test_bad_an_overwrite_that_looks_like_chmod_is_noticed(self):
+        def with_write(path, stack):
+            with path.open("r+b") as file:
+                file.write(version(2, MIB))
+
+        def with_mapping(path, stack):
+            with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+                mapped[-1] = 2
+
+        def with_mapping_that_stays(path, stack):
+            with path.open("r+b") as file:
+                stack.enter_context(mmap.mmap(file.fileno(), 0))[-1] = 2
+
+        ways = with_write, with_mapping, with_mapping_that_stays
+        paths = [self.write(f"{way.__name__}.safetensors", version(1, MIB)) for way in ways]
+        with self.mount() as mnt:
+            for overwrite, path in zip(ways, paths, strict=True):
+                os.utime(path, (1, 1))
+                with open(mnt / path.name / "raw/w.bin", "rb", buffering=0) as handle, contextlib.ExitStack() as stack:
+                    path.chmod(0o640)
+                    self.assertEqual(handle.read(1), b"\1")
+                    overwrite(path, stack)
+                    os.utime(path, (1, 1))
+                    path.chmod(0o600)
+                    with self.assertRaisesRegex(OSError, "Input/output error|Stale"):
+                        os.pread(handle.fileno(), 1, MIB - 1)
+
+    def test_good_a_new_open_sees_what_a_mapping_wrote_last(self):
+        """Only the first write to a page moves the file's times."""
+        files = {"m.safetensors": (version(0, 1), "m.safetensors/raw/w.bin"), "notes": (b"\0", "notes")}
+        for name, (content, _) in files.items():
+            self.write(name, content)
+        with self.mount() as mnt:
+            for name, (_, inside) in files.items():
+                with (self.src / name).open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+                    mapped[-1] = 1
+                    self.assertEqual(first_byte(mnt / inside), 1)
+                    mapped[-1] = 2
+                self.assertEqual(first_byte(mnt / inside), 2)
+
     def test_bad_a_growing_file_needs_no_new_download(self):
         data = encode({"w": Tensor("U8", [MIB], noise(MIB))})
         for content in (data, compress(data, "zstd")):
@@ -194,8 +266,9 @@ class Changes(harness.Case):
                 handle = os.open(mnt / "raw/w.bin", os.O_RDONLY | os.O_DIRECT)
                 change = (source.fileno(), bytes([old + 1]), path.stat().st_size - 1)
                 writer = threading.Timer(0.003, os.pwrite, change)
+                self.assertEqual((os.preadv(handle, [aligned], 0), aligned[-1]), (MIB, old))
                 writer.start()
-                with contextlib.suppress(OSError):
+                with self.assertRaisesRegex(OSError, "Input/output error|Stale"):
                     while os.preadv(handle, [aligned], 0):
                         self.assertEqual(aligned[-1], old)
                 writer.join()

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import harness
-from samples import Tensor, compress, noise, zarr
+from samples import Tensor, archive, compress, noise, zarr
 from samples.safetensors import encode, layer
 
 NOBODY = 65534
@@ -219,6 +219,12 @@ class Mounting(harness.Case):
             command = f"cat {mnt}/m.safetensors/raw/layers.1.ids.bin >/dev/null"
             self.assertNotEqual(shell(command, user=NOBODY, group=NOBODY, extra_groups=[]).returncode, 0)
             self.assert_soon((mnt / "m.safetensors/raw/layers.1.ids.bin").exists)
+
+    def test_good_df_reports_the_filesystem_of_the_source(self):
+        for source in self.src, self.write("a.tar", archive.tar({"f": b""})):
+            with self.mount(source) as mnt:
+                ours, theirs = os.statvfs(mnt), os.statvfs(source)
+                self.assertEqual((ours.f_frsize, ours.f_blocks), (theirs.f_frsize, theirs.f_blocks))
 
     def test_good_max_read_does_not_abort_the_mount(self):
         with self.mount(options="max_read=131072") as mnt:
