@@ -500,7 +500,6 @@ tensorfs_SOURCES += \
 	src/cli/columns.c \
 	src/cli/columns.h \
 	src/cli/complete.c \
-	src/cli/derive.c \
 	src/cli/describe.c \
 	src/cli/describe.h \
 	src/cli/diff.c \

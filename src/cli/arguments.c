@@ -127,8 +127,7 @@ static int apply_option(const struct command *command, int option, const char *w
 	return 0;
 }
 
-/* The end of the synopsis: what follows the name and the options in brackets. */
-static const char *operands_of(const struct command *command)
+const char *operands_of(const struct command *command)
 {
 	const char *at = command->synopsis + strlen(command->name);
 

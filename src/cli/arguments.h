@@ -32,6 +32,9 @@ static inline bool has_option(const struct command *command, const struct long_o
 int parse_arguments(const struct command *command, int argc, char **argv, struct options *options,
 		    struct tfs_ctx *ctx);
 
+/* The end of the synopsis: what follows the name and the options in brackets. */
+const char *operands_of(const struct command *command);
+
 /* Takes the next of some choices that are joined by |. False if none is left. */
 bool take_choice(const char **choices, struct tfs_text *choice);
 

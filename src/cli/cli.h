@@ -2,7 +2,6 @@
 #ifndef TFS_CLI_CLI_H
 #define TFS_CLI_CLI_H
 
-#include "source/readahead.h"
 #include "tree/tree.h"
 
 #define MAX_OPERANDS 3
@@ -89,6 +88,15 @@ bool report_faults(const char *path, struct tfs_model *model);
 /* Prints the model's warnings if it leaves out any tensor. True if it does. */
 bool report_left_out(const char *path, const struct tfs_model *model);
 
+/* Prints the layers that a dequantised model leaves out. True if there are any. */
+bool report_refusals(const char *path, const struct tfs_model *model);
+
+/* Says on standard error if the tensor, or any that matches, has a scale that is not applied. */
+int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   bool *noted, struct tfs_ctx *ctx);
+int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
+		       struct tfs_ctx *ctx);
+
 /* Prints a line on standard error, after the path if that is not empty. */
 void print_note(const char *path, const char *note);
 
@@ -97,7 +105,6 @@ void write_model_report(struct tfs_json_writer *json, const char *path, struct t
 
 /* Writes the buffer to standard output and empties it; unless `all`, only once it is large. */
 int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx);
-int write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx);
 
 static inline enum exit_status worse(enum exit_status a, enum exit_status b)
 {
@@ -164,26 +171,11 @@ static inline struct tfs_model *model_of(const struct operand *operand)
 	return operand->dequantized ? operand->dequantized : operand->model;
 }
 
-/* derive.c. A derived model is freed before its parent, after a failure too. */
-
 /* Whether a tensor's true name matches the pattern, or there is no pattern. */
 bool matches(const char *pattern, const struct tfs_tensor *tensor);
 
-/* Sets *dequantized to NULL if the model has no quantised layers. */
+/* Gives NULL if the model has no quantised layers. Free the result before the model. */
 int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx);
-
-/* The tensors that match the pattern; those of floats as `dtype`, unless that is NULL. */
-int select_tensors(struct tfs_model *model, const char *pattern, const struct tfs_dtype *dtype,
-		   struct tfs_model **selection, struct tfs_ctx *ctx);
-
-/* Prints the layers that a dequantised model leaves out. True if there are any. */
-bool report_refusals(const char *path, const struct tfs_model *model);
-
-/* Says on standard error if the tensor, or any that matches, has a scale that is not applied. */
-int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
-		   bool *noted, struct tfs_ctx *ctx);
-int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
-		       struct tfs_ctx *ctx);
 
 /* progress.c: a line on a terminal that is redrawn whenever `ctx` is checked for cancellation. */
 void watch_progress(struct tfs_ctx *ctx);
@@ -197,8 +189,5 @@ void end_progress(void);
 /* main.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
 void catch_signals(void);
 bool was_signalled(void);
-
-/* copy.c: writes all of a source to a descriptor. *unwritable tells whose fault a failure is. */
-int copy_source(struct tfs_readahead *readahead, int fd, bool *unwritable, struct tfs_ctx *ctx);
 
 #endif

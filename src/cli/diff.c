@@ -89,7 +89,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 
 const struct command diff_command = {
 	.name = "diff",
-	.synopsis = "diff [--match] [--top N] [--by WHAT] [OPTION...] A B [GLOB]",
+	.synopsis = "diff [--match] [--top N] [--by WHAT] [OPTIONS] A B [GLOB]",
 	.help = "Compares two models, whatever their formats: the tensors that match GLOB, and\n"
 		"the metadata. Exits with 0 if the tensors are the same, 1 if they differ, and 2\n"
 		"on any trouble, or if a tensor could not be compared.\n"

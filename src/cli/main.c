@@ -15,7 +15,8 @@
 
 const struct command *const commands[] = {
 	&mount_command,	  &umount_command, &ls_command,	  &show_command,  &cat_command,
-	&extract_command, &check_command,  &diff_command, &index_command, NULL,
+	&extract_command, &check_command,  &diff_command, &index_command, &pack_command,
+	&unpack_command,  &run_command,	   NULL,
 };
 
 /* Other tools' words for our commands. They only serve to answer a mistake. */
@@ -75,7 +76,8 @@ static void prepare_process(void)
 static void print_usage(FILE *stream)
 {
 	for (size_t i = 0; commands[i]; i++)
-		fprintf(stream, "%s tensorfs %s\n", i ? "      " : "usage:", commands[i]->synopsis);
+		fprintf(stream, "%s tensorfs %-7s %s\n", i ? "      " : "usage:", commands[i]->name,
+			operands_of(commands[i]));
 }
 
 /* NULL stands for the whole program. */
@@ -86,11 +88,11 @@ static void print_help(const struct command *command)
 		       command->help, command->example);
 	} else {
 		print_usage(stdout);
-		puts("\nShows each tensor of a model as a file. Only mount and run need FUSE, and the word\n"
-		     "mount may be left out. SOURCE is a model, a folder, a tar or zip file, a URL, or\n"
-		     "hf:ORG/NAME or ollama:NAME from a local cache.\n"
+		puts("\nShows each tensor of a model as a file. The word mount may be left out. SOURCE\n"
+		     "is a model, a folder, a tar or zip file, a URL, or hf:ORG/NAME or ollama:NAME\n"
+		     "from a local cache.\n"
 		     "\n"
-		     "  -h, --help           describe a command, as tensorfs help COMMAND does\n"
+		     "  -h, --help           show a command's options, as tensorfs help COMMAND does\n"
 		     "  -V, --version        show the version\n");
 	}
 	if (!command || command->mounts)

@@ -12,6 +12,7 @@
 #include "http/url.h"
 #include "hub/names.h"
 #include "mount/unmount.h"
+#include "quant/quant.h"
 
 /* What the Trainer of transformers, Accelerate and DeepSpeed save beside the weights. */
 static const char *const training_state[] = {
@@ -26,6 +27,24 @@ struct search {
 	struct tfs_buf path, rival; /* of the model that was taken, and of one as good */
 	bool skips_state, skipped_state;
 };
+
+bool matches(const char *pattern, const struct tfs_tensor *tensor)
+{
+	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
+}
+
+int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*dequantized = NULL;
+	rc = tfs_dequantize(model, model->store, dequantized, ctx);
+	if (!rc && !(*dequantized)->layer_count) {
+		tfs_model_free(*dequantized);
+		*dequantized = NULL;
+	}
+	return rc;
+}
 
 static bool exists(const char *path)
 {
@@ -220,10 +239,15 @@ static int find_model(const char *source, struct operand *operand, struct tfs_ct
 	return rc;
 }
 
-/* A model's directory in a mount is read through its files/, or else its export/. */
+/*
+ * A model's directory in a mount is read through its files/, or else its export/. Only the latter
+ * has config.json, so a command that exports or converts prefers it.
+ */
 static int open_mounted_model(struct options *options, const char *directory,
 			      struct operand *operand, struct tfs_ctx *ctx)
 {
+	bool needs_config =
+		options->dtype || (options->view && strcmp(options->view, "export") == 0);
 	char derived[PATH_MAX], path[PATH_MAX];
 	const char *source;
 	int rc;
@@ -232,7 +256,8 @@ static int open_mounted_model(struct options *options, const char *directory,
 	if (options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH) &&
 	    holds(directory, "dequantized", derived))
 		directory = derived;
-	if (!holds(directory, "files", path) && !holds(directory, "export", path))
+	if (!holds(directory, needs_config ? "export" : "files", path) &&
+	    !holds(directory, needs_config ? "files" : "export", path))
 		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "has neither files/ nor export/"),
 				"name the model's source instead");
 	source = tfs_arena_string(&options->arena, path);

@@ -28,13 +28,14 @@ void print_settings_help(void)
 
 	tfs_buf_view_names(&views, is_optional, ", ");
 	printf("Settings, given as -o NAME=VALUE,...:\n"
-	       "  layout=tensors|plain show models as tensors, or all files as if unpacked (tensors)\n"
+	       "  layout=tensors|plain models as tensors, or all files as if unpacked (tensors)\n"
 	       "  cache_size=SIZE      memory for decoded chunks (256M)\n"
 	       "  model_memory=SIZE    memory for the headers of idle models (64M)\n"
-	       "  cache_dir=DIR        seek indexes and spill, or none ($XDG_CACHE_HOME/tensorfs)\n"
+	       "  cache_dir=DIR        for seek indexes and spill, or none (~/.cache/tensorfs)\n"
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
-	       "  views=A:B:...        %s (all)\n"
+	       "  views=A:B:...        %s,\n"
+	       "                       or all (all but f16 and bf16)\n"
 	       "  verify=end|first     when the checksum of a compressed frame must pass (end)\n"
 	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n",
 	       tfs_buf_text(&views));
@@ -85,7 +86,7 @@ void set_defaults(struct options *options)
 {
 	const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
 
-	*options = (struct options){.tree.views = TFS_ALL_VIEWS, .length = UINT64_MAX};
+	*options = (struct options){.tree.views = tfs_default_views(), .length = UINT64_MAX};
 	options->tree.runtime.cache_bytes = DEFAULT_CACHE_BYTES;
 	options->tree.runtime.model_bytes = DEFAULT_MODEL_BYTES;
 	options->tree.runtime.spill_bytes = DEFAULT_SPILL_BYTES;
@@ -137,7 +138,7 @@ static bool parse_views(struct options *options, const char *value)
 		if (view >= 0 && is_optional(tfs_views[view]))
 			options->tree.views |= 1U << view;
 		else if (tfs_text_is(name, "all"))
-			options->tree.views = TFS_ALL_VIEWS;
+			options->tree.views |= TFS_ALL_VIEWS;
 		else
 			return false;
 		value += name.len;

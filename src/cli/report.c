@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "disk/output.h"
+#include "quant/quant.h"
 #include "view/view.h"
 
 #define FLUSH_BYTES 65536
@@ -73,6 +75,47 @@ bool report_left_out(const char *path, const struct tfs_model *model)
 	return model->skipped_count > 0;
 }
 
+bool report_refusals(const char *path, const struct tfs_model *model)
+{
+	if (!model->refused_count)
+		return false;
+	for (size_t i = model->parent->warnings.count; i < model->warnings.count; i++)
+		print_note(path, model->warnings.items[i]);
+	return true;
+}
+
+static int note_codes(const char *path, const struct tfs_model *model,
+		      const struct tfs_tensor *tensors, size_t count, const char *pattern,
+		      bool *noted, struct tfs_ctx *ctx)
+{
+	struct tfs_quant_map *map = NULL;
+	int rc = tfs_quant_map_new(model, &map, ctx);
+
+	*noted = false;
+	for (size_t i = 0; !rc && !*noted && i < count; i++)
+		*noted = tfs_quant_role_of(map, &tensors[i]) != TFS_QUANT_PLAIN &&
+			 matches(pattern, &tensors[i]);
+	if (*noted)
+		print_note(
+			path,
+			"stored values are used without their scales; for the weights, add --dequantize");
+	tfs_quant_map_free(map);
+	return rc;
+}
+
+int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
+		   bool *noted, struct tfs_ctx *ctx)
+{
+	return note_codes(path, model, tensor, 1, NULL, noted, ctx);
+}
+
+int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
+		       struct tfs_ctx *ctx)
+{
+	return note_codes(path, model, model->tensors.items, model->tensors.count, pattern,
+			  &(bool){false}, ctx);
+}
+
 void write_model_report(struct tfs_json_writer *json, const char *path, struct tfs_model *model)
 {
 	struct tfs_buf faults = {0};
@@ -89,18 +132,6 @@ void write_model_report(struct tfs_json_writer *json, const char *path, struct t
 	tfs_buf_free(&faults);
 }
 
-int write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx)
-{
-	for (size_t done = 0; done < len;) {
-		ssize_t written = write(fd, (const char *)bytes + done, len - done);
-
-		if (written < 0 && (errno != EINTR || tfs_check_cancel(ctx)))
-			return tfs_cure(ctx, tfs_fail_errno(ctx, "write"), NULL);
-		done += written < 0 ? 0 : (size_t)written;
-	}
-	return 0;
-}
-
 int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx)
 {
 	int rc = tfs_buf_check(out, ctx);
@@ -108,7 +139,7 @@ int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx)
 	if (rc || (!all && out->len < FLUSH_BYTES))
 		return rc;
 	erase_progress();
-	rc = write_all(STDOUT_FILENO, out->data, out->len, ctx);
+	rc = tfs_write_all(STDOUT_FILENO, out->data, out->len, ctx);
 	tfs_buf_truncate(out, 0);
 	return rc;
 }

@@ -54,19 +54,27 @@ static int add_leaf(struct flattening *flattening, struct tfs_json value, struct
 
 static int add_value(struct flattening *flattening, struct tfs_json value, struct tfs_ctx *ctx)
 {
-	struct tfs_json_walk walk = tfs_json_members(value);
-	size_t len = flattening->key.len, members = 0;
-	struct tfs_json name, member;
+	struct tfs_json_walk members = tfs_json_members(value), items = tfs_json_items(value);
+	size_t len = flattening->key.len, count = 0;
+	struct tfs_json name, part;
 	int rc = 0;
 
-	while (!rc && len <= LONGEST_FLATTENED_KEY && tfs_json_next_member(&walk, &name, &member)) {
-		members++;
+	if (len > LONGEST_FLATTENED_KEY)
+		return add_leaf(flattening, value, ctx);
+	for (; !rc && tfs_json_next_member(&members, &name, &part); count++) {
 		tfs_buf_truncate(&flattening->key, len);
-		tfs_buf_puts(&flattening->key, len ? "." : "");
-		tfs_buf_add(&flattening->key, name.text + 1, name.len - 2);
-		rc = add_value(flattening, member, ctx);
+		tfs_buf_printf(&flattening->key, ".%.*s", (int)name.len - 2, name.text + 1);
+		rc = add_value(flattening, part, ctx);
 	}
-	return rc || members ? rc : add_leaf(flattening, value, ctx);
+	/* A list stays whole, unless it starts with an object, as an optimiser's groups do. */
+	for (; !rc && tfs_json_next_item(&items, &part) &&
+	       (count || tfs_json_type(part) == TFS_JSON_OBJECT);
+	     count++) {
+		tfs_buf_truncate(&flattening->key, len);
+		tfs_buf_printf(&flattening->key, ".%zu", count);
+		rc = add_value(flattening, part, ctx);
+	}
+	return rc || count ? rc : add_leaf(flattening, value, ctx);
 }
 
 static void set_key(struct flattening *flattening, struct tfs_text key)

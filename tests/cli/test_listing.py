@@ -119,9 +119,13 @@ class Listing(harness.Case):
         zarr.write(self.src / "z", zarr.group(2, {"a": array}))
         zarr.write(self.src / "odd", zarr.group(2, {"a": array, "b": zarr.array_v2(vector(1), [1], dtype="|O")}))
         self.write("cut.safetensors", encode(layer(0))[:-1])
+        self.write("hf/model.safetensors", encode(layer(0)))
+        self.write("hf/config.json", b'{"model_type": "llama"}')
         with self.mount() as mnt:
             self.assertEqual(self.text("ls", mnt / model.name), self.text("ls", model))
             self.assertEqual([row["name"] for row in self.parsed("ls", mnt / "z")], ["a"])
+            self.run_tensorfs("extract", "--view", "export", mnt / "hf/model.safetensors", self.tmp / "out")
+            self.assertEqual(self.json(self.tmp / "out/config.json"), {"model_type": "llama"})
             self.assertIn(": ok, 3 tensors", self.text("check", mnt / model.name))
             self.assertIn("DAMAGED", self.text("check", mnt / "cut.safetensors", status=1))
             self.assertNotEqual(self.run_tensorfs("check", mnt / "odd", status=None).returncode, 0)

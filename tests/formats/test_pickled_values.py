@@ -40,9 +40,9 @@ class Values(harness.Case):
         self.assertEqual(self.summary([W, b"\xff\1"], 4)["metadata"], {"1": "ff01"})
 
     def test_good_diff_finds_one_member(self):
-        a, b = (self.write(f"{lr}.pt", pt.encode({"args": {"lr": lr, "seed": 1}})) for lr in (0.1, 0.2))
+        a, b = (self.write(f"{lr}.pt", pt.encode({"groups": [{"lr": lr, "seed": 1}]})) for lr in (0.1, 0.2))
         report = json.loads(self.run_tensorfs("diff", "--json", a, b, status=1).stdout)
-        self.assertEqual(report["metadata"], [{"key": "args.lr", "a": 0.1, "b": 0.2}])
+        self.assertEqual(report["metadata"], [{"key": "groups.0.lr", "a": 0.1, "b": 0.2}])
 
     def test_bad_endless_values_spoil_no_tensor(self):
         wide, deep = ["x" * 1000], []
