@@ -42,6 +42,8 @@ python_tests = \
 	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
+	tests/cli/test_pack.py \
+	tests/cli/test_run.py \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
@@ -72,12 +74,15 @@ python_tests = \
 	tests/mount/test_vxz.py \
 	tests/mount/test_zarr.py
 
-# Programs that the tests in mount/ run.
-drivers = tests/support/faults tests/support/stress
+# Programs that the Python tests run.
+drivers = tests/support/faults tests/support/pack_faults tests/support/stress
 tests_support_faults_SOURCES = tests/support/faults.c tests/support/walk.c tests/support/walk.h
 tests_support_faults_LDADD = libtensorfs.a $(DEPS_LIBS)
 tests_support_faults_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=pread
+tests_support_pack_faults_LDADD = libtensorfs.a $(DEPS_LIBS)
+tests_support_pack_faults_LDFLAGS = $(tests_support_faults_LDFLAGS) \
+	-Wl,--wrap=write,--wrap=fsync,--wrap=futimens,--wrap=linkat,--wrap=unlinkat
 tests_support_stress_LDADD = libtensorfs.a
 
 tests/support/slow_reads.so: tests/support/slow_reads.c
@@ -145,5 +150,5 @@ AM_TESTS_ENVIRONMENT = \
 	PYTHONPATH='$(abs_top_srcdir)/tests' PYTHONDONTWRITEBYTECODE=1;
 
 EXTRA_DIST += $(python_tests) tests/support/slow_reads.c tests/fuzz/mutate.c
-EXTRA_DIST += tests/fixtures tests/formats/commands.py tests/fuzz/seeds.py tests/harness.py tests/samples
+EXTRA_DIST += tests/fixtures tests/formats/commands.py tests/fuzz/seeds.py tests/harness.py tests/tfz.py tests/samples
 EXTRA_DIST += tests/servers.py

@@ -64,7 +64,9 @@ static void *watch_parent(void *arg)
 		;
 	rmdir(session->folder);
 	kill(getpid(), SIGTERM);
-	remove_folder(session->folder); /* libfuse can miss a signal as its loop starts */
+	/* libfuse can miss a signal as its loop starts. */
+	tfs_sleep_ns(TFS_NS_PER_SECOND);
+	remove_folder(session->folder);
 	return NULL;
 }
 

@@ -249,14 +249,16 @@ static int judge_file(const struct choice *choice, const char *model_path,
 		return 0;
 	if (!stored->path || !join_path(choice->root, stored->path, path)) {
 		file->name = strdup(model_path[0] ? model_path : stored->name);
-		return file->name ? tfs_pack_leave(file, TFS_PACK_REFUSED, ctx,
-						   "it is split by bytes; join its parts first")
-				  : tfs_no_memory(ctx);
+		rc = file->name ? tfs_pack_leave(file, TFS_PACK_REFUSED, ctx,
+						 "it is split by bytes; join its parts first")
+				: tfs_no_memory(ctx);
+	} else {
+		rc = examine(choice, path, file, ctx);
 	}
-	rc = examine(choice, path, file, ctx);
 	if (!rc && stored->compression)
-		return tfs_pack_leave(file, TFS_PACK_NEEDLESS, ctx, "it is %s already",
-				      is_packed_name(file->path) ? "packed" : "compressed");
+		return tfs_pack_leave(
+			file, TFS_PACK_NEEDLESS, ctx, "it is %s already",
+			strcmp(stored->compression, tfs_tfz.name) == 0 ? "packed" : "compressed");
 	if (rc || file->outcome != TFS_PACK_PENDING)
 		return rc;
 	known = find_file(choice->job, tfs_text_of(file->path));
@@ -348,13 +350,16 @@ static void on_unreadable(void *arg, struct tfs_ctx *ctx)
 	job->unreadable(job, ctx);
 }
 
-static int visit_models(struct choice *choice, struct tfs_ctx *ctx)
+static int visit_models(struct choice *choice, const char *source, struct tfs_ctx *ctx)
 {
 	struct tfs_visitor visitor = {
 		.model = on_model, .unreadable = on_unreadable, .arg = choice};
+	struct tfs_tree_config config = choice->job->tree;
 	struct tfs_tree *tree;
-	int rc = tfs_tree_new(&choice->job->tree, &tree, ctx);
+	int rc;
 
+	config.source = source;
+	rc = tfs_tree_new(&config, &tree, ctx);
 	if (rc)
 		return rc;
 	choice->root = tfs_disk_root(tfs_tree_disk(tree));
@@ -367,16 +372,16 @@ static int visit_models(struct choice *choice, struct tfs_ctx *ctx)
 	if (!rc && !choice->models && !choice->job->unpack)
 		rc = tfs_cure(ctx, tfs_fail(ctx, ENOENT, "holds no model"), NULL);
 	if (rc)
-		tfs_error_set_file(ctx, choice->job->tree.source);
+		tfs_error_set_file(ctx, source);
 	choice->job->step("", "", NULL, 0);
 	tfs_tree_free(tree);
 	return rc;
 }
 
 /* A packed file stands for its model, if it is part of one, and otherwise for itself. */
-static int choose_by_file(struct choice *choice, struct tfs_ctx *ctx)
+static int choose_by_file(struct choice *choice, const char *source, struct tfs_ctx *ctx)
 {
-	const char *source = choice->job->tree.source, *name = basename(source);
+	const char *name = basename(source);
 	char folder[PATH_MAX], root[PATH_MAX], path[PATH_MAX];
 	int rc = 0;
 
@@ -385,23 +390,35 @@ static int choose_by_file(struct choice *choice, struct tfs_ctx *ctx)
 	if (choice->root && join_path(root, name, path))
 		rc = add_packed(choice, path, ctx);
 	if (!rc)
-		rc = visit_models(choice, ctx);
+		rc = visit_models(choice, source, ctx);
 	return choice->job->files.count && !tfs_ends_request(rc) ? 0 : rc;
+}
+
+/* So that a command can be repeated, a name that is gone stands for the file that replaced it. */
+static const char *find_source(const char *source, char twin[PATH_MAX])
+{
+	size_t len = strlen(source) - (is_packed_name(source) ? strlen(TFS_TFZ_SUFFIX) : 0);
+	struct stat status;
+
+	snprintf(twin, PATH_MAX, "%.*s%s", (int)len, source, source[len] ? "" : TFS_TFZ_SUFFIX);
+	return lstat(source, &status) != 0 && lstat(twin, &status) == 0 ? twin : source;
 }
 
 int tfs_pack_choose(struct tfs_pack_job *job, struct tfs_ctx *ctx)
 {
 	struct choice choice = {.job = job};
-	char root[PATH_MAX];
+	char twin[PATH_MAX], root[PATH_MAX];
+	const char *source;
 	struct stat status;
 
 	if (tfs_is_url(job->tree.source))
 		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "the files of a URL cannot be replaced"),
 				"download the model first");
+	source = find_source(job->tree.source, twin);
 	if (!job->unpack)
-		return visit_models(&choice, ctx);
-	choice.root = realpath(job->tree.source, root);
+		return visit_models(&choice, source, ctx);
+	choice.root = realpath(source, root);
 	if (choice.root && stat(root, &status) == 0 && S_ISDIR(status.st_mode))
 		return walk_for_packed(&choice, root, ctx);
-	return choose_by_file(&choice, ctx);
+	return choose_by_file(&choice, source, ctx);
 }

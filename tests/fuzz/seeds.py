@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import samples
+import tfz
 from samples import archive, compress, gguf, noise, onnx, quantised, safetensors, weights
 
 
@@ -76,6 +77,12 @@ def all_seeds(folder: Path) -> dict[str, list[bytes]]:
         "directory.dcp": [bundle(files_under(folder, f"{name}/*")) for name in ("dcp", "slices")],
         "directory.onnx": [bundle(files_under(folder, "net*"))],
         "model.onnx": [onnx.self_contained()[0]],
+        "tfz": [tfz.FIXTURE.read_bytes(), weights(3000)],
+        "hub_listing": [
+            b'[{"type":"file","path":"a/b.gguf","size":12,"lfs":{"oid":"' + b"0f" * 32 + b'"}},'
+            b'{"type":"directory","path":"a"}]\f'
+            b'[{"type":"file","path":"a.b","size":0},{"type":"file","path":"a/c/\\u00e9","size":1}]'
+        ],
         "seek_index": [bytes(400)],
         "json": [b'{"a\\u0000\\n": [1, -2.5e3, NaN, "\\ud83d\\ude00", {"b": null}], "c": true}'],
     }
