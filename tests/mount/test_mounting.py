@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import harness
 from samples import Tensor, archive, compress, noise, zarr
@@ -225,6 +227,24 @@ class Mounting(harness.Case):
             with self.mount(source) as mnt:
                 ours, theirs = os.statvfs(mnt), os.statvfs(source)
                 self.assertEqual((ours.f_frsize, ours.f_blocks), (theirs.f_frsize, theirs.f_blocks))
+
+    def test_good_stopping_the_unit_leaves_the_disk_under_the_mount_point(self):
+        """Runs the unit's commands as systemd would, over a tmpfs in a namespace of their own."""
+        self.require_root()
+        unit = (Path(__file__).parents[2] / "contrib/packaging/tensorfs@.service.in").read_text()
+        unit = unit.replace("@bindir@/tensorfs", harness.TENSORFS).replace("%C", str(self.tmp)).replace("$$", "$")
+        start, stop = (re.search(f"(?m)^{key}=-?(.*)", unit)[1] for key in ("ExecStart", "ExecStopPost"))
+        (self.tmp / "unit.sh").write_text(f"""
+            export SOURCE=src MOUNTPOINT=src OPTIONS=allow_other
+            mount -t tmpfs disk src && touch src/kept
+            for how in TERM:exited TERM:killed KILL:killed; do
+                {start.replace(" mount ", " mount -f ")} &
+                until test -e src/.tensorfs; do kill -0 $! || exit 1; sleep 0.01; done
+                kill -${{how%:*}} $!; wait
+                EXIT_CODE=${{how#*:}} {stop}
+                ls -A src
+            done""")
+        self.assertEqual(self.succeed("unshare -m sh unit.sh"), "kept\n" * 3)
 
     def test_good_max_read_does_not_abort_the_mount(self):
         with self.mount(options="max_read=131072") as mnt:
