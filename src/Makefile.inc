@@ -150,10 +150,9 @@ libtensorfs_a_SOURCES += \
 	src/format/format.h \
 	src/format/formats.c \
 	src/format/gguf/gguf.c \
+	src/format/gguf/gguf.h \
 	src/format/gguf/layout.c \
-	src/format/gguf/layout.h \
 	src/format/gguf/parser.c \
-	src/format/gguf/parser.h \
 	src/format/identify.c \
 	src/format/identify.h \
 	src/format/mismatch.c \
@@ -193,13 +192,9 @@ libtensorfs_a_SOURCES += \
 	src/format/pytorch/legacy.c \
 	src/format/pytorch/pytorch.c \
 	src/format/pytorch/quantised.c \
-	src/format/pytorch/quantised.h \
 	src/format/pytorch/rebuild.c \
-	src/format/pytorch/rebuild.h \
 	src/format/pytorch/storage.c \
 	src/format/pytorch/storage.h \
-	src/format/pytorch/view.c \
-	src/format/pytorch/view.h \
 	src/format/safetensors/safetensors.c \
 	src/format/vxz/census.c \
 	src/format/vxz/chunk.c \
@@ -310,7 +305,6 @@ libtensorfs_a_SOURCES += \
 	src/quant/recipe.c \
 	src/quant/recipe.h \
 	src/quant/rescale.c \
-	src/quant/rescale.h \
 	src/quant/schemes/bitsandbytes.c \
 	src/quant/schemes/channels.c \
 	src/quant/schemes/comfy.c \

@@ -67,4 +67,24 @@ static inline bool tfs_is_down_columns(const struct tfs_encoding *encoding)
 struct tfs_source *tfs_dequantized_new(struct tfs_runtime *runtime,
 				       const struct tfs_encoding *encoding);
 
+/*
+ * Where scales follow another axis, or the codes have a type of their own, the scales apply to
+ * values that are float32 already. A scale is as wide as PyTorch's; with a float32 in it, the
+ * result is that of float32.
+ */
+struct tfs_channel {
+	float zero;
+	double scale;
+};
+
+/* Value i is (value - zero) * scale, with the terms of channel i / run % count. */
+struct tfs_channels {
+	TFS_ARRAY(struct tfs_channel) terms;
+	uint64_t run;
+	bool divides; /* by the scale, where it would multiply */
+};
+
+/* There is at least one channel, and `run` is not 0. Copies the terms. */
+struct tfs_source *tfs_rescaled_new(struct tfs_source *floats, const struct tfs_channels *channels);
+
 #endif

@@ -4,7 +4,6 @@
 
 #include "quant/encoding.h"
 #include "quant/layers.h"
-#include "quant/rescale.h"
 #include "tensor/convert.h"
 
 #define TFS_MAX_PARTS 16

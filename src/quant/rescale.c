@@ -1,10 +1,10 @@
+/* The source that gives each channel of float32 values its scale. */
 #include "config.h"
-
-#include "quant/rescale.h"
 
 #include <string.h>
 
 #include "base/bytes.h"
+#include "quant/encoding.h"
 #include "quant/kernels/kernels.h"
 
 struct rescaled {

@@ -227,6 +227,8 @@ def quantised_tensors() -> dict[str, torch.Tensor]:
         tensors[f"{dtype}.whole"] = torch.quantize_per_tensor(values, 0.1, 3, dtype)
         tensors[f"{dtype}.view"] = tensors[f"{dtype}.whole"][1:].t()
         tensors[f"{dtype}.rows"] = torch.quantize_per_channel(values, scales, zeros, 0, dtype)
+        wide = torch.rand(5, dtype=torch.float64) + 0.1
+        tensors[f"{dtype}.columns"] = torch.quantize_per_channel(values, wide, torch.arange(5), 1, dtype)
     for dtype in (torch.quint4x2, torch.quint2x4):
         tensors[f"{dtype}.whole"] = torch.quantize_per_tensor(values, 0.3, 1, dtype)
     for dtype in (torch.quint8, torch.quint4x2):
@@ -244,8 +246,11 @@ def quantised(folder: Path) -> dict[str, Expected]:
             if name.endswith(("whole", "view")):
                 wanted: list[object] = [tensor.q_scale(), tensor.q_zero_point(), None]
             else:
-                wanted = [tensor.q_per_channel_scales().tolist(), tensor.q_per_channel_zero_points().tolist(), 0]
+                terms = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+                wanted = [*(term.tolist() for term in terms), tensor.q_per_channel_axis()]
             expect([found.get(key) for key in ("scale", "zero_point", "axis")] == wanted, f"{name} has {found}")
+            values = (mount.path / file / f"dequantized/raw/{name}.bin").read_bytes()
+            expect(values == tensor.dequantize().numpy().tobytes(), f"the true values of {name}")
     return dict.fromkeys(["zip.pt", "legacy.pt"], torch_expects(tensors))
 
 

@@ -1,4 +1,4 @@
-"""SmolLM2, quantised by bitsandbytes, loads from dequantized/export/ with no quantisation library."""
+"""Models that bitsandbytes quantised load from dequantized/export/ with no quantisation library."""
 
 import sys
 from pathlib import Path
@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WITH_CONV1D = "distilbert/distilgpt2"
 TOKENS = [[504, 3575, 282, 4649, 314]]
 LOAD = f"""
 import sys
@@ -21,11 +22,11 @@ torch.save(model(torch.tensor({TOKENS})).logits.detach(), sys.argv[2])
 """
 
 
-def quantise(folder: Path) -> dict[str, torch.Tensor]:
+def quantise(repository: str, folder: Path) -> dict[str, torch.Tensor]:
     """Saves the model as NF4, and returns the weights as bitsandbytes decodes them."""
     settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
     model = AutoModelForCausalLM.from_pretrained(
-        REPOSITORY, quantization_config=settings, dtype=torch.float32, device_map="cpu"
+        repository, quantization_config=settings, dtype=torch.float32, device_map="cpu"
     )
     model.save_pretrained(folder)
     return {
@@ -34,9 +35,20 @@ def quantise(folder: Path) -> dict[str, torch.Tensor]:
     }
 
 
+def conv1d(source: Path) -> None:
+    """GPT-2's weights are [in, out], and bitsandbytes holds their transposes."""
+    weights = quantise(WITH_CONV1D, source)
+    with mounted(source) as mount:
+        export = mount.path / "model.safetensors/dequantized/export"
+        for name, ours in AutoModelForCausalLM.from_pretrained(export, dtype=torch.float32).named_parameters():
+            expect(torch.equal(ours, weights[name].T if ".c_" in name and ours.ndim == 2 else weights[name]), name)
+    print(f"ok  {WITH_CONV1D} as NF4: transformers loads its Conv1D layers the right way round")
+
+
 def run(work: Path) -> None:
+    conv1d(work / "conv1d")
     source = work / "nf4"
-    weights = quantise(source)
+    weights = quantise(REPOSITORY, source)
     run_command("zstd", "-q", "-r", "--rm", source)
     with mounted(source) as mount:
         export = mount.path / "model.safetensors.zst/dequantized/export"

@@ -13,8 +13,7 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "format/format.h"
-#include "format/gguf/layout.h"
-#include "format/gguf/parser.h"
+#include "format/gguf/gguf.h"
 
 #define MAGIC "GGUF"
 #define MAGIC_BYTES 4

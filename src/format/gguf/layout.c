@@ -4,13 +4,12 @@
  */
 #include "config.h"
 
-#include "format/gguf/layout.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "format/gguf/gguf.h"
 #include "model/storage.h"
 
 #define TYPE(name) (&tfs_dtypes[TFS_##name])

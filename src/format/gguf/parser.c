@@ -5,12 +5,11 @@
  */
 #include "config.h"
 
-#include "format/gguf/parser.h"
-
 #include <inttypes.h>
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "format/gguf/gguf.h"
 
 /* An array of a few arrays counts as long once it takes this much of the file. */
 #define LONG_NESTED_BYTES (64 * TFS_KIB)

@@ -9,7 +9,6 @@
 #include "base/limits.h"
 #include "format/pickle/print.h"
 #include "format/pytorch/container.h"
-#include "format/pytorch/rebuild.h"
 #include "format/zip_checks.h"
 #include "stream/compression.h"
 

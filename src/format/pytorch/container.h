@@ -3,6 +3,8 @@
 #define TFS_FORMAT_PYTORCH_CONTAINER_H
 
 #include "format/format.h"
+#include "format/pickle/walk.h"
+#include "format/pytorch/storage.h"
 
 /* For a file that starts with a zip member. Returns a bid, as a format's `probe` does. */
 int tfs_torch_probe_zip(const struct tfs_probe *probe, bool promised, struct tfs_ctx *ctx);
@@ -14,5 +16,12 @@ int tfs_torch_print_scalar(struct tfs_runtime *runtime, struct tfs_source *file,
 
 bool tfs_torch_is_legacy(const uint8_t *head, size_t len);
 int tfs_torch_read_legacy(struct tfs_model *model, struct tfs_source *file, struct tfs_ctx *ctx);
+
+/*
+ * Walks a pickle whose storages all have their places. The walker needs only its model, and
+ * `prefix` may be NULL. On failure the model is left with no tensors.
+ */
+int tfs_torch_walk(struct tfs_walker *walker, struct tfs_pickle *pickle, struct tfs_storage file,
+		   struct tfs_torch_storages *storages, const char *prefix, struct tfs_ctx *ctx);
 
 #endif

@@ -9,7 +9,6 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "format/pytorch/container.h"
-#include "format/pytorch/rebuild.h"
 
 #define MAGIC_BINARY "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 #define MAGIC_DECIMAL "L119547037146038801333356L\n"

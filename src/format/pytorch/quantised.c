@@ -4,10 +4,9 @@
  */
 #include "config.h"
 
-#include "format/pytorch/quantised.h"
-
 #include "base/limits.h"
 #include "format/pickle/print.h"
+#include "format/pytorch/storage.h"
 
 #define MAX_NUMBER_BYTES 32 /* as JSON */
 

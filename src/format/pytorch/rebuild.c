@@ -1,9 +1,7 @@
 /* A tensor is pickled as a call of one of the functions in `rebuilders`. */
 #include "config.h"
 
-#include "format/pytorch/rebuild.h"
-
-#include "format/pytorch/quantised.h"
+#include "format/pytorch/container.h"
 
 #define REBUILD "torch._utils._rebuild_"
 #define MAX_FLAGS 16

@@ -53,4 +53,30 @@ void tfs_torch_storages_free(struct tfs_torch_storages *storages);
 int tfs_torch_storage_fail(struct tfs_model *model, struct tfs_torch_storage *storage,
 			   struct tfs_ctx *ctx);
 
+/* A tensor: an offset, a shape and strides over a storage. Not copied: `layout` points into it. */
+struct tfs_torch_view {
+	struct tfs_torch_type type;
+	struct tfs_storage place; /* borrowed */
+	struct tfs_layout layout;
+	uint64_t shape[TFS_MAX_RANK], strides[TFS_MAX_RANK];
+};
+
+/* From arguments that start with (storage, offset, shape, strides). `dtype` may be NULL. */
+int tfs_torch_view_parse(struct tfs_torch_view *view, const struct tfs_py *arguments,
+			 const struct tfs_py *dtype, const struct tfs_torch_storages *storages,
+			 struct tfs_ctx *ctx);
+
+/* Fails unless the view lies within its storage. */
+int tfs_torch_view_measure(const struct tfs_torch_view *view, uint64_t *nbytes,
+			   struct tfs_ctx *ctx);
+
+/* `attributes` is a JSON object, or NULL. */
+int tfs_torch_view_add(const struct tfs_torch_view *view, struct tfs_model *model,
+		       struct tfs_text name, const char *attributes, struct tfs_ctx *ctx);
+
+/* Makes the view one of the stored integers, as Tensor.int_repr() gives them, and adds it. */
+int tfs_torch_add_quantised(struct tfs_model *model, struct tfs_text name,
+			    struct tfs_torch_view *view, const struct tfs_py *parameters,
+			    struct tfs_torch_storages *storages, struct tfs_ctx *ctx);
+
 #endif
