@@ -45,8 +45,10 @@ python_tests = \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
+	tests/formats/test_gguf.py \
 	tests/formats/test_onnx.py \
 	tests/formats/test_pickled_values.py \
+	tests/formats/test_pytorch.py \
 	tests/formats/test_quantised.py \
 	tests/formats/test_samples.py \
 	tests/mount/test_access.py \

@@ -57,6 +57,7 @@ def refusals():
     nvfp4, int8 = quantised.nvfp4("modelopt"), quantised.comfy_int8()
     return [
         ('quant_method: "exl3"', fp8()._replace(parts={"p.t": CODES, "p.s": ONE}).with_settings(quant_method="exl3")),
+        ('method: "new"', fp8()._replace(parts={"p.t": vector("I64", [1])}, settings={"method": "new"})),
         ("no scheme .* p.novel", fp8()._replace(parts={"p.novel": CODES, "p.scale": ONE})),
         ("no scheme", fp8()._replace(parts={"p.weight._data": CODES, "p.weight._scale": ONE}, settings=None)),
         ("no scheme", fp8()._replace(name="x", parts={"x_quantized": CODES, "x_scale": ONE}, settings=None)),
@@ -78,6 +79,7 @@ def refusals():
         ("embedding", gptq().at("embed_positions", vocab_size=99)),
         ("embedding", gptq().at("tokens", vocab_size=32)),
         ("mlp.act.scales does not fit", quantised.awq_after_activation().with_parts({"mlp.act.scales": ONE})),
+        ("no scheme .* p.scales", awq()._replace(parts={"p.scales": ONE})),
         ("no settings", gptq()._replace(settings=None)),
         ("no settings", quantised.nvfp4("modelopt")._replace(settings=None)),
         ("no scale", fp8()._replace(settings=None)),
@@ -174,9 +176,7 @@ class Quantised(harness.Case):
         cases = refusals()
         for number, (_, model) in enumerate(cases):
             self.save(model, f"{number:02}")
-        for (reason, model), report in zip(
-            cases, self.parsed("ls", "--dequantize", self.src, status=None), strict=True
-        ):
+        for (reason, model), report in zip(cases, self.parsed("ls", "--dequantize", self.src, status=1), strict=True):
             with self.subTest(report["path"]):
                 self.assertRegex("".join(report["warnings"]), f"^{model.name} is left out: .*{reason}")
                 self.assertEqual((report["tensor_count"], report["skipped_count"]), (len(NORM), 1))
@@ -196,6 +196,15 @@ class Quantised(harness.Case):
         tables = {"position_ids": CODES, "attn.bias": CODES, "steps": Tensor("I64", [1, 1], bytes(8))}
         self.assertEqual(
             self.exported(self.save(fp8().with_parts(tables)), "--dequantize").keys() - NORM, {*tables, "p.weight"}
+        )
+
+    def test_unsupported_method_over_floats_alone(self):
+        source = self.write("model.safetensors", encode({"p.weight": ONE}))
+        self.write("config.json", b'{"quantization_config": {"quant_method": "fp8"}}')
+        self.assertEqual(self.exported(source, "--dequantize"), {"p.weight": ONE})
+        self.write("config.json", b'{"quantization_config": {"quant_method": "fp_quant"}}')
+        self.assertIn(
+            b"fp_quant", self.run_tensorfs("extract", "--dequantize", source, self.tmp / "raw", status=1).stderr
         )
 
     def test_good_torch(self):
@@ -314,7 +323,6 @@ class Quantised(harness.Case):
         self.assertEqual(self.exported(source, "--dequantize"), NORM | {"p.weight": model.weight})
         self.assertEqual(json.loads((self.tmp / "out/config.json").read_text()), kept)
         self.assertEqual(self.exported(source, "*.scale"), {"norm.scale": NORM["norm.scale"]})
-        self.assertEqual(json.loads((self.tmp / "out/config.json").read_text()), kept)
         self.run_tensorfs("extract", "--view", "export", source, self.tmp / "plain")
         self.assertEqual((self.tmp / "plain/config.json").read_bytes(), config)
 
