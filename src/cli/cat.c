@@ -221,6 +221,7 @@ static enum exit_status cat_path(struct options *options, struct tfs_ctx *ctx)
 
 	logging.tree.log = log_fault;
 	logging.tree.unpack = options->plain_layout;
+	logging.tree.views = TFS_ALL_VIEWS;
 	rc = open_tree(&logging, options->operands[0], &tree, ctx);
 	if (rc)
 		return report(rc, ctx);

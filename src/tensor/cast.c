@@ -98,7 +98,8 @@ static void store_double(uint8_t *out, double value)
 	uint64_t bits;
 
 	memcpy(&bits, &value, sizeof(bits));
-	tfs_store_le(out, bits, sizeof(bits));
+	bits = htole64(bits);
+	memcpy(out, &bits, sizeof(bits));
 }
 
 static int widen(const struct cast *cast, const uint8_t *in, float *floats, size_t count,

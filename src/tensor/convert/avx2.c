@@ -53,7 +53,7 @@ INLINE void put_f16(f32 *out, const uint8_t *in)
 		store(out, first, last);
 }
 
-INLINE void encode_F16(const float *restrict in, uint16_t *restrict out)
+INLINE void encode_F16(const float *restrict in, u16 *restrict out)
 {
 	__m128i first = _mm256_cvtps_ph(_mm256_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT);
 	__m128i last = _mm256_cvtps_ph(_mm256_loadu_ps(in + 8), _MM_FROUND_TO_NEAREST_INT);

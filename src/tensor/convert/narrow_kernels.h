@@ -17,6 +17,9 @@
 #define F16_OVERFLOW 0x477ff000U
 #define BF16_OVERFLOW 0x7f7f8000U
 
+/* At any address. */
+typedef uint16_t u16 __attribute__((aligned(1), may_alias));
+
 INLINE uint32_t round_off(uint32_t bits, unsigned dropped)
 {
 	return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
@@ -38,9 +41,9 @@ INLINE uint16_t f16_of(float value)
 }
 
 /* These two round sixteen floats. portable.c and avx2.c each supply the first. */
-INLINE void encode_F16(const float *restrict in, uint16_t *restrict out);
+INLINE void encode_F16(const float *restrict in, u16 *restrict out);
 
-INLINE void encode_BF16(const float *restrict in, uint16_t *restrict out)
+INLINE void encode_BF16(const float *restrict in, u16 *restrict out)
 {
 	for (unsigned i = 0; i < LANES; i++) {
 		uint32_t bits = tfs_bits_of_float(in[i]);
@@ -58,27 +61,30 @@ INLINE uint32_t overflow_of(float value, uint32_t limit)
 	return (limit - 1 - magnitude) & (magnitude - F32_INFINITY);
 }
 
+INLINE void encode(const float *in, void *out, enum tfs_dtype_id to)
+{
+	if (to == TFS_F16)
+		encode_F16(in, out);
+	else
+		encode_BF16(in, out);
+}
+
+/* The last few floats go through a padded copy. */
 INLINE size_t narrow(const float *in, uint8_t *out, size_t count, enum tfs_dtype_id to)
 {
 	uint32_t limit = to == TFS_F16 ? F16_OVERFLOW : BF16_OVERFLOW, overflows = 0;
-	size_t whole = count - count % LANES, first = 0;
-	float last[LANES] = {0};
-	uint16_t rounded[LANES];
+	size_t whole = count & ~(size_t)(LANES - 1), first = 0;
+	float last_in[LANES] = {0};
+	uint16_t last_out[LANES];
 
-	memcpy(last, in + whole, (count - whole) * sizeof(*in));
-	for (size_t at = 0; at < count; at += LANES) {
-		if (to == TFS_F16)
-			encode_F16(at < whole ? in + at : last, rounded);
-		else
-			encode_BF16(at < whole ? in + at : last, rounded);
-		if (BYTE_ORDER == BIG_ENDIAN)
-			tfs_swap_bytes(rounded, rounded, LANES, sizeof(*rounded));
-		if (at < whole)
-			memcpy(out + 2 * at, rounded, sizeof(rounded));
-		else
-			memcpy(out + 2 * at, rounded, (count - whole) * sizeof(*rounded));
-	}
-	for (size_t i = 0; i < (count & ~(size_t)(LANES - 1)); i++) /* a loop that vectorises */
+	for (size_t at = 0; at < whole; at += LANES)
+		encode(in + at, out + 2 * at, to);
+	memcpy(last_in, in + whole, (count - whole) * sizeof(*last_in));
+	encode(last_in, last_out, to);
+	memcpy(out + 2 * whole, last_out, (count - whole) * sizeof(*last_out));
+	if (BYTE_ORDER == BIG_ENDIAN)
+		tfs_swap_bytes(out, out, count, sizeof(*last_out));
+	for (size_t i = 0; i < whole; i++) /* with no early exit, this vectorises */
 		overflows |= overflow_of(in[i], limit);
 	if (!(overflows & F32_SIGN))
 		first = whole;

@@ -32,7 +32,7 @@ INLINE void put_f16(f32 *out, const uint8_t *in)
 	put_each_f16(out, in);
 }
 
-INLINE void encode_F16(const float *restrict in, uint16_t *restrict out)
+INLINE void encode_F16(const float *restrict in, u16 *restrict out)
 {
 	for (unsigned i = 0; i < LANES; i++)
 		out[i] = f16_of(in[i]);
