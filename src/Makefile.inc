@@ -402,8 +402,6 @@ libtensorfs_a_SOURCES += \
 	src/tensor/band.h \
 	src/tensor/boxes.c \
 	src/tensor/boxes.h \
-	src/tensor/cast.c \
-	src/tensor/cast.h \
 	src/tensor/convert.c \
 	src/tensor/convert.h \
 	src/tensor/convert/all_kernels.h \

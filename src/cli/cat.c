@@ -7,7 +7,7 @@
 #include "cli/cli.h"
 #include "disk/output.h"
 #include "mount/mount.h"
-#include "tensor/cast.h"
+#include "tensor/convert.h"
 #include "view/excerpt.h"
 #include "view/text.h"
 #include "view/view.h"
@@ -130,7 +130,7 @@ static enum exit_status cat_tensor(struct options *options, const struct tfs_err
 	const char *name = options->operands[1];
 	const struct tfs_tensor *tensor = NULL;
 	struct operand operand = {0};
-	enum exit_status status = EXIT_FINE;
+	enum exit_status status = EXIT_FINE, reported;
 	int rc = open_operand(options, options->operands[0], &operand, ctx);
 
 	end_progress();
@@ -147,10 +147,13 @@ static enum exit_status cat_tensor(struct options *options, const struct tfs_err
 			    : fail_with_nearest(model, name, ctx);
 		end_progress();
 	}
-	if (!tensor && no_path && !tfs_ends_request(rc))
+	/* A name that does not look like a path is better answered with the nearest tensors. */
+	if (!tensor && no_path && !tfs_ends_request(rc) &&
+	    (rc != -ENOENT || no_path->code != ENOENT || strchr(name, '/')))
 		rc = tfs_fail_with(ctx, no_path);
-	status = rc == -ENOENT && status ? (report(rc, ctx), status)
-					 : worse(status, report(rc, ctx));
+	reported = report(rc, ctx);
+	if (rc != -ENOENT || !status) /* damage explains a missing name */
+		status = worse(status, reported);
 	if (operand.model)
 		tfs_pool_drain(operand.model->runtime->pool); /* a worker may hold the excerpt */
 	close_operand(&operand);

@@ -3,7 +3,7 @@
 #include "view/extract.h"
 
 #include "cli/cli.h"
-#include "tensor/cast.h"
+#include "tensor/convert.h"
 
 struct extracting {
 	struct visit visit;

@@ -2,7 +2,7 @@
 
 #include "view/excerpt.h"
 
-#include "tensor/cast.h"
+#include "tensor/convert.h"
 #include "tensor/strided.h"
 
 bool tfs_tensor_can_cast(const struct tfs_tensor *tensor)
@@ -64,6 +64,15 @@ static int wrap(struct tfs_excerpt *excerpt, struct tfs_source *outer, struct tf
 	return 0;
 }
 
+static int convert(struct tfs_excerpt *excerpt, const struct tfs_dtype *dtype, struct tfs_ctx *ctx)
+{
+	struct tfs_tensor *tensor = &excerpt->tensor;
+	struct tfs_source *cast = tfs_cast_new(tensor->source, tensor->dtype, dtype, tensor->name);
+
+	tensor->dtype = dtype;
+	return wrap(excerpt, cast, ctx);
+}
+
 static int transpose(struct tfs_excerpt *excerpt, struct tfs_runtime *runtime, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *tensor = &excerpt->tensor;
@@ -118,27 +127,30 @@ int tfs_excerpt_open(struct tfs_excerpt *excerpt, const struct tfs_model *model,
 	tfs_tensor_replace_source(tensor, NULL);
 	if (request.dtype == whole->dtype && (request.slice || request.transpose))
 		request.dtype = elements;
+	else if (request.dtype == whole->dtype)
+		elements = whole->dtype;
 	rc = check_request(whole, request, ctx);
 	if (!rc)
 		rc = tfs_selection_parse(request.slice ? request.slice : "", whole->shape,
 					 whole->rank, &excerpt->selection, ctx);
 	if (rc)
 		return rc;
-	tensor->dtype = request.dtype;
+	tensor->dtype = elements;
 	tensor->shape = excerpt->shape;
 	tensor->rank = (uint8_t)tfs_selection_shape(&excerpt->selection, excerpt->shape);
-	rc = wrap(excerpt,
-		  tfs_tensor_open_as(model, whole, request.slice ? elements : request.dtype), ctx);
+	rc = wrap(excerpt, tfs_tensor_open_as(model, whole, elements), ctx);
 	/* Slicing comes first, so that no value outside the slice can overflow. */
 	if (!rc && request.slice)
 		rc = wrap(excerpt,
 			  tfs_selected_new(tensor->source, elements->block_bytes,
 					   &excerpt->selection),
 			  ctx);
-	if (!rc && request.slice)
-		rc = wrap(excerpt,
-			  tfs_cast_new(tensor->source, elements, request.dtype, whole->name), ctx);
-	return rc || !request.transpose ? rc : transpose(excerpt, model->runtime, ctx);
+	/* In the narrower type, more of the tensor is transposed in one pass. */
+	if (!rc && request.dtype->block_bytes < elements->block_bytes)
+		rc = convert(excerpt, request.dtype, ctx);
+	if (!rc && request.transpose)
+		rc = transpose(excerpt, model->runtime, ctx);
+	return rc ? rc : convert(excerpt, request.dtype, ctx);
 }
 
 void tfs_excerpt_close(struct tfs_excerpt *excerpt)

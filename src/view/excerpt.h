@@ -1,4 +1,4 @@
-/* Some of a tensor in the form that is asked for: sliced, then converted, then transposed. */
+/* Some of a tensor in the form that is asked for: sliced, converted and transposed. */
 #ifndef TFS_VIEW_EXCERPT_H
 #define TFS_VIEW_EXCERPT_H
 

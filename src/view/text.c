@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "disk/output.h"
-#include "tensor/cast.h"
+#include "tensor/convert.h"
 
 #define BATCH_ELEMENTS 4096
 #define WIDEST_ELEMENT_BYTES 16

@@ -13,8 +13,8 @@ import struct
 import subprocess
 
 import harness
-from samples import Tensor, compress, floats, gguf, noise
-from samples.quantised import fp8, vector
+from samples import Tensor, compress, floats, gguf, noise, numpy
+from samples.quantised import fp8, gptq, vector
 from samples.safetensors import encode, frame, layer
 
 CODES = {"F16": "e", "F32": "f", "F64": "d", "I8": "b", "U16": "H", "I32": "i", "I64": "q"}
@@ -55,7 +55,8 @@ class Cat(harness.Case):
         self.assertEqual(json.loads(self.cat(source, "/model.json"))["tensor_count"], 3)
         for wrong in ("raw", "raw/nothing.bin", "model.json/x", "../m.safetensors"):
             self.assert_refused(source, wrong, words="raw/NAME.bin")
-        self.assert_refused(source, "layers.0.wieght", words="layers.0.weight")
+        for place in source, self.src:
+            self.assert_refused(place, "layers.0.wieght", words="layers.0.weight")
         self.assert_refused("--offset", "-1", source, "model.json", words="--offset")
         source.write_bytes(source.read_bytes()[:-1])
         for name in "raw/layers.0.ids.bin", "layers.0.ids":
@@ -166,6 +167,14 @@ class Cat(harness.Case):
         for flag in "--dtype=f16", "--format=npy", "--format=csv":
             self.assert_refused(self.src, "p.weight", flag, words="--dequantize")
 
+    def test_good_transposing_what_is_stored_transposed(self):
+        model = gptq()
+        for name, data in model.files().items():
+            self.write(name, data)
+        (rows, columns), data = model.weight.shape, model.weight.data
+        found = self.cat("-o", "cache_size=1M", self.src, "p.weight", "--dequantize", "--transpose")
+        self.assertEqual(found, numpy.gather(data, 4, [columns, rows], [1, columns]))
+
     def test_bad_requests(self):
         source = self.model(w=vector("F32", [1]), six=Tensor("F6_E2M3", [4], b"abc"), c=Tensor("C64", [1], bytes(8)))
         self.assertEqual(self.cat(source, "six"), b"abc")
@@ -203,7 +212,7 @@ class Cat(harness.Case):
             master, slave = pty.openpty()
             command = [harness.TENSORFS, "cat", source, *args.split()]
             done = subprocess.run(
-                command, stdout=slave, stderr=subprocess.PIPE, timeout=harness.TIME_LIMIT, check=False
+                command, stdout=slave, env=self.env, stderr=subprocess.PIPE, timeout=harness.TIME_LIMIT, check=False
             )
             os.close(slave)
             shown = b""
