@@ -8,6 +8,7 @@
 #include "cli/columns.h"
 #include "cli/terminal.h"
 #include "model/values.h"
+#include "quant/quant.h"
 #include "view/view.h"
 
 #define HISTOGRAM_BARS 16
@@ -42,13 +43,20 @@ static bool may_hide_nan(const struct tfs_tensor *tensor)
 	       fnmatch("[<>|][SUMm][0-9]*", tensor->dtype->name, 0) != 0;
 }
 
+/* Such scales are no tensor of their own, and JSON has strings for what is not finite. */
+static bool has_nonfinite_scale(const struct tfs_model *model, const struct tfs_tensor *tensor)
+{
+	return tfs_is_torch_quantized(model, tensor) &&
+	       (strstr(tensor->attributes, "NaN\"") || strstr(tensor->attributes, "Infinity\""));
+}
+
 /* Empty if there is nothing to report. */
 static const char *note_of(const struct tfs_tensor *tensor, const struct tfs_statistics *statistics,
-			   bool readable)
+			   bool readable, bool nonfinite)
 {
 	if (!readable || may_hide_nan(tensor))
 		return readable ? "values unknown" : "unreadable";
-	if (statistics->nans || statistics->infinities)
+	if (nonfinite)
 		return "not finite";
 	return tfs_is_all_zero(statistics) ? "all zero" : "";
 }
@@ -80,6 +88,7 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 	bool readable = !model->opened_with_faults || tfs_tensor_is_present(model, tensor);
 	struct tfs_statistics statistics;
 	const char *note;
+	bool nonfinite;
 	int rc = readable ? tfs_measure(model, tensor, checking->detail, &statistics, ctx) : 0;
 
 	readable &= !rc;
@@ -88,9 +97,10 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 		return rc;
 	if (!readable)
 		statistics = (struct tfs_statistics){0};
-	checking->tensors.nonfinite += statistics.nans || statistics.infinities;
+	nonfinite = statistics.nans || statistics.infinities || has_nonfinite_scale(model, tensor);
+	checking->tensors.nonfinite += nonfinite;
 	checking->tensors.unknown += may_hide_nan(tensor);
-	note = note_of(tensor, &statistics, readable);
+	note = note_of(tensor, &statistics, readable, nonfinite);
 	if (flags & FLAG_BAD && !note[0])
 		return 0;
 	if (checking->json.out) {

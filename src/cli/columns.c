@@ -3,6 +3,7 @@
 #include "cli/columns.h"
 
 #include <locale.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <wchar.h>
 
@@ -72,6 +73,17 @@ void add_shortened(struct tfs_buf *out, const char *text, size_t width, size_t k
 	while (left > kept_at_end)
 		left -= take_character(&text);
 	tfs_buf_printf(out, "…%s", text);
+}
+
+struct count_text count_text(double count)
+{
+	const char *unit = " KMBT";
+	struct count_text text;
+
+	for (; count >= 999.95 && unit[1]; unit++)
+		count /= 1000;
+	snprintf(text.text, sizeof(text.text), *unit == ' ' ? "%.0f" : "%.1f%c", count, *unit);
+	return text;
 }
 
 static void end_cell(struct table *table, size_t start)

@@ -12,6 +12,13 @@ size_t text_width(const char *text);
 /* Appends printable text, with an ellipsis before its last columns if it is wider than `width`. */
 void add_shortened(struct tfs_buf *out, const char *text, size_t width, size_t kept_at_end);
 
+struct count_text {
+	char text[16];
+};
+
+/* "768", "134.5M". Use as `count_text(n).text` within one expression. */
+struct count_text count_text(double count);
+
 /* Start one as `{.alignment = "llr"}`: a letter for each column, left or right. */
 struct table {
 	const char *alignment;

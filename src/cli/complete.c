@@ -8,7 +8,7 @@
 #include "cli/arguments.h"
 #include "http/url.h"
 #include "hub/names.h"
-#include "view/view.h"
+#include "view/overview.h"
 
 #define PATIENCE_NS (2000 * TFS_NS_PER_MS) /* for opening a model */
 
@@ -136,17 +136,29 @@ static bool is_late(void *deadline)
 	return tfs_now_ns() > *(uint64_t *)deadline;
 }
 
-/* It fails in silence, and never uses the network. */
-static void offer_tensors(struct completion *completion, struct options *options)
+static void offer_keys(struct completion *completion, struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	struct tfs_overview overview = {0};
+
+	if (tfs_overview_begin(&overview, model, ctx) == 0)
+		for (size_t i = 0; i < overview.described->metadata.count; i++)
+			offer(completion, "", overview.described->metadata.items[i].key, "");
+	tfs_overview_free(&overview);
+}
+
+/* It offers nothing if it fails, and never uses the network. */
+static void offer_names(struct completion *completion, struct options *options, bool with_keys)
 {
 	uint64_t deadline = tfs_now_ns() + PATIENCE_NS;
 	struct tfs_ctx ctx = {.cancelled = is_late, .cancel_arg = &deadline};
 	struct operand operand = {0};
+	bool opened = !tfs_is_url(options->operands[0]) && !resolve_operands(options, 1, &ctx) &&
+		      !open_operand(options, options->operands[0], &operand, &ctx);
 
-	if (!tfs_is_url(options->operands[0]) && !resolve_operands(options, 1, &ctx) &&
-	    !open_operand(options, options->operands[0], &operand, &ctx))
-		for (size_t i = 0; i < model_of(&operand)->tensors.count; i++)
-			offer(completion, "", model_of(&operand)->tensors.items[i].name, "");
+	for (size_t i = 0; opened && i < model_of(&operand)->tensors.count; i++)
+		offer(completion, "", model_of(&operand)->tensors.items[i].name, "");
+	if (opened && with_keys)
+		offer_keys(completion, operand.model, &ctx);
 	close_operand(&operand);
 }
 
@@ -173,7 +185,7 @@ static void offer_operand(struct completion *completion, const struct command *c
 			options->operands[0] = words[i];
 	}
 	if (names_tensor(command, position))
-		offer_tensors(completion, options);
+		offer_names(completion, options, command == &show_command);
 	else if (position < tfs_max(command->model_operands, 1) && strchr(completion->typed, ':'))
 		offer_cached_names(completion);
 }

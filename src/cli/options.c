@@ -34,8 +34,8 @@ void print_settings_help(void)
 	       "  cache_dir=DIR        for seek indexes and spill, or none (~/.cache/tensorfs)\n"
 	       "  spill_size=SIZE      disk for data that is costly to decode again (8G)\n"
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
-	       "  views=A:B:...        %s,\n"
-	       "                       or all (all but f16 and bf16)\n"
+	       "  views=A:B:...|all    which views exist (all but f16 and bf16), out of\n"
+	       "                       %s\n"
 	       "  verify=end|first     when the checksum of a compressed frame must pass (end)\n"
 	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n",
 	       tfs_buf_text(&views));

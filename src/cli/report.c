@@ -109,6 +109,12 @@ int note_if_scaled(const char *path, const struct tfs_model *model, const struct
 	return note_codes(path, model, tensor, 1, NULL, noted, ctx);
 }
 
+int note_if_codes(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
+		  struct tfs_ctx *ctx)
+{
+	return note_codes(path, model, tensor, 1, NULL, &(bool){false}, ctx);
+}
+
 int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
 		       struct tfs_ctx *ctx)
 {

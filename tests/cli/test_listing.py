@@ -79,6 +79,9 @@ class Listing(harness.Case):
             self.assertRegex(self.text("check", *flags, sparse, status=1), "PARTLY CHECKED.*1 left out\n.*tensor s ")
             self.assertFalse(self.parsed("check", *flags, sparse, status=1)[0]["ok"])
         self.assertIn(b"is left out", self.run_tensorfs("ls", sparse, status=1).stderr)
+        for scale, status in (0.5, 0), (math.nan, 1):
+            codes = pt.quantised(pt.Storage(b"\1", "QInt8", 1), [1], "per_tensor_affine", scale, 0)
+            self.run_tensorfs("check", "--bad", self.write("q.pt", pt.encode(codes)), status=status)
         records = self.write("r.npy", numpy.encode([("x", "<f4")], [1], floats(math.nan)))
         self.run_tensorfs("check", records)
         self.assertIn("values unknown in 1", self.text("check", "--bad", records, status=1))

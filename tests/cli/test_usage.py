@@ -118,7 +118,8 @@ class Usage(harness.Case):
         self.env |= {"HF_HUB_CACHE": str(self.src / "hub"), "OLLAMA_MODELS": str(self.src / "ollama")}
         for words, wanted in {
             ("show", self.model, "layers.0.n"): {"layers.0.norm"},
-            ("cat", "--offset", "0", "hf:org/name", ""): set(layer(0)),
+            ("show", self.write("k.safetensors", encode({}, {"note": "x"})), "n"): {"note"},
+            ("cat", "--dtype", "f16", "hf:org/name", ""): set(layer(0)),
             ("diff", self.model, self.model, "layers.0.w"): {"layers.0.weight"},
             ("diff", self.model, "hf:o"): {"hf:org/name"},
             ("ollama:",): {"ollama:tiny:1b"},

@@ -43,12 +43,16 @@ def run(work: Path) -> None:
 
     rounded = {name: tensor.bfloat16() for name, tensor in tensors.items()}
     save_file(rounded, work / "rounded.safetensors")
-    rows = report(1, "diff", path, work / "rounded.safetensors")["differences"]
+    result = report(1, "diff", path, work / "rounded.safetensors")
+    rows = result["differences"]
     expect(len(rows) == len(tensors), "diff shows every tensor")
     for row in rows:
         a, b = flat(tensors[row["name"]]), flat(rounded[row["name"]])
         expect_close(row, max_difference=abs(a - b).max(), rms_difference=np.sqrt(np.mean((a - b) ** 2)))
         expect_close(row, cosine=a @ b / np.linalg.norm(a) / np.linalg.norm(b), changed_count=(a != b).sum())
+    error = sum(np.sum((flat(tensors[name]) - flat(rounded[name])) ** 2) for name in tensors)
+    norm = sum(np.sum(flat(tensor) ** 2) for tensor in tensors.values())
+    expect_close({"name": "the whole model", **result}, relative_error=np.sqrt(error / norm))
     print(f"ok  diff against its BF16 copy: {len(rows)} tensors agree with NumPy")
 
     torch.save(tensors, work / "pytorch_model.bin")
@@ -58,6 +62,8 @@ def run(work: Path) -> None:
     torch.save(tensors, work / "changed.pt")
     for number, copy in enumerate(copies):
         expect(report(0, "diff", copy, copies[number - 1])["identical"], f"{copy.name} is the same")
-        rows = report(1, "diff", copy, work / "changed.pt")["differences"]
+        result = report(1, "diff", copy, work / "changed.pt")
+        rows = result["differences"]
+        expect_close({"name": copy.name, **result}, relative_error=rows[0]["max_difference"] / np.sqrt(norm))
         expect([(row["name"], row["changed_count"]) for row in rows] == [(CHANGED, 1)], "one value differs")
     print("ok  diff: its safetensors, PyTorch and zstd files are the same, and one changed value is found")
