@@ -223,23 +223,20 @@ static void drop_hold(struct file *file)
 	rest_and_unlock(file);
 }
 
-/* Returns the moment from which the file is watched, or 0 if it cannot be held. */
+/* Keeps the descriptor open. Returns the moment from which the file is watched, or 0. */
 static uint64_t hold(struct file *file, int fd, struct tfs_holds *holds)
 {
 	struct tfs_source **place;
-	uint64_t moment;
 
-	if (!holds || !file->may_be_watched || !add_hold(file))
+	if (!holds || !add_hold(file))
 		return 0;
 	place = TFS_PUSH(&holds->files);
-	moment = place ? tfs_watch_hold(file->host->watches, fd, file->id) : 0;
-	if (moment) {
-		*place = tfs_source_get(&file->source);
-		return moment;
+	if (!place) {
+		drop_hold(file);
+		return 0;
 	}
-	holds->files.count -= place != NULL;
-	drop_hold(file);
-	return 0;
+	*place = tfs_source_get(&file->source);
+	return file->may_be_watched ? tfs_watch_hold(file->host->watches, fd, file->id) : 0;
 }
 
 void tfs_holds_release(struct tfs_holds *holds)
@@ -247,7 +244,8 @@ void tfs_holds_release(struct tfs_holds *holds)
 	for (size_t i = 0; i < holds->files.count; i++) {
 		struct file *file = (struct file *)holds->files.items[i];
 
-		tfs_watch_release(file->host->watches, file->id);
+		if (file->may_be_watched)
+			tfs_watch_release(file->host->watches, file->id);
 		drop_hold(file);
 		tfs_source_put(&file->source);
 	}

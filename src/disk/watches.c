@@ -172,7 +172,7 @@ bool tfs_has_writer(int fd)
 
 bool tfs_watch_writers(struct tfs_watches *watches, int fd, const struct tfs_file_info *info)
 {
-	int refusal = watches ? try_lease(fd) : 0;
+	int refusal = try_lease(fd);
 	struct watch *watch;
 
 	if (!refusal)
@@ -209,8 +209,6 @@ uint64_t tfs_watch_hold(struct tfs_watches *watches, int fd, uint64_t id)
 	struct watch *watch;
 	uint64_t moment;
 
-	if (!watches)
-		return 0;
 	watch = lock_and_find(watches, id);
 	if (!watch)
 		watch = add(watches, fd, id);

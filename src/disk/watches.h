@@ -12,7 +12,7 @@ struct tfs_watches;
 
 bool tfs_is_on_local_filesystem(int fd);
 
-/* NULL if there is no memory. The rest take NULL too, and then watch nothing. */
+/* NULL if there is no memory. */
 struct tfs_watches *tfs_watches_new(void);
 void tfs_watches_free(struct tfs_watches *watches);
 
@@ -22,7 +22,7 @@ void tfs_watches_free(struct tfs_watches *watches);
  */
 bool tfs_watch_writers(struct tfs_watches *watches, int fd, const struct tfs_file_info *info);
 
-/* The stamp of tfs_info_of(), changed by each such close. */
+/* The stamp of tfs_info_of(), changed by each such close. `watches` may be NULL. */
 uint64_t tfs_watches_stamp(struct tfs_watches *watches, const struct tfs_file_info *info);
 
 /* Watches a file until the same number of releases. Returns the present moment, or 0 if it cannot.
@@ -30,7 +30,7 @@ uint64_t tfs_watches_stamp(struct tfs_watches *watches, const struct tfs_file_in
 uint64_t tfs_watch_hold(struct tfs_watches *watches, int fd, uint64_t id);
 void tfs_watch_release(struct tfs_watches *watches, uint64_t id);
 
-/* Whether it is certain that nobody has written to the file since that moment. */
+/* Whether it is certain that nobody has written to the file since that moment, which may be 0. */
 bool tfs_is_unwritten_since(struct tfs_watches *watches, int fd, uint64_t id, uint64_t moment);
 
 /* Whether a process has the file open for writing. Only its owner and root can tell. */
