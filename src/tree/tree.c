@@ -95,7 +95,7 @@ static int check_exists(struct tfs_tree *tree, struct tfs_ctx *ctx)
 	if (rc != -ENOENT && rc != -ENOLINK)
 		return rc;
 	errno = ENOENT;
-	return tfs_fail_errno(ctx, "open");
+	return tfs_cure(ctx, tfs_fail_errno(ctx, "open"), "check the path");
 }
 
 static int open_source(struct tfs_tree *tree, struct tfs_ctx *ctx)
