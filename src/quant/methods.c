@@ -7,7 +7,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "quant/recipe.h"
+#include "quant/settings.h"
 
 #define LONGEST_MATCHED_BYTES 255
 #define MODELOPT_BLOCK 128

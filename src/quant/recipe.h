@@ -16,9 +16,6 @@
 #define TFS_E8M0 (TFS_DTYPE(F8_E8M0) | TFS_DTYPE(U8))
 #define TFS_ANY_DTYPE UINT64_MAX
 
-/* The reason why a layer is left out. */
-#define tfs_refuse(ctx, ...) tfs_fail(ctx, TFS_EUNSUPPORTED, __VA_ARGS__)
-
 struct tfs_recipe {
 	const struct tfs_model *model; /* the parent */
 	const struct tfs_settings *settings;

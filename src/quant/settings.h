@@ -101,7 +101,7 @@ void tfs_settings_interpret(struct tfs_settings *settings);
 /* The method that an object names, or else `unnamed`. */
 enum tfs_method tfs_method_of(struct tfs_json object, enum tfs_method unnamed);
 
-/* From MLX's `quantization`, or from the object that it has for one layer. */
+/* From MLX's `quantization`, or from its object for one layer. In schemes/mlx.c. */
 struct tfs_mlx_packing tfs_mlx_packing_of(struct tfs_json object);
 
 /* A GGUF file describes itself, and what lies beside it is about another model. */
@@ -120,6 +120,9 @@ uint64_t tfs_setting_size(struct tfs_json value);
 #define TFS_ONE_OF(...) ((const char *const[]){__VA_ARGS__, NULL})
 bool tfs_name_is(struct tfs_text name, const char *const *patterns);
 bool tfs_string_is(struct tfs_json value, const char *const *patterns);
+
+/* The reason why a layer is left out. */
+#define tfs_refuse(ctx, ...) tfs_fail(ctx, TFS_EUNSUPPORTED, __VA_ARGS__)
 
 /* Refuses, by name, the first member that is on and is not known. */
 int tfs_check_members(struct tfs_json object, const char *const *known, struct tfs_ctx *ctx);

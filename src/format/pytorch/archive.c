@@ -146,14 +146,18 @@ static int read_byte_order(struct archive *archive, struct tfs_ctx *ctx)
 }
 
 /*
- * To read each storage's header would decode most of a file. Under zstd a later read of one is
- * cheap; under xz it could cost a pass each, so they are read now, in the archive's order.
+ * To read each storage's header would decode or fetch most of a file that comes in chunks, so that
+ * is put off. Under xz and gzip a later read could cost a pass each, so they are read now, in the
+ * archive's order.
  */
 static bool defers_headers(const struct tfs_model *model)
 {
-	const char *compression = model->files.items[0].compression;
+	const struct tfs_model_file *file = &model->files.items[0];
 
-	return compression && strcmp(compression, tfs_zstd.name) == 0;
+	if (!file->compression)
+		return tfs_source_unwrap(file->source)->ops->pin != NULL;
+	return strcmp(file->compression, tfs_xz.name) != 0 &&
+	       strcmp(file->compression, tfs_gzip.name) != 0;
 }
 
 /* `path` is the storages' directory. */
