@@ -58,17 +58,12 @@ libtensorfs_a_SOURCES += \
 	src/cache/spill.h \
 	src/cache/throttle.c \
 	src/cache/throttle.h \
-	src/catalog/beside.c \
-	src/catalog/blobs.c \
-	src/catalog/blobs.h \
 	src/catalog/catalog.h \
-	src/catalog/claims.c \
-	src/catalog/claims.h \
-	src/catalog/data_file.c \
-	src/catalog/data_file.h \
+	src/catalog/download.c \
+	src/catalog/download.h \
 	src/catalog/entry.c \
-	src/catalog/family.c \
-	src/catalog/family.h \
+	src/catalog/file.c \
+	src/catalog/file.h \
 	src/catalog/folder.c \
 	src/catalog/folder.h \
 	src/catalog/implied.c \

@@ -45,6 +45,7 @@ python_tests = \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
+	tests/formats/test_downloads.py \
 	tests/formats/test_gguf.py \
 	tests/formats/test_onnx.py \
 	tests/formats/test_pickled_values.py \

@@ -16,23 +16,25 @@ enum tfs_entry_kind {
 	TFS_ENTRY_MODEL,
 };
 
+/* The content of a file tells its compression, up to TFS_ROLE_OTHER. */
 enum tfs_file_role {
 	TFS_ROLE_TENSORS,
 	TFS_ROLE_INDEX,
-	TFS_ROLE_OTHER, /* shown under files/, and left to the format's `read_set` */
-	TFS_ROLE_DATA,	/* the same, but opened at its first read; its name tells its compression */
-	TFS_ROLE_COPY,	/* a compressed copy of such a file, shown under files/ as it is */
-	TFS_ROLE_PACKED, /* only shown, and must be compressed, as its name says */
+	TFS_ROLE_OTHER,	   /* shown under files/, and left to the format's `read_set` */
+	TFS_ROLE_DATA,	   /* the same, but opened at its first read; its name tells */
+	TFS_ROLE_COPY,	   /* a compressed copy of such a file, shown under files/ as it is */
+	TFS_ROLE_EXTERNAL, /* data that the model names itself */
+	TFS_ROLE_PACKED,   /* only shown, and must be compressed, as its name says */
+	TFS_ROLE_CHECKED,  /* not shown; it must be there, and have its SHA-256 */
 };
 
 /* One file of a model, which may be split into several on the disk. */
 struct tfs_entry_file {
 	const char *name;
 	enum tfs_file_role role;
-	const char **paths; /* relative to the listing's directory */
+	const char **paths; /* for tfs_locate(), in the listing's directory */
 	size_t path_count;
-	const char *sha256; /* in hex, if the file is named by its digest */
-	const char *layer;  /* the name that an Ollama manifest gives it, or NULL */
+	const char *layer; /* the name that an Ollama manifest gives it, or NULL */
 	struct tfs_entry_file *next;
 };
 
@@ -53,6 +55,7 @@ struct tfs_entry {
 	struct tfs_access access;
 	struct timespec atime, mtime, ctime;
 	uint64_t size;	    /* on the disk */
+	uint64_t position;  /* of its first file; see struct tfs_file_info */
 	uint64_t inode;	    /* a folder's id */
 	uint64_t stamp;	    /* of its last file */
 	bool unreachable;   /* its storage fails, so the rest may be wrong */
@@ -125,9 +128,16 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 		   const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
 
 /*
- * For a file that is no model. If it can be found damaged all the same, as a link to a blob or as
- * an unfinished download `among_blobs`, sets *model to one of that file and no tensors; else to
- * NULL.
+ * The content of an entry that `is_unpacked`. Its size may be unknown. Errors, of its reads too,
+ * name the file by its path from the root.
+ */
+int tfs_entry_open(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
+		   const struct tfs_entry *entry, struct tfs_source **source, struct tfs_ctx *ctx);
+
+/*
+ * For a file that is no model. If it can be found damaged all the same, since it is unpacked, has a
+ * known SHA-256 or is an unfinished download `among_blobs`, sets *model to one of that file and no
+ * tensors; else to NULL.
  */
 int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      const struct tfs_listing *listing, const struct tfs_entry *file,

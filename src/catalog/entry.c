@@ -4,19 +4,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "catalog/download.h"
 #include "catalog/scan.h"
 
-int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct tfs_file_info *info,
-		  struct tfs_ctx *ctx)
+int tfs_scan_locate(const struct tfs_scan *scan, const char *name, struct tfs_location *location,
+		    struct tfs_ctx *ctx)
 {
 	const struct tfs_scan_request *request = scan->request;
+	struct tfs_folder folder = tfs_scan_folder(scan);
 	struct tfs_storage_call call;
 	int rc = tfs_storage_call_begin(request, &call, name, ctx);
 
 	if (rc)
 		return rc;
-	rc = tfs_disk_stat(request->disk, request->directory, name, info, ctx);
+	rc = tfs_locate(&folder, name, location, NULL, ctx);
 	tfs_storage_call_end(request->stalls, &call);
 	return rc;
 }
@@ -78,6 +79,7 @@ void tfs_entry_count(struct tfs_entry *entry, const struct tfs_file_info *info)
 	entry->atime = first ? info->atime : later(entry->atime, info->atime);
 	entry->mtime = first ? info->mtime : later(entry->mtime, info->mtime);
 	entry->ctime = first ? info->ctime : later(entry->ctime, info->ctime);
+	entry->position = first ? info->position : tfs_min(entry->position, info->position);
 	entry->size += info->size;
 	entry->stamp = info->stamp;
 	/* A directory on the way to a file can change its access, and not its stamp. */
@@ -112,11 +114,9 @@ int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
 	if (!copy)
 		return tfs_no_memory(ctx);
 	copy->name = tfs_arena_string(arena, listed->name);
-	copy->sha256 = listed->sha256 ? tfs_arena_string(arena, listed->sha256) : NULL;
 	copy->layer = listed->layer ? tfs_arena_string(arena, listed->layer) : NULL;
 	copy->paths = tfs_arena_alloc(arena, listed->path_count * sizeof(char *));
-	if (!copy->name || !copy->paths || (listed->sha256 && !copy->sha256) ||
-	    (listed->layer && !copy->layer))
+	if (!copy->name || !copy->paths || (listed->layer && !copy->layer))
 		return tfs_no_memory(ctx);
 	for (size_t i = 0; i < listed->path_count; i++) {
 		copy->paths[i] = tfs_arena_string(arena, listed->paths[i]);
@@ -134,10 +134,13 @@ int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tf
 		       enum tfs_file_role role, struct tfs_ctx *ctx)
 {
 	struct tfs_entry_file listed = {
-		.name = item->name, .role = role, .paths = &item->path, .path_count = 1};
+		.name = item->name, .role = role, .paths = &item->name, .path_count = 1};
 
 	tfs_entry_claim(scan, entry, item);
-	return tfs_entry_add_file(scan, entry, &listed, ctx);
+	if (!item->is_unfinished)
+		return tfs_entry_add_file(scan, entry, &listed, ctx);
+	tfs_fail_unfinished(ctx);
+	return tfs_entry_report(scan, entry, item->name, ctx);
 }
 
 int tfs_entry_add_stored(struct tfs_scan *scan, const struct tfs_item *item, struct tfs_ctx *ctx)
@@ -188,45 +191,6 @@ int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, con
 {
 	tfs_error_set(ctx, ENOENT, "missing");
 	return tfs_entry_report(scan, entry, file, ctx);
-}
-
-int tfs_fail_unfinished(struct tfs_ctx *ctx)
-{
-	return tfs_cure(ctx,
-			tfs_fail(ctx, TFS_ETRUNCATED,
-				 "an incomplete download, whose bytes cannot be trusted yet"),
-			"let the download finish, or start it again");
-}
-
-int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
-			const struct tfs_entry_file *listed, struct tfs_access shown,
-			struct tfs_source **file, struct tfs_file_version *version,
-			struct tfs_ctx *ctx)
-{
-	struct tfs_source **parts = calloc(listed->path_count, sizeof(struct tfs_source *));
-	uint64_t size = 0;
-	int rc = parts ? 0 : tfs_no_memory(ctx);
-
-	*version = (struct tfs_file_version){.mtime_ns = 1} /* as in the keys of saved indexes */;
-	for (size_t i = 0; !rc && i < listed->path_count; i++) {
-		struct tfs_file_info info;
-
-		rc = tfs_file_open(disk, directory, listed->paths[i], shown, &parts[i], &info, ctx);
-		if (rc)
-			break;
-		if (!tfs_fits(size, parts[i]->size, TFS_MAX_FILE_BYTES))
-			rc = tfs_corrupt(ctx, "the size of its parts overflows");
-		size += parts[i]->size;
-		version->mtime_ns = tfs_max(version->mtime_ns, info.version.mtime_ns);
-		version->ctime_ns = tfs_max(version->ctime_ns, info.version.ctime_ns);
-	}
-	if (!rc)
-		*file = listed->path_count == 1 ? tfs_source_get(parts[0])
-						: tfs_join_new(parts, listed->path_count);
-	for (size_t i = 0; parts && i < listed->path_count; i++)
-		tfs_source_put(parts[i]);
-	free(parts);
-	return rc || *file ? rc : tfs_no_memory(ctx);
 }
 
 static int entry_named(const void *name, const void *entry)

@@ -5,111 +5,152 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog/blobs.h"
+#include "format/identify.h"
 
-#define MAGIC_BYTES 16
+/* More steps up than any folder is deep, which lead to "/". */
+#define STEPS_TO_THE_ROOT 128
 
 struct folder_store {
 	struct tfs_store store;
 	struct tfs_store *plain;
 	struct tfs_runtime *runtime;
 	struct tfs_folder folder;
+	pthread_mutex_t lock;
+	struct tfs_access granted; /* by the files that `plain` has not opened; under the lock */
 	char directory[];
 };
 
-int tfs_fail_not_packed(const struct tfs_source *stored, struct tfs_ctx *ctx)
+/* Replaces a link's path by its target's. */
+static bool follow_link(const struct tfs_folder *folder, char path[PATH_MAX])
 {
-	if (!stored->size)
-		return tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
-	return tfs_corrupt(ctx, "not compressed with zstd, xz or gzip, as its name says");
+	size_t used = (size_t)(basename(path) - path);
+	char target[PATH_MAX];
+
+	if (!tfs_disk_read_link(folder->disk, folder->directory, path, target))
+		return false;
+	if (target[0] == '/')
+		for (used = 0; used < STEPS_TO_THE_ROOT * strlen("../"); used += strlen("../"))
+			memcpy(path + used, "../", sizeof("../"));
+	return snprintf(path + used, PATH_MAX - used, "%s", target) < (int)(PATH_MAX - used);
 }
 
-int tfs_open_packed(struct tfs_runtime *runtime, struct tfs_source *stored,
-		    const struct tfs_file_version *version, struct tfs_source **source,
-		    struct tfs_ctx *ctx)
+static int try_path(const struct tfs_folder *folder, struct tfs_location *location,
+		    struct tfs_source **stored, struct tfs_ctx *ctx)
 {
-	const struct tfs_compression *compression;
-	uint8_t head[MAGIC_BYTES];
+	if (stored)
+		return tfs_file_open(folder->disk, folder->directory, location->path, folder->shown,
+				     stored, &location->info, ctx);
+	return tfs_disk_stat(folder->disk, folder->directory, location->path, &location->info, ctx);
+}
+
+int tfs_locate(const struct tfs_folder *folder, const char *name, struct tfs_location *location,
+	       struct tfs_source **stored, struct tfs_ctx *ctx)
+{
+	char *path = location->path;
 	size_t len;
-	int rc = tfs_source_read_some(stored, head, sizeof(head), 0, &len, ctx);
+	int rc;
 
-	if (rc)
+	location->compression = NULL;
+	if (snprintf(path, PATH_MAX, "%s", name) >= PATH_MAX)
+		return tfs_corrupt(ctx, "the name is longer than any path");
+	rc = try_path(folder, location, stored, ctx);
+	if (rc != -ENOENT && rc != -ENOLINK)
 		return rc;
-	compression = tfs_compression_of(head, len);
-	if (!compression)
-		return tfs_fail_not_packed(stored, ctx);
-	*source = tfs_stream_new(runtime, compression, stored, version);
-	return *source ? 0 : tfs_no_memory(ctx);
+	for (unsigned links = 0;
+	     rc == -ENOLINK && links < TFS_MAX_LINKS && follow_link(folder, path);)
+		links++;
+	len = strlen(path);
+	for (size_t i = 0; tfs_compressions[i]; i++) {
+		struct tfs_ctx attempt = tfs_ctx_fork(ctx);
+		int failed;
+
+		snprintf(path + len, PATH_MAX - len, "%s", tfs_compressions[i]->suffix);
+		failed = try_path(folder, location, NULL, &attempt);
+		if (failed == -ENOENT || failed == -ENAMETOOLONG ||
+		    (!failed && location->info.kind != TFS_FILE_REGULAR))
+			continue;
+		if (failed)
+			return tfs_fail_with(ctx, &attempt.error);
+		location->compression = tfs_compressions[i];
+		ctx->error = (struct tfs_error){0};
+		return stored ? try_path(folder, location, stored, ctx) : 0;
+	}
+	return rc;
 }
 
-static bool find_packed(const struct folder_store *store, const char *name, char path[PATH_MAX],
-			struct tfs_file_info *info)
+int tfs_folder_open(struct tfs_runtime *runtime, const struct tfs_folder *folder, const char *name,
+		    struct tfs_location *location, struct tfs_source **source, struct tfs_ctx *ctx)
 {
-	snprintf(path, PATH_MAX, "%s", name);
-	return !tfs_find_packed(store->folder.disk, store->directory, path, info,
-				&(struct tfs_ctx){0});
-}
-
-static int folder_stamp(struct tfs_store *outer, const char *name, uint64_t *stamp,
-			struct tfs_ctx *ctx)
-{
-	const struct folder_store *store = (struct folder_store *)outer;
-	int rc = tfs_store_stamp(store->plain, name, stamp, ctx);
-	char path[PATH_MAX];
-	struct tfs_file_info info;
-
-	if (rc != -ENOLINK || !find_packed(store, name, path, &info))
-		return rc;
-	*stamp = info.stamp;
-	return 0;
-}
-
-static int folder_open(struct tfs_store *outer, const char *name, struct tfs_source **source,
-		       uint64_t *stamp, struct tfs_ctx *ctx)
-{
-	const struct folder_store *store = (struct folder_store *)outer;
 	struct tfs_source *stored = NULL, *stream = NULL;
-	int rc = tfs_store_open(store->plain, name, source, stamp, ctx);
-	char path[PATH_MAX];
-	struct tfs_file_info info;
+	const struct tfs_compression *compression;
 	uint64_t size;
+	int rc = tfs_locate(folder, name, location, &stored, ctx);
 
-	if (rc != -ENOLINK || !find_packed(store, name, path, &info))
+	*source = location->compression ? NULL : stored;
+	if (rc || !location->compression)
 		return rc;
-	ctx->error = (struct tfs_error){0};
-	rc = tfs_file_open(store->folder.disk, store->directory, path, store->folder.shown, &stored,
-			   &info, ctx);
-	if (!rc)
-		rc = tfs_open_packed(store->runtime, stored, NULL, &stream, ctx);
+	rc = tfs_find_compression(stored, location->path, &compression, ctx);
+	if (!rc && !(stream = tfs_stream_new(runtime, compression, stored, NULL)))
+		rc = tfs_no_memory(ctx);
 	if (!rc)
 		rc = tfs_source_size(stream, &size, ctx);
 	if (!rc && !(*source = tfs_slice_new(stream, 0, size)))
 		rc = tfs_no_memory(ctx);
-	if (!rc)
-		*stamp = info.stamp;
 	tfs_source_put(stream);
 	tfs_source_put(stored);
 	return rc;
 }
 
-static int folder_list(struct tfs_store *store, const char *inner, tfs_name_fn *each, void *arg,
+static int store_stamp(struct tfs_store *outer, const char *name, uint64_t *stamp,
 		       struct tfs_ctx *ctx)
+{
+	const struct folder_store *store = (struct folder_store *)outer;
+	struct tfs_location location;
+	int rc = tfs_store_stamp(store->plain, name, stamp, ctx);
+
+	if (rc ? rc != -ENOLINK : *stamp != TFS_ABSENT)
+		return rc;
+	rc = tfs_locate(&store->folder, name, &location, NULL, ctx);
+	*stamp = rc ? TFS_ABSENT : location.info.stamp;
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static int store_open(struct tfs_store *outer, const char *name, struct tfs_source **source,
+		      uint64_t *stamp, struct tfs_ctx *ctx)
+{
+	const struct folder_store *store = (struct folder_store *)outer;
+	struct tfs_location location;
+	int rc = tfs_store_open(store->plain, name, source, stamp, ctx);
+
+	if (rc != -ENOENT && rc != -ENOLINK)
+		return rc;
+	rc = tfs_folder_open(store->runtime, &store->folder, name, &location, source, ctx);
+	if (!rc || location.compression)
+		*stamp = location.info.stamp;
+	if (!rc)
+		tfs_store_narrow(outer, location.info.access);
+	return rc;
+}
+
+static int store_list(struct tfs_store *store, const char *inner, tfs_name_fn *each, void *arg,
+		      struct tfs_ctx *ctx)
 {
 	return tfs_store_list(((struct folder_store *)store)->plain, inner, each, arg, ctx);
 }
 
-static void folder_destroy(struct tfs_store *store)
+static void store_destroy(struct tfs_store *store)
 {
 	tfs_store_put(((struct folder_store *)store)->plain);
+	pthread_mutex_destroy(&((struct folder_store *)store)->lock);
 	free(store);
 }
 
 struct tfs_store *tfs_folder_store_new(struct tfs_runtime *runtime, struct tfs_folder folder)
 {
-	static const struct tfs_store_ops ops = {.stamp = folder_stamp,
-						 .open = folder_open,
-						 .list = folder_list,
-						 .destroy = folder_destroy};
+	static const struct tfs_store_ops ops = {.stamp = store_stamp,
+						 .open = store_open,
+						 .list = store_list,
+						 .destroy = store_destroy};
 	size_t directory_bytes = strlen(folder.directory) + 1;
 	struct folder_store *store = calloc(1, sizeof(*store) + directory_bytes);
 
@@ -125,6 +166,8 @@ struct tfs_store *tfs_folder_store_new(struct tfs_runtime *runtime, struct tfs_f
 	store->store.live = true;
 	store->runtime = runtime;
 	store->folder = folder;
+	store->granted = folder.shown;
+	pthread_mutex_init(&store->lock, NULL);
 	store->folder.directory = memcpy(store->directory, folder.directory, directory_bytes);
 	return &store->store;
 }
@@ -132,4 +175,24 @@ struct tfs_store *tfs_folder_store_new(struct tfs_runtime *runtime, struct tfs_f
 struct tfs_folder tfs_store_folder(const struct tfs_store *store)
 {
 	return ((const struct folder_store *)store)->folder;
+}
+
+void tfs_store_narrow(struct tfs_store *outer, struct tfs_access access)
+{
+	struct folder_store *store = (struct folder_store *)outer;
+
+	pthread_mutex_lock(&store->lock);
+	tfs_access_narrow(&store->granted, access);
+	pthread_mutex_unlock(&store->lock);
+}
+
+struct tfs_access tfs_store_access(struct tfs_store *outer)
+{
+	struct folder_store *store = (struct folder_store *)outer;
+	struct tfs_access granted = tfs_directory_store_access(store->plain);
+
+	pthread_mutex_lock(&store->lock);
+	tfs_access_narrow(&granted, store->granted);
+	pthread_mutex_unlock(&store->lock);
+	return granted;
 }

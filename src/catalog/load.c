@@ -1,16 +1,20 @@
 /* Reads the files of an entry, side by side, and merges them into one model. */
 #include "config.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog/blobs.h"
-#include "catalog/claims.h"
-#include "catalog/data_file.h"
+#include "catalog/download.h"
+#include "catalog/file.h"
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
-#include "format/identify.h"
-#include "source/digest.h"
+#include "hub/manifest.h"
+
+struct claimant {
+	const char *name;
+	struct tfs_shard_claim claim;
+};
 
 struct load {
 	struct tfs_folder folder;
@@ -24,7 +28,7 @@ struct load {
 	pthread_mutex_t lock; /* guards the parts and the rest */
 	struct tfs_model *model;
 	size_t merged;
-	struct tfs_claimant *claimants; /* the files that hold weights */
+	struct claimant *claimants; /* the files that hold weights */
 	size_t claimant_count;
 };
 
@@ -40,93 +44,6 @@ static struct tfs_model *new_part(const struct load *load)
 	part->store = tfs_store_get(load->model->store);
 	part->add_neighbour = tfs_add_neighbour;
 	return part;
-}
-
-/* The name of a blob that was compressed where it lay gives the digest of its content. */
-static int add_digest(const struct load *load, const struct tfs_entry_file *listed,
-		      struct tfs_model *part, struct tfs_source *stored, struct tfs_ctx *ctx)
-{
-	struct tfs_source *content = part->files.items[part->files.count - 1].source;
-	char hex[TFS_SHA256_HEX_BYTES + 1];
-	uint64_t offset = 0;
-	bool packed = false;
-	int rc = 0;
-
-	if (listed->sha256) {
-		packed = tfs_compression_suffix(tfs_text_of(listed->paths[0]));
-		return tfs_model_add_check(part,
-					   tfs_digest_new(part->runtime, packed ? content : stored,
-							  listed->sha256, "in its name"),
-					   ctx);
-	}
-	if (listed->path_count == 1 && tfs_blob_digest(load->folder.disk, load->folder.directory,
-						       listed->paths[0], hex, &packed))
-		return tfs_model_add_check(part,
-					   tfs_digest_new(part->runtime, packed ? content : stored,
-							  hex, "in its name"),
-					   ctx);
-	/* Each part of a file that is split by bytes is a blob of its own. */
-	for (size_t i = 0; !rc && listed->path_count > 1 && i < listed->path_count; i++) {
-		struct tfs_source *range;
-		struct tfs_file_info info = {0};
-
-		rc = tfs_disk_stat(load->folder.disk, load->folder.directory, listed->paths[i],
-				   &info, ctx);
-		if (!rc &&
-		    tfs_blob_digest(load->folder.disk, load->folder.directory, listed->paths[i],
-				    hex, &packed) &&
-		    !packed) {
-			range = tfs_slice_new(stored, offset, info.size);
-			rc = tfs_model_add_check(
-				part,
-				range ? tfs_digest_new(part->runtime, range, hex, "in its name")
-				      : NULL,
-				ctx);
-			tfs_source_put(range);
-		}
-		offset += info.size;
-	}
-	return rc;
-}
-
-/* Adds the file to the part even if it cannot be read, so that the model names all of its files. */
-static int add_file(const struct load *load, const struct tfs_entry_file *listed,
-		    struct tfs_model *part, struct tfs_identity *identity, struct tfs_ctx *ctx)
-{
-	const char *slash = strrchr(listed->name, '/');
-	struct tfs_text shown = tfs_text_of(slash ? slash + 1 : listed->name);
-	char shown_name[NAME_MAX + 1], path[2 * PATH_MAX];
-	struct tfs_model_file file = {.name = listed->name, .shown_name = shown_name};
-	struct tfs_source *stored = NULL;
-	struct tfs_file_version version;
-	int rc = tfs_entry_file_open(load->folder.disk, load->folder.directory, listed,
-				     load->entry->access, &stored, &version, ctx),
-	    added;
-
-	if (!rc)
-		part->files_version = tfs_hash(&version, sizeof(version), stored->size);
-	if (!rc)
-		rc = tfs_identify(part->runtime, stored, listed->name, identity, ctx);
-	if (!rc && listed->role == TFS_ROLE_PACKED && !identity->compression)
-		rc = tfs_fail_not_packed(stored, ctx);
-	if (!rc && !(file.source = tfs_decompressed(part->runtime, stored, identity, &version)))
-		rc = tfs_no_memory(ctx);
-	if (!rc && identity->compression) {
-		struct tfs_text plain = tfs_without_compression(shown);
-
-		file.compression = identity->compression->name;
-		shown = tfs_is_only_dots(plain) ? shown : plain;
-	}
-	snprintf(shown_name, sizeof(shown_name), "%.*s", (int)shown.len, shown.data);
-	snprintf(path, sizeof(path), "%s%s%s", load->folder.directory,
-		 load->folder.directory[0] ? "/" : "", listed->paths[0]);
-	file.path = listed->path_count == 1 && stored ? path : NULL;
-	added = tfs_model_add_file(part, &file, ctx);
-	if (!rc && !added)
-		rc = add_digest(load, listed, part, stored, ctx);
-	tfs_source_put(file.source);
-	tfs_source_put(stored);
-	return added ? added : rc;
 }
 
 /* Of a tensor that is no range of the file, only the first byte has a known place there. */
@@ -155,16 +72,20 @@ static int mark_data_end(const struct tfs_model *part, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static int add_data_file(const struct load *load, const struct tfs_entry_file *listed,
-			 struct tfs_model *part, struct tfs_ctx *ctx)
+/* Gives the tensors of an Ollama blob the names that follow from its layer's. */
+static int name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx)
 {
-	struct tfs_source *stored;
-	int rc = tfs_add_unopened(part, &load->folder, listed->name, listed->paths[0],
-				  listed->role == TFS_ROLE_DATA, &stored, ctx);
+	struct tfs_buf name = {0};
+	int rc = 0;
 
-	if (!rc)
-		rc = add_digest(load, listed, part, stored, ctx);
-	tfs_source_put(stored);
+	for (size_t i = 0; !rc && i < part->tensors.count; i++) {
+		tfs_buf_truncate(&name, 0);
+		tfs_layer_name_tensor(layer, part->tensors.items[i].name, &name);
+		rc = name.failed ? tfs_no_memory(ctx)
+				 : tfs_model_rename(part, &part->tensors.items[i],
+						    tfs_text_in(&name), ctx);
+	}
+	tfs_buf_free(&name);
 	return rc;
 }
 
@@ -182,15 +103,13 @@ static int check_length(const struct tfs_model *part, struct tfs_ctx *ctx)
 		      : tfs_source_check_whole(part->files.items[0].source, ctx);
 }
 
-static int read_entry_file(const struct load *load, const struct tfs_entry_file *listed,
-			   struct tfs_model *part, struct tfs_ctx *ctx)
+static int read_entry_file(const struct tfs_entry_file *listed, struct tfs_model *part,
+			   struct tfs_ctx *ctx)
 {
 	struct tfs_identity identity;
 	int rc, marked;
 
-	if (listed->role == TFS_ROLE_DATA || listed->role == TFS_ROLE_COPY)
-		return add_data_file(load, listed, part, ctx);
-	rc = add_file(load, listed, part, &identity, ctx);
+	rc = tfs_add_entry_file(part, listed, &identity, ctx);
 	if (rc || listed->role != TFS_ROLE_TENSORS)
 		return rc;
 	if (!identity.format || !identity.format->read)
@@ -200,7 +119,7 @@ static int read_entry_file(const struct load *load, const struct tfs_entry_file 
 	marked = mark_data_end(part, ctx);
 	rc = marked ? marked : rc;
 	if (!rc && listed->layer)
-		rc = tfs_name_layer_tensors(part, listed->layer, ctx);
+		rc = name_layer_tensors(part, listed->layer, ctx);
 	return rc ? rc : check_length(part, ctx);
 }
 
@@ -220,7 +139,7 @@ static int read_first_path_only(const struct load *load, struct tfs_entry_file l
 	listed.path_count = 1;
 	tfs_model_free(*part);
 	*part = new_part(load);
-	rc = *part ? read_entry_file(load, &listed, *part, ctx) : tfs_no_memory(ctx);
+	rc = *part ? read_entry_file(&listed, *part, ctx) : tfs_no_memory(ctx);
 	if (rc && !tfs_is_damage(rc))
 		return rc;
 	tfs_error_set(ctx, damage.code, "%s, so only its first part can be placed", damage.cause);
@@ -235,7 +154,7 @@ static int read_part(const struct load *load, const struct tfs_entry_file *liste
 	*part = new_part(load);
 	if (!*part)
 		return tfs_no_memory(ctx);
-	rc = read_entry_file(load, listed, *part, ctx);
+	rc = read_entry_file(listed, *part, ctx);
 	if (tfs_is_damage(rc) && listed->path_count > 1 && (*part)->tensors.count &&
 	    !(*part)->files.items[0].compression)
 		rc = read_first_path_only(load, *listed, part, ctx);
@@ -294,7 +213,7 @@ static int load_entry_file(void *arg, size_t index, struct tfs_ctx *ctx)
 		slot->part = NULL;
 		if (slot->listed->role == TFS_ROLE_TENSORS)
 			load->claimants[load->claimant_count++] =
-				(struct tfs_claimant){slot->listed->name, part->shard};
+				(struct claimant){slot->listed->name, part->shard};
 		load->model->files_version += part->files_version;
 		if (!load->model->format)
 			load->model->format = part->format;
@@ -309,8 +228,9 @@ static int load_entry_file(void *arg, size_t index, struct tfs_ctx *ctx)
 static int read_index(struct load *load, const struct tfs_entry_file *listed, struct tfs_ctx *ctx)
 {
 	struct tfs_model *scratch = new_part(load);
-	int rc = scratch ? read_entry_file(load, listed, scratch, ctx) : tfs_no_memory(ctx);
+	int rc = scratch ? read_entry_file(listed, scratch, ctx) : tfs_no_memory(ctx);
 
+	load->index.file = listed->name;
 	if (!rc)
 		rc = tfs_shard_index_read(&load->index, scratch->files.items[0].source, ctx);
 	if (rc)
@@ -321,6 +241,75 @@ static int read_index(struct load *load, const struct tfs_entry_file *listed, st
 						 load->index.metadata, ctx);
 	tfs_model_free(scratch);
 	return tfs_model_absorb(load->model, rc, ctx);
+}
+
+/* The place that a file has by its name, or else by its position. */
+static struct tfs_shard_claim place_of(const struct claimant *files, size_t count, size_t index)
+{
+	struct tfs_numbered name, first;
+
+	if (!tfs_parse_numbered(files[index].name, TFS_SHARD, &name))
+		return (struct tfs_shard_claim){.number = index, .count = count};
+	if (!tfs_parse_numbered(files[0].name, TFS_SHARD, &first))
+		first = name;
+	return (struct tfs_shard_claim){.number = name.number - (first.number > 0),
+					.count = name.total};
+}
+
+static int check_place(struct tfs_shard_claim claim, struct tfs_shard_claim place,
+		       struct tfs_ctx *ctx)
+{
+	if (claim.count == place.count && claim.number == place.number)
+		return 0;
+	if (claim.count == 1)
+		return tfs_corrupt(ctx, "a whole model, among the parts of a split one");
+	if (place.count == 1)
+		return tfs_corrupt(ctx,
+				   "only part %" PRIu64 " of %" PRIu64
+				   " of a split model, by its split.no and split.count",
+				   claim.number + 1, claim.count);
+	return tfs_corrupt(ctx,
+			   "part %" PRIu64 " of %" PRIu64
+			   " by its split.no and split.count, in the place of part %" PRIu64
+			   " of %" PRIu64,
+			   claim.number + 1, claim.count, place.number + 1, place.count);
+}
+
+static int check_total(const struct tfs_model *model, struct tfs_shard_claim claim,
+		       struct tfs_ctx *ctx)
+{
+	uint64_t found = model->tensors.count + model->skipped_count;
+
+	if (claim.tensors == TFS_UNKNOWN || claim.tensors == found)
+		return 0;
+	return tfs_corrupt(ctx,
+			   "its split.tensors.count is %" PRIu64 ", but the parts hold %" PRIu64
+			   " tensors",
+			   claim.tensors, found);
+}
+
+static void report_claim(struct tfs_model *model, const char *file, struct tfs_ctx *ctx)
+{
+	tfs_error_set_file(ctx, file);
+	ctx->error.cure = "get all parts of one split, under the names that they were given";
+	tfs_model_fault(model, &ctx->error);
+}
+
+/* Holds the files to what each says about its set, as the parts of a split GGUF do. */
+static void check_claims(struct tfs_model *model, const struct claimant *files, size_t count)
+{
+	struct tfs_ctx ctx = {0};
+	bool split = false;
+
+	for (size_t i = 0; i < count; i++)
+		split |= files[i].claim.count > 1;
+	for (size_t i = 0; split && i < count; i++)
+		if (files[i].claim.made &&
+		    check_place(files[i].claim, place_of(files, count, i), &ctx))
+			report_claim(model, files[i].name, &ctx);
+	for (size_t i = 0; split && !model->fault_count && i < count; i++)
+		if (files[i].claim.count == count && check_total(model, files[i].claim, &ctx))
+			report_claim(model, files[i].name, &ctx);
 }
 
 static int load_files(struct load *load, const struct tfs_entry *entry, struct tfs_ctx *ctx)
@@ -346,7 +335,7 @@ static int load_files(struct load *load, const struct tfs_entry *entry, struct t
 		rc = tfs_model_absorb(model, entry->format->read_set(model, ctx), ctx);
 	tfs_model_report_copies(model);
 	if (!rc)
-		tfs_check_claims(model, load->claimants, load->claimant_count);
+		check_claims(model, load->claimants, load->claimant_count);
 	if (!rc && !model->fault_count)
 		rc = tfs_model_absorb(model, tfs_shard_index_compare(&load->index, model, ctx),
 				      ctx);
@@ -412,25 +401,65 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 	return 0;
 }
 
+int tfs_entry_open(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *directory,
+		   const struct tfs_entry *entry, struct tfs_source **source, struct tfs_ctx *ctx)
+{
+	struct tfs_model *model;
+	int rc = tfs_model_load(runtime, disk, directory, entry, &model, ctx);
+
+	if (rc)
+		return rc;
+	if (model->first_fault)
+		rc = tfs_fail_with(ctx, &model->first_fault->error);
+	else if (!model->files.count)
+		rc = tfs_corrupt(ctx, "it cannot be unpacked");
+	else if (!(*source = tfs_labelled_new(model->files.items[0].source,
+					      model->files.items[0].name)))
+		rc = tfs_no_memory(ctx);
+	tfs_model_free(model);
+	return rc;
+}
+
+static bool is_unfinished_blob(const struct tfs_listing *listing, const char *name)
+{
+	size_t suffix = tfs_unfinished_suffix(tfs_text_of(name));
+	char blob[NAME_MAX + 1];
+
+	/* Hugging Face may put ".XXXXXXXX" before its suffix. */
+	snprintf(blob, sizeof(blob), "%.*s",
+		 (int)tfs_min(strlen(name) - suffix, strcspn(name, ".")), name);
+	return suffix && !tfs_listing_find(listing, blob);
+}
+
+static bool has_digest(const struct tfs_folder *folder, const char *name)
+{
+	struct tfs_stated_digest digest;
+	struct tfs_location location;
+
+	return !tfs_locate(folder, name, &location, NULL, &(struct tfs_ctx){0}) &&
+	       tfs_find_digest(folder, name, &location, &digest);
+}
+
+/* Blobs are checked through their links and manifests, which give them names. */
 int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      const struct tfs_listing *listing, const struct tfs_entry *file,
 		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx)
 {
-	char hex[TFS_SHA256_HEX_BYTES + 1];
+	struct tfs_folder folder = {.disk = disk, .directory = listing->directory};
 	struct tfs_entry_file listed = {
 		.name = file->name, .role = TFS_ROLE_OTHER, .paths = &listed.name, .path_count = 1};
 	struct tfs_entry entry = *file;
 	int rc;
 
 	*model = NULL;
-	if (among_blobs
-		    ? !tfs_blob_is_unfinished(listing, file->name)
-		    : !tfs_blob_digest(disk, listing->directory, file->name, hex, &(bool){false}))
+	if (among_blobs ? !is_unfinished_blob(listing, file->name)
+			: !file->is_unpacked && !has_digest(&folder, file->name))
 		return 0;
-	entry.format = &tfs_no_format;
-	entry.is_directory = false;
-	entry.files = &listed;
-	entry.file_count = 1;
+	if (!file->is_unpacked) {
+		entry.format = &tfs_no_format;
+		entry.files = &listed;
+		entry.file_count = 1;
+	}
 	rc = tfs_model_load(runtime, disk, listing->directory, &entry, model, ctx);
 	return rc || !among_blobs ? rc : tfs_model_absorb(*model, tfs_fail_unfinished(ctx), ctx);
 }

@@ -5,13 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog/family.h"
 #include "catalog/naming.h"
 
 /* Some storage never moves a folder's times, so one that is cheap to list is listed anyway. */
 #define LARGE_FOLDER_NAMES 2000
 #define COARSEST_TICK_NS (2 * TFS_NS_PER_SECOND)
-#define LONGEST_INDEX_CHAIN 8
 #define MOST_INDEXES_CHECKED 16
 
 struct known {
@@ -389,35 +387,39 @@ static void choose_family(struct choice *choice, uint64_t family)
 	choice->failed = choice->failed || !tfs_hash_add(&choice->families, family, first);
 }
 
-/* An entry may have the name of a shard that its index lacks, so `wanted` need have no file. */
-static void follow_index(struct choice *choice, const struct known *index, uint64_t wanted)
+/* Whether an index joins this family to another. An entry may have the name of a missing shard. */
+static bool is_linked(const struct tfs_memo *memo, uint64_t family)
 {
-	bool joins = has_family(choice, index->family);
+	for (size_t i = 0; i < memo->indexes.count; i++) {
+		const struct known *index = memo->indexes.items[i];
 
-	for (size_t i = 0; !joins && i < index->links.count; i++)
-		joins = index->links.items[i] == wanted ||
-			has_family(choice, index->links.items[i]);
-	if (joins)
-		choose_family(choice, index->family);
-	for (size_t i = 0; joins && i < index->links.count; i++)
-		choose_family(choice, index->links.items[i]);
+		for (size_t k = 0; k < index->links.count; k++)
+			if (family == index->family || family == index->links.items[k])
+				return true;
+	}
+	return false;
 }
 
-/* False if indexes join so many families that all names may as well be scanned. */
-static bool choose_related(struct choice *choice, uint64_t wanted)
+/* Such families are rare, so all of them are scanned together. */
+static void choose_linked(struct choice *choice)
+{
+	for (size_t i = 0; i < choice->memo->indexes.count; i++) {
+		const struct known *index = choice->memo->indexes.items[i];
+
+		if (index->links.count)
+			choose_family(choice, index->family);
+		for (size_t k = 0; k < index->links.count; k++)
+			choose_family(choice, index->links.items[k]);
+	}
+}
+
+static void choose_related(struct choice *choice, uint64_t wanted)
 {
 	const struct tfs_memo *memo = choice->memo;
-	size_t before = 0;
 
 	choose_family(choice, wanted);
-	for (unsigned round = 0; !round || choice->names.count > before; round++) {
-		if (round == LONGEST_INDEX_CHAIN)
-			return false;
-		before = choice->names.count;
-		for (size_t i = 0; i < memo->indexes.count; i++)
-			if (memo->indexes.items[i]->links.count)
-				follow_index(choice, memo->indexes.items[i], wanted);
-	}
+	if (is_linked(memo, wanted))
+		choose_linked(choice);
 	/* An index that has not been read may name any file. */
 	for (size_t i = 0; i < memo->indexes.count; i++) {
 		if (memo->indexes.items[i]->results[0] ||
@@ -428,7 +430,6 @@ static bool choose_related(struct choice *choice, uint64_t wanted)
 	}
 	if (choice->names.count)
 		qsort(choice->names.items, choice->names.count, sizeof(struct known *), by_address);
-	return true;
 }
 
 int tfs_memo_choose(struct tfs_memo *memo, const char *wanted, struct tfs_names *chosen,
@@ -440,7 +441,7 @@ int tfs_memo_choose(struct tfs_memo *memo, const char *wanted, struct tfs_names 
 	pthread_mutex_lock(&memo->lock);
 	choice.failed = !memo->grouped && !group_names(memo);
 	if (wanted && !choice.failed)
-		all = !choose_related(&choice, tfs_family_of(wanted));
+		choose_related(&choice, tfs_family_of(wanted));
 	for (size_t i = 0; !choice.failed && i < (all ? memo->count : choice.names.count); i++)
 		choice.failed = !tfs_names_add(chosen, all ? memo->names[i].name
 							   : choice.names.items[i]->name);

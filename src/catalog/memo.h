@@ -11,8 +11,9 @@ struct tfs_probe_result {
 	const char *marker; /* for a directory that is a model */
 	bool is_manifest;
 	bool lacked_memory;
-	struct tfs_buf names;	 /* of an index's shards or a manifest's layers, a NUL after each */
-	struct tfs_error *fault; /* why an index or a manifest cannot be read */
+	bool is_unreadable;	 /* its storage fails, so it may be a model after all */
+	struct tfs_buf names;	 /* of an index's shards, a NUL after each; or a manifest's text */
+	struct tfs_error *fault; /* why it is unreadable, or is a broken index or manifest */
 };
 
 void tfs_probe_result_free(struct tfs_probe_result *result);

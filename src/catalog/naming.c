@@ -6,8 +6,10 @@
 #include <stdio.h>
 
 #include "base/math.h"
+#include "catalog/download.h"
 #include "format/dcp/names.h"
 #include "format/identify.h"
+#include "hub/manifest.h"
 
 #define DIGITS "0123456789"
 #define LETTERS 26
@@ -202,13 +204,55 @@ const char *tfs_name_of_ranks(struct tfs_text name)
 		       : NULL;
 }
 
-size_t tfs_unfinished_suffix(struct tfs_text name)
+static bool set_name(char name[NAME_MAX + 1], const char *other)
 {
-	static const char *const suffixes[] = {".incomplete", "-partial", ".partial", ".part",
-					       ".crdownload"};
+	bool differs = strcmp(name, other) != 0;
 
-	for (size_t i = 0; i < TFS_COUNT(suffixes); i++)
-		if (tfs_has_extension(name, suffixes[i]))
-			return strlen(suffixes[i]);
-	return 0;
+	snprintf(name, NAME_MAX + 1, "%s", other);
+	return differs;
+}
+
+static bool drop_numbering(char name[NAME_MAX + 1], enum tfs_numbering numbering)
+{
+	struct tfs_numbered parsed;
+
+	return tfs_parse_numbered(name, numbering, &parsed) && set_name(name, parsed.whole);
+}
+
+static bool drop_suffix(char *name)
+{
+	struct tfs_text text = tfs_text_of(name);
+	size_t len = tfs_compression_suffix(text) + tfs_manifest_suffix(text);
+
+	if (tfs_text_ends(text, TFS_BESIDE_SUFFIX))
+		len = strlen(TFS_BESIDE_SUFFIX);
+	for (const char *const *control = tfs_control_suffixes; *control; control++)
+		len = tfs_text_ends(text, *control) ? strlen(*control) : len;
+	name[text.len - len] = '\0';
+	return len > 0;
+}
+
+/* Undoes one of the steps by which the names of an entry and of its files differ. */
+static bool simplify(char name[NAME_MAX + 1])
+{
+	char whole[NAME_MAX + 1];
+	const char *set;
+
+	if (tfs_parse_index_name(name, whole))
+		return set_name(name, whole);
+	if (drop_numbering(name, TFS_SHARD) || drop_numbering(name, TFS_PART) ||
+	    drop_numbering(name, TFS_COUNTED_PART) || drop_suffix(name))
+		return true;
+	set = tfs_name_of_ranks(tfs_text_of(name));
+	return (set && set_name(name, set)) || drop_numbering(name, TFS_LETTERED_PART);
+}
+
+uint64_t tfs_family_of(const char *name)
+{
+	char stem[NAME_MAX + 1];
+
+	snprintf(stem, sizeof(stem), "%s", name);
+	while (simplify(stem))
+		;
+	return tfs_hash(stem, strlen(stem), 0) | 1;
 }

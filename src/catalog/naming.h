@@ -11,9 +11,6 @@
 
 /* What the name of an entry adds to that of its file. */
 #define TFS_BESIDE_SUFFIX ".tensors"
-#define TFS_PROJECTOR_SUFFIX ".projector"
-#define TFS_ADAPTER_SUFFIX ".adapter"
-#define TFS_DRAFT_SUFFIX ".draft"
 
 enum tfs_numbering {
 	TFS_SHARD,	   /* model-00001-of-00004.safetensors: each is a model file of its own */
@@ -48,7 +45,11 @@ bool tfs_parse_index_name(const char *name, char whole[NAME_MAX + 1]);
 /* The model that a rank's file of this name, less numbering and compression, may be in; or NULL. */
 const char *tfs_name_of_ranks(struct tfs_text name);
 
-/* The length of the suffix that a downloader gives a file that is still arriving, or 0. */
-size_t tfs_unfinished_suffix(struct tfs_text name);
+/*
+ * A family is the names in one folder that may belong to one entry, going by the names alone. Only
+ * a shard index can join two families, so an entry is found by scanning few files. Gives the same
+ * number for an entry's name as for each of its files, and never 0.
+ */
+uint64_t tfs_family_of(const char *name);
 
 #endif

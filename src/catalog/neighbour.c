@@ -2,60 +2,33 @@
 
 #include "catalog/neighbour.h"
 
-#include "catalog/blobs.h"
 #include "catalog/folder.h"
 #include "catalog/scan.h"
-
-static int open_spelled(const struct tfs_model *model, const char *name, bool packed,
-			struct tfs_source **source, struct tfs_ctx *ctx)
-{
-	struct tfs_source *stored;
-	int rc = tfs_store_open(model->store, name, packed ? &stored : source, NULL, ctx);
-
-	if (rc || !packed)
-		return rc;
-	rc = tfs_open_packed(model->runtime, stored, NULL, source, ctx);
-	tfs_source_put(stored);
-	return rc;
-}
 
 int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
 		       struct tfs_source **source, struct tfs_ctx *ctx)
 {
-	char spelled[PATH_MAX];
-	int rc = 0;
+	uint64_t stamp = TFS_ABSENT;
+	int rc = tfs_store_stamp(model->store, name, &stamp, ctx);
 
 	*source = NULL;
-	for (size_t attempt = 0; !rc && !*source && tfs_spell_compressed(name, attempt, spelled);
-	     attempt++) {
-		uint64_t stamp = TFS_ABSENT;
-
-		rc = tfs_store_stamp(model->store, spelled, &stamp, ctx);
-		if (watcher && !tfs_ends_request(rc) &&
-		    tfs_model_watch(watcher, spelled, stamp, ctx))
-			return -ENOMEM;
-		if (!rc && stamp != TFS_ABSENT)
-			rc = open_spelled(model, spelled, attempt > 0, source, ctx);
-		if (rc)
-			tfs_error_set_file(ctx, spelled);
-	}
+	if (watcher && !tfs_ends_request(rc) && tfs_model_watch(watcher, name, stamp, ctx))
+		return -ENOMEM;
+	if (!rc && stamp != TFS_ABSENT)
+		rc = tfs_store_open(model->store, name, source, NULL, ctx);
+	if (rc)
+		tfs_error_set_file(ctx, name);
 	return rc;
 }
 
 void tfs_neighbour_count(struct tfs_disk *disk, const char *directory, const char *name,
 			 struct tfs_entry *entry)
 {
-	char spelled[PATH_MAX];
-	struct tfs_file_info info;
-	int rc = -ENOENT;
+	struct tfs_folder folder = {.disk = disk, .directory = directory};
+	struct tfs_location location;
 
-	for (size_t attempt = 0; rc == -ENOENT && tfs_spell_compressed(name, attempt, spelled);
-	     attempt++)
-		rc = tfs_disk_stat(disk, directory, spelled, &info, &(struct tfs_ctx){0});
-	if (rc == -ENOLINK)
-		rc = tfs_find_packed(disk, directory, spelled, &info, &(struct tfs_ctx){0});
-	if (!rc)
-		tfs_entry_count(entry, &info);
+	if (!tfs_locate(&folder, name, &location, NULL, &(struct tfs_ctx){0}))
+		tfs_entry_count(entry, &location.info);
 }
 
 int tfs_model_find_config(struct tfs_model *model, struct tfs_ctx *ctx)

@@ -5,9 +5,8 @@
 #include "catalog/catalog.h"
 
 /*
- * Opens NAME in the model's store, or else NAME with a compression suffix, decompressed. Sets
- * *source to NULL if there is none. A `watcher` with the same store, unless NULL, watches each
- * name that was tried.
+ * Opens a name in the model's store, and sets *source to NULL if there is none. A `watcher` with
+ * the same store, unless NULL, watches the name.
  */
 int tfs_neighbour_open(const struct tfs_model *model, const char *name, struct tfs_model *watcher,
 		       struct tfs_source **source, struct tfs_ctx *ctx);

@@ -3,10 +3,11 @@
 
 #include <stdlib.h>
 
+#include "catalog/download.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
 
-/* Fills in the listed's paths, and returns a key for its result. */
+/* Fills in the file's paths, and returns a key for its result. */
 static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 			  struct tfs_entry_file *listed)
 {
@@ -15,26 +16,20 @@ static uint64_t join_from(const struct tfs_series *series, uint64_t number,
 	for (size_t i = 0; i < series->count && series->files[i].number == number + i; i++) {
 		const struct tfs_item *item = series->files[i].item;
 
-		listed->paths[listed->path_count++] = item->path;
+		listed->paths[listed->path_count++] = item->name;
 		key = tfs_hash(item->name, strlen(item->name), key ^ item->info.stamp);
 	}
 	return key;
 }
 
-/* The suffix that was added to a link's target to find it, or "". */
-static const char *added_suffix(const struct tfs_item *item)
+/* Parts that were compressed one by one may take a pass to join, so a probe stops before them. */
+static size_t parts_to_probe(const struct tfs_series *series, size_t count)
 {
-	return item->path == item->name ? "" : strrchr(item->path, '.');
-}
+	size_t plain = 0;
 
-/* Blobs that are compressed alike join into one stream; a mix would join into nonsense. */
-static bool is_mixed(const struct tfs_series *series)
-{
-	for (size_t i = 1; i < series->count; i++)
-		if (strcmp(added_suffix(series->files[i].item),
-			   added_suffix(series->files[0].item)) != 0)
-			return true;
-	return false;
+	while (plain < count && !series->files[plain].item->is_dead_link)
+		plain++;
+	return tfs_max(plain, 1);
 }
 
 static int add_entry(struct tfs_scan *scan, const struct tfs_series *series,
@@ -51,11 +46,11 @@ static int add_entry(struct tfs_scan *scan, const struct tfs_series *series,
 	for (size_t i = 0; i < series->count; i++)
 		tfs_entry_claim(scan, entry, series->files[i].item);
 	entry->is_joined = true;
-	if (is_mixed(series)) {
-		tfs_error_set(ctx, TFS_EUNSUPPORTED,
-			      "the blobs of its parts are not all compressed alike");
-		ctx->error.cure = "compress or decompress the rest";
-		return tfs_entry_report(scan, entry, first->whole, ctx);
+	for (size_t i = 0; i < series->count; i++) {
+		if (!series->files[i].item->is_unfinished)
+			continue;
+		tfs_fail_unfinished(ctx);
+		return tfs_entry_report(scan, entry, series->files[i].item->name, ctx);
 	}
 	if (listed->path_count)
 		rc = tfs_entry_add_file(scan, entry, listed, ctx);
@@ -82,7 +77,7 @@ static uint64_t first_number(const struct tfs_numbered *first)
 
 static int group(struct tfs_scan *scan, const struct tfs_series *series, struct tfs_ctx *ctx)
 {
-	struct tfs_entry_file listed = {.name = series->first.whole};
+	struct tfs_entry_file listed = {.name = series->first.whole}, start;
 	const struct tfs_format *format;
 	struct tfs_probe_result result = {0};
 	uint64_t key;
@@ -92,8 +87,10 @@ static int group(struct tfs_scan *scan, const struct tfs_series *series, struct 
 	if (!listed.paths)
 		return tfs_no_memory(ctx);
 	key = join_from(series, first_number(&series->first), &listed);
+	start = listed;
+	start.path_count = parts_to_probe(series, listed.path_count);
 	if (listed.path_count)
-		rc = tfs_probe_joined(scan, series->files[0].item, &listed, key, &result, ctx);
+		rc = tfs_probe_joined(scan, series->files[0].item, &start, key, &result, ctx);
 	format = result.format;
 	tfs_probe_result_free(&result);
 	if (!format || !format->read || format->shown_beside)

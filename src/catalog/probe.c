@@ -4,21 +4,39 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "catalog/file.h"
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
-#include "format/identify.h"
+#include "format/mismatch.h"
 
-static int probe_index(struct tfs_runtime *runtime, struct tfs_source *file,
-		       const struct tfs_identity *identity, struct tfs_probe_result *result,
+static int probe_index(struct tfs_source *text, struct tfs_probe_result *result,
 		       struct tfs_ctx *ctx)
 {
-	struct tfs_source *text = tfs_decompressed(runtime, file, identity, NULL);
 	struct tfs_shard_index index = {0};
-	int rc = text ? tfs_shard_index_read(&index, text, ctx) : tfs_no_memory(ctx);
+	int rc = tfs_shard_index_read(&index, text, ctx);
 
 	if (!rc)
 		rc = tfs_shard_index_files(&index, &result->names, ctx);
 	tfs_shard_index_free(&index);
+	return rc;
+}
+
+/* For a file that is no model. */
+static int probe_text(struct tfs_scan *scan, const char *name, struct tfs_source *file,
+		      const struct tfs_identity *identity, bool may_be_manifest,
+		      struct tfs_probe_result *result, struct tfs_ctx *ctx)
+{
+	struct tfs_text head = {(const char *)identity->head, identity->head_len};
+	struct tfs_source *text = tfs_decompressed(scan->request->runtime, file, identity, NULL);
+	char whole[NAME_MAX + 1];
+	int rc = text ? 0 : tfs_no_memory(ctx);
+
+	if (!rc && tfs_parse_index_name(name, whole))
+		rc = probe_index(text, result, ctx);
+	else if (!rc && tfs_is_placeholder(head))
+		result->format = tfs_format_likely(tfs_text_of(name));
+	else if (!rc && may_be_manifest)
+		rc = tfs_probe_manifest(scan, name, text, head, result, ctx);
 	tfs_source_put(text);
 	return rc;
 }
@@ -26,25 +44,30 @@ static int probe_index(struct tfs_runtime *runtime, struct tfs_source *file,
 static int probe_file(struct tfs_scan *scan, const struct tfs_entry_file *listed,
 		      struct tfs_probe_result *result, struct tfs_ctx *ctx)
 {
-	const struct tfs_scan_request *request = scan->request;
+	struct tfs_runtime *runtime = scan->request->runtime;
+	struct tfs_folder folder = tfs_scan_folder(scan);
+	struct tfs_location location;
 	struct tfs_identity identity;
-	struct tfs_source *file = NULL;
-	char whole[NAME_MAX + 1];
-	int rc = tfs_entry_file_open(request->disk, request->directory, listed, TFS_NOBODY, &file,
-				     &(struct tfs_file_version){0}, ctx);
+	struct tfs_source *file;
+	int rc = tfs_open_stored(runtime, &folder, listed, &location, &file, ctx);
 
 	if (!rc)
-		rc = tfs_identify(request->runtime, file, listed->name, &identity, ctx);
+		rc = tfs_identify_stored(runtime, file, listed->name, location.compression,
+					 &identity, ctx);
 	if (!rc && identity.format)
 		result->format = identity.format;
-	else if (!rc && tfs_parse_index_name(listed->name, whole))
-		rc = probe_index(request->runtime, file, &identity, result, ctx);
-	else if (!rc && !identity.compression)
-		rc = tfs_probe_manifest(scan, file,
-					(struct tfs_text){(char *)identity.head, identity.head_len},
-					result, ctx);
+	else if (!rc)
+		rc = probe_text(scan, listed->name, file, &identity,
+				location.compression || !identity.compression, result, ctx);
 	tfs_source_put(file);
 	return rc;
+}
+
+/* Whether the storage refuses a file, as opposed to being slow or the file being in flux. */
+static bool is_refusal(int rc)
+{
+	return !tfs_is_damage(rc) && rc != -ENOMEM && rc != -ETIMEDOUT && rc != -ESTALE &&
+	       rc != -ENOENT;
 }
 
 /* A file that cannot be read keeps the reason, for whoever turns out to need it. */
@@ -57,7 +80,10 @@ static int keep_failure(struct tfs_probe_result *result, const char *name, int r
 		return rc;
 	result->lacked_memory = rc == -ENOMEM;
 	tfs_buf_free(&result->names);
-	if (!result->is_manifest && !tfs_parse_index_name(name, whole))
+	if (is_refusal(rc))
+		result->format = tfs_format_likely(tfs_text_of(name));
+	result->is_unreadable = is_refusal(rc) && rc != -EACCES;
+	if (!result->is_unreadable && !result->is_manifest && !tfs_parse_index_name(name, whole))
 		return 0;
 	result->fault = malloc(sizeof(*result->fault));
 	if (!result->fault)
@@ -129,7 +155,7 @@ int tfs_probe_joined(struct tfs_scan *scan, struct tfs_item *first_part,
 
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
-	struct tfs_entry_file listed = {.name = item->name, .paths = &item->path, .path_count = 1};
+	struct tfs_entry_file listed = {.name = item->name, .paths = &item->name, .path_count = 1};
 	int rc = probe(scan, item->name,
 		       item->info.kind == TFS_FILE_DIRECTORY ? DIRECTORY : ONE_FILE, &listed,
 		       item->info.stamp, &item->probed, ctx);

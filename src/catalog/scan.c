@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog/blobs.h"
+#include "catalog/download.h"
 #include "format/identify.h"
+#include "hub/blobs.h"
 
 #define MOST_TRIES 4
 
@@ -17,42 +18,29 @@ static bool finds_models(const struct tfs_scan *scan)
 	return !scan->request->plain && (!scan->request->unpack || scan->request->focus);
 }
 
-static int stat_item(void *arg, size_t index, struct tfs_ctx *ctx)
+static int locate_item(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct tfs_scan *scan = arg;
 	struct tfs_item *item = &scan->items[index];
+	struct tfs_location location;
 
-	item->path = item->name;
-	item->failure = tfs_scan_stat(scan, item->name, &item->info, ctx);
-	if (item->failure)
-		item->info = (struct tfs_file_info){0};
+	item->failure = tfs_scan_locate(scan, item->name, &location, ctx);
+	if (!item->failure) {
+		item->info = location.info;
+		item->is_dead_link = location.compression != NULL;
+	}
 	return item->failure == -ENOMEM ? -ENOMEM : 0;
 }
 
-/* Compressing the blobs of a cache leaves each link to them dangling. */
-static int find_packed_targets(struct tfs_scan *scan, struct tfs_ctx *ctx)
+static const struct tfs_format *likely_format(const struct tfs_item *item)
 {
-	for (size_t i = 0; i < scan->item_count; i++) {
-		struct tfs_item *item = &scan->items[i];
-		char path[PATH_MAX];
-		struct tfs_file_info info;
+	struct tfs_text name = tfs_text_of(item->name);
 
-		if (item->failure != -ENOLINK)
-			continue;
-		snprintf(path, sizeof(path), "%s", item->name);
-		if (tfs_find_packed(scan->request->disk, scan->request->directory, path, &info,
-				    ctx))
-			continue;
-		*item = (struct tfs_item){.name = item->name,
-					  .path = tfs_arena_string(&scan->listing->arena, path),
-					  .info = info};
-		if (!item->path)
-			return tfs_no_memory(ctx);
-	}
-	return 0;
+	name.len -= tfs_unfinished_suffix(name);
+	return tfs_format_likely(name);
 }
 
-/* A link to nothing under a model's name stays, as a model whose file is missing. */
+/* A link to nothing stays if it has a model's name, as a model whose file is missing. */
 static void drop_unusable_items(struct tfs_scan *scan)
 {
 	size_t kept = 0;
@@ -63,37 +51,60 @@ static void drop_unusable_items(struct tfs_scan *scan)
 		if (item->info.kind == TFS_FILE_REGULAR || item->info.kind == TFS_FILE_DIRECTORY ||
 		    tfs_item_is_unreachable(item) ||
 		    (item->failure == -ENOLINK && finds_models(scan) &&
-		     tfs_format_promised(tfs_text_of(item->name))))
+		     (likely_format(item) || tfs_is_place_of_tag(scan, item->name))))
 			scan->items[kept++] = *item;
 	}
 	scan->item_count = kept;
 }
 
+/* A control file marks the file whose name it extends. Either may have been compressed since. */
+static void mark_unfinished(struct tfs_scan *scan, struct tfs_item *item)
+{
+	struct tfs_text name = tfs_without_compression(tfs_text_of(item->name));
+
+	item->is_unfinished |= tfs_unfinished_suffix(tfs_text_of(item->name)) > 0;
+	for (const char *const *suffix = tfs_control_suffixes; *suffix; suffix++) {
+		char marked_name[NAME_MAX + 1];
+		struct tfs_item *marked;
+
+		if (!tfs_text_ends(name, *suffix) || !tfs_is_control_file(&item->info))
+			continue;
+		snprintf(marked_name, sizeof(marked_name), "%.*s",
+			 (int)(name.len - strlen(*suffix)), name.data);
+		marked = tfs_scan_find_file(scan, marked_name);
+		if (marked)
+			marked->is_unfinished = true;
+	}
+}
+
+static bool is_cache(struct tfs_memo *memo)
+{
+	for (const char *const *mark = tfs_marks_of_cache; *mark; mark++)
+		if (tfs_text_ends(tfs_text_of(*mark), "--") ? tfs_memo_has_prefix(memo, *mark)
+							    : tfs_memo_has(memo, *mark))
+			return true;
+	return false;
+}
+
 /* These hold second copies of models, or empty files under models' names. */
 static bool hides_models(const struct tfs_scan *scan, const char *name)
 {
-	struct tfs_memo *memo = scan->request->memo;
-
-	if (strcmp(name, "blobs") == 0)
-		return tfs_memo_has(memo, "manifests") || tfs_memo_has(memo, "snapshots") ||
-		       tfs_memo_has(memo, "refs") || tfs_memo_has_prefix(memo, "models--") ||
-		       tfs_memo_has_prefix(memo, "datasets--") ||
-		       tfs_memo_has_prefix(memo, "spaces--") ||
-		       tfs_memo_has_prefix(memo, "kernels--");
+	if (strcmp(name, TFS_BLOBS) == 0)
+		return is_cache(scan->request->memo);
 	return strcmp(name, ".git") == 0 || strcmp(name, ".no_exist") == 0 ||
 	       strcmp(name, ".locks") == 0;
 }
 
-static int probe_item(void *arg, size_t index, struct tfs_ctx *ctx)
+static int probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
-	struct tfs_scan *scan = arg;
-	struct tfs_item *item = &scan->items[index];
-
 	/* Files that were skipped are grouped as they were the last time. */
 	if (item->failure == -ETIMEDOUT &&
 	    tfs_memo_recall(scan->request->memo, item->name, false, 0, &item->probed))
 		return tfs_buf_check(&item->probed.names, ctx);
-	return item->entry_plus_one || item->failure ? 0 : tfs_probe_item(scan, item, ctx);
+	if (item->entry_plus_one || item->failure ||
+	    tfs_text_starts(tfs_text_of(item->name), TFS_OUTPUT_PREFIX))
+		return 0;
+	return tfs_probe_item(scan, item, ctx);
 }
 
 static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
@@ -101,7 +112,7 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	bool plain = scan->request->plain || hides_models(scan, item->name);
 	struct tfs_entry *entry;
 	char marker[PATH_MAX];
-	struct tfs_file_info info;
+	struct tfs_location location;
 	int rc = tfs_entry_add(scan, item->name, plain ? TFS_ENTRY_PLAIN_FOLDER : TFS_ENTRY_FOLDER,
 			       &entry, ctx);
 
@@ -116,52 +127,122 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	/* Its files are as open as its marker, to those who can both list it and pass it. */
 	entry->access = tfs_access_inside(entry->access);
 	snprintf(marker, sizeof(marker), "%s/%s", item->name, item->probed.marker);
-	if (!tfs_scan_stat(scan, marker, &info, ctx))
-		tfs_entry_count(entry, &info);
+	if (!tfs_scan_locate(scan, marker, &location, ctx))
+		tfs_entry_count(entry, &location.info);
 	/* A new chunk changes the directory but not the model, which watches its own files. */
 	entry->signature = tfs_access_hash(entry->access, entry->inode);
 	return 0;
 }
 
+const struct tfs_format *tfs_item_format(const struct tfs_item *item)
+{
+	if (item->probed.format)
+		return item->probed.format;
+	return item->is_unfinished || item->failure == -ENOLINK
+		       ? likely_format(item)
+		       : tfs_format_promised(tfs_text_of(item->name));
+}
+
 static int add_file(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
 {
-	struct tfs_text name = tfs_text_of(item->name);
-	size_t unfinished = tfs_unfinished_suffix(name);
-	const struct tfs_format *format = item->probed.format;
+	const struct tfs_format *format = finds_models(scan) ? tfs_item_format(item) : NULL;
 	struct tfs_entry *entry;
 	int rc;
 
-	if (!format && finds_models(scan))
-		format = tfs_format_promised((struct tfs_text){name.data, name.len - unfinished});
-	if (!format && item->path != item->name)
+	if (!format && item->is_dead_link)
 		return tfs_entry_add_unpacked(scan, item, item->name, ctx);
 	rc = tfs_entry_add(scan, item->name, format ? TFS_ENTRY_MODEL : TFS_ENTRY_FILE, &entry,
 			   ctx);
 	if (rc)
 		return rc;
 	entry->format = format;
-	if (format && !unfinished)
+	if (format)
 		return tfs_entry_add_item(scan, entry, item, TFS_ROLE_TENSORS, ctx);
 	tfs_entry_claim(scan, entry, item);
-	if (!format)
-		return 0;
-	/* A downloader may have made it full size already, with zeros for what has not arrived. */
-	tfs_fail_unfinished(ctx);
-	return tfs_entry_report(scan, entry, item->name, ctx);
+	return 0;
 }
 
+/* The file stays an ordinary file, with its model beside it as NAME.tensors. */
+static int add_beside(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)
+{
+	char name[NAME_MAX + sizeof(TFS_BESIDE_SUFFIX)];
+	struct tfs_entry *entry;
+	int rc;
+
+	snprintf(name, sizeof(name), "%s" TFS_BESIDE_SUFFIX, item->name);
+	/* The root of a mount needs no name. */
+	if (strlen(name) > NAME_MAX && !scan->request->focus) {
+		item->probed.format = NULL;
+		return 0;
+	}
+	rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
+	if (rc)
+		return rc;
+	entry->format = tfs_item_format(item);
+	entry->is_beside = item->stays = true;
+	return tfs_entry_add_item(scan, entry, item, TFS_ROLE_TENSORS, ctx);
+}
+
+static int group_beside(struct tfs_scan *scan, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		struct tfs_item *item = &scan->items[i];
+		const struct tfs_format *format = tfs_item_format(item);
+
+		if (tfs_item_is_free_file(item) && !item->failure && format && format->shown_beside)
+			rc = add_beside(scan, item, ctx);
+	}
+	return rc;
+}
+
+static int probe_item_at(void *arg, size_t index, struct tfs_ctx *ctx)
+{
+	struct tfs_scan *scan = arg;
+
+	return probe_item(scan, &scan->items[index], ctx);
+}
+
+static int by_position(const void *a, const void *b)
+{
+	return tfs_compare((*(struct tfs_item *const *)a)->info.position,
+			   (*(struct tfs_item *const *)b)->info.position);
+}
+
+/* A compressed archive is decoded only once if its members are read one by one, in its order. */
 static int probe_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
-	return tfs_pool_for_each(scan->request->runtime->pool, scan->item_count, probe_item, scan,
-				 ctx);
+	struct tfs_item **order;
+	bool in_archive = false;
+	int rc = 0;
+
+	for (size_t i = 0; i < scan->item_count; i++)
+		in_archive |= scan->items[i].info.position > 0;
+	if (!in_archive)
+		return tfs_pool_for_each(scan->request->runtime->pool, scan->item_count,
+					 probe_item_at, scan, ctx);
+	order = calloc(scan->item_count, sizeof(struct tfs_item *));
+	if (!order)
+		return tfs_no_memory(ctx);
+	for (size_t i = 0; i < scan->item_count; i++)
+		order[i] = &scan->items[i];
+	qsort(order, scan->item_count, sizeof(struct tfs_item *), by_position);
+	for (size_t i = 0; !rc && i < scan->item_count; i++) {
+		rc = tfs_check_cancel(ctx);
+		if (!rc)
+			rc = probe_item(scan, order[i], ctx);
+	}
+	free(order);
+	return rc;
 }
 
 /* Byte ranges and the files of ranks are grouped before the probe, which would misread them. */
 static int group_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	static int (*const steps[])(struct tfs_scan *, struct tfs_ctx *) = {
-		tfs_group_parts,  tfs_group_checkpoint, probe_items,	     tfs_group_slices,
-		tfs_group_beside, tfs_group_shards,	tfs_group_manifests,
+		tfs_group_parts, tfs_group_checkpoint, probe_items,	    tfs_group_slices,
+		group_beside,	 tfs_group_shards,     tfs_group_manifests,
 	};
 	int rc = 0;
 
@@ -251,16 +332,12 @@ static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 
 	for (size_t i = 0; !rc && i < scan->item_count; i++) {
 		struct tfs_item *item = &scan->items[i];
+		struct tfs_item copy = {.name = item->name, .info = item->info};
 
 		if (item->stays)
-			rc = item->path == item->name
-				     ? tfs_entry_add_stored(scan, item, ctx)
-				     : tfs_entry_add_unpacked(
-					       scan,
-					       &(struct tfs_item){.name = item->name,
-								  .path = item->path,
-								  .info = item->info},
-					       item->name, ctx);
+			rc = item->is_dead_link
+				     ? tfs_entry_add_unpacked(scan, &copy, item->name, ctx)
+				     : tfs_entry_add_stored(scan, item, ctx);
 		else if (!item->entry_plus_one)
 			rc = item->info.kind == TFS_FILE_DIRECTORY ? add_directory(scan, item, ctx)
 								   : add_file(scan, item, ctx);
@@ -268,19 +345,22 @@ static int add_free_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	return rc;
 }
 
-/* What such a file is shown as goes by its name alone. With a focus, that is no answer. */
-static int report_lack_of_memory(struct tfs_scan *scan, struct tfs_ctx *ctx)
+/* A file that could not be probed goes by its name alone. With a focus, that is no answer. */
+static int report_unprobed(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < scan->item_count; i++) {
 		const struct tfs_item *item = &scan->items[i];
+		struct tfs_entry *entry = tfs_scan_owner(scan, item);
 
-		if (!item->lacked_memory)
-			continue;
-		rc = tfs_fail(ctx, ENOMEM, "out of memory while looking for a model in it");
-		if (!scan->request->focus)
-			rc = tfs_entry_report(scan, tfs_scan_owner(scan, item), item->name, ctx);
+		if (item->lacked_memory)
+			rc = tfs_fail(ctx, ENOMEM, "out of memory while looking for a model in it");
+		else if (item->probed.is_unreadable && item->probed.fault &&
+			 entry->kind == TFS_ENTRY_FILE)
+			rc = tfs_fail_with(ctx, item->probed.fault);
+		if (rc && !scan->request->focus)
+			rc = tfs_entry_report(scan, entry, item->name, ctx);
 	}
 	return rc;
 }
@@ -288,12 +368,13 @@ static int report_lack_of_memory(struct tfs_scan *scan, struct tfs_ctx *ctx)
 static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 {
 	const struct tfs_scan_request *request = scan->request;
-	int rc = tfs_pool_for_each(request->runtime->pool, scan->item_count, stat_item, scan, ctx);
+	int rc =
+		tfs_pool_for_each(request->runtime->pool, scan->item_count, locate_item, scan, ctx);
 	size_t set_count = 0;
 
-	if (!rc)
-		rc = find_packed_targets(scan, ctx);
 	drop_unusable_items(scan);
+	for (size_t i = 0; i < scan->item_count; i++)
+		mark_unfinished(scan, &scan->items[i]);
 	if (!rc && finds_models(scan)) {
 		rc = group_models(scan, ctx);
 		set_count = scan->listing->entries.count;
@@ -305,7 +386,7 @@ static int scan_items(struct tfs_scan *scan, struct tfs_ctx *ctx)
 	if (!rc)
 		rc = rename_sets(scan, set_count, ctx);
 	if (!rc)
-		rc = report_lack_of_memory(scan, ctx);
+		rc = report_unprobed(scan, ctx);
 	if (!rc && request->focus)
 		keep_only_focus(scan);
 	if (!rc && request->focus && request->unpack)

@@ -2,9 +2,9 @@
 #ifndef TFS_CATALOG_SCAN_H
 #define TFS_CATALOG_SCAN_H
 
+#include "catalog/folder.h"
 #include "catalog/memo.h"
 #include "catalog/naming.h"
-#include "stream/stream.h"
 
 /* More would not fit in errors.txt. */
 #define TFS_MAX_DIAGNOSTICS 1000
@@ -12,13 +12,14 @@
 /* One name in the directory. */
 struct tfs_item {
 	const char *name;
-	const char *path; /* the name; or for a link to nothing, its target as it was compressed */
 	struct tfs_file_info info; /* all zeros for a link to nothing */
 	int failure;		   /* of stat */
 	struct tfs_probe_result probed;
 	size_t entry_plus_one; /* the entry that has it; 0 while it is free */
 	bool lacked_memory;    /* to probe it */
-	bool stays;	       /* it is also shown as an ordinary file */
+	bool is_dead_link;     /* to a file that is there compressed, which `info` describes */
+	bool is_unfinished; /* a downloader may have made it full size, with zeros for the rest */
+	bool stays;	    /* it is also shown as an ordinary file */
 };
 
 struct tfs_scan {
@@ -66,9 +67,14 @@ static inline bool tfs_entry_takes_diagnostics(const struct tfs_entry *entry)
 	return entry->diagnostic_count < TFS_MAX_DIAGNOSTICS;
 }
 
+static inline struct tfs_folder tfs_scan_folder(const struct tfs_scan *scan)
+{
+	return (struct tfs_folder){scan->request->disk, scan->request->directory, TFS_NOBODY};
+}
+
 /* entry.c */
-int tfs_scan_stat(const struct tfs_scan *scan, const char *name, struct tfs_file_info *info,
-		  struct tfs_ctx *ctx);
+int tfs_scan_locate(const struct tfs_scan *scan, const char *name, struct tfs_location *location,
+		    struct tfs_ctx *ctx);
 struct tfs_item *tfs_scan_find(const struct tfs_scan *scan, const char *name);
 
 /* The file of this name, or else of this name with a compression suffix; or NULL. */
@@ -84,11 +90,11 @@ void tfs_entry_count(struct tfs_entry *entry, const struct tfs_file_info *info);
 /* Counts the item, and marks it as the entry's. */
 void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item);
 
-/* Copies the listed, its name and its paths. */
+/* Copies the file, its name and its paths. */
 int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
 		       const struct tfs_entry_file *listed, struct tfs_ctx *ctx);
 
-/* Claims the item, as a listed of its own. */
+/* Claims the item as one file, or if it is unfinished, as a fault. */
 int tfs_entry_add_item(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_item *item,
 		       enum tfs_file_role role, struct tfs_ctx *ctx);
 
@@ -100,7 +106,9 @@ int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char 
 		     struct tfs_ctx *ctx);
 int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
 			     struct tfs_ctx *ctx);
-int tfs_fail_unfinished(struct tfs_ctx *ctx);
+
+/* scan.c: by its content, or else by its name. */
+const struct tfs_format *tfs_item_format(const struct tfs_item *item);
 
 /* probe.c. Each fails only if it is cancelled or out of memory. */
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx);
@@ -122,7 +130,6 @@ int tfs_series_report_gaps(struct tfs_scan *scan, struct tfs_entry *entry,
 /* Each makes entries of the free files that are its kind. */
 int tfs_group_checkpoint(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_slices(struct tfs_scan *scan, struct tfs_ctx *ctx);
-int tfs_group_beside(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_parts(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_shards(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_group_manifests(struct tfs_scan *scan, struct tfs_ctx *ctx);
@@ -138,19 +145,13 @@ int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx);
 int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx);
 
 /* ollama.c: fills in the result on a file that starts with `head`, if it is a manifest. */
-int tfs_probe_manifest(const struct tfs_scan *scan, struct tfs_source *file, struct tfs_text head,
-		       struct tfs_probe_result *result, struct tfs_ctx *ctx);
+int tfs_probe_manifest(const struct tfs_scan *scan, const char *name, struct tfs_source *file,
+		       struct tfs_text head, struct tfs_probe_result *result, struct tfs_ctx *ctx);
 
-/* ollama.c: gives the tensors of one blob the names that follow from its layer's. */
-int tfs_name_layer_tensors(struct tfs_model *part, const char *layer, struct tfs_ctx *ctx);
+/* ollama.c: whether a file of this name lies where a store keeps its tags. */
+bool tfs_is_place_of_tag(const struct tfs_scan *scan, const char *name);
 
 /* load.c: the format of a model that is only a file. */
 extern const struct tfs_format tfs_no_format;
-
-/* entry.c: opens a listed's paths and joins them. */
-int tfs_entry_file_open(struct tfs_disk *disk, const char *directory,
-			const struct tfs_entry_file *listed, struct tfs_access shown,
-			struct tfs_source **file, struct tfs_file_version *version,
-			struct tfs_ctx *ctx);
 
 #endif

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "catalog/download.h"
 #include "catalog/scan.h"
-#include "stream/stream.h"
 
 struct candidate {
 	struct tfs_item *item;

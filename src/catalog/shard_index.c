@@ -132,6 +132,13 @@ int tfs_shard_index_places(struct tfs_shard_index *index, struct tfs_text tensor
 	return rc;
 }
 
+/* A state dict, and so its index, may hold values that are no tensors. */
+static bool is_in_model(const struct tfs_model *model, struct tfs_text name)
+{
+	return tfs_model_find(model, name) || tfs_model_find_metadata(model, name) ||
+	       tfs_text_ends(name, "._extra_state");
+}
+
 int tfs_shard_index_compare(const struct tfs_shard_index *index, struct tfs_model *model,
 			    struct tfs_ctx *ctx)
 {
@@ -142,10 +149,14 @@ int tfs_shard_index_compare(const struct tfs_shard_index *index, struct tfs_mode
 
 	while (!rc && tfs_json_next_member(&walk, &key, &value)) {
 		rc = tfs_json_string(key, &name, ctx);
-		if (!rc && !tfs_model_find(model, tfs_text_in(&name)))
-			rc = tfs_model_warn(model, ctx,
-					    "the index lists tensor %.*s, which no shard has",
-					    TFS_QUOTE(tfs_text_in(&name)));
+		if (rc || is_in_model(model, tfs_text_in(&name)))
+			continue;
+		tfs_error_set(ctx, TFS_ECORRUPT, "it lists tensor %.*s, which no shard has",
+			      TFS_QUOTE(tfs_text_in(&name)));
+		tfs_error_set_file(ctx, index->file);
+		ctx->error.cure =
+			"download the shards again, or if the index is out of date, delete it";
+		tfs_model_fault(model, &ctx->error);
 	}
 	tfs_buf_free(&name);
 	return rc;

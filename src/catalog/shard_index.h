@@ -6,6 +6,7 @@
 
 /* All zeros is an index with no entries. */
 struct tfs_shard_index {
+	const char *file; /* borrowed */
 	struct tfs_buf text;
 	struct tfs_json metadata;
 	struct tfs_json weight_map;
@@ -25,7 +26,7 @@ int tfs_shard_index_files(const struct tfs_shard_index *index, struct tfs_buf *n
 int tfs_shard_index_places(struct tfs_shard_index *index, struct tfs_text tensor,
 			   const struct tfs_model_file *file, bool *places, struct tfs_ctx *ctx);
 
-/* Warns if the index lists tensors that the model lacks. */
+/* Adds a fault, in the index's `file`, for each tensor that it lists and the model lacks. */
 int tfs_shard_index_compare(const struct tfs_shard_index *index, struct tfs_model *model,
 			    struct tfs_ctx *ctx);
 

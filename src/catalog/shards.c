@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 
+#include "catalog/download.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
 
@@ -16,12 +17,6 @@ static const char *next_name(const struct tfs_item *index, const char *name)
 	size_t at = name ? (size_t)(name - names->data) + strlen(name) + 1 : 0;
 
 	return at < names->len ? names->data + at : NULL;
-}
-
-static const struct tfs_format *format_of(const struct tfs_item *item)
-{
-	return item->probed.format ? item->probed.format
-				   : tfs_format_promised(tfs_text_of(item->name));
 }
 
 /* wget saves a second download of X as X.1. */
@@ -48,7 +43,7 @@ static int group_series(struct tfs_scan *scan, const struct tfs_series *series, 
 	int rc;
 
 	for (size_t i = 0; !format && i < series->count; i++)
-		format = format_of(series->files[i].item);
+		format = tfs_item_format(series->files[i].item);
 	if (!format)
 		return 0;
 	rc = tfs_entry_add(scan, series->first.whole, TFS_ENTRY_MODEL, &entry, ctx);
@@ -85,16 +80,21 @@ static bool has_index(const struct tfs_entry *entry)
 static int add_distant_shard(struct tfs_scan *scan, struct tfs_entry *entry, const char *name,
 			     struct tfs_ctx *ctx)
 {
-	char spelled[PATH_MAX];
-	struct tfs_entry_file listed = {.name = spelled, .paths = &listed.name, .path_count = 1};
-	struct tfs_file_info info;
-	int rc = tfs_fail(ctx, ENOENT, "missing");
+	struct tfs_entry_file listed = {.name = name, .paths = &name, .path_count = 1};
+	struct tfs_location location, control;
+	int rc = tfs_scan_locate(scan, name, &location, ctx);
 
-	for (size_t i = 0; rc == -ENOENT && tfs_spell_compressed(name, i, spelled); i++)
-		rc = tfs_scan_stat(scan, spelled, &info, ctx);
+	for (const char *const *suffix = tfs_control_suffixes; !rc && *suffix; suffix++) {
+		char path[PATH_MAX];
+
+		snprintf(path, sizeof(path), "%s%s", name, *suffix);
+		if (!tfs_scan_locate(scan, path, &control, ctx) &&
+		    tfs_is_control_file(&control.info))
+			rc = tfs_fail_unfinished(ctx);
+	}
 	if (rc)
 		return tfs_entry_report(scan, entry, name, ctx);
-	tfs_entry_count(entry, &info);
+	tfs_entry_count(entry, &location.info);
 	return tfs_entry_add_file(scan, entry, &listed, ctx);
 }
 
@@ -135,7 +135,7 @@ static int find_whole_model(struct tfs_scan *scan, const char *whole, struct tfs
 			return 0;
 	}
 	*entry = NULL;
-	if (!single || single->entry_plus_one || !format_of(single))
+	if (!single || single->entry_plus_one || !tfs_item_format(single))
 		return 0;
 	rc = tfs_entry_add(scan, single->name, TFS_ENTRY_MODEL, entry, ctx);
 	return rc ? rc : tfs_entry_add_item(scan, *entry, single, TFS_ROLE_TENSORS, ctx);

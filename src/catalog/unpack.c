@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "catalog/blobs.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
+#include "hub/blobs.h"
 
 /* False if the name has no compression's suffix, or nothing else. */
 static bool drop_suffix(const char *name, char bare[NAME_MAX + 1])
@@ -44,7 +44,7 @@ int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const c
 	return add_only_file(scan, entry,
 			     (struct tfs_entry_file){.name = item->name,
 						     .role = TFS_ROLE_PACKED,
-						     .paths = &item->path,
+						     .paths = &item->name,
 						     .path_count = 1},
 			     ctx);
 }
@@ -54,14 +54,12 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 		       struct tfs_ctx *ctx)
 {
 	const struct tfs_item *stored = tfs_scan_find(scan, listed.name);
-	const char *slash = strrchr(listed.name, '/');
 	char name[NAME_MAX + 1];
 	struct tfs_entry *entry;
 	int rc;
 
 	/* Only the model's own header can tell that a part is short or the last missing. */
-	if (drop_suffix(slash ? slash + 1 : listed.name, name) ||
-	    (listed.path_count && tfs_compression_suffix(tfs_text_of(listed.paths[0]))))
+	if (drop_suffix(basename(listed.name), name))
 		listed.role = TFS_ROLE_PACKED;
 	else
 		listed.role = model.is_joined ? TFS_ROLE_TENSORS : TFS_ROLE_OTHER;
@@ -76,7 +74,7 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 	model.is_beside = false;
 	*entry = model;
 	rc = add_only_file(scan, entry, listed, ctx);
-	if (!rc && !model.is_joined && stored && stored->path == stored->name &&
+	if (!rc && !model.is_joined && stored && !stored->is_dead_link &&
 	    strcmp(stored->name, name) != 0)
 		rc = tfs_entry_add_stored(scan, stored, ctx);
 	return rc;
@@ -113,22 +111,15 @@ static int add_neighbours(struct tfs_scan *scan, struct tfs_entry model, struct 
 	int rc = find_neighbours(scan, &model, &found, ctx);
 
 	for (size_t at = 0; !rc && at < found.names.len; at += strlen(found.names.data + at) + 1) {
+		const char *name = found.names.data + at;
+		struct tfs_entry_file listed = {.name = name, .paths = &name, .path_count = 1};
 		struct tfs_entry with_file = model;
-		char path[PATH_MAX];
-		struct tfs_file_info info;
+		struct tfs_location location;
 
-		snprintf(path, sizeof(path), "%s", found.names.data + at);
-		if (strchr(path, '/') ||
-		    (tfs_scan_stat(scan, path, &info, ctx) &&
-		     tfs_find_packed(scan->request->disk, scan->request->directory, path, &info,
-				     ctx)))
+		if (strchr(name, '/') || tfs_scan_locate(scan, name, &location, ctx))
 			continue;
-		tfs_entry_count(&with_file, &info);
-		rc = add_file_of(scan, with_file,
-				 (struct tfs_entry_file){.name = found.names.data + at,
-							 .paths = &(const char *){path},
-							 .path_count = 1},
-				 ctx);
+		tfs_entry_count(&with_file, &location.info);
+		rc = add_file_of(scan, with_file, listed, ctx);
 	}
 	tfs_probe_result_free(&found);
 	return rc;
@@ -148,7 +139,8 @@ int tfs_unpack_models(struct tfs_scan *scan, struct tfs_ctx *ctx)
 					 ctx);
 		for (const struct tfs_entry_file *file = model.files; !rc && file;
 		     file = file->next)
-			rc = add_file_of(scan, model, *file, ctx);
+			rc = file->role == TFS_ROLE_CHECKED ? 0
+							    : add_file_of(scan, model, *file, ctx);
 		if (!rc && model.files && model.format && model.format->shown_beside)
 			rc = add_neighbours(scan, model, ctx);
 	}
@@ -209,11 +201,11 @@ int tfs_group_unpacked(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		struct tfs_item *item = &scan->items[i];
 		char name[NAME_MAX + 1];
 
-		if (tfs_item_is_free_file(item) && item->path == item->name &&
-		    (all || tfs_blob_is_packed(item->name)) && drop_suffix(item->name, name) &&
+		if (tfs_item_is_free_file(item) && !item->is_dead_link &&
+		    (all || tfs_is_blob_name(item->name)) && drop_suffix(item->name, name) &&
 		    !is_name_taken(scan, name, item))
 			rc = tfs_entry_add_unpacked(scan, item, name, ctx);
-		if (!rc && item->entry_plus_one && item->path == item->name)
+		if (!rc && item->entry_plus_one && !item->is_dead_link)
 			rc = tfs_entry_add_stored(scan, item, ctx);
 	}
 	return rc;

@@ -2,6 +2,7 @@
 #ifndef TFS_FORMAT_IDENTIFY_H
 #define TFS_FORMAT_IDENTIFY_H
 
+#include "disk/output.h"
 #include "format/format.h"
 #include "stream/stream.h"
 
@@ -16,6 +17,18 @@ struct tfs_identity {
 int tfs_identify(struct tfs_runtime *runtime, struct tfs_source *file, const char *name,
 		 struct tfs_identity *identity, struct tfs_ctx *ctx);
 
+/* The same for a file that must be compressed if `promised` is set, since its suffix says so. */
+int tfs_identify_stored(struct tfs_runtime *runtime, struct tfs_source *file, const char *name,
+			const struct tfs_compression *promised, struct tfs_identity *identity,
+			struct tfs_ctx *ctx);
+
+/* Finds only the compression of a file whose name promises one, and fails if it has none. */
+int tfs_find_compression(struct tfs_source *file, const char *name,
+			 const struct tfs_compression **compression, struct tfs_ctx *ctx);
+
+/* The compression whose suffix ends the name, or NULL. */
+const struct tfs_compression *tfs_compression_named(struct tfs_text name);
+
 /* The file with its compression removed. See tfs_stream_new() for `version`. */
 struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_source *file,
 				    const struct tfs_identity *identity,
@@ -24,14 +37,19 @@ struct tfs_source *tfs_decompressed(struct tfs_runtime *runtime, struct tfs_sour
 /* The name less any compression suffix. */
 struct tfs_text tfs_without_compression(struct tfs_text name);
 
-/* The "._NAME" in which macOS keeps the attributes of NAME on foreign filesystems. */
+/* The "._NAME" in which macOS keeps the attributes of NAME, or a file that we have yet to finish.
+ */
 static inline bool tfs_is_sidecar(struct tfs_text name)
 {
-	return tfs_text_starts(name, "._");
+	return tfs_text_starts(name, "._") || tfs_text_starts(name, TFS_OUTPUT_PREFIX);
 }
 
 /* The format that a name's extension promises, or NULL. */
 const struct tfs_format *tfs_format_promised(struct tfs_text name);
+
+/* The same, or else the format that such a name usually has, for a file whose content cannot tell.
+ */
+const struct tfs_format *tfs_format_likely(struct tfs_text name);
 
 /* Fails with the reason why a file that should be a model is none. */
 int tfs_fail_not_model(const struct tfs_identity *identity, const char *name, struct tfs_ctx *ctx);

@@ -9,6 +9,8 @@
 /* No format can be told from fewer bytes than this. */
 #define SHORTEST_MODEL_BYTES 64
 
+#define LFS_POINTER "version https://git-lfs"
+
 static bool is_web_page(struct tfs_text head)
 {
 	static const char *const openings[] = {"<!doctype", "<html", "<?xml",
@@ -22,6 +24,11 @@ static bool is_web_page(struct tfs_text head)
 		    strncasecmp(head.data + at, openings[i], strlen(openings[i])) == 0)
 			return true;
 	return false;
+}
+
+bool tfs_is_placeholder(struct tfs_text head)
+{
+	return tfs_text_starts(head, LFS_POINTER) || is_web_page(head);
 }
 
 static bool is_zeros(struct tfs_text head)
@@ -79,7 +86,7 @@ int tfs_fail_mismatch(struct tfs_text head, const char *expected, struct tfs_ctx
 {
 	if (!head.len)
 		return tfs_fail(ctx, TFS_ETRUNCATED, "the file is empty");
-	if (tfs_text_starts(head, "version https://git-lfs"))
+	if (tfs_text_starts(head, LFS_POINTER))
 		return tfs_cure(ctx, tfs_corrupt(ctx, "a Git LFS pointer, not the model"),
 				"run git lfs pull");
 	if (is_web_page(head))

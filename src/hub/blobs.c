@@ -9,19 +9,24 @@
 
 #include "stream/stream.h"
 
-#define OLLAMA_PREFIX "sha256-"
+#define OLLAMA_PREFIX "sha256"
 #define GIT_HASH_BYTES 40
 
 /* From a snapshot to its repository's blob, and from there to the shared one. */
 #define MOST_LINKS 2
+
+const char *const tfs_marks_of_cache[] = {TFS_OLLAMA_TAGS, TFS_OLLAMA_OLD_TAGS, "snapshots",
+					  "refs",	   "models--",		"datasets--",
+					  "spaces--",	   "kernels--",		NULL};
 
 /* The hash that a name is, apart from a compression's suffix; empty if it is none. */
 static struct tfs_text hash_in(const char *name)
 {
 	size_t len;
 
-	if (tfs_text_starts(tfs_text_of(name), OLLAMA_PREFIX))
-		name += strlen(OLLAMA_PREFIX);
+	if (tfs_text_starts(tfs_text_of(name), OLLAMA_PREFIX "-") ||
+	    tfs_text_starts(tfs_text_of(name), OLLAMA_PREFIX ":"))
+		name += strlen(OLLAMA_PREFIX "-");
 	len = strlen(name) - tfs_compression_suffix(tfs_text_of(name));
 	if (strspn(name, "0123456789abcdef") != len ||
 	    (len != TFS_SHA256_HEX_BYTES && len != GIT_HASH_BYTES))
@@ -44,6 +49,19 @@ bool tfs_digest_in_path(const char *path, char hex[TFS_SHA256_HEX_BYTES + 1])
 		return false;
 	*(char *)mempcpy(hex, hash.data, hash.len) = '\0';
 	return true;
+}
+
+/* Its lines are a commit, an ETag and a time. huggingface_hub allows a second for coarse clocks. */
+bool tfs_hf_record_digest(const char *record, struct timespec written,
+			  char hex[TFS_SHA256_HEX_BYTES + 1])
+{
+	int end = 0;
+
+	if (sscanf(record, "%*s %64[0-9a-f]%n", hex, &end) != 1 ||
+	    strlen(hex) != TFS_SHA256_HEX_BYTES || !strchr("\r\n", record[end]))
+		return false;
+	return (double)written.tv_sec + (double)written.tv_nsec / 1e9 - 1 <=
+	       strtod(record + end, NULL);
 }
 
 /* Resolves all of a path but its last name. */

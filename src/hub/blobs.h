@@ -12,6 +12,7 @@
 #define TFS_HUB_BLOBS_H
 
 #include <limits.h>
+#include <time.h>
 
 #include "base/sha256.h"
 #include "base/text.h"
@@ -19,6 +20,19 @@
 #define TFS_BLOBS "blobs"
 #define TFS_OLLAMA_TAGS "manifests-v2"
 #define TFS_OLLAMA_OLD_TAGS "manifests"
+
+/* hf download --local-dir keeps a short record of TOP/PATH as TOP/RECORDS/PATH.metadata. */
+#define TFS_HF_RECORDS ".cache/huggingface/download"
+#define TFS_HF_RECORD_SUFFIX ".metadata"
+#define TFS_HF_RECORD_BYTES 256
+
+/* Finds the SHA-256 in such a record, unless the file has been written since. */
+bool tfs_hf_record_digest(const char *record, struct timespec written,
+			  char hex[TFS_SHA256_HEX_BYTES + 1]);
+
+/* A blobs/ beside one of these names is a cache's. One that ends in "--" is a prefix. NULL ends
+ * them. */
+extern const char *const tfs_marks_of_cache[];
 
 bool tfs_hf_is_repository(const char *name);
 

@@ -57,6 +57,15 @@ const char *tfs_layer_suffix(struct tfs_json layer)
 	return tfs_json_is(type, TENSOR_TYPE) ? tfs_layer_suffixes[0] : NULL;
 }
 
+bool tfs_layer_is_needed(struct tfs_json layer)
+{
+	struct tfs_json digest = tfs_json_get(layer, "digest"),
+			type = tfs_json_get(layer, "mediaType");
+
+	return digest.len && !tfs_json_is(digest, "") &&
+	       !(type.len && memmem(type.text, type.len, ".manifest", strlen(".manifest")));
+}
+
 struct tfs_json tfs_layer_tensor(struct tfs_json layer)
 {
 	struct tfs_json name = tfs_json_get(layer, "name");

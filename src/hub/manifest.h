@@ -27,6 +27,10 @@ struct tfs_json tfs_manifest_child(struct tfs_json list, const char *runner_suff
 /* One of tfs_layer_suffixes, or NULL for a layer that holds no weights. */
 const char *tfs_layer_suffix(struct tfs_json layer);
 
+/* False for an empty "config", and for a layer that only keeps a newer manifest from being pruned.
+ */
+bool tfs_layer_is_needed(struct tfs_json layer);
+
 /* The name of the tensor that a layer holds, or an absent value. */
 struct tfs_json tfs_layer_tensor(struct tfs_json layer);
 

@@ -1,28 +1,59 @@
 /* What is wrong with a model: the lines of errors.txt, and the checks that find more. */
 #include "config.h"
 
+#include <stdlib.h>
+
 #include "model/model.h"
 
 #define MAX_FAULTS 1000
 
-/* `line` ends in a newline. The log may be slow, so it is written outside the lock. */
-static void add_fault_line(struct tfs_model *model, struct tfs_text line)
+static bool is_same(const struct tfs_error *a, const struct tfs_error *b)
 {
-	struct tfs_buf *faults = &model->faults;
+	return strcmp(a->cause, b->cause) == 0 && strcmp(a->file, b->file) == 0 &&
+	       strcmp(a->cure ? a->cure : "", b->cure ? b->cure : "") == 0;
+}
+
+static void print_fault(struct tfs_buf *out, const struct tfs_error *error)
+{
+	tfs_buf_error(out, error);
+	tfs_buf_putc(out, '\n');
+}
+
+/* With the lock held. One that there is no memory for still counts. */
+static bool append(struct tfs_model *model, const struct tfs_error *error)
+{
+	struct tfs_fault *_Atomic *end = &model->first_fault, *fault;
+
+	if (model->fault_count == MAX_FAULTS)
+		return false;
+	for (; (fault = *end); end = &fault->next)
+		if (is_same(&fault->error, error))
+			return false;
+	fault = calloc(1, sizeof(*fault));
+	if (fault)
+		fault->error = *error;
+	else
+		model->has_passing_fault = true;
+	*end = fault;
+	model->fault_count++;
+	return true;
+}
+
+/* The log may be slow, so it is written outside the lock. */
+static void add_fault(struct tfs_model *model, const struct tfs_error *error)
+{
+	struct tfs_buf line = {0};
 	bool is_new;
 
 	pthread_mutex_lock(&model->fault_lock);
-	is_new = model->fault_count < MAX_FAULTS &&
-		 !(faults->len && memmem(faults->data, faults->len, line.data, line.len));
-	if (is_new) {
-		tfs_buf_add(faults, line.data, line.len);
-		model->fault_count++;
-	}
+	is_new = append(model, error);
 	pthread_mutex_unlock(&model->fault_lock);
-	if (is_new && model->log) {
-		model->runtime->faults++;
-		model->log(line);
-	}
+	if (!is_new || !model->log)
+		return;
+	model->runtime->faults++;
+	print_fault(&line, error);
+	model->log(line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
+	tfs_buf_free(&line);
 }
 
 static bool is_growing(const struct tfs_model *model, const char *name)
@@ -39,7 +70,6 @@ static bool is_growing(const struct tfs_model *model, const char *name)
 void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 {
 	struct tfs_ctx named = {.error = *error};
-	struct tfs_buf line = {0};
 
 	if (model->files.count)
 		tfs_error_set_file(&named, model->files.items[0].name);
@@ -49,12 +79,9 @@ void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error)
 	}
 	if (tfs_is_damage(-error->code))
 		model->has_damage = true;
-	tfs_buf_error(&line, &named.error);
-	tfs_buf_putc(&line, '\n');
-	if (line.failed || (!tfs_is_damage(-error->code) && error->code != ENOENT))
+	else if (error->code != ENOENT)
 		model->has_passing_fault = true;
-	add_fault_line(model, line.failed ? tfs_text_of("out of memory\n") : tfs_text_in(&line));
-	tfs_buf_free(&line);
+	add_fault(model, &named.error);
 }
 
 int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx)
@@ -82,7 +109,7 @@ static int verify_one(void *arg, size_t index, struct tfs_ctx *ctx)
 	ctx->listing = model->opened_with_faults;
 	rc = tfs_source_verify(check.source, ctx);
 	ctx->listing = false;
-	if (rc)
+	if (rc && check.file < model->files.count)
 		tfs_error_set_file(ctx, model->files.items[check.file].name);
 	return tfs_model_absorb(model, rc, ctx);
 }
@@ -106,25 +133,23 @@ bool tfs_model_is_unchecked(const struct tfs_model *model)
 
 void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out)
 {
-	pthread_mutex_lock(&model->fault_lock);
-	tfs_buf_add(out, model->faults.data, model->faults.len);
-	if (model->faults.failed)
+	unsigned count = model->fault_count, printed = 0;
+
+	for (const struct tfs_fault *fault = model->first_fault; fault;
+	     fault = fault->next, printed++)
+		print_fault(out, &fault->error);
+	if (printed < count)
 		tfs_buf_puts(out, "out of memory\n");
-	pthread_mutex_unlock(&model->fault_lock);
 }
 
 void tfs_model_adopt_faults(struct tfs_model *model, struct tfs_model *part)
 {
-	struct tfs_buf faults = {0};
-
-	tfs_model_copy_faults(part, &faults);
-	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
-		add_fault_line(model, (struct tfs_text){line.data, line.len + 1});
-	if (faults.failed)
-		add_fault_line(model, tfs_text_of("out of memory\n"));
+	for (const struct tfs_fault *fault = part->first_fault; fault; fault = fault->next)
+		add_fault(model, &fault->error);
+	if (part->fault_count && !part->first_fault)
+		add_fault(model, &(struct tfs_error){.code = ENOMEM, .cause = "out of memory"});
 	if (part->has_damage)
 		model->has_damage = true;
-	if (part->has_passing_fault || faults.failed)
+	if (part->has_passing_fault)
 		model->has_passing_fault = true;
-	tfs_buf_free(&faults);
 }

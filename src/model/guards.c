@@ -14,20 +14,28 @@ struct guarded {
 	struct tfs_source *guard;
 };
 
+/* The read comes first: the pass that it may start also finds the size that a guard needs. */
 static int guarded_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 			struct tfs_ctx *ctx)
 {
-	int rc = tfs_source_verify(((struct guarded *)source)->guard, ctx);
+	int rc = tfs_source_read(source->inner, buf, len, offset, ctx);
 
-	return rc ? rc : tfs_source_read(source->inner, buf, len, offset, ctx);
+	return rc ? rc : tfs_source_verify(((struct guarded *)source)->guard, ctx);
 }
 
 static int guarded_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		       struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
-	int rc = tfs_source_verify(((struct guarded *)source)->guard, ctx);
+	int rc = tfs_source_pin(source->inner, offset, len, ref, ctx);
 
-	return rc ? rc : tfs_source_pin(source->inner, offset, len, ref, ctx);
+	if (rc || !ref->chunk)
+		return rc;
+	rc = tfs_source_verify(((struct guarded *)source)->guard, ctx);
+	if (rc) {
+		tfs_chunk_put(ref->chunk);
+		*ref = (struct tfs_chunk_ref){0};
+	}
+	return rc;
 }
 
 static uint64_t guarded_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
@@ -134,10 +142,9 @@ enum agreement {
 /* The copies of one name in several files, which must all be the same. */
 struct copies_guard {
 	struct tfs_source source;
-	struct tfs_text name; /* in the model's arena */
-	const char *file;     /* the same; that of the last copy */
 	TFS_ARRAY(struct tfs_source *) copies;
 	_Atomic enum agreement agreement;
+	char name[];
 };
 
 static int compare(struct tfs_source *a, struct tfs_source *b, bool *same, struct tfs_ctx *ctx)
@@ -173,8 +180,8 @@ static int copies_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	if (guard->agreement == SAME)
 		return 0;
 	rc = tfs_corrupt(ctx, "tensor %.*s differs from its copy in another file",
-			 TFS_QUOTE(guard->name));
-	tfs_error_set_file(ctx, guard->file);
+			 TFS_QUOTE(tfs_text_of(guard->name)));
+	tfs_error_set_file(ctx, tfs_label_of(guard->copies.items[guard->copies.count - 1]));
 	return tfs_cure(ctx, rc,
 			"get the index that chooses one, or rename the files to read each alone");
 }
@@ -203,14 +210,25 @@ static struct copies_guard *copies_of(const struct tfs_tensor *tensor)
 		       : NULL;
 }
 
+/* A worker may read through the guard after the model has gone, so it borrows no names. */
 static int add_copy(struct copies_guard *guard, const struct tfs_model *model,
 		    const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
-	struct tfs_source **copy = TFS_PUSH(&guard->copies);
+	const struct tfs_model_file *file = &model->files.items[tensor->file];
+	struct tfs_source *bytes =
+		tfs_guarded_new(tfs_slice_new(tensor->source ? tensor->source : file->source,
+					      tensor->source ? 0 : tensor->offset, tensor->nbytes),
+				tensor->guard);
+	struct tfs_source *copy = bytes ? tfs_labelled_new(bytes, file->name) : NULL;
+	struct tfs_source **added = copy ? TFS_PUSH(&guard->copies) : NULL;
 
-	guard->name = tensor->name;
-	guard->file = model->files.items[tensor->file].name;
-	return copy && (*copy = tfs_tensor_open(model, tensor)) ? 0 : tfs_no_memory(ctx);
+	tfs_source_put(bytes);
+	if (!added) {
+		tfs_source_put(copy);
+		return tfs_no_memory(ctx);
+	}
+	*added = copy;
+	return 0;
 }
 
 static bool look_alike(const struct tfs_tensor *a, const struct tfs_tensor *b)
@@ -226,10 +244,12 @@ int tfs_model_expect_same(struct tfs_model *model, struct tfs_tensor *shown,
 	int rc = 0;
 
 	if (!guard) {
-		guard = tfs_source_alloc(sizeof(*guard), &copies_ops, NULL, 0);
+		guard = tfs_source_alloc(sizeof(*guard) + shown->name.len + 1, &copies_ops, NULL,
+					 0);
 		rc = tfs_model_add_check(model, guard ? &guard->source : NULL, ctx);
 		if (rc || !guard)
 			return rc;
+		memcpy(guard->name, shown->name.data, shown->name.len);
 		rc = add_copy(guard, model, shown, ctx);
 		shown->guard = &guard->source;
 	}

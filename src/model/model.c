@@ -58,6 +58,7 @@ uint64_t tfs_model_bytes(const struct tfs_model *model)
 {
 	uint64_t bytes = sizeof(*model) + tfs_arena_bytes(&model->arena) +
 			 model->tensors.capacity * sizeof(struct tfs_tensor) +
+			 model->fault_count * sizeof(struct tfs_fault) +
 			 model->pieces.capacity * sizeof(struct tfs_piece) +
 			 model->metadata.capacity * sizeof(struct tfs_metadata) +
 			 model->tensor_names.capacity * sizeof(uint64_t);
@@ -99,7 +100,10 @@ void tfs_model_free(struct tfs_model *model)
 	free(model->watches.items);
 	tfs_hash_free(&model->metadata_keys);
 	tfs_arena_free(&model->arena);
-	tfs_buf_free(&model->faults);
+	for (struct tfs_fault *fault = model->first_fault, *next; fault; fault = next) {
+		next = fault->next;
+		free(fault);
+	}
 	tfs_cache_forget(&model->computed);
 	pthread_mutex_destroy(&model->fault_lock);
 	free(model);

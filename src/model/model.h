@@ -96,6 +96,11 @@ struct tfs_shard_claim {
 	uint64_t tensors; /* in the whole set, or TFS_UNKNOWN */
 };
 
+struct tfs_fault {
+	struct tfs_fault *_Atomic next;
+	struct tfs_error error;
+};
+
 struct tfs_model {
 	struct tfs_runtime *runtime;
 	const char *format;
@@ -135,13 +140,13 @@ struct tfs_model {
 
 	/*
 	 * Only while a file is read: appends the file of this name, relative to `store`, to
-	 * `files`, and watches it. A copy under zstd, xz or gzip stands in for it. -ENOENT if there
+	 * `files`, and watches it. A compressed copy stands in for it. -ENOENT if there
 	 * is none.
 	 */
 	int (*add_neighbour)(struct tfs_model *model, const char *name, struct tfs_ctx *ctx);
 
-	pthread_mutex_t fault_lock;
-	struct tfs_buf faults; /* printable lines */
+	pthread_mutex_t fault_lock; /* for adding one; the list only grows, so readers need none */
+	struct tfs_fault *_Atomic first_fault;
 	atomic_uint fault_count;
 	atomic_bool has_damage;
 	atomic_bool has_passing_fault; /* one that is not the data's, so reading again may help */
@@ -233,10 +238,12 @@ int tfs_model_add_check(struct tfs_model *model, struct tfs_source *source, stru
 int tfs_model_watch(struct tfs_model *model, const char *name, uint64_t stamp, struct tfs_ctx *ctx);
 
 /*
- * Adds a line to errors.txt, unless it is there. An error that names no file is put down to the
- * model's first. Thread-safe.
+ * Adds a fault, unless it is there. An error that names no file is put down to the model's first.
+ * Thread-safe.
  */
 void tfs_model_fault(struct tfs_model *model, const struct tfs_error *error);
+
+/* Appends a printable line for each, as in errors.txt. */
 void tfs_model_copy_faults(struct tfs_model *model, struct tfs_buf *out);
 
 /* Turns a failure into a fault and returns 0, unless it is cancellation or a lack of memory. */

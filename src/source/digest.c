@@ -25,6 +25,7 @@ struct digested {
 	pthread_mutex_t lock; /* guards the verdict */
 	pthread_cond_t hashed;
 	enum verdict verdict;
+	char file[];
 };
 
 static int hash(struct digested *digested, char hex[TFS_SHA256_HEX_BYTES + 1], struct tfs_ctx *ctx)
@@ -78,6 +79,8 @@ static int digested_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	if (digested->verdict == WRONG)
 		rc = tfs_corrupt(ctx, "its SHA-256 checksum is not the one %s", digested->origin);
 	pthread_mutex_unlock(&digested->lock);
+	if (rc)
+		tfs_error_set_file(ctx, digested->file);
 	return rc;
 }
 
@@ -92,14 +95,17 @@ static void digested_destroy(struct tfs_source *source)
 static const struct tfs_source_ops ops = {.verify = digested_verify, .destroy = digested_destroy};
 
 struct tfs_source *tfs_digest_new(struct tfs_runtime *runtime, struct tfs_source *inner,
-				  const char *hex, const char *origin)
+				  const char *file, const char *hex, const char *origin)
 {
-	struct digested *digested = tfs_source_alloc(sizeof(*digested), &ops, inner, inner->size);
+	size_t file_bytes = strlen(file) + 1;
+	struct digested *digested =
+		tfs_source_alloc(sizeof(*digested) + file_bytes, &ops, inner, inner->size);
 
 	if (!digested)
 		return NULL;
 	digested->runtime = runtime;
 	digested->origin = origin;
+	memcpy(digested->file, file, file_bytes);
 	memcpy(digested->hex, hex, TFS_SHA256_HEX_BYTES);
 	pthread_mutex_init(&digested->lock, NULL);
 	pthread_cond_init(&digested->hashed, NULL);

@@ -6,11 +6,11 @@
 #include "source/source.h"
 
 /*
- * All of `inner`, whose `verify` compares its SHA-256 with `hex`, once. `origin` is static, and
- * ends the message "its SHA-256 checksum is not the one ...".
+ * All of `inner`, whose `verify` compares its SHA-256 with `hex`, once. `file` is copied, for
+ * errors. `origin` is static, and ends the message "its SHA-256 checksum is not the one ...".
  */
 struct tfs_source *tfs_digest_new(struct tfs_runtime *runtime, struct tfs_source *inner,
-				  const char *hex, const char *origin);
+				  const char *file, const char *hex, const char *origin);
 
 bool tfs_source_is_digested(const struct tfs_source *source);
 

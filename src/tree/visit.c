@@ -62,23 +62,6 @@ static int visit_download(const struct tfs_node *folder, const struct tfs_node *
 	return rc;
 }
 
-/* Blobs are checked through their links and manifests, which give them names. */
-static int visit_unpacked(const struct tfs_node *folder, const struct tfs_node *file,
-			  const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
-{
-	struct tfs_model *model = NULL;
-	int rc;
-
-	if (!visitor->download || is_blobs(folder))
-		return 0;
-	rc = tfs_model_load(file->tree->runtime, file->tree->disk, file->listing->directory,
-			    file->entry, &model, ctx);
-	if (!rc)
-		rc = visitor->download(visitor->arg, file->path, model, ctx);
-	tfs_model_free(model);
-	return rc;
-}
-
 static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_ctx *ctx);
 
 /* Only in a snapshot can the files of a directory that is a model be links to blobs. */
@@ -103,8 +86,11 @@ static int visit_child(struct tfs_node *folder, struct tfs_node *child, struct w
 		       struct tfs_ctx *ctx)
 {
 	const struct tfs_visitor *visitor = walk->visitor;
-	int rc = child->kind == TFS_ENTRY_MODEL ? visit_model(child, visitor, ctx) : 0;
+	int rc;
 
+	if (child->entry->is_unpacked)
+		return visitor->download ? visit_download(folder, child, visitor, ctx) : 0;
+	rc = child->kind == TFS_ENTRY_MODEL ? visit_model(child, visitor, ctx) : 0;
 	if (child->kind != TFS_ENTRY_MODEL && child->entry->diagnostics) {
 		tfs_fail_diagnosed(ctx, child->entry->diagnostics, child->path);
 		visitor->unreadable(visitor->arg, ctx);
@@ -140,9 +126,7 @@ static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_c
 		return 0;
 	}
 	for (size_t i = 0; !rc && i < children->count; i++)
-		rc = children->nodes[i]->is_unpacked
-			     ? visit_unpacked(folder, children->nodes[i], visitor, ctx)
-			     : visit_child(folder, children->nodes[i], walk, ctx);
+		rc = visit_child(folder, children->nodes[i], walk, ctx);
 	tfs_children_free(children);
 	return rc;
 }

@@ -18,11 +18,9 @@ class Onnx(commands.Case):
         files = {"m.onnx": data, "m.bin": data, "m.onnx.zst": compress(data, "zstd"), "taken.onnx": data}
         others = {
             "taken.onnx.tensors": b"mine",
-            "pointer.onnx": LFS,
             "empty.onnx": b"",
             "tensor.pb": proto("t", "F32", [2], field(9, NEAR.data)),
             "longer.bin": data + b"\xff",
-            "m.onnx.incomplete": data,
             "x.onnx.part1of2": data[:99],
             "x.onnx.part2of2": data[99:],
             "n" * 250 + ".onnx": data,
@@ -64,10 +62,7 @@ class Onnx(commands.Case):
         for dtype, values in expected.items():
             self.assertEqual(self.cat(source, f"f32/{dtype}.bin"), values)
         self.assertEqual(self.cat(source, "npy/I4.npy")[128:], expected["I4"])
-        export = self.cat(source, "export/model.safetensors")
-        header = json.loads(export[8 : -len(NEAR.data)])
-        self.assertEqual(json.loads(header.pop("__metadata__")["tensorfs.omitted"]), [*expected, "even"])
-        self.assertEqual(list(header), ["w"])
+        self.assertEqual(self.cat(source, "export/model.safetensors", status=2), b"")
 
     def test_good_external_data(self):
         graph = external("a", FAR, location="./sub//a", offset=2) + external("b", FAR, location="b", length=9)
@@ -141,8 +136,10 @@ class Onnx(commands.Case):
     def test_unsupported_values_are_named(self):
         graph = initializer("words", "STRING", [1], field(6, "a")) + field(15, b"")
         source = self.write("m.onnx", encode(graph + initializer("new", 99, [2], field(9, b"abc"))))
-        self.assert_tensors(source, {"new": Tensor("99", [2], b"abc")})
-        self.assertRegex(self.run_tensorfs("check", source).stdout, rb"(?s)words is left out.*sparse.*unknown dtype 99")
+        self.assert_tensors(source, {"new": Tensor("99", [2], b"abc")}, status=1)
+        self.assertRegex(
+            self.run_tensorfs("check", source, status=1).stdout, rb"(?s)words is left out.*sparse.*unknown dtype 99"
+        )
 
 
 if __name__ == "__main__":

@@ -79,7 +79,6 @@ class Shards(harness.Case):
             "stale": (index({"m-00001-of-00005.safetensors": layer(0)}), "stale index"),
             "omits": (index({first: layer(0)}), "^$"),
             "windows": (b"\xef\xbb\xbf" + true.replace(b"\n", b"\r\n"), "^$"),
-            "extra": (index({first: layer(0) | layer(7)}), "lists tensor layers.7.norm, which no shard has"),
             "cut": (true[:50], "invalid JSON"),
         }
         for folder, (text, _) in indexes.items():

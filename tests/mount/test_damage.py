@@ -36,6 +36,7 @@ class Damage(harness.Case):
             "compressed with bzip2, which tensorfs does not read; decompress it": bz2.compress(noise(99)),
             "not a [a-z]+ file; download it again": noise(5000),
         }
+        placeholders = 2
         extensions = ["safetensors", "gguf", "pt", "npy", "npz", "vxz", "zarr.zip", "safetensors.zst"]
         for number, content in enumerate(impostors.values()):
             for extension in [*extensions, "bin"]:
@@ -45,9 +46,12 @@ class Damage(harness.Case):
             for number, (cause, content) in enumerate(impostors.items()):
                 for extension in extensions:
                     self.assert_fault(mnt / f"{number}.{extension}", f"^{number}.{extension}: .*{cause}")
-                self.assertEqual((mnt / f"{number}.bin").read_bytes(), content)
+                if number < placeholders:
+                    self.assert_fault(mnt / f"{number}.bin", cause)
+                else:
+                    self.assertEqual((mnt / f"{number}.bin").read_bytes(), content)
             self.assert_model(mnt / "good.safetensors", layer(0))
-            self.assertEqual(len(self.log.read_text().splitlines()), len(impostors) * len(extensions))
+            self.assertEqual(len(self.log.read_text().splitlines()), len(impostors) * len(extensions) + placeholders)
 
     def test_bad_unfinished_downloads(self):
         names = ["a.safetensors.incomplete", "sha256-abc-partial"]

@@ -187,7 +187,10 @@ class Caches(harness.Case):
         snapshot = self.src / self.hub({name: (data, data) for name, data in parts.items()})
         self.assertEqual(self.run_tensorfs("cat", "-o", PLAIN, snapshot, "x.gguf").stdout, model)
         (snapshot / "x.gguf.part1of2").resolve().write_bytes(model[:-40])
-        self.assertIn(b"alike", self.run_tensorfs("ls", snapshot / "x.gguf", status=1).stderr)
+        self.assertEqual(self.run_tensorfs("cat", "-o", PLAIN, snapshot, "x.gguf").stdout, model)
+        self.run_tensorfs("check", snapshot / "x.gguf")
+        (snapshot / "x.gguf.part2of2").resolve().with_suffix(".zst").write_bytes(compress(bytes(40), "zstd"))
+        self.assertIn(b"SHA-256", self.run_tensorfs("check", snapshot / "x.gguf", status=1).stdout)
         (snapshot / "m.safetensors").resolve().with_suffix(".zst").write_bytes(MODEL)
         self.run_tensorfs("cat", "-o", PLAIN, snapshot / "m.safetensors", "m.safetensors", status=1)
 

@@ -1,0 +1,125 @@
+#include "config.h"
+
+#include "catalog/download.h"
+
+#include <stdio.h>
+
+#include "format/identify.h"
+#include "hub/blobs.h"
+
+#define LARGEST_CONTROL_BYTES (4 * TFS_MIB)
+
+/* How many folders below the top of a download a file is looked for. */
+#define DEEPEST_DOWNLOAD 6
+
+/* Of aria2, axel and lftp. */
+const char *const tfs_control_suffixes[] = {".aria2", ".st", ".lftp-pget-status", NULL};
+
+bool tfs_is_control_file(const struct tfs_file_info *info)
+{
+	return info->kind == TFS_FILE_REGULAR && info->size <= LARGEST_CONTROL_BYTES;
+}
+
+size_t tfs_unfinished_suffix(struct tfs_text name)
+{
+	static const char *const suffixes[] = {
+		".incomplete", "-partial",  ".partial",	    ".part",	   ".filepart",
+		".crdownload", ".download", ".downloading", ".opdownload", ".fdmdownload",
+		".!qB",	       ".!ut",	    ".bc!",	    ".xltd",
+	};
+	struct tfs_text plain = tfs_without_compression(name);
+
+	for (size_t i = 0; i < TFS_COUNT(suffixes); i++)
+		if (tfs_has_extension(plain, suffixes[i]))
+			return name.len - plain.len + strlen(suffixes[i]);
+	return 0;
+}
+
+int tfs_fail_unfinished(struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx,
+			tfs_fail(ctx, TFS_ETRUNCATED,
+				 "an incomplete download, whose bytes cannot be trusted yet"),
+			"let the download finish, or start it again");
+}
+
+/* Only the first link counts: a shared store of blobs links on to names that are other hashes. */
+static bool find_in_blob_name(const struct tfs_folder *folder, const char *name, const char *path,
+			      struct tfs_stated_digest *digest)
+{
+	char target[PATH_MAX];
+
+	if (!tfs_digest_in_path(path, digest->hex)) {
+		if (!tfs_disk_read_link(folder->disk, folder->directory, name, target) ||
+		    !tfs_digest_in_path(target, digest->hex))
+			return false;
+		path = target;
+	}
+	digest->origin = "in its name";
+	digest->is_of_content |= tfs_compression_suffix(tfs_text_of(path)) > 0;
+	return true;
+}
+
+static bool read_record(const struct tfs_folder *folder, const char *top, struct tfs_text file,
+			const struct tfs_file_info *info, struct tfs_stated_digest *digest)
+{
+	char path[PATH_MAX], text[TFS_HF_RECORD_BYTES] = "";
+	struct tfs_source *record = NULL;
+	struct tfs_ctx ctx = {0};
+	size_t len;
+	bool found;
+
+	found = snprintf(path, sizeof(path), "%s/%.*s" TFS_HF_RECORD_SUFFIX, top, (int)file.len,
+			 file.data) < PATH_MAX &&
+		!tfs_file_open(folder->disk, folder->directory, path, TFS_NOBODY, &record,
+			       &(struct tfs_file_info){0}, &ctx) &&
+		!tfs_source_read_some(record, text, sizeof(text) - 1, 0, &len, &ctx) &&
+		tfs_hf_record_digest(text, info->mtime, digest->hex);
+	tfs_source_put(record);
+	return found;
+}
+
+/* `path` is the file's from the root of the host, and its last `tail` bytes from the folder. */
+static bool find_in_records(const struct tfs_folder *folder, struct tfs_text path, size_t tail,
+			    const struct tfs_file_info *info, struct tfs_stated_digest *digest)
+{
+	static const char steps_up[] = "../../../../../../" TFS_HF_RECORDS;
+	const char *top = steps_up + DEEPEST_DOWNLOAD * strlen("../");
+	struct tfs_text file;
+
+	while (tfs_disk_stat(folder->disk, folder->directory, top, &(struct tfs_file_info){0},
+			     &(struct tfs_ctx){0})) {
+		const char *slash =
+			tail < path.len ? memrchr(path.data, '/', path.len - tail - 1) : NULL;
+
+		if (top == steps_up || tail + 1 >= path.len)
+			return false;
+		tail = slash ? (size_t)(path.data + path.len - slash - 1) : path.len;
+		top -= strlen("../");
+	}
+	file = (struct tfs_text){path.data + path.len - tail, tail};
+	digest->origin = "that hf download recorded";
+	if (read_record(folder, top, file, info, digest))
+		return true;
+	digest->is_of_content = tfs_compression_suffix(file) > 0;
+	return digest->is_of_content &&
+	       read_record(folder, top, tfs_without_compression(file), info, digest);
+}
+
+bool tfs_find_digest(const struct tfs_folder *folder, const char *name,
+		     const struct tfs_location *location, struct tfs_stated_digest *digest)
+{
+	const char *root = tfs_disk_root(folder->disk), *directory = folder->directory;
+	char path[3 * PATH_MAX];
+
+	if (location->info.sha256) {
+		*digest = (struct tfs_stated_digest){.origin = "that the server lists"};
+		snprintf(digest->hex, sizeof(digest->hex), "%s", location->info.sha256);
+		return true;
+	}
+	*digest = (struct tfs_stated_digest){.is_of_content = location->compression != NULL};
+	snprintf(path, sizeof(path), "%s%s%s%s%s", root, root[0] ? "/" : "", directory,
+		 directory[0] ? "/" : "", name);
+	return find_in_blob_name(folder, name, path, digest) ||
+	       find_in_records(folder, tfs_text_of(path), strlen(name), &location->info, digest);
+}
