@@ -186,7 +186,7 @@ int parse_arguments(const struct command *command, int argc, char **argv, struct
 	}
 	if (command->takes_program && optind + 1 < argc)
 		options->program = argv + optind + 1;
-	for (int i = optind + 1; !rc && !options->program && i < argc; i++)
+	for (int i = optind + 1; !rc && !command->takes_program && i < argc; i++)
 		rc = add_operand(command, argv[i], options, ctx);
 	if (!rc && (!options->operands[command->required_operands - 1] ||
 		    (command->takes_program && !options->program)))

@@ -203,7 +203,8 @@ static int push_counted(struct machine *machine, enum tfs_py_kind kind, uint64_t
 	return push_integer(machine, TFS_PY_INT, (int64_t)bits);
 }
 
-/* Before protocol 2, "00" and "01" are the booleans. An integer over 64 bits is left opaque. */
+/* Before protocol 2, "00" and "01" are the booleans. An integer over 64 bits stays as its digits.
+ */
 static int push_decimal(struct machine *machine)
 {
 	struct tfs_text line;
@@ -216,7 +217,8 @@ static int push_decimal(struct machine *machine)
 	errno = 0;
 	integer = strtoll(line.data, NULL, 10);
 	if (errno)
-		return push_text(machine, TFS_PY_BYTES, line);
+		return push_text(machine, TFS_PY_BYTES,
+				 (struct tfs_text){line.data, strcspn(line.data, "L")});
 	return push_integer(machine,
 			    line.len == 2 && line.data[0] == '0' && line.data[1] != 'L'
 				    ? TFS_PY_BOOL
