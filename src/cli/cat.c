@@ -219,7 +219,8 @@ static enum exit_status cat_path(struct options *options, struct tfs_ctx *ctx)
 	struct options logging = *options;
 	struct tfs_error no_path;
 	struct tfs_tree *tree;
-	bool opened = false, tried;
+	bool opened = false, tried, is_model;
+	enum exit_status status;
 	int rc;
 
 	logging.tree.log = log_fault;
@@ -228,6 +229,7 @@ static enum exit_status cat_path(struct options *options, struct tfs_ctx *ctx)
 	rc = open_tree(&logging, options->operands[0], &tree, ctx);
 	if (rc)
 		return report(rc, ctx);
+	is_model = tfs_tree_is_model(tree);
 	tried = may_be_path(options, tree);
 	rc = tried ? print_file(options, tree, &opened, ctx) : 0;
 	tfs_tree_free(tree);
@@ -239,9 +241,11 @@ static enum exit_status cat_path(struct options *options, struct tfs_ctx *ctx)
 								       : report(rc, ctx);
 	no_path = ctx->error;
 	no_path.cure = "give a tensor's name, or a path as in the mount, such as raw/NAME.bin";
-	if (!options->plain_layout)
+	/* Damage to an archive has been logged, and explains a missing name. */
+	if (!options->plain_layout && (is_model || !heard_of_damage))
 		return cat_tensor(options, &no_path, ctx);
-	return report(rc, ctx);
+	status = report(rc, ctx);
+	return rc == -ENOENT && heard_of_damage ? EXIT_DAMAGED : status;
 }
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/crc32c.h"
+#include "disk/info.h"
 
 #define PRIVATE_MODE (S_IRUSR | S_IWUSR)
 #define BATCH_BYTES (256 * 1024) /* stays in the processor's cache between read and write */
@@ -101,25 +102,22 @@ static mode_t allowed_by(struct tfs_access limit, const struct stat *file)
 void tfs_output_share(struct tfs_output *output, struct tfs_access origin)
 {
 	mode_t mask = umask(S_IRWXG | S_IRWXO), mode;
-	struct stat status, old;
+	int old_fd = openat(output->directory_fd, output->name, O_PATH | O_CLOEXEC);
+	struct tfs_file_info old;
+	struct stat status;
 
 	umask(mask);
-	if (fstat(output->fd, &status) != 0)
-		return;
-	mode = allowed_by(origin, &status);
-	if (fstatat(output->directory_fd, output->name, &old, 0) == 0) {
-		/* With an ACL, the group's bits are only a mask. */
-		char path[PATH_MAX];
-
-		snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", output->directory_fd,
-			 output->name);
-		if (getxattr(path, "system.posix_acl_access", NULL, 0) > 0)
-			old.st_mode &= S_IRWXU;
-		mode &= allowed_by(tfs_access_of(&old), &status) & (old.st_mode | S_IRWXU);
+	mode = fstat(output->fd, &status) == 0 ? allowed_by(origin, &status) : PRIVATE_MODE;
+	if (old_fd >= 0) {
+		mode &= tfs_describe_file(old_fd, &old)
+				? allowed_by(old.access, &status) &
+					  (tfs_access_plain_mode(old.access) | S_IRWXU)
+				: PRIVATE_MODE;
+		close(old_fd);
 	}
 	/* The directory's default ACL may name users whom the mode leaves out. */
 	if (!(mode & S_IROTH))
-		fremovexattr(output->fd, "system.posix_acl_access");
+		fremovexattr(output->fd, TFS_ACL_ATTRIBUTE);
 	fchmod(output->fd, mode & ~mask); /* where that fails, it stays private */
 }
 

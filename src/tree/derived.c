@@ -20,7 +20,7 @@ static int derive_config(struct tfs_model *parent, struct tfs_store *store,
 		return tfs_no_memory(ctx);
 	(*model)->format = parent->format;
 	(*model)->store = tfs_store_get(store);
-	return tfs_export_takes_config(parent) ? tfs_model_find_config(*model, ctx) : 0;
+	return tfs_export_shows_config(parent) ? tfs_model_find_config(*model, ctx) : 0;
 }
 
 static const struct {

@@ -9,7 +9,6 @@
 
 #include "base/directories.h"
 #include "catalog/folder.h"
-#include "disk/host.h"
 
 #define DIRECTORY_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 

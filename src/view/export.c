@@ -28,46 +28,57 @@ static const struct tfs_dtype *exported_dtype(const struct tfs_tensor *tensor)
 	return tfs_dtype_is_block(tensor->dtype) ? tfs_tensor_element_type(tensor) : tensor->dtype;
 }
 
-static int check_tensor(const struct tfs_tensor *tensor, bool loses_scale, struct tfs_ctx *ctx)
+/* What safetensors cannot hold of the tensor, or NULL. */
+static const char *obstacle(const struct tfs_tensor *tensor)
 {
 	const struct tfs_dtype *dtype = exported_dtype(tensor);
-	const char *lacks = NULL, *cure = "give a GLOB that leaves it out";
 
-	if (!tfs_utf8_valid(tensor->name) || tfs_text_is(tensor->name, "__metadata__")) {
-		lacks = "name";
-	} else if (tensor->layout_in_doubt || tfs_tensor_elements(tensor) % dtype->block_elements) {
-		lacks = "layout";
-	} else if (loses_scale) {
-		lacks = "scale";
-		cure = "add --dequantize";
-	} else if (dtype->id == TFS_C128 || !tfs_dtype_is_named_by_safetensors(dtype)) {
-		lacks = "type";
-	}
-	if (!lacks)
-		return 0;
-	return tfs_cure(ctx,
-			tfs_fail(ctx, TFS_EUNSUPPORTED,
-				 "safetensors cannot hold the %s of tensor %.*s, which is %s",
-				 lacks, TFS_QUOTE(tensor->name), tensor->dtype->name),
-			cure);
+	if (!tfs_utf8_valid(tensor->name) || tfs_text_is(tensor->name, "__metadata__"))
+		return "name";
+	if (dtype->id == TFS_C128 || !tfs_dtype_is_named_by_safetensors(dtype))
+		return "type";
+	if (tensor->layout_in_doubt || tfs_tensor_elements(tensor) % dtype->block_elements)
+		return "layout";
+	return NULL;
 }
 
 /* Blocks become F32, and a loader would not know to apply a scale that stays beside them. */
+static bool has_scaled_blocks(const struct tfs_model *model)
+{
+	return strcmp(model->format, "gguf") == 0 && tfs_quantization_of(model) == TFS_QUANTIZED;
+}
+
+static int fail_to_hold(const struct tfs_tensor *tensor, const char *what, const char *cure,
+			struct tfs_ctx *ctx)
+{
+	return tfs_cure(ctx,
+			tfs_fail(ctx, TFS_EUNSUPPORTED,
+				 "safetensors cannot hold the %s of tensor %.*s, which is %s", what,
+				 TFS_QUOTE(tensor->name), tensor->dtype->name),
+			cure);
+}
+
 int tfs_export_check(const struct tfs_model *model, struct tfs_ctx *ctx)
 {
-	bool blocks_are_scaled =
-		strcmp(model->format, "gguf") == 0 && tfs_quantization_of(model) == TFS_QUANTIZED;
-	int rc = 0;
+	bool blocks_are_scaled = has_scaled_blocks(model);
 
-	for (size_t i = 0; !rc && i < model->tensors.count; i++) {
+	for (size_t i = 0; i < model->tensors.count; i++) {
 		const struct tfs_tensor *tensor = &model->tensors.items[i];
 
-		rc = check_tensor(tensor,
-				  tfs_is_torch_quantized(model, tensor) ||
-					  (blocks_are_scaled && tensor->dtype->id == TFS_NVFP4),
-				  ctx);
+		if (tfs_is_torch_quantized(model, tensor) ||
+		    (blocks_are_scaled && tensor->dtype->id == TFS_NVFP4))
+			return fail_to_hold(tensor, "scale", "add --dequantize", ctx);
+		if (obstacle(tensor))
+			return fail_to_hold(tensor, obstacle(tensor),
+					    "give a GLOB that leaves it out", ctx);
 	}
-	return rc;
+	return 0;
+}
+
+bool tfs_export_shows_config(const struct tfs_model *model)
+{
+	return tfs_export_takes_config(model) && !model->skipped_count &&
+	       !tfs_export_check(model, &(struct tfs_ctx){0});
 }
 
 static void write_pair(struct tfs_json_writer *out, struct tfs_text key, struct tfs_text value)
@@ -77,16 +88,83 @@ static void write_pair(struct tfs_json_writer *out, struct tfs_text key, struct 
 	tfs_json_put_text(tfs_json_key_text(out, key), value);
 }
 
+static void list_omitted(const struct tfs_model *model, struct tfs_json_writer *out)
+{
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		if (!obstacle(&model->tensors.items[i]))
+			continue;
+		if (!out->depth)
+			tfs_json_begin_array(out);
+		tfs_json_put_text(out, model->tensors.items[i].name);
+	}
+	if (out->depth)
+		tfs_json_end_array(out);
+}
+
+static void count_skipped(const struct tfs_model *model, struct tfs_json_writer *out)
+{
+	if (model->skipped_count)
+		tfs_json_put_u64(out, model->skipped_count);
+}
+
+static void list_scales(const struct tfs_model *model, struct tfs_json_writer *out)
+{
+	for (size_t i = 0; i < model->tensors.count; i++) {
+		const struct tfs_tensor *tensor = &model->tensors.items[i];
+
+		if (!tfs_is_torch_quantized(model, tensor))
+			continue;
+		if (!out->depth)
+			tfs_json_begin_object(out);
+		tfs_json_put_value(
+			tfs_json_key_text(out, tensor->name),
+			(struct tfs_json){tensor->attributes, strlen(tensor->attributes)});
+	}
+	if (out->depth)
+		tfs_json_end_object(out);
+}
+
+/* The metadata that tells what the tensors alone lack. Each writes JSON, or nothing. */
+static const struct {
+	const char *key;
+	void (*write)(const struct tfs_model *model, struct tfs_json_writer *out);
+} losses[] = {
+	{"tensorfs.omitted", list_omitted},
+	{"tensorfs.skipped_count", count_skipped},
+	{"tensorfs.scales", list_scales},
+};
+
+/* Sets *told if there is any. */
+static int write_losses(struct joining *joining, bool *told, struct tfs_ctx *ctx)
+{
+	struct tfs_buf value = {0};
+	int rc;
+
+	for (size_t i = 0; i < TFS_COUNT(losses); i++) {
+		tfs_buf_truncate(&value, 0);
+		losses[i].write(joining->model,
+				&(struct tfs_json_writer){.out = &value, .compact = true});
+		if (value.len)
+			write_pair(&joining->out, tfs_text_of(losses[i].key), tfs_text_in(&value));
+		*told |= value.len > 0;
+	}
+	rc = tfs_buf_check(&value, ctx);
+	tfs_buf_free(&value);
+	return rc;
+}
+
 static int write_metadata(struct joining *joining, struct tfs_ctx *ctx)
 {
 	const struct tfs_model *model = joining->model;
 	struct tfs_buf value = {0};
-	int rc = 0;
+	bool has_losses = false;
+	int rc = write_losses(joining, &has_losses, ctx);
 
 	for (size_t i = 0; rc != -ENOMEM && i < model->metadata.count; i++) {
 		const struct tfs_metadata *entry = &model->metadata.items[i];
 
-		if (tfs_json_type(entry->value) != TFS_JSON_STRING)
+		if (tfs_json_type(entry->value) != TFS_JSON_STRING ||
+		    (has_losses && tfs_text_starts(entry->key, "tensorfs.")))
 			continue;
 		/* A string that does not decode would make the reference reader refuse the file. */
 		rc = tfs_json_string(entry->value, &value, ctx);
@@ -139,7 +217,8 @@ static int add_tensors(struct joining *joining, struct tfs_ctx *ctx)
 
 	for (uint64_t alignment = WIDEST_ELEMENT_BYTES; alignment; alignment /= 2)
 		for (size_t i = 0; !rc && i < model->tensors.count; i++)
-			if (alignment_after(&model->tensors.items[i]) == alignment)
+			if (alignment_after(&model->tensors.items[i]) == alignment &&
+			    !obstacle(&model->tensors.items[i]))
 				rc = add_tensor(joining, &model->tensors.items[i], ctx);
 	return rc;
 }
@@ -202,15 +281,14 @@ static int open_export(struct tfs_model *model, size_t item, struct tfs_source *
 
 static bool exists(const struct tfs_model *model)
 {
-	return !model->opened_with_faults && !model->skipped_count &&
-	       !tfs_export_check(model, &(struct tfs_ctx){0});
+	return !model->opened_with_faults && !model->refused_count && !has_scaled_blocks(model);
 }
 
 /* A model with no parent is given a `config` only if it takes one. */
 static bool shows(const struct tfs_model *model, size_t item)
 {
 	return item == TFS_EXPORT_TENSORS || ((model->config || model->config_error) &&
-					      (!model->parent || tfs_export_takes_config(model)));
+					      (!model->parent || tfs_export_shows_config(model)));
 }
 
 const struct tfs_view tfs_export_view = {
@@ -223,10 +301,3 @@ const struct tfs_view tfs_export_view = {
 	.shows = shows,
 	.open = open_export,
 };
-
-int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx)
-{
-	(void)model;
-	(void)ctx;
-	return 0;
-}

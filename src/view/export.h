@@ -13,6 +13,10 @@ int tfs_export_check(const struct tfs_model *model, struct tfs_ctx *ctx);
  */
 bool tfs_export_takes_config(const struct tfs_model *model);
 
+/* Whether export/ has that file: only beside all of the tensors, so that no part loads as the
+ * whole. */
+bool tfs_export_shows_config(const struct tfs_model *model);
+
 /* All of a file of settings, which may be a stream whose size is not known yet. */
 int tfs_export_open_settings(struct tfs_source *file, const char *name, struct tfs_source **source,
 			     struct tfs_ctx *ctx);

@@ -3,6 +3,8 @@
 
 #include "view/view.h"
 
+#define LONGEST_SCALE_NAME_BYTES 4096
+
 /* A tensor whose name ends in `ending` is scaled by the one that ends in `companion` instead. */
 static const struct {
 	const char *ending;
@@ -22,37 +24,33 @@ static const struct {
 	{"blocks", "scales", true}, /* MXFP4 */
 };
 
-int tfs_find_scale(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		   const struct tfs_tensor **scale, struct tfs_ctx *ctx)
+const struct tfs_tensor *tfs_find_scale(const struct tfs_model *model,
+					const struct tfs_tensor *tensor)
 {
 	bool ordinary = tensor->dtype->id >= TFS_F16 && tensor->dtype->id <= TFS_C128;
-	struct tfs_buf name = {0};
-	int rc;
+	const struct tfs_tensor *scale = NULL;
+	char name[LONGEST_SCALE_NAME_BYTES];
 
-	*scale = NULL;
-	for (size_t i = 0; !*scale && i < TFS_COUNT(scale_names); i++) {
+	for (size_t i = 0; !scale && i < TFS_COUNT(scale_names); i++) {
+		struct tfs_text companion = tfs_text_of(scale_names[i].companion);
+		size_t stem = tensor->name.len - strlen(scale_names[i].ending);
+
 		if ((ordinary && scale_names[i].narrow_only) ||
-		    !tfs_text_ends(tensor->name, scale_names[i].ending))
+		    !tfs_text_ends(tensor->name, scale_names[i].ending) ||
+		    stem + companion.len > sizeof(name))
 			continue;
-		tfs_buf_truncate(&name, 0);
-		tfs_buf_add(&name, tensor->name.data,
-			    tensor->name.len - strlen(scale_names[i].ending));
-		tfs_buf_puts(&name, scale_names[i].companion);
-		*scale = tfs_model_find(model, tfs_text_in(&name));
+		memcpy(mempcpy(name, tensor->name.data, stem), companion.data, companion.len);
+		scale = tfs_model_find(model, (struct tfs_text){name, stem + companion.len});
 	}
-	rc = tfs_buf_check(&name, ctx);
-	tfs_buf_free(&name);
-	return rc;
+	return scale;
 }
 
 static void write_scaled_by(struct tfs_json_writer *out, const struct tfs_model *model,
 			    const struct tfs_tensor *tensor)
 {
-	const struct tfs_tensor *scale;
+	const struct tfs_tensor *scale = tfs_find_scale(model, tensor);
 
-	if (tfs_find_scale(model, tensor, &scale, &(struct tfs_ctx){0}))
-		out->out->failed = true;
-	else if (scale)
+	if (scale)
 		tfs_json_put_text(tfs_json_key(out, "scaled_by"), scale->name);
 }
 

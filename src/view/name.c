@@ -6,7 +6,6 @@
 #include "base/sha256.h"
 
 #define HASH_MARK "%~"
-#define ESCAPED_DOT "%2E"
 #define HASH_DIGITS 32
 #define CUT_BYTES (TFS_COMPONENT_BYTES - HASH_DIGITS - (sizeof(HASH_MARK) - 1))
 
@@ -72,29 +71,6 @@ void tfs_escape_component(struct tfs_text raw, bool is_directory, struct tfs_com
 	if (at < raw.len)
 		end_with_hash(raw, escaped);
 	out[escaped->len] = '\0';
-}
-
-void tfs_escape_suffix(struct tfs_component *directory, const char *suffix)
-{
-	size_t len = strlen(suffix);
-
-	if (!len || !tfs_text_ends((struct tfs_text){directory->text, directory->len}, suffix))
-		return;
-	memcpy(mempcpy(directory->text + directory->len - len, ESCAPED_DOT, strlen(ESCAPED_DOT)),
-	       suffix + 1, len);
-	directory->len += strlen(ESCAPED_DOT) - 1;
-}
-
-bool tfs_unescape_suffix(struct tfs_text name, const char *suffix, struct tfs_component *directory)
-{
-	size_t len = strlen(suffix), stem = name.len - (len - 1) - strlen(ESCAPED_DOT);
-
-	if (!len || stem > TFS_COMPONENT_BYTES - len || !tfs_text_ends(name, suffix + 1) ||
-	    memcmp(name.data + stem, ESCAPED_DOT, strlen(ESCAPED_DOT)) != 0)
-		return false;
-	memcpy(mempcpy(directory->text, name.data, stem), suffix, len + 1);
-	directory->len = stem + len;
-	return true;
 }
 
 void tfs_buf_escaped(struct tfs_buf *buf, struct tfs_text name, const char *suffix)

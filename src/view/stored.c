@@ -51,14 +51,11 @@ const struct tfs_view tfs_f32_view = {
 /* Floats of 8 bits or fewer may be codes, whose scale only dequantized/ is sure to find. */
 static bool shows_rounded(const struct tfs_model *model, size_t item)
 {
-	const struct tfs_tensor *tensor = &model->tensors.items[item], *scale;
+	const struct tfs_tensor *tensor = &model->tensors.items[item];
 
 	if (!tfs_tensor_can_cast(tensor) || tfs_dtype_is_integer(tensor->dtype))
 		return false;
-	if (model->parent)
-		return true;
-	return tensor->dtype->block_bytes > 1 &&
-	       !tfs_find_scale(model, tensor, &scale, &(struct tfs_ctx){0}) && !scale;
+	return model->parent || (tensor->dtype->block_bytes > 1 && !tfs_find_scale(model, tensor));
 }
 
 static int open_f16(struct tfs_model *model, size_t item, struct tfs_source **source,

@@ -95,9 +95,6 @@ static inline int tfs_view_give(struct tfs_source *made, struct tfs_source **sou
 	return made ? 0 : tfs_no_memory(ctx);
 }
 
-/* Warns if the export's header is larger than the safetensors library accepts. */
-int tfs_export_check_size(struct tfs_model *model, struct tfs_ctx *ctx);
-
 /* A .npy file of a tensor that NumPy has the type of, whose bytes are `data`. */
 struct tfs_source *tfs_npy_new(const struct tfs_tensor *tensor, struct tfs_source *data);
 
@@ -116,9 +113,9 @@ void tfs_write_totals(struct tfs_json_writer *out, const struct tfs_model *model
 void tfs_write_warnings(struct tfs_json_writer *out, const struct tfs_model *model);
 void tfs_buf_shape(struct tfs_buf *buf, const struct tfs_tensor *tensor);
 
-/* Finds the tensor that scales this one, by its name; sets *scale to NULL if there is none. */
-int tfs_find_scale(const struct tfs_model *model, const struct tfs_tensor *tensor,
-		   const struct tfs_tensor **scale, struct tfs_ctx *ctx);
+/* The tensor that scales this one, going by its name; or NULL. */
+const struct tfs_tensor *tfs_find_scale(const struct tfs_model *model,
+					const struct tfs_tensor *tensor);
 
 struct tfs_totals {
 	uint64_t parameters;

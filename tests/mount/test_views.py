@@ -50,18 +50,25 @@ class Views(harness.Case):
             begin, end = (start + offset for offset in header[name]["data_offsets"])
             self.assertEqual((begin % widths[tensor.dtype], data[begin:end]), (0, tensor.data))
 
-    def test_good_export_widens_blocks_and_exists_only_whole(self):
-        self.write("m.gguf", gguf.encode({"q": gguf.blocks("Q8_0")}))
-        self.write("name.gguf", gguf.encode({"__metadata__": Tensor("F32", [1], floats(1))}))
-        self.write("complex.npy", numpy.encode("<c16", [1], bytes(16)))
-        self.write("codes.pt", pytorch.encode({"q": pytorch.per_channel(noise(6))}))
+    def test_good_export_widens_blocks_and_tells_what_it_lacks(self):
+        self.write("m.gguf", gguf.encode({"q": gguf.blocks("Q8_0"), "__metadata__": Tensor("F32", [1], floats(1))}))
+        self.write("c.npy", numpy.encode("<c16", [1], bytes(16)))
+        sparse = pytorch.Call("torch._utils._rebuild_sparse_tensor", (None, ()))
+        self.write("pytorch_model.bin", pytorch.encode({"q": pytorch.per_channel(noise(6)), "s": sparse}))
+        self.write("config.json", b"{}")
         with self.mount() as mnt:
             data = (mnt / "m.gguf/export/model.safetensors").read_bytes()
             start, header = split_export(data)
             self.assertEqual((header["q"]["dtype"], data[start:]), ("F32", (mnt / "m.gguf/f32/q.bin").read_bytes()))
-            for name in "name.gguf", "complex.npy", "codes.pt":
-                self.assertTrue(os.listdir(mnt / name / "raw"))
-                self.assert_absent(mnt / name / "export")
+            self.assertEqual(header["__metadata__"], {"tensorfs.omitted": '["__metadata__"]'})
+            _, header = split_export((mnt / "c.npy/export/model.safetensors").read_bytes())
+            self.assertEqual(header, {"__metadata__": {"tensorfs.omitted": '["array"]'}})
+            model = mnt / "pytorch_model.bin"
+            self.assertEqual(os.listdir(model / "export"), ["model.safetensors"])
+            _, header = split_export((model / "export/model.safetensors").read_bytes())
+            scales = {"q": self.json(model / "meta/q.json")["attributes"]}
+            told = {key: json.loads(value) for key, value in header["__metadata__"].items()}
+            self.assertEqual(told, {"tensorfs.skipped_count": 1, "tensorfs.scales": scales})
 
     def test_bad_export_of_a_blob_with_another_digest(self):
         model = encode({"w": Tensor("U8", [1 << 16], noise(1 << 16))})
