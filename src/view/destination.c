@@ -12,15 +12,10 @@
 
 #define DIRECTORY_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
-static struct tfs_access access_of(const struct tfs_model *model)
-{
-	return tfs_store_folder(model->store).shown;
-}
-
 /* The names of a private model's tensors are private too. */
 static mode_t directory_mode(const struct tfs_model *model)
 {
-	struct tfs_access access = access_of(model);
+	struct tfs_access access = tfs_store_access(model->store);
 	struct tfs_access ours = {.mode = TFS_ALL_READ, .uid = geteuid(), .gid = getegid()};
 	mode_t readers = tfs_access_common(ours, access);
 
@@ -157,7 +152,7 @@ int tfs_destination_open(struct tfs_destination *destination, const char *path,
 int tfs_destination_commit(const struct tfs_destination *destination, const char *path,
 			   struct tfs_output *output, struct tfs_ctx *ctx)
 {
-	tfs_output_share(output, access_of(destination->model));
+	tfs_output_share(output, tfs_store_access(destination->model->store));
 	return name_file(path, tfs_output_commit(output, ctx), ctx);
 }
 

@@ -131,6 +131,12 @@ class Extract(harness.Case):
         self.extract(source, umask=0o022)
         self.assertEqual([mode(self.out / name) for name in ("", "d", "d/w.bin")], [0o700, 0o700, 0o600])
 
+    def test_good_a_private_file_that_is_read_later_counts_too(self):
+        source = self.write("m.safetensors", encode({"w": ONE}))
+        self.write("config.json", CONFIG).chmod(0o600)
+        self.export(source, umask=0o022)
+        self.assertEqual(mode(self.out / "config.json"), 0o600)
+
     def test_good_dtype_converts_floats_alone(self):
         ids = vector("I8", [1, 2])
         source = self.write("m.safetensors", encode({"w": vector("F32", [1, 2.5]), "ids": ids}))
