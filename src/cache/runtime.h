@@ -31,6 +31,8 @@ struct tfs_runtime {
 	struct tfs_registry streams;		 /* by their input */
 	struct tfs_throttle restarts;		 /* busy zstd decoders that began at a point */
 	atomic_uint sequential_readers;
+	atomic_uint gathering_tensors;	   /* of those with large bands; see tensor/strided.c */
+	_Atomic uint64_t crowded_until_ns; /* so long they take small bands */
 	_Atomic uint64_t bytes_served;
 	_Atomic uint64_t bytes_decoded; /* every decoder adds its output */
 	_Atomic uint64_t source_bytes_read;

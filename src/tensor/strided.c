@@ -1,6 +1,9 @@
 /*
  * A layout is first reduced to the fewest axes over the longest runs of adjacent bytes. Long runs
  * are read one by one. Otherwise the output is gathered in bands.
+ *
+ * Large bands take the fewest passes over the input. But the cache holds only a few, so readers of
+ * many tensors would push out each other's; while there is such a crowd, new bands are small.
  */
 #include "config.h"
 
@@ -14,6 +17,15 @@
 #define LONG_RUN_BYTES (4 * TFS_KIB)
 #define LONG_SWEEP_BYTES TFS_MIB
 #define MOST_SPARSE_PREFETCH 8 /* bytes of input for each byte of output */
+#define MOST_UNCROWDED_TENSORS 2
+#define CROWDED_NS (2 * TFS_NS_PER_SECOND)
+#define SMALL_BANDS_IN_CACHE 16
+
+enum band_size {
+	LARGE,
+	SMALL,
+	BAND_SIZES
+};
 
 _Static_assert(TFS_LEAST_BAND_BYTES >= TFS_MAX_GATHERED_RUN_BYTES, "a band holds a run");
 
@@ -21,7 +33,9 @@ struct strided {
 	struct tfs_chunked chunked; /* without bands, only its source is used */
 	uint64_t offset;
 	uint64_t run_bytes;
-	struct tfs_banding banding;
+	struct tfs_banding bandings[BAND_SIZES];
+	bool has_two_sizes;
+	atomic_uint gathering; /* bands */
 	size_t rank;
 	struct tfs_gather_axis axes[];
 };
@@ -103,12 +117,46 @@ static uint64_t prefetch_runs(struct tfs_source *source, uint64_t offset, uint64
 	return TFS_COARSE;
 }
 
-static int locate_band(void *strided, uint64_t offset, struct tfs_chunk_extent *band,
+static struct tfs_chunk_extent band_at(const struct strided *strided, enum band_size size,
+				       uint64_t offset)
+{
+	struct tfs_chunk_extent band = tfs_banding_locate(&strided->bandings[size], offset);
+
+	band.index = band.start * BAND_SIZES + size;
+	return band;
+}
+
+static int locate_band(void *arg, uint64_t offset, struct tfs_chunk_extent *band,
 		       struct tfs_ctx *ctx)
 {
+	struct strided *strided = arg;
+	bool crowded =
+		strided->has_two_sizes && tfs_now_ns() < strided->chunked.runtime->crowded_until_ns;
+
 	(void)ctx;
-	*band = tfs_banding_locate(&((struct strided *)strided)->banding, offset);
+	for (enum band_size size = LARGE; strided->has_two_sizes && size < BAND_SIZES; size++) {
+		*band = band_at(strided, size, offset);
+		if (tfs_cache_holds(
+			    (struct tfs_chunk_key){&strided->chunked.chunks, band->index, 0}))
+			return 0;
+	}
+	*band = band_at(strided, crowded ? SMALL : LARGE, offset);
 	return 0;
+}
+
+/* Call before and after gathering a band. */
+static void note_gathering(struct strided *strided, bool begins)
+{
+	struct tfs_runtime *runtime = strided->chunked.runtime;
+
+	if (!strided->has_two_sizes)
+		return;
+	if (begins && !strided->gathering++)
+		runtime->gathering_tensors++;
+	if (runtime->gathering_tensors > MOST_UNCROWDED_TENSORS)
+		runtime->crowded_until_ns = tfs_now_ns() + CROWDED_NS;
+	if (!begins && !--strided->gathering)
+		runtime->gathering_tensors--;
 }
 
 struct gathering {
@@ -126,18 +174,23 @@ static int fill_band(const void *arg, void *band, struct tfs_ctx *ctx)
 static int decode_band(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded *out,
 		       struct tfs_ctx *ctx)
 {
-	const struct strided *strided = arg;
-	struct tfs_chunk_extent band = tfs_banding_locate(&strided->banding, key->index);
+	struct strided *strided = arg;
+	const struct tfs_banding *banding = &strided->bandings[key->index % BAND_SIZES];
+	struct tfs_chunk_extent band = tfs_banding_locate(banding, key->index / BAND_SIZES);
 	struct gathering gathering = {strided->chunked.source.inner,
 				      {.offset = locate(strided, band.start),
 				       .run_bytes = strided->run_bytes,
-				       .rank = strided->rank - strided->banding.axis}};
+				       .rank = strided->rank - banding->axis}};
 	struct tfs_gather_box *box = &gathering.box;
 	struct tfs_band_job job = {band.len, gathering.input, box->offset, fill_band, &gathering};
+	int rc;
 
-	memcpy(box->axes, strided->axes + strided->banding.axis, box->rank * sizeof(box->axes[0]));
-	box->axes[0].count = band.len / strided->banding.step_bytes;
-	return tfs_band_run(strided->chunked.runtime, &job, out, ctx);
+	memcpy(box->axes, strided->axes + banding->axis, box->rank * sizeof(box->axes[0]));
+	box->axes[0].count = band.len / banding->step_bytes;
+	note_gathering(strided, true);
+	rc = tfs_band_run(strided->chunked.runtime, &job, out, ctx);
+	note_gathering(strided, false);
+	return rc;
 }
 
 /* How much input the output sweeps over again and again, as a transposition does. */
@@ -157,14 +210,17 @@ static uint64_t swept_bytes(const struct tfs_gather_box *box)
 static void plan_bands(struct strided *strided, uint64_t swept)
 {
 	const struct tfs_runtime *runtime = strided->chunked.runtime;
-	struct tfs_banding *banding = &strided->banding;
-	uint64_t shape[TFS_MAX_RANK];
+	uint64_t large = tfs_band_bytes(runtime, swept, swept), shape[TFS_MAX_RANK];
+	uint64_t small =
+		tfs_band_bytes(runtime, runtime->config.cache_bytes / SMALL_BANDS_IN_CACHE, swept);
+	struct tfs_banding *bandings = strided->bandings;
 
 	for (size_t i = 0; i < strided->rank; i++)
 		shape[i] = strided->axes[i].count;
-	*banding = tfs_banding_of(shape, strided->rank, strided->run_bytes,
-				  tfs_band_bytes(runtime, swept, swept));
-	if (!tfs_bands_fit_cache(runtime, banding->band_steps * banding->step_bytes))
+	bandings[LARGE] = tfs_banding_of(shape, strided->rank, strided->run_bytes, large);
+	bandings[SMALL] = tfs_banding_of(shape, strided->rank, strided->run_bytes, small);
+	strided->has_two_sizes = small < large;
+	if (!tfs_bands_fit_cache(runtime, bandings[LARGE].band_steps * bandings[LARGE].step_bytes))
 		strided->chunked.unit_bytes = 0;
 }
 

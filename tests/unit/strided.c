@@ -200,6 +200,23 @@ START_TEST(good_transposition_reads_its_input_once)
 }
 END_TEST
 
+START_TEST(good_a_crowd_takes_small_bands)
+{
+	static const struct shape shape = {4, 2, {1024, 1024}, {1, 1024}};
+	struct fixture it = set_up(&shape, 16 * TFS_MIB);
+
+	it.runtime->crowded_until_ns = UINT64_MAX;
+	check_range(&it, 2 * TFS_MIB + 1, 99);
+	ck_assert_uint_eq(tfs_cache_stats(it.runtime->cache).bytes, TFS_MIB);
+	it.runtime->crowded_until_ns = 0;
+	check_range(&it, 2 * TFS_MIB + 4000, 99);
+	ck_assert_uint_eq(tfs_cache_stats(it.runtime->cache).bytes, TFS_MIB);
+	check_range(&it, 2 * TFS_MIB + 1, TFS_MIB + 99);
+	ck_assert_uint_eq(tfs_cache_stats(it.runtime->cache).bytes, 5 * TFS_MIB);
+	tear_down(&it);
+}
+END_TEST
+
 START_TEST(good_small_cache_takes_few_passes)
 {
 	static const struct shape shape = {4, 2, {1024, 1024}, {1, 1024}};
@@ -274,6 +291,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_random_layouts);
 	tcase_add_test(tests, good_vast_expansion);
 	tcase_add_test(tests, good_transposition_reads_its_input_once);
+	tcase_add_test(tests, good_a_crowd_takes_small_bands);
 	tcase_add_test(tests, good_small_cache_takes_few_passes);
 	tcase_add_test(tests, good_long_runs_need_no_cache);
 	tcase_add_test(tests, good_prefetch_outlives_the_reader);
