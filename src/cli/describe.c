@@ -7,7 +7,6 @@
 #include "cli/cli.h"
 #include "cli/columns.h"
 #include "cli/terminal.h"
-#include "cli/totals.h"
 
 #define LABEL_COLUMNS 14
 #define PIPED_WIDTH 120

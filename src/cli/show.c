@@ -195,7 +195,7 @@ static int show_tensor(struct showing *showing, const struct options *options, s
 		return tfs_fail_usage(ctx, "its values are unknown, so it has no slices");
 	rc = select_part(showing, ctx);
 	if (!rc)
-		rc = note_if_scaled("", model, showing->whole, &(bool){false}, ctx);
+		rc = note_if_codes("", model, showing->whole, ctx);
 	show_progress("reading", name, model->runtime, 0);
 	if (!rc && tfs_tensor_has_values(showing->whole))
 		rc = tfs_measure(showing->operand.rearranged, showing->part,
