@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/search.h"
 #include "catalog/naming.h"
 
 /* Some storage never moves a folder's times, so one that is cheap to list is listed anyway. */
@@ -179,20 +180,22 @@ int tfs_memo_list(const struct tfs_scan_request *request, enum tfs_relisting whe
 	return rc;
 }
 
+struct name_search {
+	const struct known *names;
+	const char *name;
+};
+
+static bool is_before(const void *arg, size_t index)
+{
+	const struct name_search *search = arg;
+
+	return strcmp(search->names[index].name, search->name) < 0;
+}
+
 /* The position of the first name that is not before this one. */
 static size_t position_of(const struct tfs_memo *memo, const char *name)
 {
-	size_t low = 0;
-
-	for (size_t high = memo->count; low < high;) {
-		size_t middle = low + (high - low) / 2;
-
-		if (strcmp(memo->names[middle].name, name) < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return tfs_lower_bound(memo->count, is_before, &(struct name_search){memo->names, name});
 }
 
 static struct known *find(const struct tfs_memo *memo, const char *name)

@@ -6,13 +6,33 @@
 const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model,
 						   struct tfs_text key)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(key.data, key.len, 0)};
-	size_t at;
+	return TFS_FIND(&model->metadata_keys, &model->metadata, key, key);
+}
 
-	while (tfs_hash_next(&model->metadata_keys, &search, &at))
-		if (tfs_text_equal(model->metadata.items[at].key, key))
-			return &model->metadata.items[at];
-	return NULL;
+int tfs_metadata_load(const struct tfs_metadata *entry, struct tfs_buf *room,
+		      struct tfs_json *value, struct tfs_ctx *ctx)
+{
+	struct tfs_json_writer out = {.out = room, .compact = true};
+	struct tfs_json_walk members;
+	struct tfs_json key;
+	int rc;
+
+	*value = entry->value;
+	if (!entry->write)
+		return 0;
+	tfs_buf_truncate(room, 0);
+	if (entry->long_count) {
+		rc = entry->write(entry->arg, &out, ctx);
+		*value = tfs_json_in(room);
+		return rc ? rc : tfs_buf_check(room, ctx);
+	}
+	tfs_json_begin_object(&out);
+	rc = entry->write(entry->arg, &out, ctx);
+	tfs_json_end_object(&out);
+	members = tfs_json_members(rc ? (struct tfs_json){0} : tfs_json_in(room));
+	if (!tfs_json_next_member(&members, &key, value))
+		*value = (struct tfs_json){0};
+	return rc ? rc : tfs_buf_check(room, ctx);
 }
 
 static bool keep_value(struct tfs_model *model, struct tfs_json *value)
@@ -29,14 +49,13 @@ int tfs_model_add_long_array(struct tfs_model *model, const struct tfs_metadata 
 	if (tfs_model_find_metadata(model, copy.key))
 		return 0;
 	copy.key.data = tfs_arena_text(&model->arena, copy.key.data, copy.key.len);
-	added = copy.key.data && keep_value(model, &copy.value) ? TFS_PUSH(&model->metadata) : NULL;
+	added = copy.key.data && keep_value(model, &copy.value)
+			? TFS_PUSH_KEYED(&model->metadata_keys, &model->metadata, copy.key)
+			: NULL;
 	if (!added)
 		return tfs_no_memory(ctx);
 	*added = copy;
 	model->long_array_count += copy.long_count > 0;
-	if (!tfs_hash_add(&model->metadata_keys, tfs_hash(copy.key.data, copy.key.len, 0),
-			  model->metadata.count - 1))
-		return tfs_no_memory(ctx);
 	return 0;
 }
 

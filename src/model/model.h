@@ -211,6 +211,10 @@ int tfs_model_add_summary_field(struct tfs_model *model, const char *key, struct
 const struct tfs_metadata *tfs_model_find_metadata(const struct tfs_model *model,
 						   struct tfs_text key);
 
+/* The whole value, which may lie in `room`. It is absent if the file's copy is damaged. */
+int tfs_metadata_load(const struct tfs_metadata *entry, struct tfs_buf *room,
+		      struct tfs_json *value, struct tfs_ctx *ctx);
+
 /* Notes a harmless oddity. Past a thousand, the rest are left out. */
 int tfs_model_warn(struct tfs_model *model, struct tfs_ctx *ctx, const char *format, ...)
 	TFS_PRINTF(3, 4);

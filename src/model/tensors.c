@@ -7,25 +7,14 @@
 #include "model/model.h"
 #include "tensor/convert.h"
 
-static uint64_t hash_name(struct tfs_text name)
+static struct tfs_tensor *find(const struct tfs_model *model, struct tfs_text name)
 {
-	return tfs_hash(name.data, name.len, 0);
-}
-
-static struct tfs_tensor *find(const struct tfs_model *model, struct tfs_text name, uint64_t hash)
-{
-	struct tfs_hash_search search = {.hash = hash};
-	size_t at;
-
-	while (tfs_hash_next(&model->tensor_names, &search, &at))
-		if (tfs_text_equal(model->tensors.items[at].name, name))
-			return &model->tensors.items[at];
-	return NULL;
+	return TFS_FIND(&model->tensor_names, &model->tensors, name, name);
 }
 
 const struct tfs_tensor *tfs_model_find(const struct tfs_model *model, struct tfs_text name)
 {
-	return find(model, name, hash_name(name));
+	return find(model, name);
 }
 
 static void assign(struct tfs_tensor *slot, const struct tfs_tensor *tensor)
@@ -36,20 +25,15 @@ static void assign(struct tfs_tensor *slot, const struct tfs_tensor *tensor)
 	*slot = *tensor;
 }
 
-static int append(struct tfs_model *model, const struct tfs_tensor *tensor, uint64_t hash,
-		  struct tfs_ctx *ctx)
+static int append(struct tfs_model *model, const struct tfs_tensor *tensor, struct tfs_ctx *ctx)
 {
 	struct tfs_tensor *slot;
 
 	if (model->tensors.count == TFS_MAX_TENSORS)
 		return tfs_fail_too_many(ctx, "tensors", TFS_MAX_TENSORS);
-	slot = TFS_PUSH(&model->tensors);
+	slot = TFS_PUSH_KEYED(&model->tensor_names, &model->tensors, tensor->name);
 	if (!slot)
 		return tfs_no_memory(ctx);
-	if (!tfs_hash_add(&model->tensor_names, hash, model->tensors.count - 1)) {
-		model->tensors.count--;
-		return tfs_no_memory(ctx);
-	}
 	assign(slot, tensor);
 	return 0;
 }
@@ -81,8 +65,7 @@ int tfs_model_rename(struct tfs_model *part, struct tfs_tensor *tensor, struct t
 int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_ctx *ctx)
 {
-	uint64_t hash = hash_name(tensor->name);
-	struct tfs_tensor *earlier = find(model, tensor->name, hash), copy = *tensor;
+	struct tfs_tensor *earlier = find(model, tensor->name), copy = *tensor;
 	int rc;
 
 	if (!tfs_fits(copy.source ? 0 : copy.offset, copy.nbytes, TFS_MAX_FILE_BYTES))
@@ -97,7 +80,7 @@ int tfs_model_add_tensor(struct tfs_model *model, const struct tfs_tensor *tenso
 	if (!copy.shape || (tensor->attributes && !copy.attributes))
 		return tfs_no_memory(ctx);
 	if (!earlier)
-		return append(model, &copy, hash, ctx);
+		return append(model, &copy, ctx);
 	assign(earlier, &copy);
 	return tfs_model_warn(model, ctx, "tensor %.*s appears twice; the later one is shown",
 			      TFS_QUOTE(copy.name));
@@ -162,7 +145,7 @@ int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx)
 	qsort(tensors, count, sizeof(*tensors), in_storage_order);
 	tfs_hash_free(&model->tensor_names);
 	for (size_t i = 0; i < count; i++)
-		if (!tfs_hash_add(&model->tensor_names, hash_name(tensors[i].name), i))
+		if (!tfs_hash_add_text(&model->tensor_names, tensors[i].name, i))
 			return tfs_no_memory(ctx);
 	return 0;
 }
@@ -170,13 +153,12 @@ int tfs_model_sort(struct tfs_model *model, struct tfs_ctx *ctx)
 static int merge_tensor(struct tfs_model *model, const struct tfs_tensor *tensor,
 			tfs_choose_fn *choose, void *arg, struct tfs_ctx *ctx)
 {
-	uint64_t hash = hash_name(tensor->name);
-	struct tfs_tensor *shown = find(model, tensor->name, hash);
+	struct tfs_tensor *shown = find(model, tensor->name);
 	bool chosen;
 	int rc;
 
 	if (!shown)
-		return append(model, tensor, hash, ctx);
+		return append(model, tensor, ctx);
 	rc = choose(arg, tensor->name, &model->files.items[tensor->file], &chosen, ctx);
 	if (!rc && chosen) {
 		tfs_tensor_forget_copies(shown);

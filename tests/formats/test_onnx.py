@@ -62,7 +62,10 @@ class Onnx(commands.Case):
         for dtype, values in expected.items():
             self.assertEqual(self.cat(source, f"f32/{dtype}.bin"), values)
         self.assertEqual(self.cat(source, "npy/I4.npy")[128:], expected["I4"])
-        self.assertEqual(self.cat(source, "export/model.safetensors", status=2), b"")
+        export = self.cat(source, "export/model.safetensors")
+        header = json.loads(export[8 : -len(NEAR.data)])
+        self.assertEqual(json.loads(header.pop("__metadata__")["tensorfs.omitted"]), [*expected, "even"])
+        self.assertEqual(list(header), ["w"])
 
     def test_good_external_data(self):
         graph = external("a", FAR, location="./sub//a", offset=2) + external("b", FAR, location="b", length=9)

@@ -6,6 +6,9 @@ import harness
 import samples
 from samples import compress
 
+# That is left out, so the commands exit with 1.
+WITH_SPARSE_TENSOR = {"checkpoint.pt", "legacy.pth"}
+
 
 class Samples(harness.Case):
     def setUp(self):
@@ -13,11 +16,12 @@ class Samples(harness.Case):
         self.samples = samples.write_all(self.src)
 
     def assert_sample(self, source, sample):
-        listed = json.loads(self.run_tensorfs("ls", "--json", source).stdout)
+        status = int(sample.name in WITH_SPARSE_TENSOR)
+        listed = json.loads(self.run_tensorfs("ls", "--json", source, status=status).stdout)
         found = {meta["name"]: (meta["dtype"], meta["shape"], meta["nbytes"]) for meta in listed}
         self.assertEqual(found, {name: (t.dtype, t.shape, len(t.data)) for name, t in sample.tensors.items()})
         out = self.tmp / "out" / source.name
-        self.run_tensorfs("extract", source, out)
+        self.run_tensorfs("extract", source, out, status=status)
         for name, tensor in sample.tensors.items():
             self.assertTrue((out / f"{name}.bin").read_bytes() == tensor.data, f"{source}: {name} differs")
 
@@ -28,9 +32,10 @@ class Samples(harness.Case):
                 yield sample, (self.src / sample.name).read_bytes()
 
     def test_good_a_folder_of_all_formats(self):
-        models = json.loads(self.run_tensorfs("check", "--json", self.src).stdout)
+        models = json.loads(self.run_tensorfs("check", "--json", self.src, status=1).stdout)
         found = {model["path"]: (model["format"], model["tensor_count"]) for model in models}
         self.assertEqual(found, {sample.name: (sample.format, len(sample.tensors)) for sample in self.samples})
+        self.assertEqual({model["path"] for model in models if not model["ok"]}, WITH_SPARSE_TENSOR)
         for sample in self.samples:
             name, tensor = max(sample.tensors.items(), key=lambda item: len(item[1].data))
             done = self.run_tensorfs("cat", "--offset", 1, self.src, f"{sample.name}/raw/{name}.bin")

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static int add_whole(struct tfs_assembly *assembly, const struct tfs_whole *like, uint64_t hash,
+static int add_whole(struct tfs_assembly *assembly, const struct tfs_whole *like,
 		     struct tfs_whole **added, struct tfs_ctx *ctx)
 {
 	struct tfs_whole whole = *like;
@@ -15,8 +15,10 @@ static int add_whole(struct tfs_assembly *assembly, const struct tfs_whole *like
 		tfs_arena_text(&assembly->arena, like->tensor.name.data, like->tensor.name.len);
 	whole.shape = tfs_arena_copy(&assembly->arena, like->shape,
 				     like->tensor.rank * sizeof(*like->shape));
-	*added = whole.tensor.name.data && whole.shape ? TFS_PUSH(&assembly->wholes) : NULL;
-	if (!*added || !tfs_hash_add(&assembly->names, hash, assembly->wholes.count - 1))
+	*added = whole.tensor.name.data && whole.shape
+			 ? TFS_PUSH_KEYED(&assembly->names, &assembly->wholes, whole.tensor.name)
+			 : NULL;
+	if (!*added)
 		return tfs_no_memory(ctx);
 	**added = whole;
 	return 0;
@@ -26,27 +28,21 @@ int tfs_assembly_find(struct tfs_assembly *assembly, const struct tfs_whole *lik
 		      struct tfs_whole **whole, struct tfs_ctx *ctx)
 {
 	const struct tfs_tensor *tensor = &like->tensor;
-	struct tfs_hash_search search = {.hash = tfs_hash(tensor->name.data, tensor->name.len, 0)};
-	size_t at;
+	struct tfs_whole *known =
+		TFS_FIND(&assembly->names, &assembly->wholes, tensor.name, like->tensor.name);
 
 	*whole = NULL;
-	while (tfs_hash_next(&assembly->names, &search, &at)) {
-		struct tfs_whole *known = &assembly->wholes.items[at];
-
-		if (!tfs_text_equal(known->tensor.name, tensor->name))
-			continue;
-		if (known->tensor.rank == tensor->rank &&
-		    strcmp(known->tensor.dtype->name, tensor->dtype->name) == 0) {
-			*whole = known;
-			return 0;
-		}
-		tfs_error_set(ctx, TFS_ECORRUPT,
-			      "tensor %.*s has another dtype or rank in other files",
-			      TFS_QUOTE(tensor->name));
-		tfs_error_set_file(ctx, assembly->model->files.items[tensor->file].name);
-		return tfs_whole_doom(known, ctx);
+	if (!known)
+		return add_whole(assembly, like, whole, ctx);
+	if (known->tensor.rank == tensor->rank &&
+	    strcmp(known->tensor.dtype->name, tensor->dtype->name) == 0) {
+		*whole = known;
+		return 0;
 	}
-	return add_whole(assembly, like, search.hash, whole, ctx);
+	tfs_error_set(ctx, TFS_ECORRUPT, "tensor %.*s has another dtype or rank in other files",
+		      TFS_QUOTE(tensor->name));
+	tfs_error_set_file(ctx, assembly->model->files.items[tensor->file].name);
+	return tfs_whole_doom(known, ctx);
 }
 
 struct tfs_source *tfs_assembly_file(struct tfs_assembly *assembly, uint32_t file)

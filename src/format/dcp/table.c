@@ -144,19 +144,16 @@ int tfs_dcp_chunk_at(const struct tfs_dcp_table *table, const struct tfs_py *lis
 static int add_name(struct tfs_dcp_table *table, const struct tfs_py *string, uint32_t *position,
 		    struct tfs_ctx *ctx)
 {
-	struct tfs_text name = tfs_py_text(string, TFS_PY_STRING), *added;
-	struct tfs_hash_search search = {.hash = tfs_hash(name.data, name.len, 0)};
-	size_t at;
+	struct tfs_text name = tfs_py_text(string, TFS_PY_STRING);
+	struct tfs_text *added = tfs_hash_find_text(&table->name_positions, table->names.items,
+						    sizeof(name), 0, name);
 
-	while (tfs_hash_next(&table->name_positions, &search, &at)) {
-		*position = (uint32_t)at;
-		if (tfs_text_equal(table->names.items[at], name))
-			return 0;
-	}
-	*position = (uint32_t)table->names.count;
+	*position = (uint32_t)(added ? (size_t)(added - table->names.items) : table->names.count);
+	if (added)
+		return 0;
 	name.data = tfs_arena_text(&table->arena, name.data, name.len);
-	added = name.data ? TFS_PUSH(&table->names) : NULL;
-	if (!added || !tfs_hash_add(&table->name_positions, search.hash, *position))
+	added = name.data ? TFS_PUSH_KEYED(&table->name_positions, &table->names, name) : NULL;
+	if (!added)
 		return tfs_no_memory(ctx);
 	*added = name;
 	return 0;

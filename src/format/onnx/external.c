@@ -50,9 +50,9 @@ static int open_location(struct tfs_model *model, struct tfs_onnx_location *loca
 {
 	int rc;
 
-	if (strcmp(location->name, model->files.items[0].shown_name) == 0)
+	if (strcmp(location->name.data, model->files.items[0].shown_name) == 0)
 		return 0;
-	rc = model->add_neighbour(model, location->name, ctx);
+	rc = model->add_neighbour(model, location->name.data, ctx);
 	if (!rc)
 		location->file = (uint32_t)model->files.count - 1;
 	if (!rc || tfs_ends_request(rc))
@@ -65,25 +65,22 @@ static int open_location(struct tfs_model *model, struct tfs_onnx_location *loca
 static int find_location(struct tfs_onnx_reader *reader, struct tfs_text name,
 			 const struct tfs_onnx_location **found, struct tfs_ctx *ctx)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(name.data, name.len, 0)};
 	struct tfs_onnx_location *location;
-	size_t at;
 
 	if (!name.len || memchr(name.data, '\0', name.len))
 		return tfs_corrupt(ctx, "its external data has no valid location");
-	while (tfs_hash_next(&reader->location_names, &search, &at)) {
-		*found = &reader->locations.items[at];
-		if (tfs_text_is(name, (*found)->name))
-			return 0;
-	}
+	*found = TFS_FIND(&reader->location_names, &reader->locations, name, name);
+	if (*found)
+		return 0;
 	if (reader->locations.count == TFS_MAX_SHARDS)
 		return tfs_fail_too_many(ctx, "files of external data", TFS_MAX_SHARDS);
 	name.data = tfs_arena_text(&reader->model->arena, name.data, name.len);
-	*found = location = name.data ? TFS_PUSH(&reader->locations) : NULL;
-	if (!location ||
-	    !tfs_hash_add(&reader->location_names, search.hash, reader->locations.count - 1))
+	*found = location =
+		name.data ? TFS_PUSH_KEYED(&reader->location_names, &reader->locations, name)
+			  : NULL;
+	if (!location)
 		return tfs_no_memory(ctx);
-	location->name = name.data;
+	location->name = name;
 	return open_location(reader->model, location, ctx);
 }
 

@@ -7,7 +7,7 @@
 
 /* A file of external data, or why there is none of that name. */
 struct tfs_onnx_location {
-	const char *name;
+	struct tfs_text name; /* a NUL follows it */
 	uint32_t file;
 	struct tfs_source *failure; /* or NULL */
 };

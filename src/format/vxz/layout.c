@@ -105,13 +105,10 @@ static int parse_sizes(struct tfs_vxz_layout *layout, const struct fields *field
 
 static size_t find_attribute(const struct parser *parser, struct tfs_text name)
 {
-	struct tfs_hash_search search = {.hash = tfs_hash(name.data, name.len, 0)};
-	size_t at;
+	const struct tfs_vxz_attribute *found =
+		TFS_FIND(&parser->attribute_names, &parser->layout->attributes, name, name);
 
-	while (tfs_hash_next(&parser->attribute_names, &search, &at))
-		if (tfs_text_equal(parser->layout->attributes.items[at].name, name))
-			return at;
-	return NOT_FOUND;
+	return found ? (size_t)(found - parser->layout->attributes.items) : NOT_FOUND;
 }
 
 static int check_name(const struct parser *parser, struct tfs_text name)
@@ -139,8 +136,7 @@ static int add_attribute(struct parser *parser, struct tfs_text name, uint64_t c
 				tfs_size_text(TFS_MAX_CHUNK_BYTES).text);
 	name.data = tfs_arena_text(&layout->names, name.data, name.len);
 	added = name.data ? TFS_PUSH(&layout->attributes) : NULL;
-	if (!added ||
-	    !tfs_hash_add(&parser->attribute_names, tfs_hash(name.data, name.len, 0), position))
+	if (!added || !tfs_hash_add_text(&parser->attribute_names, name, position))
 		return tfs_no_memory(parser->ctx);
 	*added = (struct tfs_vxz_attribute){name, (size_t)channels, layout->channels};
 	layout->channels += added->channels;

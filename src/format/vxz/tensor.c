@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/search.h"
 #include "format/vxz/file.h"
 #include "source/chunked.h"
 
@@ -59,21 +60,17 @@ static int locate(void *arg, uint64_t offset, struct tfs_chunk_extent *extent, s
 {
 	const struct tensor *tensor = arg;
 	const uint64_t row = offset / tensor->width, *first_rows;
-	size_t low = 0, high = tensor->file->layout.chunks.count;
+	size_t at;
 	int rc = tfs_vxz_first_rows(tensor->file, &first_rows, ctx);
 
 	if (rc)
 		return rc;
-	while (high - low > 1) {
-		size_t middle = low + (high - low) / 2;
-
-		if (first_rows[middle] <= row)
-			low = middle;
-		else
-			high = middle;
-	}
-	*extent = (struct tfs_chunk_extent){low, first_rows[low] * tensor->width,
-					    (first_rows[high] - first_rows[low]) * tensor->width};
+	/* The first chunk starts at row 0, so it need not be searched. */
+	at = tfs_lower_bound(tensor->file->layout.chunks.count - 1, tfs_field_is_at_most,
+			     &(struct tfs_field_search){(const char *)(first_rows + 1),
+							sizeof(*first_rows), 0, row});
+	*extent = (struct tfs_chunk_extent){at, first_rows[at] * tensor->width,
+					    (first_rows[at + 1] - first_rows[at]) * tensor->width};
 	return 0;
 }
 
