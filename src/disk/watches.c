@@ -99,15 +99,16 @@ static struct watch *lock_and_find(struct tfs_watches *watches, uint64_t id)
 }
 
 /* A watch that has changed a stamp must stay, or the old stamp would come back. */
-static bool make_room(struct tfs_watches *watches)
+static void evict_if_full(struct tfs_watches *watches, bool spares_writers)
 {
 	for (size_t at = 0; watches->count == MOST_WATCHES && at < MOST_WATCHES; at++) {
-		if (!watches->items[at].holds && !watches->items[at].closed_at) {
-			inotify_rm_watch(watches->fd, watches->items[at].descriptor);
-			forget(watches, at);
-		}
+		const struct watch *watch = &watches->items[at];
+
+		if (watch->holds || watch->closed_at || (spares_writers && watch->stamp))
+			continue;
+		inotify_rm_watch(watches->fd, watch->descriptor);
+		forget(watches, at);
 	}
-	return watches->count < MOST_WATCHES;
 }
 
 /* With the lock held. */
@@ -118,7 +119,9 @@ static struct watch *add(struct tfs_watches *watches, int fd, uint64_t id)
 
 	if (watches->fd < 0)
 		watches->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-	if (watches->fd < 0 || !make_room(watches))
+	evict_if_full(watches, true);
+	evict_if_full(watches, false);
+	if (watches->fd < 0 || watches->count == MOST_WATCHES)
 		return NULL;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	descriptor = inotify_add_watch(watches->fd, path, IN_MODIFY | IN_CLOSE_WRITE);
