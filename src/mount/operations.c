@@ -421,8 +421,8 @@ static void reply_entries(fuse_req_t request, struct tfs_directory *directory, s
 	free(reply);
 }
 
-static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
-			  const struct fuse_file_info *info, bool plus)
+static void reply_directory(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
+			    const struct fuse_file_info *info, bool plus)
 {
 	struct tfs_server *server = server_of(request);
 	struct opened *opened = get_opened(server, info);
@@ -435,13 +435,13 @@ static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t len, off_
 static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 		       struct fuse_file_info *info)
 {
-	reply_listing(request, inode, len, offset, info, false);
+	reply_directory(request, inode, len, offset, info, false);
 }
 
 static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
 			   struct fuse_file_info *info)
 {
-	reply_listing(request, inode, len, offset, info, true);
+	reply_directory(request, inode, len, offset, info, true);
 }
 
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)

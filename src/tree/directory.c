@@ -132,20 +132,6 @@ static bool find_child(const struct tfs_directory *directory, const char *name,
 	return view >= 0 && find_view(directory, (unsigned)view, child);
 }
 
-static int stat_child(struct tfs_tree *tree, struct tfs_inode child, struct tfs_status *status,
-		      struct tfs_ctx *ctx)
-{
-	int rc;
-
-	if (!child.node || !child.node->is_unpacked)
-		return tfs_inode_stat(tree, &child, status, ctx);
-	rc = tfs_unpacked_enter(&child, ctx);
-	if (!rc)
-		rc = tfs_inode_stat(tree, &child, status, ctx);
-	tfs_loaded_put(child.loaded);
-	return rc;
-}
-
 int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 		    struct tfs_status *status, struct tfs_ctx *ctx)
 {
@@ -161,8 +147,9 @@ int tfs_tree_lookup(struct tfs_tree *tree, uint64_t parent, const char *name,
 							     &directory.found.node, ctx)
 					   : find_derived(&directory, name, ctx);
 	if (!rc)
-		rc = find_child(&directory, name, &child) ? stat_child(tree, child, status, ctx)
-							  : tfs_fail(ctx, ENOENT, "no such file");
+		rc = find_child(&directory, name, &child)
+			     ? tfs_inode_stat(tree, &child, status, ctx)
+			     : tfs_fail(ctx, ENOENT, "no such file");
 	leave(&directory);
 	return rc;
 }
@@ -295,7 +282,8 @@ static bool is_cheap_to_stat(const struct tfs_inode *inode)
 	const struct tfs_view *view = tfs_inode_view(inode);
 
 	if (!view)
-		return true;
+		return !inode->node || !inode->node->is_unpacked ||
+		       inode->node->unpacked.size != TFS_UNKNOWN;
 	if (view->slow_size || view->live)
 		return false;
 	return !view->size_reads_file || tfs_inode_is_directory(inode) ||
@@ -329,8 +317,6 @@ bool tfs_directory_next(struct tfs_directory *directory, uint64_t *cursor, bool 
 		entry->status.stat.st_mode = 0;
 		return true;
 	}
-	if (child.node && child.node->is_unpacked)
-		return name_only(entry, tfs_unpacked_number(child.node), false);
 	entry->complete =
 		with_status && is_cheap_to_stat(&child) &&
 		!tfs_inode_stat(directory->tree, &child, &entry->status, &(struct tfs_ctx){0});

@@ -47,13 +47,18 @@ static bool is_hidden(const struct tfs_node *folder, const struct tfs_entry *ent
 	return is_ancestor(folder, entry);
 }
 
+static enum tfs_entry_kind kind_of(const struct tfs_entry *entry)
+{
+	return entry->is_unpacked ? TFS_ENTRY_FILE : entry->kind;
+}
+
 /* A changed file is a new node. A folder or a model stays, since it may be someone's cwd. */
 static bool stays(const struct tfs_node *node, const struct tfs_entry *entry)
 {
 	return entry->unreachable ||
-	       (node->kind == entry->kind && node->is_unpacked == entry->is_unpacked &&
+	       (node->kind == kind_of(entry) && node->is_unpacked == entry->is_unpacked &&
 		node->unlisted == entry->unlisted &&
-		(entry->kind != TFS_ENTRY_FILE || entry->signature == node->entry->signature));
+		(node->kind != TFS_ENTRY_FILE || entry->signature == node->entry->signature));
 }
 
 static void set_entry(struct tfs_node *node, struct tfs_listing *listing,
@@ -94,7 +99,7 @@ static struct tfs_node *add_child(const struct scan *scan, const struct tfs_entr
 {
 	struct tfs_folder_state *folder = scan->folder->folder;
 	struct tfs_node *node =
-		tfs_node_new(scan->folder->tree, scan->folder, entry->name, entry->kind);
+		tfs_node_new(scan->folder->tree, scan->folder, entry->name, kind_of(entry));
 
 	if (!node)
 		return NULL;
@@ -109,12 +114,12 @@ static struct tfs_node *add_child(const struct scan *scan, const struct tfs_entr
 	return node;
 }
 
-/* A model reports its own when it is entered. */
+/* A model or an unpacked file reports its own when it is read. */
 static void log_diagnostics(const struct tfs_node *node, const struct tfs_entry *entry)
 {
 	struct tfs_ctx ctx;
 
-	if (entry->kind == TFS_ENTRY_MODEL || !entry->diagnostics)
+	if (entry->kind == TFS_ENTRY_MODEL || entry->is_unpacked || !entry->diagnostics)
 		return;
 	tfs_fail_diagnosed(&ctx, entry->diagnostics, node->path);
 	tfs_tree_log(node->tree, &ctx.error);
@@ -166,13 +171,34 @@ static void copy_child(const void *key, VISIT visit, void *arg)
 	children->nodes[children->count++] = node;
 }
 
+static int compare_positions(const struct tfs_entry *a, const struct tfs_entry *b)
+{
+	return a->position != b->position ? tfs_compare(a->position, b->position)
+					  : strcmp(a->name, b->name);
+}
+
+static int entry_by_position(const void *a, const void *b)
+{
+	return compare_positions(*(const struct tfs_entry *const *)a,
+				 *(const struct tfs_entry *const *)b);
+}
+
+static int node_by_position(const void *a, const void *b)
+{
+	return compare_positions((*(struct tfs_node *const *)a)->entry,
+				 (*(struct tfs_node *const *)b)->entry);
+}
+
 int tfs_folder_copy(struct tfs_node *folder, struct tfs_children **children, struct tfs_ctx *ctx)
 {
 	pthread_mutex_lock(&folder->tree->lock);
 	*children = calloc(1, sizeof(**children) +
 				      folder->folder->child_count * sizeof(struct tfs_node *));
-	if (*children)
+	if (*children) {
 		twalk_r(folder->folder->children, copy_child, *children);
+		qsort((*children)->nodes, (*children)->count, sizeof(struct tfs_node *),
+		      node_by_position);
+	}
 	pthread_mutex_unlock(&folder->tree->lock);
 	return *children ? 0 : tfs_no_memory(ctx);
 }
@@ -210,15 +236,29 @@ static bool has_many_missing(struct tfs_node *folder)
 	return many;
 }
 
+/* In the order of the listing, since cp -r goes by inode numbers. */
+static int update_all(const struct scan *scan, struct tfs_ctx *ctx)
+{
+	size_t count = scan->listing->entries.count;
+	const struct tfs_entry **order = calloc(count + 1, sizeof(struct tfs_entry *));
+	int rc = 0;
+
+	if (!order)
+		return tfs_no_memory(ctx);
+	for (size_t i = 0; i < count; i++)
+		order[i] = &scan->listing->entries.items[i];
+	qsort(order, count, sizeof(struct tfs_entry *), entry_by_position);
+	for (size_t i = 0; !rc && i < count; i++)
+		rc = update_child(scan, order[i]->name, order[i], ctx);
+	free(order);
+	return rc;
+}
+
 static int update_children(const struct scan *scan, struct tfs_ctx *ctx)
 {
 	const struct tfs_listing *listing = scan->listing;
-	int rc = 0;
+	int rc = listing->is_closed || !scan->name ? update_all(scan, ctx) : 0;
 
-	for (size_t i = 0; !rc && (listing->is_closed || !scan->name) && i < listing->entries.count;
-	     i++)
-		rc = update_child(scan, listing->entries.items[i].name, &listing->entries.items[i],
-				  ctx);
 	if (!rc && scan->name)
 		rc = update_child(scan, scan->name, tfs_listing_find(listing, scan->name), ctx);
 	return rc || (scan->name && !has_many_missing(scan->folder)) ? rc

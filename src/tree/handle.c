@@ -39,6 +39,16 @@ static int open_plain(struct tfs_handle *handle, struct tfs_ctx *ctx)
 	return rc ? rc : tfs_source_revalidate(handle->source, ctx);
 }
 
+static int open_unpacked(struct tfs_handle *handle, struct tfs_ctx *ctx)
+{
+	const struct tfs_unpacked *file = &handle->inode.node->unpacked;
+	int rc = tfs_unpacked_open(handle->inode.node, &handle->source, ctx);
+
+	handle->caching =
+		file->was_dropped || file->failed_reads ? TFS_CACHE_WHILE_OPEN : TFS_CACHE_ALWAYS;
+	return rc;
+}
+
 /* The tensor that the file is a view of, or NULL. */
 static const struct tfs_tensor *tensor_at(const struct tfs_inode *inode)
 {
@@ -119,7 +129,11 @@ static int open_source(struct tfs_tree *tree, struct tfs_handle *handle, struct 
 	if (!inode->node)
 		return tfs_open_own_file(tree, inode->index, &handle->source, ctx);
 	ctx->holds = &handle->holds;
-	rc = inode->loaded ? open_in_model(handle, ctx) : open_plain(handle, ctx);
+	if (inode->loaded)
+		rc = open_in_model(handle, ctx);
+	else
+		rc = inode->node->is_unpacked ? open_unpacked(handle, ctx)
+					      : open_plain(handle, ctx);
 	ctx->holds = NULL;
 	if (rc == -ESTALE)
 		tfs_node_invalidate(inode->node);
@@ -239,6 +253,18 @@ static int fill_reply(struct tfs_source *source, uint64_t offset, size_t len,
 			   : tfs_no_memory(ctx);
 }
 
+static void report_failed_read(const struct tfs_inode *inode, int rc, struct tfs_ctx *ctx)
+{
+	if (inode->loaded)
+		tfs_loaded_fault(inode->loaded, rc, ctx);
+	if (inode->node->is_unpacked && tfs_is_damage(rc)) {
+		inode->node->unpacked.failed_reads = true;
+		tfs_unpacked_fault(inode->node, ctx);
+	} else if (!inode->loaded || rc == -ESTALE) {
+		tfs_log_failed_read(inode->node, ctx);
+	}
+}
+
 int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, struct tfs_reply *reply,
 		    struct tfs_ctx *ctx)
 {
@@ -249,10 +275,9 @@ int tfs_handle_read(struct tfs_handle *handle, uint64_t offset, size_t len, stru
 	rc = fill_reply(handle->source, offset, len, reply, ctx);
 	if (!rc && handle->inode.node)
 		handle->ahead.runtime->bytes_served += len;
-	/* A model logs its own faults. */
-	if (rc && rc != -EINTR && handle->inode.node && (!handle->inode.loaded || rc == -ESTALE))
-		tfs_log_failed_read(handle->inode.node, ctx);
-	return handle->inode.loaded ? tfs_loaded_fault(handle->inode.loaded, rc, ctx) : rc;
+	if (rc && rc != -EINTR && handle->inode.node)
+		report_failed_read(&handle->inode, rc, ctx);
+	return rc;
 }
 
 void tfs_reply_free(struct tfs_reply *reply)

@@ -27,8 +27,7 @@ static bool may_drop(const struct tfs_loaded *loaded)
 
 	return loaded == node->current && loaded->refs == 1 && !node->busy &&
 	       tfs_node_owner(node)->refs &&
-	       !(loaded->model->has_damage &&
-		 (node->is_unpacked || loaded->model->fault_count != loaded->faults_at_load));
+	       !(loaded->model->has_damage && loaded->model->fault_count != loaded->faults_at_load);
 }
 
 /* Takes the reading from its node, and a reference to the node. NULL if none is to go. */

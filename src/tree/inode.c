@@ -146,11 +146,9 @@ static void copy_entry(const struct tfs_entry *entry, struct tfs_status *status)
 }
 
 /* A late fault moves the time by a nanosecond, which makes the kernel drop the pages it has. */
-static void mark_late_faults(const struct tfs_loaded *loaded, struct stat *status)
+static void mark_late_faults(unsigned count, struct stat *status)
 {
-	long late = (long)(loaded->model->fault_count - loaded->faults_at_load);
-
-	status->st_mtim.tv_nsec = (status->st_mtim.tv_nsec + late) % (long)TFS_NS_PER_SECOND;
+	status->st_mtim.tv_nsec = (status->st_mtim.tv_nsec + (long)count) % (long)TFS_NS_PER_SECOND;
 }
 
 /* No folder lists the top, so nothing else keeps its mode and times current. */
@@ -190,6 +188,18 @@ static int find_size(struct tfs_tree *tree, const struct tfs_inode *inode, uint6
 	return rc;
 }
 
+/* A damaged file stays listed and fails to open. Some tools would not open an empty one. */
+static int stat_unpacked(struct tfs_node *node, struct tfs_status *status, struct tfs_ctx *ctx)
+{
+	uint64_t size;
+	int rc = tfs_unpacked_size(node, &size, ctx);
+
+	status->live = size == TFS_UNKNOWN;
+	status->stat.st_size = status->live ? 1 : (off_t)size;
+	mark_late_faults(node->unpacked.failed_reads, &status->stat);
+	return rc;
+}
+
 /* Turns the access of the entry into that of the inode. */
 static void adapt_access(const struct tfs_tree *tree, const struct tfs_inode *inode,
 			 struct tfs_access *access)
@@ -206,7 +216,7 @@ static void adapt_access(const struct tfs_tree *tree, const struct tfs_inode *in
 	if (!node && inode->index == TFS_ERRORS_FILE)
 		*access = (struct tfs_access){.mode = S_IRUSR, .uid = getuid(), .gid = access->gid};
 	/* What lies in a model's directory is guarded by that. */
-	if (!node || !node->name[0] || (inode->view && !node->is_unpacked))
+	if (!node || !node->name[0] || inode->view)
 		access->hides_status = false;
 }
 
@@ -224,7 +234,8 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct 
 			(!inode->node || (inode->view && tfs_inode_view(inode)->live))};
 	if (inode->view) {
 		copy_entry(&inode->loaded->entry, status);
-		mark_late_faults(inode->loaded, stat);
+		mark_late_faults(inode->loaded->model->fault_count - inode->loaded->faults_at_load,
+				 stat);
 	} else if (!inode->node || inode->node == tree->top) {
 		copy_top_entry(tree, status);
 	} else {
@@ -232,6 +243,8 @@ int tfs_inode_stat(struct tfs_tree *tree, const struct tfs_inode *inode, struct 
 	}
 	if (generated)
 		stat->st_size = (off_t)size;
+	else if (inode->node->is_unpacked)
+		rc = stat_unpacked(inode->node, status, ctx);
 	adapt_access(tree, inode, &status->access);
 	stat->st_mode = tfs_access_plain_mode(status->access) | (is_directory ? S_IFDIR : S_IFREG);
 	stat->st_uid = status->access.uid;

@@ -21,7 +21,7 @@
 /* A folder's children at one moment, with a reference to each. */
 struct tfs_children {
 	size_t count;
-	struct tfs_node *nodes[]; /* by name */
+	struct tfs_node *nodes[]; /* by position, and then by name */
 };
 
 /* What a node has if it is a folder. */
@@ -42,6 +42,17 @@ struct tfs_folder_state {
 	int result;
 };
 
+/* What a node has if it `is_unpacked`. */
+struct tfs_unpacked {
+	_Atomic uint64_t size;	  /* or TFS_UNKNOWN */
+	atomic_bool failed_reads; /* some read has found damage */
+	atomic_bool was_dropped;  /* so the kernel's pages may be of another source */
+	/* Under the tree's lock: */
+	struct tfs_source *source; /* or NULL */
+	struct tfs_list link;	   /* in the tree's `kept`, while there is a source */
+	struct tfs_error *fault;   /* or NULL */
+};
+
 enum tfs_derived_kind {
 	TFS_DERIVED_CONFIG, /* export/config.json */
 	TFS_DERIVED_DEQUANTIZED,
@@ -59,6 +70,7 @@ struct tfs_node {
 	struct tfs_node *origin;
 	enum tfs_derived_kind derived_kind;
 	struct tfs_folder_state *folder; /* NULL for a file or a model */
+	struct tfs_unpacked unpacked;
 
 	/* Under the tree's lock: */
 	struct tfs_node *next_in_bucket;
@@ -133,6 +145,8 @@ struct tfs_tree {
 	unsigned listers;
 	atomic_bool stopping, sweep_is_queued;
 	struct tfs_list recent; /* all readings, least recently used first */
+	struct tfs_list kept;	/* the sources of unpacked files, in the same order */
+	size_t kept_count;
 	uint32_t last_serial;
 	struct tfs_node *buckets[TFS_NODE_BUCKETS];
 };
@@ -219,13 +233,21 @@ void tfs_loaded_drop_replaced(struct tfs_node *node);
 /* Adds a failure to errors.txt, unless it was a cancellation. Returns `rc`. */
 int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx);
 
-/* unpacked.c: a node that `is_unpacked` is a model, but is shown as the file of one view. */
+/* unpacked.c: the content of a file that `is_unpacked`. What is wrong becomes its fault. */
+int tfs_unpacked_open(struct tfs_node *node, struct tfs_source **source, struct tfs_ctx *ctx);
 
-/* Turns the node's inode into that file's. The caller puts its `loaded`. */
-int tfs_unpacked_enter(struct tfs_inode *inode, struct tfs_ctx *ctx);
+/* Whether it opens, which unlike its size takes no pass to tell. */
+int tfs_unpacked_probe(struct tfs_node *node, bool *opens, struct tfs_ctx *ctx);
 
-/* The number that the file has or will have, without reading it. */
-uint64_t tfs_unpacked_number(struct tfs_node *node);
+/* TFS_UNKNOWN if a fault hides it. */
+int tfs_unpacked_size(struct tfs_node *node, uint64_t *size, struct tfs_ctx *ctx);
+
+/* Logs the error and keeps it for .tensorfs/errors.txt, unless the file has that or damage already.
+ */
+void tfs_unpacked_fault(struct tfs_node *node, struct tfs_ctx *ctx);
+
+/* With the lock held. Takes away the source, which the caller puts; or gives NULL. */
+struct tfs_source *tfs_unpacked_drop(struct tfs_tree *tree, struct tfs_unpacked *file);
 
 /* own_files.c: opens a file of .tensorfs, whose errors.txt has the faults of all unpacked nodes. */
 int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,

@@ -65,7 +65,7 @@ int tfs_loaded_fault(struct tfs_loaded *loaded, int rc, struct tfs_ctx *ctx)
 {
 	if (rc == -ESTALE)
 		tfs_node_invalidate(loaded->node);
-	else if (rc && rc != -EINTR && !(loaded->entry.is_unpacked && loaded->faults_at_load))
+	else if (rc && rc != -EINTR)
 		tfs_model_fault(loaded->model, &ctx->error);
 	return rc;
 }

@@ -70,6 +70,7 @@ struct tfs_node *tfs_node_new(struct tfs_tree *tree, const struct tfs_node *pare
 	node->parent_serial = parent ? parent->serial : 0;
 	node->kind = kind;
 	node->refs = 1;
+	node->unpacked.size = TFS_UNKNOWN;
 	tfs_list_init(&node->generations);
 	return node;
 }
@@ -170,6 +171,7 @@ static void unregister(struct tfs_node *node)
 
 void tfs_node_put(struct tfs_node *node)
 {
+	struct tfs_source *content = NULL;
 	bool last;
 
 	if (!node)
@@ -177,8 +179,10 @@ void tfs_node_put(struct tfs_node *node)
 	node = tfs_node_owner(node);
 	pthread_mutex_lock(&node->tree->lock);
 	last = --node->refs == 0;
-	if (last)
+	if (last) {
 		unregister(node);
+		content = tfs_unpacked_drop(node->tree, &node->unpacked);
+	}
 	pthread_mutex_unlock(&node->tree->lock);
 	if (!last)
 		return;
@@ -187,6 +191,8 @@ void tfs_node_put(struct tfs_node *node)
 			tfs_loaded_put(node->derived[i]->current);
 		free(node->derived[i]);
 	}
+	tfs_source_put(content);
+	free(node->unpacked.fault);
 	free_folder(node->folder);
 	tfs_loaded_put(node->current);
 	tfs_node_put(node->mirror);

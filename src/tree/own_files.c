@@ -52,8 +52,10 @@ int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source *
 	for (size_t i = 0; i < TFS_NODE_BUCKETS; i++)
 		for (const struct tfs_node *node = tree->buckets[i]; node;
 		     node = node->next_in_bucket)
-			if (node->is_unpacked && !node->gone && node->current)
-				tfs_model_copy_faults(node->current->model, &text);
+			if (node->unpacked.fault && !node->gone) {
+				tfs_buf_error(&text, node->unpacked.fault);
+				tfs_buf_putc(&text, '\n');
+			}
 	pthread_mutex_unlock(&tree->lock);
 	return tfs_view_give(tfs_memory_new(&text), source, ctx);
 }

@@ -135,6 +135,7 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 	pthread_mutex_init(&tree->lock, NULL);
 	pthread_cond_init(&tree->finished, NULL);
 	tfs_list_init(&tree->recent);
+	tfs_list_init(&tree->kept);
 	tree->runtime = tfs_runtime_new(&config->runtime);
 	rc = tree->runtime ? open_source(tree, ctx) : tfs_no_memory(ctx);
 	if (rc) {
@@ -205,12 +206,8 @@ static int preload_unpacked(struct tfs_tree *tree, bool *readable, struct tfs_ct
 
 	*readable = false;
 	for (size_t i = 0; !rc && !*readable && i < files->count; i++) {
-		struct tfs_loaded *loaded = NULL;
-
 		if (files->nodes[i]->is_unpacked)
-			rc = tfs_loaded_current(files->nodes[i], &loaded, ctx);
-		*readable = loaded && !loaded->faults_at_load;
-		tfs_loaded_put(loaded);
+			rc = tfs_unpacked_probe(files->nodes[i], readable, ctx);
 	}
 	tfs_children_free(files);
 	return rc;

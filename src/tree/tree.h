@@ -131,7 +131,8 @@ struct tfs_visitor {
 	void *arg;
 };
 
-/* Reads each model in turn, in the order of their paths. Their faults are not logged. */
+/* Reads each model in turn, in the order of their paths or of an archive. Their faults are not
+ * logged. */
 int tfs_tree_visit(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx);
 
 #endif

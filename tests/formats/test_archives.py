@@ -136,6 +136,16 @@ class Archives(harness.Case):
                 self.assertLess(self.stats(mnt)["bytes_decoded"], 1 << 20, program)
                 self.assertTrue((mnt / "3").read_bytes() == noise(999, 3) * 1500)
 
+    def test_good_members_come_in_the_order_of_the_archive(self):
+        names = [f"{n * 37 % 100:02}" for n in range(100)]
+        members = {name: noise(999, name) * 120 for name in names}
+        for name, data in ("a.tar.xz", compress(tar(members), "xz", "-0")), ("a.tar", tar(members)):
+            with self.subTest(name), self.mount(self.write(name, data), "cache_size=4M,cache_dir=none") as mnt:
+                listed = [entry for entry in os.scandir(mnt) if entry.name != ".tensorfs"]
+                self.assertEqual([entry.name for entry in listed], names)
+                self.assertEqual(sorted(listed, key=os.DirEntry.inode), listed)
+                self.assertLess(self.stats(mnt)["bytes_decoded"], 4 * 12_000_000)
+
     def test_good_listing_a_tar_under_zstd_skims_its_large_members(self):
         data = weights(8 << 20)
         for number in range(3):
