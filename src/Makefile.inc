@@ -360,6 +360,8 @@ libtensorfs_a_SOURCES += \
 	src/stream/tfz/chunk.h \
 	src/stream/tfz/decode.c \
 	src/stream/tfz/encode.c \
+	src/stream/tfz/frames.c \
+	src/stream/tfz/frames.h \
 	src/stream/tfz/layout.c \
 	src/stream/tfz/layout.h \
 	src/stream/tfz/planes.c \

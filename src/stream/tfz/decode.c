@@ -1,10 +1,10 @@
 #include "config.h"
 
 #include <stdlib.h>
-#include <zstd_errors.h>
 
 #include "base/bytes.h"
 #include "stream/tfz/chunk.h"
+#include "stream/tfz/frames.h"
 #include "stream/tfz/planes.h"
 
 static int take_part(struct tfs_cursor *parts, size_t room, size_t *count,
@@ -50,15 +50,6 @@ static int join_parts(struct tfs_cursor parts, const uint8_t *planes, uint8_t *o
 	return 0;
 }
 
-static int decompress(struct tfs_cursor frames, uint8_t *out, size_t len, struct tfs_ctx *ctx)
-{
-	size_t result = ZSTD_decompress(out, len, frames.at, frames.left);
-
-	if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
-		return tfs_no_memory(ctx);
-	return result == len ? 0 : tfs_corrupt(ctx, "its zstd frames are malformed");
-}
-
 static int decode_body(struct tfs_cursor body, uint8_t *out, size_t len, struct tfs_ctx *ctx)
 {
 	uint64_t part_count = tfs_take_le(&body, 2);
@@ -69,13 +60,13 @@ static int decode_body(struct tfs_cursor body, uint8_t *out, size_t len, struct 
 	if (body.overrun)
 		return tfs_corrupt(ctx, "a part is malformed");
 	if (!part_count)
-		return decompress(body, out, len, ctx);
+		return tfs_tfz_decode_frames(body, out, len, ctx);
 	/* An unknown method is named before its data can pass for damage. */
 	rc = join_parts(parts, NULL, out, len, ctx);
 	if (rc)
 		return rc;
 	planes = malloc(len);
-	rc = planes ? decompress(body, planes, len, ctx) : tfs_no_memory(ctx);
+	rc = planes ? tfs_tfz_decode_frames(body, planes, len, ctx) : tfs_no_memory(ctx);
 	if (!rc)
 		rc = join_parts(parts, planes, out, len, ctx);
 	free(planes);

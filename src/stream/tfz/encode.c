@@ -21,6 +21,9 @@
 #define MAX_PARTS 128
 #define SHORTEST_FRAME_BYTES 512 /* less would not pay for its code */
 
+/* Some processors copy five times slower between nearly the same places in two pages. */
+#define STAGGER_BYTES 1024
+
 #define SAMPLE_SPANS 64
 #define SAMPLE_SPAN_BYTES 64
 #define SAMPLE_MARGIN 0.98
@@ -219,15 +222,17 @@ static int write_body(struct tfs_tfz_encoder *encoder, const struct parts *parts
 
 static bool allocate(struct tfs_tfz_encoder *encoder, const struct tfs_tfz_file *file)
 {
-	if (!encoder->zstd) {
+	size_t room = tfs_tfz_max_stored(file) + STAGGER_BYTES;
+
+	if (!encoder->zstd)
 		encoder->zstd = ZSTD_createCCtx();
-		if (!encoder->zstd)
-			return false;
-		encoder->original = malloc(tfs_tfz_chunk_bytes(file));
-		encoder->planes = malloc(tfs_tfz_max_stored(file));
-		encoder->stored = malloc(tfs_tfz_max_stored(file));
-	}
-	return encoder->original && encoder->planes && encoder->stored;
+	if (!encoder->original)
+		encoder->original = malloc(3 * room);
+	if (!encoder->zstd || !encoder->original)
+		return false;
+	encoder->planes = encoder->original + room;
+	encoder->stored = encoder->planes + room;
+	return true;
 }
 
 int tfs_tfz_encode(struct tfs_tfz_encoder *encoder, const struct tfs_tfz_plan *plan,
@@ -265,6 +270,4 @@ void tfs_tfz_encoder_free(struct tfs_tfz_encoder *encoder)
 {
 	ZSTD_freeCCtx(encoder->zstd);
 	free(encoder->original);
-	free(encoder->planes);
-	free(encoder->stored);
 }
