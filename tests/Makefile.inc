@@ -42,6 +42,8 @@ python_tests = \
 	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
+	tests/cli/test_pack.py \
+	tests/cli/test_run.py \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \

@@ -168,8 +168,8 @@ static enum exit_status run_job(struct options *options, bool unpack, struct tfs
 		rc = flush_output(&packing.out, true, ctx);
 	}
 	if (packing.touched_cache && !unpack && !packing.job.keep)
-		print_note("", "a cache's own tools miss a packed model, and may download it again "
-			       "or delete it; unpack it for them, or use it through tensorfs run");
+		print_note("", "the cache's own tools will miss the model, and download it again, "
+			       "until it is unpacked; give it to them with tensorfs run");
 	tfs_buf_free(&packing.out);
 	return worse(packing.status, report(rc, ctx));
 }

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "disk/output.h"
+#include "disk/watches.h"
 #include "pack/internal.h"
 
 /* O_NONBLOCK, because opening a FIFO would otherwise wait for a writer. */
@@ -212,21 +212,12 @@ static int check_unchanged(const struct replacement *work, const struct side *si
 	return 0;
 }
 
-/*
- * The kernel refuses a read lease while any process has the file open or mapped for writing. NFS
- * and SMB refuse it for other reasons too, so there only the file's times can tell.
- */
+/* NFS and SMB seem to have a writer for every file, so there only its times can tell. */
 static bool has_writer(int fd)
 {
 	struct statfs filesystem;
 
-	/* A writer who opens it during the lease signals us; SIGURG is ignored by default. */
-	fcntl(fd, F_SETSIG, SIGURG);
-	if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) {
-		fcntl(fd, F_SETLEASE, F_UNLCK);
-		return false;
-	}
-	return errno == EAGAIN && fstatfs(fd, &filesystem) == 0 &&
+	return tfs_has_writer(fd) && fstatfs(fd, &filesystem) == 0 &&
 	       filesystem.f_type != NFS_SUPER_MAGIC && (uint32_t)filesystem.f_type != CIFS_MAGIC &&
 	       (uint32_t)filesystem.f_type != SMB2_MAGIC;
 }
