@@ -179,7 +179,8 @@ static int check_text(const char *path, struct tfs_source *file, struct tfs_ctx 
 			 : tfs_source_read(file, head, len, 0, ctx);
 
 	for (size_t at = 0; !rc && at < len; at++)
-		if ((unsigned char)head[at] < ' ' && !memchr("\t\n\r", head[at], 3))
+		if ((unsigned char)head[at] < ' ' && head[at] != '\t' && head[at] != '\n' &&
+		    head[at] != '\r')
 			rc = refuse_terminal(ctx);
 	return rc;
 }

@@ -58,7 +58,8 @@ static void add_real(struct tfs_buf *out, const uint8_t *bytes, size_t width, bo
 static void add_element(struct tfs_buf *out, const struct tfs_dtype *dtype, const uint8_t *bytes)
 {
 	size_t width = tfs_dtype_word_bytes(dtype);
-	uint64_t bits = tfs_load_uint(bytes, width, false), sign = UINT64_C(1) << (8 * width - 1);
+	uint64_t bits = tfs_load_uint(bytes, width, false), sign = UINT64_C(1)
+								   << (8 * width - 1) % 64;
 
 	switch (dtype->numpy[1]) {
 	case 'b':
