@@ -1,4 +1,4 @@
-/* The views that add no bytes of their own: raw/, f32/, f16/, bf16/, files/, an unpacked file. */
+/* The views that add no bytes of their own: raw/, f32/, f16/, bf16/ and files/. */
 #include "config.h"
 
 #include "view/excerpt.h"
@@ -133,24 +133,4 @@ const struct tfs_view tfs_files_view = {
 	.exists = has_own_files,
 	.shows = shows_file,
 	.open = open_file,
-};
-
-static bool is_unpacked(const struct tfs_model *model)
-{
-	return model->is_unpacked;
-}
-
-static int open_unpacked(struct tfs_model *model, size_t item, struct tfs_source **source,
-			 struct tfs_ctx *ctx)
-{
-	if (model->opened_with_faults)
-		return tfs_corrupt(ctx, "it cannot be unpacked");
-	return open_file(model, item, source, ctx);
-}
-
-const struct tfs_view tfs_unpacked_view = {
-	.name = "unpacked",
-	.slow_size = true,
-	.exists = is_unpacked,
-	.open = open_unpacked,
 };

@@ -6,7 +6,7 @@
 const struct tfs_view *const tfs_views[TFS_MAX_VIEWS + 1] = {
 	&tfs_summary_view, &tfs_table_view, &tfs_raw_view,    &tfs_meta_view,	&tfs_npy_view,
 	&tfs_f32_view,	   &tfs_f16_view,   &tfs_bf16_view,   &tfs_png_view,	&tfs_stats_view,
-	&tfs_export_view,  &tfs_files_view, &tfs_arrays_view, &tfs_errors_view, &tfs_unpacked_view,
+	&tfs_export_view,  &tfs_files_view, &tfs_arrays_view, &tfs_errors_view,
 };
 
 unsigned tfs_default_views(void)

@@ -50,7 +50,7 @@ struct tfs_view {
 
 extern const struct tfs_view tfs_summary_view, tfs_table_view, tfs_raw_view, tfs_meta_view,
 	tfs_npy_view, tfs_f32_view, tfs_f16_view, tfs_bf16_view, tfs_png_view, tfs_stats_view,
-	tfs_export_view, tfs_files_view, tfs_arrays_view, tfs_errors_view, tfs_unpacked_view;
+	tfs_export_view, tfs_files_view, tfs_arrays_view, tfs_errors_view;
 
 /* In the order of a listing; NULL ends it. A set of views has the bit of each one's position. */
 #define TFS_MAX_VIEWS 15
