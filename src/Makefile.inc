@@ -511,7 +511,6 @@ tensorfs_SOURCES += \
 	src/cli/show.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
-	src/cli/totals.h \
 	src/mount/handshake.c \
 	src/mount/internal.h \
 	src/mount/mount.h \

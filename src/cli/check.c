@@ -156,17 +156,17 @@ static void add_summary(struct checking *checking, const char *path, const struc
 static void add_verdict(struct checking *checking, const char *path, struct tfs_model *model)
 {
 	bool only_bad = checking->visit.options->flags & FLAG_BAD;
-	struct tfs_buf *out = &checking->out, faults = {0};
+	struct tfs_buf *out = &checking->out;
 
 	if (only_bad && !failure_of(checking, model) && checking->table.rows == 1)
 		return;
 	checking->printed_models++;
 	add_summary(checking, path, model);
-	tfs_model_copy_faults(model, &faults);
-	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
-		tfs_buf_printf(out, "  %.*s\n", (int)line.len, line.data);
-	out->failed |= faults.failed;
-	tfs_buf_free(&faults);
+	for (const struct tfs_fault *fault = model->first_fault; fault; fault = fault->next) {
+		tfs_buf_puts(out, "  ");
+		tfs_buf_error(out, &fault->error);
+		tfs_buf_putc(out, '\n');
+	}
 	for (size_t i = 0; (!only_bad || model->skipped_count) && i < model->warnings.count; i++) {
 		tfs_buf_puts(out, "  warning: ");
 		tfs_buf_printable(out, tfs_text_of(model->warnings.items[i]));

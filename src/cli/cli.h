@@ -92,8 +92,6 @@ bool report_left_out(const char *path, const struct tfs_model *model);
 bool report_refusals(const char *path, const struct tfs_model *model);
 
 /* Says on standard error if the tensor, or any that matches, has a scale that is not applied. */
-int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
-		   bool *noted, struct tfs_ctx *ctx);
 int note_if_codes(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
 		  struct tfs_ctx *ctx);
 int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,

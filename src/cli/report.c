@@ -53,16 +53,18 @@ static struct tfs_text folder_of(const char *path, const struct tfs_model *model
 
 bool report_faults(const char *path, struct tfs_model *model)
 {
-	struct tfs_buf faults = {0}, folder = {0};
+	struct tfs_text folder = folder_of(path, model);
+	struct tfs_buf line = {0};
 
 	erase_progress();
-	tfs_model_copy_faults(model, &faults);
-	tfs_buf_printable(&folder, folder_of(path, model));
-	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
-		fprintf(stderr, "tensorfs: %s%s%.*s\n", tfs_buf_text(&folder),
-			folder.len ? "/" : "", (int)line.len, line.data);
-	tfs_buf_free(&faults);
-	tfs_buf_free(&folder);
+	for (const struct tfs_fault *fault = model->first_fault; fault; fault = fault->next) {
+		tfs_buf_truncate(&line, 0);
+		tfs_buf_printable(&line, folder);
+		tfs_buf_puts(&line, folder.len ? "/" : "");
+		tfs_buf_error(&line, &fault->error);
+		fprintf(stderr, "tensorfs: %s\n", line.failed ? "out of memory" : line.data);
+	}
+	tfs_buf_free(&line);
 	return model->fault_count > 0;
 }
 
@@ -86,16 +88,16 @@ bool report_refusals(const char *path, const struct tfs_model *model)
 
 static int note_codes(const char *path, const struct tfs_model *model,
 		      const struct tfs_tensor *tensors, size_t count, const char *pattern,
-		      bool *noted, struct tfs_ctx *ctx)
+		      struct tfs_ctx *ctx)
 {
 	struct tfs_quant_map *map = NULL;
+	bool has_codes = false;
 	int rc = tfs_quant_map_new(model, &map, ctx);
 
-	*noted = false;
-	for (size_t i = 0; !rc && !*noted && i < count; i++)
-		*noted = tfs_quant_role_of(map, &tensors[i]) != TFS_QUANT_PLAIN &&
-			 matches(pattern, &tensors[i]);
-	if (*noted)
+	for (size_t i = 0; !rc && !has_codes && i < count; i++)
+		has_codes = tfs_quant_role_of(map, &tensors[i]) != TFS_QUANT_PLAIN &&
+			    matches(pattern, &tensors[i]);
+	if (has_codes)
 		print_note(
 			path,
 			"stored values are used without their scales; for the weights, add --dequantize");
@@ -103,39 +105,34 @@ static int note_codes(const char *path, const struct tfs_model *model,
 	return rc;
 }
 
-int note_if_scaled(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
-		   bool *noted, struct tfs_ctx *ctx)
-{
-	return note_codes(path, model, tensor, 1, NULL, noted, ctx);
-}
-
 int note_if_codes(const char *path, const struct tfs_model *model, const struct tfs_tensor *tensor,
 		  struct tfs_ctx *ctx)
 {
-	return note_codes(path, model, tensor, 1, NULL, &(bool){false}, ctx);
+	return note_codes(path, model, tensor, 1, NULL, ctx);
 }
 
 int note_stored_values(const char *path, const struct tfs_model *model, const char *pattern,
 		       struct tfs_ctx *ctx)
 {
-	return note_codes(path, model, model->tensors.items, model->tensors.count, pattern,
-			  &(bool){false}, ctx);
+	return note_codes(path, model, model->tensors.items, model->tensors.count, pattern, ctx);
 }
 
 void write_model_report(struct tfs_json_writer *json, const char *path, struct tfs_model *model)
 {
-	struct tfs_buf faults = {0};
+	struct tfs_buf line = {0};
 
 	tfs_json_put_string(tfs_json_key(json, "path"), path[0] ? path : ".");
 	tfs_write_totals(json, model);
 	tfs_write_warnings(json, model);
-	tfs_model_copy_faults(model, &faults);
 	tfs_json_begin_array(tfs_json_key(json, "errors"));
-	for (struct tfs_text rest = tfs_text_in(&faults), line; tfs_take_line(&rest, &line);)
-		tfs_json_put_text(json, line);
+	for (const struct tfs_fault *fault = model->first_fault; fault; fault = fault->next) {
+		tfs_buf_truncate(&line, 0);
+		tfs_buf_error(&line, &fault->error);
+		tfs_json_put_text(json, tfs_text_in(&line));
+	}
 	tfs_json_end_array(json);
-	json->out->failed |= faults.failed;
-	tfs_buf_free(&faults);
+	json->out->failed |= line.failed;
+	tfs_buf_free(&line);
 }
 
 int flush_output(struct tfs_buf *out, bool all, struct tfs_ctx *ctx)

@@ -86,29 +86,14 @@ static void set_key(struct flattening *flattening, struct tfs_text key)
 static int add_entry(struct flattening *flattening, const struct tfs_metadata *entry,
 		     struct tfs_ctx *ctx)
 {
-	struct tfs_buf text = {0};
-	struct tfs_json_writer json = {.out = &text, .compact = true};
-	struct tfs_json value = entry->value, key;
-	int rc = 0;
+	struct tfs_buf room = {0};
+	struct tfs_json value;
+	int rc = tfs_metadata_load(entry, &room, &value, ctx);
 
-	if (entry->write && entry->long_count) {
-		rc = entry->write(entry->arg, &json, ctx);
-		value = tfs_json_in(&text);
-	} else if (entry->write) {
-		struct tfs_json_walk walk;
-
-		tfs_json_begin_object(&json);
-		rc = entry->write(entry->arg, &json, ctx);
-		tfs_json_end_object(&json);
-		walk = tfs_json_members(rc ? (struct tfs_json){0} : tfs_json_in(&text));
-		tfs_json_next_member(&walk, &key, &value);
-	}
 	set_key(flattening, entry->key);
-	if (!rc)
-		rc = tfs_buf_check(&text, ctx);
 	if (!rc && value.len)
 		rc = add_value(flattening, value, ctx);
-	tfs_buf_free(&text);
+	tfs_buf_free(&room);
 	return rc;
 }
 
