@@ -255,6 +255,7 @@ libtensorfs_a_SOURCES += \
 	src/hub/names.c \
 	src/hub/names.h \
 	src/hub/ollama.c \
+	src/hub/shelter.h \
 	src/model/derived.c \
 	src/model/faults.c \
 	src/model/guards.c \
