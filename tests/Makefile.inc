@@ -38,12 +38,14 @@ python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_describe.py \
 	tests/cli/test_extract.py \
+	tests/cli/test_hub.py \
 	tests/cli/test_indexes.py \
 	tests/cli/test_listing.py \
 	tests/cli/test_looking.py \
 	tests/cli/test_match.py \
 	tests/cli/test_pack.py \
 	tests/cli/test_run.py \
+	tests/cli/test_urls.py \
 	tests/cli/test_usage.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \

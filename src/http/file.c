@@ -12,6 +12,7 @@
 #include "source/chunked.h"
 
 #define BLOCK_BYTES (128 * TFS_KIB) /* a request starts and ends at a multiple of it */
+#define SMALL_READ_BYTES (2 * BLOCK_BYTES)
 #define LONGEST_REQUEST_BYTES (4 * TFS_MIB)
 #define LEAST_REQUESTS_IN_CACHE 8
 #define RISKED_FRACTION 10 /* of a run of small reads, that is fetched past it */
@@ -31,7 +32,7 @@ struct file {
 
 	pthread_mutex_t lock;		  /* guards the rest */
 	TFS_ARRAY(struct extent) extents; /* in order, with gaps where nothing was wanted yet */
-	struct extent run;		  /* the latest extents that followed one another */
+	struct extent run;		  /* the latest small reads that followed one another */
 	pthread_cond_t resolved;
 	bool resolving;
 	struct tfs_buf location; /* where `url` redirects, often signed; empty until it is known */
@@ -52,16 +53,19 @@ static size_t find_extent(const struct file *file, uint64_t offset)
 static struct extent plan_extent(struct file *file, uint64_t offset, uint64_t len, uint64_t limit)
 {
 	uint64_t start = offset - offset % BLOCK_BYTES, bytes = offset - start + len;
+	bool is_small = len <= SMALL_READ_BYTES;
 
 	if (start != file->run.end)
 		file->run.start = start;
-	if (start > file->run.start)
+	if (is_small && start > file->run.start)
 		bytes = tfs_max(bytes, tfs_max((start - file->run.start) / RISKED_FRACTION,
-					       2 * BLOCK_BYTES));
+					       SMALL_READ_BYTES));
 	bytes = tfs_min(bytes, LONGEST_REQUEST_BYTES);
 	bytes = tfs_min(bytes, file->chunked.runtime->config.cache_bytes / LEAST_REQUESTS_IN_CACHE);
 	bytes = tfs_div_up(tfs_max(bytes, 1), BLOCK_BYTES) * BLOCK_BYTES;
 	file->run.end = tfs_min(start + bytes, limit);
+	if (!is_small)
+		file->run.start = file->run.end;
 	return (struct extent){start, file->run.end};
 }
 
@@ -210,6 +214,7 @@ static int fetch(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded 
 		 struct tfs_ctx *ctx)
 {
 	struct file *file = arg;
+	struct tfs_cache *cache = file->chunked.runtime->cache;
 	struct tfs_answer answer = {0};
 	struct extent extent;
 	int rc;
@@ -217,7 +222,10 @@ static int fetch(void *arg, const struct tfs_chunk_key *key, struct tfs_decoded 
 	pthread_mutex_lock(&file->lock);
 	extent = file->extents.items[find_extent(file, key->index)];
 	pthread_mutex_unlock(&file->lock);
+	/* Many requests are in flight at once, so their bodies count before they are chunks. */
+	tfs_cache_reserve(cache, (int64_t)(extent.end - extent.start));
 	rc = ask(file, extent, &answer, ctx);
+	tfs_cache_reserve(cache, -(int64_t)(extent.end - extent.start));
 	if (!rc && !is_same_file(file, &answer))
 		rc = fail_changed(ctx);
 	if (!rc)

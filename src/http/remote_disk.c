@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include "base/hash.h"
+
 int tfs_remote_disk_init(struct tfs_remote_disk *remote, const struct tfs_disk_ops *ops,
 			 struct tfs_runtime *runtime, const struct tfs_disk_config *config,
 			 struct tfs_ctx *ctx)
@@ -72,7 +74,7 @@ struct tfs_file_info tfs_remote_info(const struct tfs_remote_disk *remote, const
 
 	return (struct tfs_file_info){
 		.kind = is_folder ? TFS_FILE_DIRECTORY : TFS_FILE_REGULAR,
-		.access = {mode, geteuid(), getegid()},
+		.access = {.mode = mode, .uid = geteuid(), .gid = getegid()},
 		.size = is_folder ? 0 : size,
 		.id = id,
 		.stamp = id,

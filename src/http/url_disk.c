@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/arena.h"
+#include "base/hash.h"
 #include "http/file.h"
 #include "http/http.h"
 #include "http/listing.h"
@@ -99,7 +100,8 @@ static int find(struct tfs_disk *disk, const char *directory, const char *name,
 	if (rc)
 		return rc;
 	pthread_mutex_lock(&folder->remote.lock);
-	is_known = !path[0] || recall(folder, path, &file);
+	/* Hidden names are a downloader's records, and not worth a request. */
+	is_known = recall(folder, path, &file) || !path[0] || path[0] == '.';
 	pthread_mutex_unlock(&folder->remote.lock);
 	rc = is_known ? 0 : ask_for_neighbour(folder, path, &file, ctx);
 	if (rc)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from common import TENSORFS, Row, dd, expect, has_peer, medians, rate, run, seconds, serving
-from inputs import MIB, data_start, write_sharded, write_weights
+from inputs import MIB, data_start, gaussian, header, write_sharded, write_weights
 from servers import Hub, Nginx, Reply, Server, hub_in_environment
 
 DELAY = 0.05
@@ -43,10 +43,10 @@ def listing_rows(hub: Hub) -> Iterator[Row]:
 def tensor_row(hub: Hub, kind: str, name: str) -> Row:
     hub.requests.clear()
     with serving(TENSORFS, "-f", f"hf://org/{kind}/{name}") as mount:
-        headers = mount.stats()["bytes_fetched"]
+        for_headers = len(hub.requests)
         dd(mount.path / "raw/t2.bin")
         time.sleep(4 * DELAY)  # for any read-ahead to arrive
-        fetched = mount.stats()["bytes_fetched"] - headers
+    fetched = sum(request.body_bytes for request in hub.requests[for_headers:])
     expect(len(hub.seen("resolve")) == 1, "one resolve for the file")
     allowed = 1.1 * TENSOR_BYTES + 2 * MIB
     work = f"fetched for {TENSOR_BYTES // MIB} MiB of a {kind} shard"
@@ -65,7 +65,11 @@ def read_through(name: str, *command: object) -> float:
 
 def shard_row(work: Path) -> Row:
     (work / "www").mkdir()
-    size = write_weights(work / "www/m.safetensors", SHARD_TENSORS, TENSOR_BYTES).stat().st_size
+    block = gaussian(TENSOR_BYTES, 0)
+    with (work / "www/m.safetensors").open("wb") as file:
+        file.write(header({f"t{number}": TENSOR_BYTES for number in range(SHARD_TENSORS)}))
+        file.writelines([block] * SHARD_TENSORS)
+        size = file.tell()
     with contextlib.closing(Server(delayed)) as delay:
         settings = f"autoindex on; auth_request /delay; location = /delay {{ proxy_pass {delay.url}; }}"
         with contextlib.closing(Nginx(work / "www", work / "nginx", settings)) as nginx:
@@ -76,6 +80,7 @@ def shard_row(work: Path) -> Row:
                     "m.safetensors",
                     *("rclone", "mount", "--config", os.devnull, "--read-only", "--http-url", nginx.url, ":http:"),
                 ),
+                large=True,
             )
     return Row("a whole remote shard", rate(size, ours), f"rclone mount {rate(size, peer)}", peer / ours, 1)
 
