@@ -125,7 +125,7 @@ static int abridge(struct page *page, const struct tfs_metadata *entry, struct t
 		tfs_buf_printf(&page->text, "[%" PRIu64 " items]", entry->long_count);
 		return 0;
 	}
-	rc = tfs_metadata_value(entry, &page->room, &value, ctx);
+	rc = tfs_metadata_load(entry, &page->room, &value, ctx);
 	if (rc)
 		return rc;
 	if (tfs_json_type(value) == TFS_JSON_STRING)
@@ -197,7 +197,7 @@ int print_value(struct tfs_buf *out, const struct tfs_metadata *entry, bool as_j
 {
 	struct tfs_buf room = {0};
 	struct tfs_json value;
-	int rc = tfs_metadata_value(entry, &room, &value, ctx);
+	int rc = tfs_metadata_load(entry, &room, &value, ctx);
 
 	if (!rc && !value.len)
 		rc = tfs_corrupt(ctx, "the value of %.*s cannot be read", TFS_QUOTE(entry->key));

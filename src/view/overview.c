@@ -35,32 +35,6 @@ const char *tfs_metadata_meaning(const struct tfs_metadata *entry)
 	return NULL;
 }
 
-int tfs_metadata_value(const struct tfs_metadata *entry, struct tfs_buf *room,
-		       struct tfs_json *value, struct tfs_ctx *ctx)
-{
-	struct tfs_json_writer out = {.out = room, .compact = true};
-	struct tfs_json_walk members;
-	struct tfs_json key;
-	int rc;
-
-	*value = entry->value;
-	if (!entry->write)
-		return 0;
-	tfs_buf_truncate(room, 0);
-	if (entry->long_count) {
-		rc = entry->write(entry->arg, &out, ctx);
-		*value = tfs_json_in(room);
-		return rc ? rc : tfs_buf_check(room, ctx);
-	}
-	tfs_json_begin_object(&out);
-	rc = entry->write(entry->arg, &out, ctx);
-	tfs_json_end_object(&out);
-	members = tfs_json_members(rc ? (struct tfs_json){0} : tfs_json_in(room));
-	if (!tfs_json_next_member(&members, &key, value))
-		*value = (struct tfs_json){0};
-	return rc ? rc : tfs_buf_check(room, ctx);
-}
-
 /* These get the text of a file beside the model. */
 typedef int settings_fn(struct tfs_model *model, struct tfs_text text, struct tfs_ctx *ctx);
 

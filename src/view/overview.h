@@ -32,10 +32,6 @@ void tfs_overview_free(struct tfs_overview *overview);
 /* 0 if it is not known. */
 double tfs_bits_per_weight(const struct tfs_overview *overview);
 
-/* The whole value, which may lie in `room`. It is absent if the file's copy is damaged. */
-int tfs_metadata_value(const struct tfs_metadata *entry, struct tfs_buf *room,
-		       struct tfs_json *value, struct tfs_ctx *ctx);
-
 /* What a number stands for, as "Q4_K_M" for a GGUF file type of 15; or NULL. */
 const char *tfs_metadata_meaning(const struct tfs_metadata *entry);
 
