@@ -44,14 +44,14 @@ static void draw_mark(struct tfs_picture *picture, size_t column, size_t row, in
 
 	for (int down = -radius; down <= radius; down++) {
 		for (int right = -radius; right <= radius; right++) {
-			size_t x = (size_t)(middle_x + right), y = (size_t)(middle_y + down);
+			unsigned x = (unsigned)(middle_x + right), y = (unsigned)(middle_y + down);
 			int square = down * down + right * right;
 			uint8_t *pixel;
 
 			if (x >= layout->width || y >= layout->height ||
 			    square > radius * (radius + 1))
 				continue;
-			pixel = &picture->pixels[y * layout->width + x];
+			pixel = &picture->pixels[(size_t)y * layout->width + x];
 			if (*pixel != TFS_COLOUR_NONFINITE && !tfs_is_outlier_colour(*pixel))
 				*pixel = 4 * square < radius * radius ? TFS_COLOUR_NONFINITE
 								      : TFS_COLOUR_HALO;

@@ -10,7 +10,6 @@
 #include "tensor/copy.h"
 #include "tensor/tiling.h"
 
-#define SMALLEST_PINNED_BYTES (64 * TFS_KIB)
 #define BATCHES 64 /* enough to keep a widened pool busy */
 #define MAX_PREFETCH_CHUNKS 16384
 
@@ -190,34 +189,6 @@ static int grid_read(struct tfs_source *source, void *buf, size_t len, uint64_t 
 	return stale ? stale : rc;
 }
 
-/*
- * Where each chunk is one range of the array, a scan can pin it. Other reads do better with
- * grid_read(), which fetches their chunks side by side.
- */
-static int grid_pin(struct tfs_source *source, uint64_t offset, size_t len,
-		    struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
-{
-	struct grid *grid = (struct grid *)source;
-	uint64_t chunk_bytes = grid->tiling.chunk_bytes, skip = offset % chunk_bytes;
-	struct tfs_chunk *chunk;
-	int rc;
-
-	if (grid->tiling.rank != 1 || chunk_bytes < SMALLEST_PINNED_BYTES ||
-	    !tfs_is_long_scan(grid->runtime, source->size, ctx))
-		return 0;
-	/* What is wrong with a chunk is for grid_read() to say. */
-	if (grid->ops->get(grid->arg, offset / chunk_bytes, &chunk, ctx) || !chunk)
-		return 0;
-	rc = grid->ops->confirm(grid->arg, false, ctx);
-	if (rc || !tfs_chunk_data(chunk)) {
-		tfs_chunk_put(chunk);
-		return rc;
-	}
-	*ref = (struct tfs_chunk_ref){chunk, skip, tfs_min(len, chunk_bytes - skip)};
-	tfs_chunk_consume(chunk, ref->len);
-	return 0;
-}
-
 struct progress {
 	const struct grid *grid;
 	uint64_t offset;
@@ -313,7 +284,6 @@ struct tfs_source *tfs_grid_new(struct tfs_runtime *runtime, const struct tfs_gr
 	static const struct tfs_source_ops source_ops = {
 		.read = grid_read,
 		.destroy = grid_destroy,
-		.pin = grid_pin,
 		.prefetch = grid_prefetch,
 		.revalidate = grid_revalidate,
 	};
