@@ -207,7 +207,7 @@ def pickled_arrays(folder: Path) -> dict[str, Expected]:
     for seed in range(ROUNDS):
         rng = random.Random(seed)
         value: Any = {f"layer{i}": [random_array(rng, records=False) for _ in range(2)] for i in range(3)}
-        cube = np.arange(24, dtype="<i2").reshape(2, 3, 4)
+        cube: Any = np.arange(24, dtype="<i2").reshape(2, 3, 4)
         value |= {"turned": cube.transpose(1, 2, 0), "sliced": cube[:, ::2], "matrix": np.matrix(cube[0])}
         value |= {"text": np.array(["é", "abc"]), "dates": cube.astype("M8[10ms]"), "long": cube.astype("g")}
         zipped, path = seed // 6 % 2 == 0, folder / f"{seed}.pt"
