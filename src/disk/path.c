@@ -105,7 +105,7 @@ static bool grants_all(struct tfs_access access, mode_t bits)
 
 static int pass_directory(struct walk *walk, struct tfs_ctx *ctx)
 {
-	struct tfs_file_info info;
+	struct tfs_file_info info = {0};
 	struct tfs_access passers;
 	int fd;
 
@@ -255,7 +255,7 @@ bool tfs_is_public_directory(const char *path)
 
 	snprintf(above, sizeof(above), "%s", path);
 	for (char *slash; is_public && (slash = strrchr(above, '/')); *slash = '\0') {
-		struct tfs_file_info info;
+		struct tfs_file_info info = {0};
 		int fd = describe(open(above, O_PATH | O_CLOEXEC), &info, &(struct tfs_ctx){0});
 
 		is_public = fd >= 0 && grants_all(info.access, TFS_ALL_SEARCH);
@@ -267,7 +267,7 @@ bool tfs_is_public_directory(const char *path)
 
 bool tfs_host_is_public(struct tfs_host *host, const char *directory, const char *name, uint64_t id)
 {
-	struct tfs_file_info info;
+	struct tfs_file_info info = {0};
 	int fd = open_by_walking(&(struct walk){.host = host, .minds_passage = true}, directory,
 				 name, O_PATH | O_CLOEXEC, &info, &(struct tfs_ctx){0});
 

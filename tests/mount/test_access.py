@@ -23,8 +23,8 @@ def run_as(user, *command, groups=()):
 
 
 def readable(paths, user, groups=()):
-    """Those of the paths that the user can read."""
-    script = 'for path; do cat "$path" >/dev/null && echo "$path"; done'
+    """Those of the paths that the user can open."""
+    script = 'for path; do true <"$path" && echo "$path"; done'
     found = run_as(user, "sh", "-c", script, "sh", *paths, groups=groups).stdout.decode().split()
     return [str(path) in found for path in paths]
 

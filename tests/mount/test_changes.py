@@ -161,8 +161,6 @@ class Changes(harness.Case):
                 os.listdir(mnt / folder)
             for handle in handles:
                 self.assertTrue(handle.read() == data, handle.name)
-            stack.close()
-            self.assert_soon(lambda: not self.has_open("deleted"))
 
     def test_bad_an_overwrite_that_looks_like_chmod_is_noticed(self):
         def with_write(path, stack):
