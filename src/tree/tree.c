@@ -137,7 +137,11 @@ int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **out, st
 	tfs_list_init(&tree->recent);
 	tfs_list_init(&tree->kept);
 	tree->runtime = tfs_runtime_new(&config->runtime);
+	if (config->watch)
+		config->watch(tree->runtime);
 	rc = tree->runtime ? open_source(tree, ctx) : tfs_no_memory(ctx);
+	if (config->watch)
+		config->watch(NULL);
 	if (rc) {
 		tfs_error_set_file(ctx, tree->place.is_remote ? tree->place.label : config->source);
 		if (rc == -ENOENT && !tree->place.is_remote)

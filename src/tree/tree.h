@@ -30,6 +30,8 @@ struct tfs_tree_config {
 	bool links_inside_only;
 	bool shared;			    /* other users read through us */
 	void (*log)(struct tfs_text lines); /* hears each fault once; may be NULL */
+	/* Optional: gets the runtime while SOURCE is being opened, and then NULL. */
+	void (*watch)(const struct tfs_runtime *runtime);
 };
 
 int tfs_tree_new(const struct tfs_tree_config *config, struct tfs_tree **tree, struct tfs_ctx *ctx);

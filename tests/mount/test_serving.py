@@ -166,7 +166,7 @@ class Idle(harness.Case):
             self.assert_soon(lambda: (mnt / paths[1]).read_bytes() == b"different")
             self.assertNotEqual((mnt / paths[1]).stat().st_ino, before[1][0])
             self.assertEqual(held.read(), noise(9, 0))
-            self.assert_soon(lambda: self.stats(mnt)["descriptors"] == 0)
+            self.assert_soon(lambda: self.stats(mnt)["descriptors"] == 1)  # of the file that is still open
 
     def test_bad_damage_that_was_found_is_not_forgotten(self):
         packed = bytearray(gzip.compress(encode({"w": Tensor("U8", [4 * MIB], noise(4 * MIB))})))

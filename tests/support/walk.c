@@ -88,7 +88,8 @@ static unsigned bit_of(const struct tfs_view *view)
 
 void walk_source(struct walk *walk, const char *source)
 {
-	unsigned computed = bit_of(&tfs_png_view) | bit_of(&tfs_stats_view);
+	unsigned computed = bit_of(&tfs_png_view) | bit_of(&tfs_stats_view) |
+			    bit_of(&tfs_f16_view) | bit_of(&tfs_bf16_view);
 	struct tfs_tree_config config = {.runtime = {.cache_bytes = TFS_MIB, .threads = 1},
 					 .source = source,
 					 .views = TFS_ALL_VIEWS & ~(walk->computes ? 0 : computed)};
