@@ -44,6 +44,13 @@ class Values(harness.Case):
         report = json.loads(self.run_tensorfs("diff", "--json", a, b, status=1).stdout)
         self.assertEqual(report["metadata"], [{"key": "groups.0.lr", "a": 0.1, "b": 0.2}])
 
+    def test_bad_keyword_arguments_that_are_no_dict(self):
+        files = pt.members([W])
+        name = next(name for name in files if name.endswith("data.pkl"))
+        files[name] = files[name][:-1] + b"ca\nB\n)\x8c\x09some text\x92a."
+        summary = json.loads(self.run_tensorfs("cat", self.write("m.pt", pt.pack(files)), "model.json").stdout)
+        self.assertEqual(summary["metadata"], {"1": {"__class__": "a.B", "__kwargs__": "some text"}})
+
     def test_bad_endless_values_spoil_no_tensor(self):
         wide, deep = ["x" * 1000], []
         for _ in range(25):

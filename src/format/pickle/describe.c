@@ -74,12 +74,12 @@ static int put_items(struct describer *describer, const struct tfs_py *sequence)
 	return rc;
 }
 
-/* Keys are printed as in tensors' names. Takes NULL. */
+/* Keys are printed as in tensors' names. */
 static int put_members(struct describer *describer, const struct tfs_py *dict)
 {
 	int rc = 0;
 
-	for (size_t i = 0; !rc && dict && i < dict->count; i += 2) {
+	for (size_t i = 0; !rc && i < dict->count; i += 2) {
 		rc = prepare(describer, dict->items[i]);
 		if (rc)
 			break;
@@ -99,11 +99,17 @@ static int put_part(struct describer *describer, const char *key, struct tfs_py 
 	return describe(describer, part);
 }
 
+/* A dict's members become the object's own. A pickle may put any other value in its place. */
+static int merge_part(struct describer *describer, const char *key, struct tfs_py *part)
+{
+	return tfs_py_is(part, TFS_PY_DICT) ? put_members(describer, part)
+					    : put_part(describer, key, part);
+}
+
 static int put_object(struct describer *describer, const struct tfs_py *object)
 {
 	struct tfs_text class = tfs_py_callable(object);
-	struct tfs_py *arguments = object->items[TFS_PY_ARGUMENTS],
-		      *state = object->items[TFS_PY_STATE];
+	struct tfs_py *arguments = object->items[TFS_PY_ARGUMENTS];
 	bool is_dict = tfs_text_is(class, "collections.OrderedDict");
 	int rc = 0;
 
@@ -118,10 +124,9 @@ static int put_object(struct describer *describer, const struct tfs_py *object)
 	if (!rc)
 		rc = put_part(describer, "__items__", object->items[TFS_PY_ELEMENTS]);
 	if (!rc)
-		rc = put_members(describer, object->items[TFS_PY_ENTRIES]);
+		rc = merge_part(describer, "__kwargs__", object->items[TFS_PY_ENTRIES]);
 	if (!rc)
-		rc = tfs_py_is(state, TFS_PY_DICT) ? put_members(describer, state)
-						   : put_part(describer, "__state__", state);
+		rc = merge_part(describer, "__state__", object->items[TFS_PY_STATE]);
 	tfs_json_end_object(&describer->json);
 	return rc;
 }
