@@ -34,7 +34,8 @@ struct tfs_entry_file {
 	enum tfs_file_role role;
 	const char **paths; /* for tfs_locate(), in the listing's directory */
 	size_t path_count;
-	const char *layer; /* the name that an Ollama manifest gives it, or NULL */
+	unsigned download_depth; /* see tfs_download_depth() */
+	const char *layer;	 /* the name that an Ollama manifest gives it, or NULL */
 	struct tfs_entry_file *next;
 };
 
@@ -61,15 +62,15 @@ struct tfs_entry {
 	bool unreachable;   /* its storage fails, so the rest may be wrong */
 	uint64_t signature; /* changes with any file behind the entry */
 	bool unlisted;	    /* it is found only by its name */
+	bool is_unpacked;   /* a file that is shown decompressed and joined; see tfs_entry_open() */
 
-	/* For a model: */
+	/* For a model, or such a file: */
 	const struct tfs_format *format; /* as far as the listing can tell */
 	bool is_directory;
-	bool is_joined;	  /* its one file is split by bytes */
-	bool is_unpacked; /* it is shown as its one file, decompressed and joined */
-	bool is_beside;	  /* all of its files stay in the folder too */
+	bool is_joined; /* its one file is split by bytes */
+	bool is_beside; /* all of its files stay in the folder too */
 	struct tfs_entry_file *files, *last_file;
-	/* A file has one if memory ran out in finding whether it is a model. */
+	/* Any other file has one if it could not be probed. */
 	struct tfs_diagnostic *diagnostics, *last_diagnostic;
 	size_t file_count, diagnostic_count;
 };

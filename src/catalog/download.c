@@ -9,8 +9,7 @@
 
 #define LARGEST_CONTROL_BYTES (4 * TFS_MIB)
 
-/* How many folders below the top of a download a file is looked for. */
-#define DEEPEST_DOWNLOAD 6
+#define DEEPEST_DOWNLOAD 7
 
 /* Of aria2, axel and lftp. */
 const char *const tfs_control_suffixes[] = {".aria2", ".st", ".lftp-pget-status", NULL};
@@ -79,25 +78,45 @@ static bool read_record(const struct tfs_folder *folder, const char *top, struct
 	return found;
 }
 
-/* `path` is the file's from the root of the host, and its last `tail` bytes from the folder. */
-static bool find_in_records(const struct tfs_folder *folder, struct tfs_text path, size_t tail,
-			    const struct tfs_file_info *info, struct tfs_stated_digest *digest)
+static const char *records_path(unsigned depth)
 {
 	static const char steps_up[] = "../../../../../../" TFS_HF_RECORDS;
-	const char *top = steps_up + DEEPEST_DOWNLOAD * strlen("../");
+
+	return steps_up + (DEEPEST_DOWNLOAD - depth) * strlen("../");
+}
+
+static size_t count_names(const char *path)
+{
+	size_t count = 0;
+
+	for (; *path; path++)
+		count += *path != '/' && (path[1] == '/' || !path[1]);
+	return count;
+}
+
+unsigned tfs_download_depth(const struct tfs_folder *folder)
+{
+	size_t above = count_names(tfs_disk_root(folder->disk)) + count_names(folder->directory);
+
+	for (unsigned depth = 1; depth <= tfs_min(above + 1, DEEPEST_DOWNLOAD); depth++)
+		if (!tfs_disk_stat(folder->disk, folder->directory, records_path(depth),
+				   &(struct tfs_file_info){0}, &(struct tfs_ctx){0}))
+			return depth;
+	return 0;
+}
+
+/* The path is the file's whole one, and ends in `name`. */
+static bool find_in_records(const struct tfs_folder *folder, unsigned depth, const char *path,
+			    const char *name, const struct tfs_file_info *info,
+			    struct tfs_stated_digest *digest)
+{
+	const char *top = records_path(depth), *start = path + strlen(path) - strlen(name);
 	struct tfs_text file;
 
-	while (tfs_disk_stat(folder->disk, folder->directory, top, &(struct tfs_file_info){0},
-			     &(struct tfs_ctx){0})) {
-		const char *slash =
-			tail < path.len ? memrchr(path.data, '/', path.len - tail - 1) : NULL;
-
-		if (top == steps_up || tail + 1 >= path.len)
-			return false;
-		tail = slash ? (size_t)(path.data + path.len - slash - 1) : path.len;
-		top -= strlen("../");
-	}
-	file = (struct tfs_text){path.data + path.len - tail, tail};
+	while (--depth && start > path)
+		for (start--; start > path && start[-1] != '/';)
+			start--;
+	file = tfs_text_of(start);
 	digest->origin = "that hf download recorded";
 	if (read_record(folder, top, file, info, digest))
 		return true;
@@ -106,7 +125,7 @@ static bool find_in_records(const struct tfs_folder *folder, struct tfs_text pat
 	       read_record(folder, top, tfs_without_compression(file), info, digest);
 }
 
-bool tfs_find_digest(const struct tfs_folder *folder, const char *name,
+bool tfs_find_digest(const struct tfs_folder *folder, unsigned download_depth, const char *name,
 		     const struct tfs_location *location, struct tfs_stated_digest *digest)
 {
 	const char *root = tfs_disk_root(folder->disk), *directory = folder->directory;
@@ -121,5 +140,6 @@ bool tfs_find_digest(const struct tfs_folder *folder, const char *name,
 	snprintf(path, sizeof(path), "%s%s%s%s%s", root, root[0] ? "/" : "", directory,
 		 directory[0] ? "/" : "", name);
 	return find_in_blob_name(folder, name, path, digest) ||
-	       find_in_records(folder, tfs_text_of(path), strlen(name), &location->info, digest);
+	       (download_depth &&
+		find_in_records(folder, download_depth, path, name, &location->info, digest));
 }

@@ -108,11 +108,16 @@ void tfs_entry_claim(struct tfs_scan *scan, struct tfs_entry *entry, struct tfs_
 int tfs_entry_add_file(struct tfs_scan *scan, struct tfs_entry *entry,
 		       const struct tfs_entry_file *listed, struct tfs_ctx *ctx)
 {
+	struct tfs_folder folder = tfs_scan_folder(scan);
 	struct tfs_arena *arena = &scan->listing->arena;
 	struct tfs_entry_file *copy = tfs_arena_copy(arena, listed, sizeof(*listed));
 
 	if (!copy)
 		return tfs_no_memory(ctx);
+	if (!scan->knows_depth)
+		scan->download_depth = tfs_download_depth(&folder);
+	scan->knows_depth = true;
+	copy->download_depth = scan->download_depth;
 	copy->name = tfs_arena_string(arena, listed->name);
 	copy->layer = listed->layer ? tfs_arena_string(arena, listed->layer) : NULL;
 	copy->paths = tfs_arena_alloc(arena, listed->path_count * sizeof(char *));

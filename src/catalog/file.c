@@ -168,14 +168,15 @@ static int find_compression(struct tfs_model *model, const struct tfs_entry_file
 	return rc;
 }
 
-static int add_digest(struct tfs_model *model, const char *name, const char *path,
-		      const struct tfs_location *location, struct tfs_source *stored,
-		      struct tfs_source *content, struct tfs_ctx *ctx)
+static int add_digest(struct tfs_model *model, const struct tfs_entry_file *listed,
+		      const char *path, const struct tfs_location *location,
+		      struct tfs_source *stored, struct tfs_source *content, struct tfs_ctx *ctx)
 {
 	struct tfs_folder folder = tfs_store_folder(model->store);
+	const char *name = listed->path_count == 1 ? listed->name : basename(path);
 	struct tfs_stated_digest digest;
 
-	if (!tfs_find_digest(&folder, path, location, &digest))
+	if (!tfs_find_digest(&folder, listed->download_depth, path, location, &digest))
 		return 0;
 	return tfs_model_add_check(model,
 				   tfs_digest_new(model->runtime,
@@ -185,7 +186,8 @@ static int add_digest(struct tfs_model *model, const char *name, const char *pat
 }
 
 /* For a path that is not shown as a file of its own. */
-static int add_digest_of_path(struct tfs_model *model, const char *path, struct tfs_ctx *ctx)
+static int add_digest_of_path(struct tfs_model *model, const struct tfs_entry_file *listed,
+			      const char *path, struct tfs_ctx *ctx)
 {
 	struct tfs_folder folder = tfs_store_folder(model->store);
 	struct tfs_location location;
@@ -195,7 +197,7 @@ static int add_digest_of_path(struct tfs_model *model, const char *path, struct 
 	/* What a disk states is of the stored bytes. A part's own suffix is that of the whole. */
 	if (!rc && !(location.compression && location.info.sha256) &&
 	    !tfs_compression_suffix(tfs_text_of(path)))
-		rc = add_digest(model, basename(path), path, &location, content, content, ctx);
+		rc = add_digest(model, listed, path, &location, content, content, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, basename(path));
 	tfs_source_put(content);
@@ -233,10 +235,9 @@ static int add_digests(struct tfs_model *model, const struct tfs_entry_file *lis
 	int rc = 0;
 
 	if (listed->path_count == 1)
-		return add_digest(model, listed->name, listed->paths[0], location, stored, content,
-				  ctx);
+		return add_digest(model, listed, listed->paths[0], location, stored, content, ctx);
 	for (size_t i = 0; !rc && i < listed->path_count; i++)
-		rc = add_digest_of_path(model, listed->paths[i], ctx);
+		rc = add_digest_of_path(model, listed, listed->paths[i], ctx);
 	return rc;
 }
 
@@ -251,7 +252,7 @@ int tfs_add_entry_file(struct tfs_model *model, const struct tfs_entry_file *lis
 	int rc;
 
 	if (listed->role == TFS_ROLE_CHECKED)
-		return add_digest_of_path(model, listed->paths[0], ctx);
+		return add_digest_of_path(model, listed, listed->paths[0], ctx);
 	rc = tfs_open_stored(model->runtime, &folder, listed, &location, &stored, ctx);
 	version = location.info.version;
 	version.mtime_ns = tfs_max(version.mtime_ns, 1); /* as in the keys of saved indexes */
@@ -303,8 +304,12 @@ static int check_finished(struct tfs_model *model, const char *name, struct tfs_
 
 int tfs_add_neighbour(struct tfs_model *model, const char *name, struct tfs_ctx *ctx)
 {
-	struct tfs_entry_file listed = {
-		.name = name, .role = TFS_ROLE_EXTERNAL, .paths = &name, .path_count = 1};
+	struct tfs_folder folder = tfs_store_folder(model->store);
+	struct tfs_entry_file listed = {.name = name,
+					.role = TFS_ROLE_EXTERNAL,
+					.paths = &name,
+					.path_count = 1,
+					.download_depth = tfs_download_depth(&folder)};
 	struct tfs_identity identity;
 	int rc = tfs_store_check_name(name, ctx);
 

@@ -393,7 +393,6 @@ int tfs_model_load(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 									       : tfs_pytorch)
 						  .name;
 	model->is_directory = entry->is_directory;
-	model->is_unpacked = entry->is_unpacked;
 	model->is_beside = entry->is_beside;
 	model->stored_bytes = entry->is_directory ? 0 : entry->size;
 	model->opened_with_faults = model->fault_count > 0;
@@ -431,13 +430,13 @@ static bool is_unfinished_blob(const struct tfs_listing *listing, const char *na
 	return suffix && !tfs_listing_find(listing, blob);
 }
 
-static bool has_digest(const struct tfs_folder *folder, const char *name)
+static bool has_digest(const struct tfs_folder *folder, const struct tfs_entry_file *listed)
 {
 	struct tfs_stated_digest digest;
 	struct tfs_location location;
 
-	return !tfs_locate(folder, name, &location, NULL, &(struct tfs_ctx){0}) &&
-	       tfs_find_digest(folder, name, &location, &digest);
+	return !tfs_locate(folder, listed->name, &location, NULL, &(struct tfs_ctx){0}) &&
+	       tfs_find_digest(folder, listed->download_depth, listed->name, &location, &digest);
 }
 
 /* Blobs are checked through their links and manifests, which give them names. */
@@ -446,14 +445,18 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx)
 {
 	struct tfs_folder folder = {.disk = disk, .directory = listing->directory};
-	struct tfs_entry_file listed = {
-		.name = file->name, .role = TFS_ROLE_OTHER, .paths = &listed.name, .path_count = 1};
+	struct tfs_entry_file listed = {.name = file->name,
+					.role = TFS_ROLE_OTHER,
+					.paths = &listed.name,
+					.path_count = 1,
+					.download_depth =
+						among_blobs ? 0 : tfs_download_depth(&folder)};
 	struct tfs_entry entry = *file;
 	int rc;
 
 	*model = NULL;
 	if (among_blobs ? !is_unfinished_blob(listing, file->name)
-			: !file->is_unpacked && !has_digest(&folder, file->name))
+			: !file->is_unpacked && !has_digest(&folder, &listed))
 		return 0;
 	if (!file->is_unpacked) {
 		entry.format = &tfs_no_format;

@@ -305,8 +305,7 @@ static void keep_only_focus(struct tfs_scan *scan)
 		return;
 	while (!item && found < count && strcmp(entries[found].name, scan->request->focus) != 0)
 		found++;
-	scan->listing->entries.count = found < count && entries[found].kind == TFS_ENTRY_MODEL &&
-				       !entries[found].is_unpacked;
+	scan->listing->entries.count = found < count && entries[found].kind == TFS_ENTRY_MODEL;
 	if (scan->listing->entries.count)
 		entries[0] = entries[found];
 }
@@ -357,7 +356,7 @@ static int report_unprobed(struct tfs_scan *scan, struct tfs_ctx *ctx)
 		if (item->lacked_memory)
 			rc = tfs_fail(ctx, ENOMEM, "out of memory while looking for a model in it");
 		else if (item->probed.is_unreadable && item->probed.fault &&
-			 entry->kind == TFS_ENTRY_FILE)
+			 entry->kind == TFS_ENTRY_FILE && !entry->is_unpacked)
 			rc = tfs_fail_with(ctx, item->probed.fault);
 		if (rc && !scan->request->focus)
 			rc = tfs_entry_report(scan, entry, item->name, ctx);

@@ -27,6 +27,8 @@ struct tfs_scan {
 	struct tfs_listing *listing;
 	struct tfs_item *items; /* by name */
 	size_t item_count;
+	bool knows_depth; /* it is found only once a file needs it */
+	unsigned download_depth;
 };
 
 /* Numbered files that belong together, in the order of their numbers. */

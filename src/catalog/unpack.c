@@ -36,7 +36,7 @@ int tfs_entry_add_unpacked(struct tfs_scan *scan, struct tfs_item *item, const c
 			   struct tfs_ctx *ctx)
 {
 	struct tfs_entry *entry;
-	int rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
+	int rc = tfs_entry_add(scan, name, TFS_ENTRY_FILE, &entry, ctx);
 
 	if (rc)
 		return rc;
@@ -63,10 +63,11 @@ static int add_file_of(struct tfs_scan *scan, struct tfs_entry model, struct tfs
 		listed.role = TFS_ROLE_PACKED;
 	else
 		listed.role = model.is_joined ? TFS_ROLE_TENSORS : TFS_ROLE_OTHER;
-	rc = tfs_entry_add(scan, name, TFS_ENTRY_MODEL, &entry, ctx);
+	rc = tfs_entry_add(scan, name, TFS_ENTRY_FILE, &entry, ctx);
 	if (rc)
 		return rc;
 	model.name = entry->name;
+	model.kind = entry->kind;
 	if (!model.is_joined && model.file_count)
 		model.diagnostics = NULL;
 	model.files = model.last_file = NULL;
