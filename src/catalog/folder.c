@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "format/identify.h"
+#include "hub/shelter.h"
 
 /* More steps up than any folder is deep, which lead to "/". */
 #define STEPS_TO_THE_ROOT 128
@@ -43,35 +44,42 @@ static int try_path(const struct tfs_folder *folder, struct tfs_location *locati
 	return tfs_disk_stat(folder->disk, folder->directory, location->path, &location->info, ctx);
 }
 
+/* Writes the place that a compressed copy may have at this attempt. NULL after the last. */
+static const struct tfs_compression *spell_copy(const char *plain, size_t attempt,
+						char path[PATH_MAX])
+{
+	if (tfs_needs_shelter(basename(plain)) && !attempt--)
+		return tfs_packed_path(plain, path) ? &tfs_tfz : NULL;
+	return tfs_spell_compressed(plain, attempt + 1, path) ? tfs_compressions[attempt] : NULL;
+}
+
 int tfs_locate(const struct tfs_folder *folder, const char *name, struct tfs_location *location,
 	       struct tfs_source **stored, struct tfs_ctx *ctx)
 {
-	char *path = location->path;
-	size_t len;
+	const struct tfs_compression *compression;
+	char plain[PATH_MAX];
 	int rc;
 
 	location->compression = NULL;
-	if (snprintf(path, PATH_MAX, "%s", name) >= PATH_MAX)
+	if (snprintf(location->path, PATH_MAX, "%s", name) >= PATH_MAX)
 		return tfs_corrupt(ctx, "the name is longer than any path");
 	rc = try_path(folder, location, stored, ctx);
 	if (rc != -ENOENT && rc != -ENOLINK)
 		return rc;
+	memcpy(plain, name, strlen(name) + 1);
 	for (unsigned links = 0;
-	     rc == -ENOLINK && links < TFS_MAX_LINKS && follow_link(folder, path);)
+	     rc == -ENOLINK && links < TFS_MAX_LINKS && follow_link(folder, plain);)
 		links++;
-	len = strlen(path);
-	for (size_t i = 0; tfs_compressions[i]; i++) {
+	for (size_t i = 0; (compression = spell_copy(plain, i, location->path)); i++) {
 		struct tfs_ctx attempt = tfs_ctx_fork(ctx);
-		int failed;
+		int failed = try_path(folder, location, NULL, &attempt);
 
-		snprintf(path + len, PATH_MAX - len, "%s", tfs_compressions[i]->suffix);
-		failed = try_path(folder, location, NULL, &attempt);
 		if (failed == -ENOENT || failed == -ENAMETOOLONG ||
 		    (!failed && location->info.kind != TFS_FILE_REGULAR))
 			continue;
 		if (failed)
 			return tfs_fail_with(ctx, &attempt.error);
-		location->compression = tfs_compressions[i];
+		location->compression = compression;
 		ctx->error = (struct tfs_error){0};
 		return stored ? try_path(folder, location, stored, ctx) : 0;
 	}

@@ -458,6 +458,7 @@ int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 	if (among_blobs ? !is_unfinished_blob(listing, file->name)
 			: !file->is_unpacked && !has_digest(&folder, &listed))
 		return 0;
+	entry.is_directory = false;
 	if (!file->is_unpacked) {
 		entry.format = &tfs_no_format;
 		entry.files = &listed;

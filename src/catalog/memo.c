@@ -7,6 +7,7 @@
 
 #include "base/search.h"
 #include "catalog/naming.h"
+#include "hub/shelter.h"
 
 /* Some storage never moves a folder's times, so one that is cheap to list is listed anyway. */
 #define LARGE_FOLDER_NAMES 2000
@@ -133,6 +134,44 @@ static int replace_names(struct tfs_memo *memo, struct tfs_names *names, struct 
 	return 0;
 }
 
+static int by_bytes(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool has_name(const struct tfs_names *names, size_t count, const char *name)
+{
+	return count && bsearch(&name, names->list.items, count, sizeof(char *), by_bytes);
+}
+
+/* An Ollama blob that is packed keeps its name, which tfs_locate() finds in the shelter. */
+static int add_sheltered(const struct tfs_scan_request *request, struct tfs_names *names,
+			 struct tfs_ctx *ctx)
+{
+	const char *folder =
+		request->directory[0] ? request->directory : tfs_disk_root(request->disk);
+	size_t count = names->list.count;
+	struct tfs_names packed = {0};
+	int rc;
+
+	if (strcmp(basename(folder), TFS_BLOBS) != 0 || !has_name(names, count, TFS_SHELTER))
+		return 0;
+	rc = tfs_disk_list(request->disk, request->directory, TFS_SHELTER, &packed, ctx);
+	for (size_t i = 0; !rc && i < packed.list.count; i++) {
+		char *name = packed.list.items[i];
+
+		if (!tfs_needs_shelter(name) || !tfs_text_ends(tfs_text_of(name), TFS_TFZ_SUFFIX))
+			continue;
+		name[strlen(name) - strlen(TFS_TFZ_SUFFIX)] = '\0';
+		if (!has_name(names, count, name) && !tfs_names_add(names, name))
+			rc = tfs_no_memory(ctx);
+	}
+	tfs_names_free(&packed);
+	if (!rc)
+		qsort(names->list.items, names->list.count, sizeof(char *), by_bytes);
+	return tfs_ends_request(rc) ? rc : 0;
+}
+
 /* With the lock held, which it releases meanwhile. */
 static int list_again(const struct tfs_scan_request *request, uint64_t believed_stamp,
 		      struct tfs_ctx *ctx)
@@ -150,6 +189,8 @@ static int list_again(const struct tfs_scan_request *request, uint64_t believed_
 	settled = changed && tfs_age_ns(info.ctime) > COARSEST_TICK_NS;
 	if (changed)
 		rc = tfs_disk_list(request->disk, request->directory, "", &names, ctx);
+	if (!rc && changed)
+		rc = add_sheltered(request, &names, ctx);
 	pthread_mutex_lock(&memo->lock);
 	if (!rc && changed)
 		rc = replace_names(memo, &names, ctx);

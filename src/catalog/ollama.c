@@ -215,10 +215,11 @@ static int add_models(struct tfs_scan *scan, const struct variant *variant, stru
 static int add_broken(struct tfs_scan *scan, struct tfs_item *tag, const char *runner,
 		      const char *file, struct tfs_ctx *ctx)
 {
-	struct tfs_entry *entry;
-	int rc = tfs_ends_request(-ctx->error.code) ? -ctx->error.code
-						    : add_entry(scan, tag, runner, "", &entry, ctx);
+	struct tfs_entry *entry = NULL;
+	int rc = -ctx->error.code;
 
+	if (!tfs_ends_request(rc))
+		rc = add_entry(scan, tag, runner, "", &entry, ctx);
 	if (!rc)
 		rc = tfs_entry_report(scan, entry, file[0] ? file : tag->name, ctx);
 	if (!rc && tag->failure)
@@ -292,7 +293,7 @@ static int add_list(struct tfs_scan *scan, struct tfs_item *tag, struct tfs_json
 
 static int add_manifest(struct tfs_scan *scan, struct tfs_item *tag, struct tfs_ctx *ctx)
 {
-	struct tfs_json root;
+	struct tfs_json root = {0};
 	int rc;
 
 	if (tag->failure == -ENOLINK)

@@ -196,6 +196,17 @@ class Ollama(commands.Case):
             self.assert_tensors(f"ollama:{name}", gguf.layer(number))
         self.assert_damaged(pruned, "manifest is missing")
 
+    def test_good_packed_store_after_the_server_has_pruned_it(self):
+        tensors = {"w": Tensor("F32", [65536], bytes(262144))}
+        weights = self.blob(gguf.encode(tensors), mediaType="application/vnd.ollama.image.model")
+        self.tag("m", json.dumps({"schemaVersion": 2, "layers": [weights]}).encode())
+        blob = f"blobs/{weights['digest'].replace(':', '-')}"
+        self.run_tensorfs("pack", "ollama:m")
+        (self.src / f"{blob}.tfz").unlink()
+        self.assert_tensors("ollama:m", tensors)
+        self.assertEqual(len(self.models(self.src)), 1)
+        self.assertEqual(self.run_tensorfs("cat", "-o", "layout=plain", self.src, blob).stdout, gguf.encode(tensors))
+
     def test_bad_any_layer(self):
         child = self.manifest(1)
         self.tag_list("m", llamacpp=self.blob(child))
