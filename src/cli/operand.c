@@ -78,10 +78,19 @@ int resolve_operands(struct options *options, unsigned count, struct tfs_ctx *ct
 	return rc;
 }
 
+static void watch_opening(const struct tfs_runtime *runtime)
+{
+	if (runtime)
+		show_progress("opening", "", runtime, 0);
+	else
+		end_progress();
+}
+
 int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
 	      struct tfs_ctx *ctx)
 {
 	options->tree.source = source;
+	options->tree.watch = watch_opening;
 	for (size_t i = 0; i < MAX_OPERANDS; i++)
 		if (source == options->operands[i] && options->urls[i])
 			options->tree.source = options->urls[i];
