@@ -202,7 +202,9 @@ class Ollama(commands.Case):
         self.tag("m", json.dumps({"schemaVersion": 2, "layers": [weights]}).encode())
         blob = f"blobs/{weights['digest'].replace(':', '-')}"
         self.run_tensorfs("pack", "ollama:m")
-        (self.src / f"{blob}.tfz").unlink()
+        packed = self.src / f"{blob}.tfz"
+        self.write(f"blobs/packed/{packed.name}", packed.read_bytes())
+        packed.unlink()
         self.assert_tensors("ollama:m", tensors)
         self.assertEqual(len(self.models(self.src)), 1)
         self.assertEqual(self.run_tensorfs("cat", "-o", "layout=plain", self.src, blob).stdout, gguf.encode(tensors))
