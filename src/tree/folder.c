@@ -47,16 +47,11 @@ static bool is_hidden(const struct tfs_node *folder, const struct tfs_entry *ent
 	return is_ancestor(folder, entry);
 }
 
-static enum tfs_entry_kind kind_of(const struct tfs_entry *entry)
-{
-	return entry->is_unpacked ? TFS_ENTRY_FILE : entry->kind;
-}
-
 /* A changed file is a new node. A folder or a model stays, since it may be someone's cwd. */
 static bool stays(const struct tfs_node *node, const struct tfs_entry *entry)
 {
 	return entry->unreachable ||
-	       (node->kind == kind_of(entry) && node->is_unpacked == entry->is_unpacked &&
+	       (node->kind == entry->kind && node->is_unpacked == entry->is_unpacked &&
 		node->unlisted == entry->unlisted &&
 		(node->kind != TFS_ENTRY_FILE || entry->signature == node->entry->signature));
 }
@@ -99,7 +94,7 @@ static struct tfs_node *add_child(const struct scan *scan, const struct tfs_entr
 {
 	struct tfs_folder_state *folder = scan->folder->folder;
 	struct tfs_node *node =
-		tfs_node_new(scan->folder->tree, scan->folder, entry->name, kind_of(entry));
+		tfs_node_new(scan->folder->tree, scan->folder, entry->name, entry->kind);
 
 	if (!node)
 		return NULL;

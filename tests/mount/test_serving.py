@@ -168,6 +168,16 @@ class Idle(harness.Case):
             self.assertEqual(held.read(), noise(9, 0))
             self.assert_soon(lambda: self.stats(mnt)["descriptors"] == 1)  # of the file that is still open
 
+    def test_good_more_unpacked_files_than_are_kept(self):
+        names = [str(number) for number in range(1100)]
+        for name in names:
+            self.write(f"{name}.gz", gzip.compress(name.encode()))
+        with self.mount(options="layout=plain,cache_dir=none") as mnt, (mnt / "0").open() as held:
+            self.assertEqual([(mnt / name).stat().st_size for name in names], [len(name) for name in names])
+            self.assertEqual([held.read(), (mnt / "1").read_text()], ["0", "1"])
+            self.write("2.gz", gzip.compress(b"longer"))
+            self.assertEqual((mnt / "2").read_text(), "longer")
+
     def test_bad_damage_that_was_found_is_not_forgotten(self):
         packed = bytearray(gzip.compress(encode({"w": Tensor("U8", [4 * MIB], noise(4 * MIB))})))
         packed[-6] ^= 1

@@ -10,7 +10,7 @@ struct walk {
 	size_t files_left;
 	/* Hears of each file, and of each directory that fails. */
 	void (*found)(struct walk *walk, const char *path, int rc, struct tfs_text bytes);
-	bool computes; /* it also reads png/ and stats/, which take whole tensors */
+	bool computes; /* it also reads png/ and stats/, and f16/ and bf16/, which may overflow */
 };
 
 /* Opens SOURCE with a small cache and nothing on disk, walks it and frees it. */
