@@ -29,6 +29,7 @@ struct file {
 	const char *sha256;
 	_Atomic uint64_t version; /* see version_of(); 0 until a reply has had one */
 	atomic_bool direct;	  /* each range is asked of `url` itself */
+	atomic_bool location_has_worked;
 
 	pthread_mutex_t lock;		  /* guards the rest */
 	TFS_ARRAY(struct extent) extents; /* in order, with gaps where nothing was wanted yet */
@@ -165,6 +166,10 @@ static int ask_location(struct file *file, struct tfs_transfer request, struct t
 	return rc;
 }
 
+/*
+ * A refusal behind a redirect may be of a signature that has just expired, so it is asked again. If
+ * even fresh locations never serve, the server signs each range, and each must be redirected.
+ */
 static int ask(struct file *file, struct extent extent, struct tfs_answer *answer,
 	       struct tfs_ctx *ctx)
 {
@@ -178,11 +183,15 @@ static int ask(struct file *file, struct extent extent, struct tfs_answer *answe
 
 	for (unsigned tries = 0; !whole && !file->direct && tries < LOCATION_TRIES; tries++) {
 		rc = ask_location(file, request, answer, ctx);
+		if (!rc)
+			file->location_has_worked = true;
 		if (!rc || !tfs_was_refused(answer))
 			return rc;
 	}
 	rc = tfs_client_request(file->client, request, answer, ctx);
-	if (!rc && !whole)
+	if (rc && answer->redirected && !answer->from_hub && tfs_was_refused(answer))
+		rc = tfs_client_request(file->client, request, answer, ctx);
+	if (!rc && !whole && !file->location_has_worked)
 		file->direct = true;
 	if (!rc && whole)
 		answer->file_bytes = answer->response.body.len;
