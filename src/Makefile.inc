@@ -278,6 +278,7 @@ libtensorfs_a_SOURCES += \
 	src/pack/pack.h \
 	src/pack/plan.c \
 	src/pack/replace.c \
+	src/pack/shelter.c \
 	src/picture/heat_map.c \
 	src/picture/images.c \
 	src/picture/layout.c \

@@ -1,6 +1,7 @@
 /*
  * As it starts, Ollama's server deletes each file in blobs/ that is not named like a blob, but it
- * leaves folders alone. So blobs/sha256-HEX is packed to blobs/packed/sha256-HEX.tfz.
+ * leaves folders alone. So blobs/sha256-HEX is packed to blobs/packed/sha256-HEX.tfz. A link to
+ * that stands where any other packed file would, for as long as the server lets it.
  */
 #ifndef TFS_HUB_SHELTER_H
 #define TFS_HUB_SHELTER_H

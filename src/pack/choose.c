@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "http/url.h"
-#include "hub/blobs.h"
+#include "hub/shelter.h"
 #include "pack/internal.h"
 
 /* Samples may be out by this much, so a file that comes close is packed to see. */
@@ -92,20 +92,26 @@ static const char *name_under(const char *root, const char *path)
 	return strncmp(path, root, len) == 0 && path[len] == '/' ? path + len + 1 : path;
 }
 
-/* Writes where the file really is. False if it takes a link that may not be followed. */
-static bool resolve(const char *path, char real[PATH_MAX], bool *is_blob)
+/* Whether no link lies on the way to a file, but for blobs/, which often leads to another disk. */
+static bool is_reached_directly(const char *path)
 {
-	char hex[TFS_SHA256_HEX_BYTES + 1];
+	const char *name = basename(path), *blobs = strstr(path, "/" TFS_BLOBS "/");
+	char folder[PATH_MAX], real[PATH_MAX];
+
+	snprintf(folder, sizeof(folder), "%.*s",
+		 (int)((blobs && tfs_is_blob_name(name) ? blobs : name - 1) - path), path);
+	return !folder[0] || (realpath(folder, real) && strcmp(folder, real) == 0);
+}
+
+/* Writes where the file really is. False if it takes a link that may not be followed. */
+static bool resolve(const char *path, char real[PATH_MAX])
+{
 	struct stat status;
 
-	*is_blob = tfs_blob_of_link(path, real);
-	if (*is_blob)
-		return true;
-	if (lstat(path, &status) != 0 || S_ISLNK(status.st_mode) || !realpath(path, real))
+	if (!is_reached_directly(path) || lstat(path, &status) != 0)
 		return false;
-	/* A store's blobs/ is often a link to another disk. */
-	*is_blob = tfs_digest_in_path(path, hex) || tfs_is_blob_name(basename(real));
-	return *is_blob || strcmp(path, real) == 0;
+	return S_ISLNK(status.st_mode) ? tfs_blob_of_link(path, real)
+				       : realpath(path, real) != NULL;
 }
 
 /* Fills in a file from its absolute path, and gives it an outcome if it cannot be replaced. */
@@ -113,8 +119,9 @@ static int examine(const struct choice *choice, const char *path, struct tfs_pac
 		   struct tfs_ctx *ctx)
 {
 	char real[PATH_MAX];
-	bool allowed = resolve(path, real, &file->is_blob);
+	bool allowed = resolve(path, real);
 
+	file->is_blob = allowed && tfs_is_blob_name(basename(real));
 	file->path = strdup(allowed ? real : path);
 	file->name = strdup(name_under(choice->root, path));
 	if (!file->path || !file->name)
@@ -135,18 +142,29 @@ static bool is_packed_name(const char *path)
 	       strlen(basename(path)) > strlen(TFS_TFZ_SUFFIX);
 }
 
+/* Finds the packed form of a file, in its shelter if it is there. */
+static bool find_packed(const char *plain, char packed[PATH_MAX], struct stat *status)
+{
+	if (tfs_packed_path(plain, packed) && lstat(packed, status) == 0)
+		return true;
+	return snprintf(packed, PATH_MAX, "%s" TFS_TFZ_SUFFIX, plain) < PATH_MAX &&
+	       lstat(packed, status) == 0;
+}
+
 /* For a packed file, the name that it had, or a link to that name: adds the packed file. */
 static int add_packed(struct choice *choice, const char *path, struct tfs_ctx *ctx)
 {
 	struct tfs_pack_file file = {0};
-	char blob[PATH_MAX], packed[PATH_MAX];
-	bool is_link = !is_packed_name(path) && tfs_blob_of_link(path, blob);
+	char plain[PATH_MAX], packed[PATH_MAX];
+	bool is_link = !is_packed_name(path) && tfs_blob_of_link(path, plain);
 	struct stat status;
 	int rc;
 
-	if (snprintf(packed, sizeof(packed), "%s%s", is_link ? blob : path,
-		     is_packed_name(path) ? "" : TFS_TFZ_SUFFIX) >= (int)sizeof(packed) ||
-	    lstat(packed, &status) != 0 || S_ISDIR(status.st_mode))
+	if (is_packed_name(path))
+		tfs_unpacked_path(path, plain);
+	else if (!is_link)
+		snprintf(plain, sizeof(plain), "%s", path);
+	if (!find_packed(plain, packed, &status) || S_ISDIR(status.st_mode))
 		return 0;
 	rc = examine(choice, packed, &file, ctx);
 	if (!rc && S_ISLNK(status.st_mode))
@@ -301,9 +319,12 @@ static int leave_model(struct choice *choice, const char *path, enum tfs_pack_ou
 /* The packed twin of a file that is to be packed is that file's business. */
 static bool is_twin(const struct tfs_pack_job *job, const struct tfs_pack_file *file)
 {
-	return file->path && is_packed_name(file->path) &&
-	       find_file(job, (struct tfs_text){file->path,
-						strlen(file->path) - strlen(TFS_TFZ_SUFFIX)});
+	char plain[PATH_MAX];
+
+	if (!file->path || !is_packed_name(file->path))
+		return false;
+	tfs_unpacked_path(file->path, plain);
+	return find_file(job, tfs_text_of(plain));
 }
 
 static int choose_to_pack(struct choice *choice, const char *path, struct tfs_model *model,

@@ -17,6 +17,11 @@ int tfs_pack_replace(const struct tfs_pack_job *job, struct tfs_runtime *runtime
 int tfs_copy_owner(const struct stat *status, int to, struct tfs_ctx *ctx);
 int tfs_copy_attributes(int from, const struct stat *status, int to, struct tfs_ctx *ctx);
 
+/* shelter.c: each takes the path of a packed file, and does nothing unless that is in a shelter. */
+int tfs_shelter_make(const char *packed, struct tfs_ctx *ctx);
+int tfs_shelter_link(const char *packed, struct tfs_ctx *ctx);
+void tfs_shelter_tidy(const char *packed); /* removes the link and the folder, if they are idle */
+
 /* pack.c */
 int tfs_pack_leave(struct tfs_pack_file *file, enum tfs_pack_outcome outcome, struct tfs_ctx *ctx,
 		   const char *format, ...) TFS_PRINTF(4, 5);

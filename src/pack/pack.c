@@ -44,6 +44,8 @@ static int finish(struct tfs_pack_job *job, struct tfs_runtime *runtime, struct 
 
 	if (!rc && file->outcome == TFS_PACK_PENDING)
 		rc = tfs_pack_replace(job, runtime, file, ctx);
+	else if (!rc && file->outcome == TFS_PACK_NEEDLESS && file->path && !job->dry_run)
+		rc = tfs_shelter_link(file->path, ctx); /* which the server may have removed */
 	job->step("", "", NULL, 0);
 	if (rc && !tfs_ends_request(rc))
 		rc = tfs_pack_leave(file, tfs_is_damage(rc) ? TFS_PACK_REFUSED : TFS_PACK_FAILED,

@@ -13,7 +13,9 @@
 
 static struct tfs_tfz_element element_of(const struct tfs_dtype *dtype)
 {
-	return (struct tfs_tfz_element){.width = (uint16_t)tfs_dtype_word_bytes(dtype),
+	if (tfs_dtype_is_block(dtype))
+		return (struct tfs_tfz_element){.width = (uint16_t)dtype->block_bytes};
+	return (struct tfs_tfz_element){.width = (uint16_t)tfs_max(tfs_dtype_word_bytes(dtype), 1),
 					.rotated = dtype->id == TFS_BF16 || dtype->id == TFS_F32 ||
 						   dtype->id == TFS_C64};
 }

@@ -15,6 +15,7 @@
 
 #include "disk/output.h"
 #include "disk/watches.h"
+#include "hub/shelter.h"
 #include "pack/internal.h"
 
 /* O_NONBLOCK, because opening a FIFO would otherwise wait for a writer. */
@@ -24,8 +25,9 @@
 #define SMB2_MAGIC 0xfe534d42
 
 struct side {
-	char name[PATH_MAX];
-	int fd;
+	const char *path;
+	const char *name; /* the end of the path */
+	int directory_fd, fd;
 	struct stat status; /* when it was known to be right */
 };
 
@@ -33,7 +35,6 @@ struct replacement {
 	const struct tfs_pack_job *job;
 	struct tfs_runtime *runtime;
 	struct tfs_pack_file *file;
-	int directory_fd;
 	struct side old, twin;
 	bool has_extra; /* the packed file gives all of the content, but is damaged or has more */
 };
@@ -201,12 +202,11 @@ static bool is_same_state(const struct stat *a, const struct stat *b)
 	       is_same_time(a->st_mtim, b->st_mtim) && is_same_time(a->st_ctim, b->st_ctim);
 }
 
-static int check_unchanged(const struct replacement *work, const struct side *side,
-			   struct tfs_ctx *ctx)
+static int check_unchanged(const struct side *side, struct tfs_ctx *ctx)
 {
 	struct stat now;
 
-	if (fstatat(work->directory_fd, side->name, &now, AT_SYMLINK_NOFOLLOW) != 0 ||
+	if (fstatat(side->directory_fd, side->name, &now, AT_SYMLINK_NOFOLLOW) != 0 ||
 	    !is_same_state(&now, &side->status))
 		return fail_changed(ctx);
 	return 0;
@@ -226,7 +226,7 @@ static int check_old(const struct replacement *work, struct tfs_ctx *ctx)
 {
 	if (has_writer(work->old.fd))
 		return tfs_fail(ctx, EBUSY, "it is open for writing");
-	return check_unchanged(work, &work->old, ctx);
+	return check_unchanged(&work->old, ctx);
 }
 
 /* Without this, a pack and an unpack could each remove the file that the other relies on. */
@@ -271,10 +271,12 @@ static int remove_old(struct replacement *work, struct tfs_ctx *ctx)
 			work->file, TFS_PACK_REFUSED, ctx,
 			"%s is whole, but this is kept, since it is damaged or holds more",
 			work->twin.name);
-	rc = check_unchanged(work, &work->twin, ctx);
+	rc = work->job->unpack ? 0 : tfs_shelter_link(work->twin.path, ctx);
+	if (!rc)
+		rc = check_unchanged(&work->twin, ctx);
 	if (!rc)
 		rc = check_old(work, ctx);
-	if (!rc && !work->job->keep && unlinkat(work->directory_fd, work->old.name, 0) != 0)
+	if (!rc && !work->job->keep && unlinkat(work->old.directory_fd, work->old.name, 0) != 0)
 		rc = tfs_fail_errno(ctx, "remove it");
 	if (!rc)
 		work->file->outcome = TFS_PACK_DONE;
@@ -284,8 +286,8 @@ static int remove_old(struct replacement *work, struct tfs_ctx *ctx)
 static int write_twin(struct replacement *work, struct tfs_ctx *ctx)
 {
 	struct tfs_output output;
-	int rc = tfs_output_open(&output, work->directory_fd, work->twin.name, TFS_OUTPUT_DURABLE,
-				 ctx);
+	int rc = tfs_output_open(&output, work->twin.directory_fd, work->twin.name,
+				 TFS_OUTPUT_DURABLE, ctx);
 
 	work->twin.fd = output.fd;
 	if (!rc)
@@ -316,9 +318,19 @@ static int adopt_twin(struct replacement *work, struct tfs_ctx *ctx)
 		return tfs_pack_leave(work->file, TFS_PACK_REFUSED, ctx,
 				      "%s exists, and %s; remove the one that you do not want",
 				      twin->name, rc == -EEXIST ? "differs" : "is damaged");
-	if (!rc && fsync(work->directory_fd) != 0 && errno != EINVAL)
+	if (!rc && fsync(work->twin.directory_fd) != 0 && errno != EINVAL)
 		rc = tfs_fail_errno(ctx, "write");
 	return rc ? rc : remove_old(work, ctx);
+}
+
+static int open_folder(struct side *side, struct tfs_ctx *ctx)
+{
+	char folder[PATH_MAX];
+
+	side->name = basename(side->path);
+	snprintf(folder, sizeof(folder), "%.*s", (int)(side->name - side->path), side->path);
+	side->directory_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return side->directory_fd < 0 ? tfs_fail_errno(ctx, "open its folder") : 0;
 }
 
 static int replace(struct replacement *work, struct tfs_ctx *ctx)
@@ -326,7 +338,7 @@ static int replace(struct replacement *work, struct tfs_ctx *ctx)
 	struct stat opened;
 	int rc;
 
-	work->old.fd = openat(work->directory_fd, work->old.name, OPEN_FLAGS);
+	work->old.fd = openat(work->old.directory_fd, work->old.name, OPEN_FLAGS);
 	if (work->old.fd < 0 || fstat(work->old.fd, &opened) != 0)
 		return tfs_fail_errno(ctx, "open");
 	rc = is_same_state(&opened, &work->old.status) ? check_old(work, ctx) : fail_changed(ctx);
@@ -337,9 +349,13 @@ static int replace(struct replacement *work, struct tfs_ctx *ctx)
 		return 0;
 	}
 	rc = lock(work->old.fd, ctx);
+	if (!rc && !work->job->unpack)
+		rc = tfs_shelter_make(work->twin.path, ctx);
+	if (!rc)
+		rc = open_folder(&work->twin, ctx);
 	if (rc)
 		return rc;
-	work->twin.fd = openat(work->directory_fd, work->twin.name, OPEN_FLAGS);
+	work->twin.fd = openat(work->twin.directory_fd, work->twin.name, OPEN_FLAGS);
 	if (work->twin.fd < 0 && errno == ENOENT)
 		return write_twin(work, ctx);
 	rc = adopt_twin(work, ctx);
@@ -351,28 +367,29 @@ static int replace(struct replacement *work, struct tfs_ctx *ctx)
 int tfs_pack_replace(const struct tfs_pack_job *job, struct tfs_runtime *runtime,
 		     struct tfs_pack_file *file, struct tfs_ctx *ctx)
 {
+	char twin[PATH_MAX];
 	struct replacement work = {.job = job,
 				   .runtime = runtime,
 				   .file = file,
-				   .old = {.fd = -1, .status = file->status}};
-	const char *name = strrchr(file->path, '/') + 1;
-	char directory[PATH_MAX];
+				   .old = {.path = file->path, .fd = -1, .status = file->status},
+				   .twin = {.path = twin, .directory_fd = -1}};
 	int rc;
 
-	snprintf(directory, sizeof(directory), "%.*s", (int)(name - file->path), file->path);
-	snprintf(work.old.name, PATH_MAX, "%s", name);
 	if (job->unpack)
-		snprintf(work.twin.name, PATH_MAX, "%.*s",
-			 (int)(strlen(name) - strlen(TFS_TFZ_SUFFIX)), name);
-	else
-		snprintf(work.twin.name, PATH_MAX, "%s" TFS_TFZ_SUFFIX, name);
-	work.directory_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (work.directory_fd < 0)
-		return tfs_fail_errno(ctx, "open its folder");
+		tfs_unpacked_path(file->path, twin);
+	else if (!tfs_packed_path(file->path, twin))
+		return tfs_fail(ctx, ENAMETOOLONG, "its path is too long");
+	rc = open_folder(&work.old, ctx);
+	if (rc)
+		return rc;
 	rc = replace(&work, ctx);
 	if (work.old.fd >= 0)
 		close(work.old.fd);
-	close(work.directory_fd);
+	if (work.twin.directory_fd >= 0)
+		close(work.twin.directory_fd);
+	close(work.old.directory_fd);
+	if (!job->dry_run)
+		tfs_shelter_tidy(job->unpack ? file->path : twin);
 	if (rc == -EBUSY || rc == -ESTALE)
 		return tfs_pack_leave(file, TFS_PACK_REFUSED, ctx, "%s", ctx->error.cause);
 	return rc;

@@ -137,6 +137,12 @@ class Format(Packing):
         self.run_tensorfs("unpack", self.src)
         self.assertTrue(self.files() == files)
 
+    def test_good_scales_of_blocks_are_kept_apart(self):
+        blocks = bytearray(noise(34 * 4096))
+        blocks[0::34], blocks[1::34] = bytes(4096), b"\x20" * 4096
+        self.write("m.gguf", gguf.encode({"w": Tensor("Q8_0", [4096, 32], bytes(blocks))}))
+        self.assertLess(self.pack()["m.gguf"]["packed_bytes"], 32.2 * 4096)
+
     def test_good_every_sample_reads_the_same_and_comes_back(self):
         def checked():
             models = json.loads(self.run_tensorfs("check", "--json", self.src, status=None).stdout)
@@ -346,11 +352,11 @@ class Caches(Packing):
         (self.src / name).parent.mkdir(parents=True, exist_ok=True)
         (self.src / name).symlink_to(target)
 
-    def assert_there_and_back(self, name, blob, others=()):
+    def assert_there_and_back(self, name, blob, others=(), packed=None):
         files = self.files()
         for there, back in (name, name), (self.src, name), (name, self.src):
             self.assertIn(b"own tools will miss", self.run_tensorfs("pack", there).stderr)
-            self.assertEqual(set(self.files()), set(files) - {blob} | {f"{blob}.tfz"})
+            self.assertEqual(set(self.files()), set(files) - {blob} | {packed or f"{blob}.tfz"})
             self.assert_left("pack", "packed already", 0, there)
             for model in name, *others:
                 self.run_tensorfs("check", model)
@@ -375,6 +381,9 @@ class Caches(Packing):
         self.assertEqual(set(self.files()), {"models--org--name/refs/main", f"{blob}.tfz"})
         self.run_tensorfs("unpack", "hf:org/name/model.safetensors")
         self.assertEqual(set(self.files()), {"models--org--name/refs/main", blob})
+        (self.tmp / "models").mkdir()
+        (self.tmp / "models/name").symlink_to(self.src / "models--org--name/snapshots" / ("a" * 40))
+        self.assert_left("pack", "symbolic link", 1, self.tmp / "models")
         self.write(blob, OTHER)
         self.assert_left("pack", "SHA-256")
 
@@ -391,14 +400,21 @@ class Caches(Packing):
         for tag in "latest", "other":
             manifest = json.dumps({"schemaVersion": 2, "layers": [layer]}).encode()
             self.write(f"manifests/registry.ollama.ai/library/name/{tag}", manifest)
-        self.write(f"blobs/sha256-{digest}", model)
-        self.assert_there_and_back("ollama:name", f"blobs/sha256-{digest}", ["ollama:name:other"])
+        name = f"sha256-{digest}"
+        blobs = self.write(f"blobs/{name}", model).parent
+        self.assert_there_and_back("ollama:name", f"blobs/{name}", ["ollama:name:other"], f"blobs/packed/{name}.tfz")
+        self.assertEqual(os.listdir(blobs), [name])
 
-        (self.src / "blobs").rename(self.tmp / "disk")
-        self.link("blobs", self.tmp / "disk")
-        for command, suffix in ("pack", ".tfz"), ("unpack", ""):
+        blobs.rename(self.tmp / "disk")
+        blobs.symlink_to(self.tmp / "disk")
+        self.run_tensorfs("pack", self.src)
+        for command, left in ("pack", ["packed", f"{name}.tfz"]), ("unpack", [name]):
+            (blobs / f"{name}.tfz").unlink()  # as Ollama's server does when it starts
+            self.run_tensorfs("check", "ollama:name")
             self.run_tensorfs(command, self.src)
-            self.assertEqual(os.listdir(self.tmp / "disk"), [f"sha256-{digest}{suffix}"])
+            self.assertEqual(sorted(os.listdir(blobs)), left)
+            with self.mount(options="layout=plain") as point:
+                self.assertTrue((point / "blobs" / name).read_bytes() == model)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 /*
  * pack_faults FOLDER: packs and unpacks the folder's one file, m.safetensors, while each allocation
  * and each call on a file in turn fails, and then while the process dies at each such call. After
- * every run there is no other file, and a sound run gives the model back.
+ * every run there is no other file, and a sound run gives the model back. Last, a writer changes
+ * the model at each step, which must keep it from being replaced.
  */
 #include "config.h"
 
@@ -21,6 +22,7 @@ static atomic_bool armed;
 static atomic_long calls_left;
 static bool deadly;
 static bool all_done;
+static const char *meddled_step = "none";
 
 static bool fails_now(int code)
 {
@@ -73,7 +75,14 @@ static void require(bool holds, const char *what)
 static void on_step(const char *verb, const char *name, const struct tfs_runtime *runtime,
 		    uint64_t bytes)
 {
-	(void)verb, (void)name, (void)runtime, (void)bytes;
+	FILE *file;
+
+	(void)name, (void)runtime, (void)bytes;
+	if (strcmp(verb, meddled_step) != 0)
+		return;
+	file = fopen(NAME, "r+be");
+	require(file && !fseek(file, -1, SEEK_END) && fputc(verb[0], file) != EOF && !fclose(file),
+		"it cannot be changed");
 }
 
 static void on_faults(struct tfs_pack_job *job, const char *path, struct tfs_model *model)
@@ -171,11 +180,19 @@ static long fail_each(bool unpack)
 
 int main(int argc, char **argv)
 {
+	static const char *const steps[] = {"verifying", "packing", "comparing"};
+
 	require(argc == 2 && chdir(argv[1]) == 0, "usage: pack_faults FOLDER");
 	for (int round = 0; round < 4; round++) {
 		deadly = round >= 2;
 		printf("%ld\n", fail_each(round % 2));
 		fflush(stdout);
+	}
+	for (size_t i = 0; i < TFS_COUNT(steps); i++) {
+		meddled_step = steps[i];
+		require(!run(false) && access(NAME, F_OK) == 0 &&
+				access(NAME TFS_TFZ_SUFFIX, F_OK) != 0,
+			"a change was missed");
 	}
 	return EXIT_SUCCESS;
 }

@@ -62,7 +62,7 @@ def read_through_mount(source: Path, name: str) -> float:
 
 def read_through_lmz(store: Path) -> float:
     with serving("lmz", "mount", "-q", "--verify", "--store", store) as mount:
-        return seconds(dd, next(mount.path.rglob("*.safetensors")))
+        return seconds(dd, next(path for path in mount.path.rglob("*.safetensors") if path.is_file()))
 
 
 def size_rows(work: Path) -> Iterator[Row]:

@@ -19,6 +19,8 @@
 #define LITERALS_OFF 2
 
 #define MAX_PARTS 128
+#define WIDEST_NUMBER_BYTES 8 /* anything wider is a block of scales and codes */
+#define ALIKE_SHARE 0.025
 #define SHORTEST_FRAME_BYTES 512 /* less would not pay for its code */
 
 /* Some processors copy five times slower between nearly the same places in two pages. */
@@ -130,10 +132,54 @@ static void write_plain(struct body *body, const uint8_t *original, size_t len, 
 	put_frame(body, original, len);
 }
 
+/* About the fewest bytes to which one code for single bytes can bring these. */
+static double entropy_bytes(const uint8_t *bytes, size_t len)
+{
+	size_t stride = tfs_max(len / SAMPLE_SPANS, SAMPLE_SPAN_BYTES), total = 0;
+	unsigned counts[UINT8_MAX + 1] = {0};
+	double bits = 0;
+
+	for (size_t at = 0; at + SAMPLE_SPAN_BYTES <= len; at += stride, total += SAMPLE_SPAN_BYTES)
+		for (size_t i = 0; i < SAMPLE_SPAN_BYTES; i++)
+			counts[bytes[at + i]]++;
+	for (size_t i = 0; i <= UINT8_MAX; i++)
+		if (counts[i])
+			bits -= counts[i] * log2((double)counts[i] / (double)total);
+	return total ? bits / 8 * (double)len / (double)total : 0;
+}
+
+/* Each plane is a frame, but for short ones, and for neighbours in a wide element that are alike.
+ */
+static void put_planes(struct body *body, const struct parts *parts, const uint8_t *planes,
+		       size_t len)
+{
+	size_t done = 0, framed = 0;
+
+	for (const struct part *part = parts->items; part < parts->items + parts->count; part++) {
+		bool is_wide = part->element.width > WIDEST_NUMBER_BYTES;
+		double previous = 0;
+
+		for (size_t k = 0; k < part->element.width; k++, done += part->count) {
+			double entropy = is_wide ? entropy_bytes(planes + done, part->count) : 0;
+			bool is_alike =
+				is_wide && k &&
+				fabs(entropy - previous) < ALIKE_SHARE * (double)part->count;
+
+			if (!is_alike &&
+			    tfs_min(done - framed, len - done) >= SHORTEST_FRAME_BYTES) {
+				put_frame(body, planes + framed, done - framed);
+				framed = done;
+			}
+			previous = entropy;
+		}
+	}
+	put_frame(body, planes + framed, len - framed);
+}
+
 static void write_planes(struct body *body, const struct parts *parts, const uint8_t *original,
 			 uint8_t *planes, size_t len)
 {
-	size_t done = 0, framed = 0;
+	size_t done = 0;
 
 	start_body(body, LITERALS_ON);
 	/* The longest step and the smallest table all but end the search for matches. */
@@ -151,33 +197,7 @@ static void write_planes(struct body *body, const struct parts *parts, const uin
 	}
 	memcpy(planes + done, original + done, len - done);
 
-	done = 0;
-	for (const struct part *part = parts->items; part < parts->items + parts->count; part++) {
-		for (size_t k = 0; k < part->element.width; k++) {
-			done += part->count;
-			if (tfs_min(done - framed, len - done) >= SHORTEST_FRAME_BYTES) {
-				put_frame(body, planes + framed, done - framed);
-				framed = done;
-			}
-		}
-	}
-	put_frame(body, planes + framed, len - framed);
-}
-
-/* About the fewest bytes to which one code for single bytes can bring these. */
-static double entropy_bytes(const uint8_t *bytes, size_t len)
-{
-	size_t stride = tfs_max(len / SAMPLE_SPANS, SAMPLE_SPAN_BYTES), total = 0;
-	unsigned counts[UINT8_MAX + 1] = {0};
-	double bits = 0;
-
-	for (size_t at = 0; at + SAMPLE_SPAN_BYTES <= len; at += stride, total += SAMPLE_SPAN_BYTES)
-		for (size_t i = 0; i < SAMPLE_SPAN_BYTES; i++)
-			counts[bytes[at + i]]++;
-	for (size_t i = 0; i <= UINT8_MAX; i++)
-		if (counts[i])
-			bits -= counts[i] * log2((double)counts[i] / (double)total);
-	return total ? bits / 8 * (double)len / (double)total : 0;
+	put_planes(body, parts, planes, len);
 }
 
 /*
