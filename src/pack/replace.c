@@ -41,8 +41,8 @@ struct replacement {
 
 struct descriptor_source {
 	struct tfs_source source;
-	struct tfs_runtime *runtime;
-	int fd; /* borrowed */
+	struct tfs_runtime *runtime; /* counts its reads, as progress; may be NULL */
+	int fd;			     /* borrowed */
 };
 
 static int fail_changed(struct tfs_ctx *ctx)
@@ -65,7 +65,8 @@ static int descriptor_read(struct tfs_source *source, void *buf, size_t len, uin
 			return tfs_fail_errno(ctx, "read");
 		done += got < 0 ? 0 : (size_t)got;
 	}
-	file->runtime->source_bytes_read += len;
+	if (file->runtime)
+		file->runtime->source_bytes_read += len;
 	return 0;
 }
 
@@ -77,7 +78,7 @@ static struct tfs_source *open_plain(const struct replacement *work, const struc
 
 	if (!file)
 		return NULL;
-	file->runtime = work->runtime;
+	file->runtime = side == &work->old ? work->runtime : NULL;
 	file->fd = side->fd;
 	return &file->source;
 }
@@ -91,9 +92,10 @@ static struct tfs_source *open_packed(const struct replacement *work, const stru
 	return packed;
 }
 
-static void begin_step(const struct replacement *work, const char *verb, uint64_t bytes)
+/* Each step reads the old file once. */
+static void begin_step(const struct replacement *work, const char *verb)
 {
-	work->job->step(verb, work->file->name, work->runtime, bytes);
+	work->job->step(verb, work->file->name, work->runtime, (uint64_t)work->old.status.st_size);
 }
 
 static int fail_differs(struct tfs_ctx *ctx)
@@ -145,7 +147,7 @@ static int check_twin(struct replacement *work, struct tfs_ctx *ctx)
 	posix_fadvise(work->twin.fd, 0, 0, POSIX_FADV_DONTNEED);
 	work->file->plain_bytes = (uint64_t)plain_side->status.st_size;
 	work->file->packed_bytes = (uint64_t)packed_side->status.st_size;
-	begin_step(work, "comparing", work->file->plain_bytes + work->file->packed_bytes);
+	begin_step(work, "comparing");
 	plain = open_plain(work, plain_side);
 	packed = open_packed(work, packed_side);
 	rc = plain && packed ? compare_sources(work, plain, packed, ctx) : tfs_no_memory(ctx);
@@ -160,12 +162,15 @@ static int write_packed(struct replacement *work, struct tfs_ctx *ctx)
 	struct tfs_tfz_plan plan = {.original = open_plain(work, &work->old),
 				    .runs = file->runs.items,
 				    .run_count = file->runs.count};
+	uint64_t id;
 	int rc;
 
-	begin_step(work, "packing", 2 * file->plain_bytes);
-	rc = plan.original
-		     ? tfs_tfz_write(work->runtime, &plan, work->twin.fd, &file->packed_bytes, ctx)
-		     : tfs_no_memory(ctx);
+	begin_step(work, "reading");
+	rc = plan.original ? tfs_tfz_find_id(work->runtime, &plan, &id, ctx) : tfs_no_memory(ctx);
+	begin_step(work, "packing");
+	if (!rc)
+		rc = tfs_tfz_write(work->runtime, &plan, id, work->twin.fd, &file->packed_bytes,
+				   ctx);
 	tfs_source_put(plan.original);
 	if (!rc && !tfs_pack_shrinks_by(file, TFS_PACK_LEAST_PERCENT))
 		return tfs_pack_leave_unshrunk(file, ctx);
@@ -184,7 +189,7 @@ static int write_unpacked(struct replacement *work, struct tfs_ctx *ctx)
 	struct tfs_source *packed = open_packed(work, &work->old);
 	int rc;
 
-	begin_step(work, "unpacking", (uint64_t)work->old.status.st_size);
+	begin_step(work, "unpacking");
 	rc = packed ? tfs_tfz_decode_all(packed, true, write_chunk, &work->twin, ctx)
 		    : tfs_no_memory(ctx);
 	tfs_source_put(packed);

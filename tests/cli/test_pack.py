@@ -139,7 +139,7 @@ class Format(Packing):
 
     def test_good_scales_of_blocks_are_kept_apart(self):
         blocks = bytearray(noise(34 * 4096))
-        blocks[0::34], blocks[1::34] = bytes(4096), b"\x20" * 4096
+        blocks[0::34] = blocks[1::34] = b"\x20" * 4096
         self.write("m.gguf", gguf.encode({"w": Tensor("Q8_0", [4096, 32], bytes(blocks))}))
         self.assertLess(self.pack()["m.gguf"]["packed_bytes"], 32.2 * 4096)
 

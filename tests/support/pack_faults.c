@@ -180,7 +180,7 @@ static long fail_each(bool unpack)
 
 int main(int argc, char **argv)
 {
-	static const char *const steps[] = {"verifying", "packing", "comparing"};
+	static const char *const steps[] = {"verifying", "reading", "packing", "comparing"};
 
 	require(argc == 2 && chdir(argv[1]) == 0, "usage: pack_faults FOLDER");
 	for (int round = 0; round < 4; round++) {

@@ -56,9 +56,10 @@ static struct tfs_buf pack(const struct tfs_buf *original, const struct tfs_tfz_
 				    shift};
 	struct tfs_buf packed = {0};
 	int fd = memfd_create("packed", MFD_CLOEXEC);
-	uint64_t len;
+	uint64_t id, len;
 
-	assert_ok(tfs_tfz_write(runtime, &plan, fd, &len, &ctx), &ctx);
+	assert_ok(tfs_tfz_find_id(runtime, &plan, &id, &ctx), &ctx);
+	assert_ok(tfs_tfz_write(runtime, &plan, id, fd, &len, &ctx), &ctx);
 	ck_assert_int_eq(lseek(fd, 0, SEEK_END), (off_t)len);
 	ck_assert_int_eq(pread(fd, tfs_buf_extend(&packed, len), len, 0), (ssize_t)len);
 	close(fd);

@@ -47,8 +47,12 @@ struct tfs_tfz_plan {
 int tfs_tfz_estimate(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan,
 		     uint64_t *packed_bytes, struct tfs_ctx *ctx);
 
-/* Writes to an empty file. It reads the original twice, since each chunk names all the content. */
-int tfs_tfz_write(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, int fd,
+/* Every chunk names the whole content, so that takes a pass before any is written. */
+int tfs_tfz_find_id(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, uint64_t *id,
+		    struct tfs_ctx *ctx);
+
+/* Writes to an empty file. Fails with -ESTALE if the original no longer has that id. */
+int tfs_tfz_write(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, uint64_t id, int fd,
 		  uint64_t *packed_bytes, struct tfs_ctx *ctx);
 
 #endif

@@ -1,4 +1,5 @@
-/* Encodes chunks on all cores and writes them in order. Each page and the header follow theirs. */
+/* Encodes chunks on all cores and writes them in order. The table and header are filled in behind
+ * them. */
 #include "config.h"
 
 #include <stdlib.h>
@@ -118,6 +119,21 @@ static int add_checksum(void *arg, size_t index, struct tfs_ctx *ctx)
 	return rc;
 }
 
+int tfs_tfz_find_id(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, uint64_t *id,
+		    struct tfs_ctx *ctx)
+{
+	struct writer *writer;
+	int rc = new_writer(runtime, plan, &writer, ctx);
+
+	if (!rc) {
+		rc = tfs_pool_for_each(runtime->pool, tfs_tfz_chunk_count(&writer->file),
+				       add_checksum, writer, ctx);
+		*id = writer->checksum_sum;
+	}
+	free_writer(writer);
+	return rc;
+}
+
 static int write_at(int fd, const void *bytes, size_t len, uint64_t offset, struct tfs_ctx *ctx)
 {
 	if (lseek(fd, (off_t)offset, SEEK_SET) < 0)
@@ -162,11 +178,8 @@ static int write_file(struct writer *writer, struct tfs_pool *pool, struct tfs_c
 {
 	size_t chunks = tfs_tfz_chunk_count(&writer->file);
 	uint8_t header[TFS_TFZ_HEADER_BYTES];
-	int rc = tfs_pool_for_each(pool, chunks, add_checksum, writer, ctx);
+	int rc;
 
-	if (rc)
-		return rc;
-	writer->file.id = atomic_exchange(&writer->checksum_sum, 0);
 	writer->end = tfs_tfz_table_end(&writer->file);
 	rc = tfs_pool_in_order(pool, chunks, writer->window, encode_chunk, write_chunk, writer,
 			       ctx);
@@ -178,13 +191,14 @@ static int write_file(struct writer *writer, struct tfs_pool *pool, struct tfs_c
 	return write_at(writer->fd, header, sizeof(header), 0, ctx);
 }
 
-int tfs_tfz_write(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, int fd,
+int tfs_tfz_write(struct tfs_runtime *runtime, const struct tfs_tfz_plan *plan, uint64_t id, int fd,
 		  uint64_t *packed_bytes, struct tfs_ctx *ctx)
 {
 	struct writer *writer;
 	int rc = new_writer(runtime, plan, &writer, ctx);
 
 	if (!rc) {
+		writer->file.id = id;
 		writer->fd = fd;
 		rc = write_file(writer, runtime->pool, ctx);
 		*packed_bytes = writer->end;
