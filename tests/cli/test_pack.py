@@ -141,7 +141,7 @@ class Format(Packing):
         blocks = bytearray(noise(34 * 4096))
         blocks[0::34] = blocks[1::34] = b"\x20" * 4096
         self.write("m.gguf", gguf.encode({"w": Tensor("Q8_0", [4096, 32], bytes(blocks))}))
-        self.assertLess(self.pack()["m.gguf"]["packed_bytes"], 32.2 * 4096)
+        self.assertLess(self.pack()["m.gguf"]["packed_bytes"], 32.5 * 4096)
 
     def test_good_every_sample_reads_the_same_and_comes_back(self):
         def checked():

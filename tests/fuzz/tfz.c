@@ -1,14 +1,17 @@
 /*
  * A packed file. It is read as it is, and again with its checksums mended, since they would keep
- * every mutation from the parsers. Then the input itself is packed, and must come back.
+ * every mutation from the parsers. Then the input itself is packed, and must come back. Last, it
+ * steers damage to a plane that is long enough for our own decoder, which must agree with libzstd.
  */
 #include "config.h"
 
 #include "base/bytes.h"
 #include "stream/tfz/chunk.h"
+#include "stream/tfz/frames.h"
 #include "target.h"
 
 #define MOST_CHUNKS 8
+#define PLANE_BYTES 16400
 
 static struct tfs_runtime *runtime;
 
@@ -80,6 +83,50 @@ static void pack_first_chunk(const uint8_t *data, size_t size)
 	tfs_source_put(plan.original);
 }
 
+/* The frame of a chunk whose bytes are mostly few, as exponents are, and now and then any. */
+static struct tfs_cursor sound_plane(void)
+{
+	static struct tfs_tfz_encoder encoder;
+	static uint8_t plane[PLANE_BYTES];
+	struct tfs_tfz_file file = {.chunk_shift = 15, .size = sizeof(plane)};
+	size_t skipped = TFS_TFZ_CHUNK_HEADER_BYTES + 2;
+
+	if (!encoder.stored) {
+		struct tfs_tfz_plan plan = {0};
+
+		for (uint32_t i = 0; i < sizeof(plane); i++) {
+			uint64_t random = tfs_tfz_checksum(&i, sizeof(i), 0);
+
+			plane[i] = (uint8_t)(i % 99 ? random % 5 + (random >> 8) % 5 : random);
+		}
+		plan.original = source_of(plane, sizeof(plane));
+		if (tfs_tfz_encode(&encoder, &plan, &file, 0, &(struct tfs_ctx){0}))
+			abort();
+		tfs_source_put(plan.original);
+	}
+	return (struct tfs_cursor){encoder.stored + skipped, encoder.stored_len - skipped, false};
+}
+
+static void decode_damaged_plane(const uint8_t *data, size_t size)
+{
+	struct tfs_cursor frame = sound_plane();
+	uint8_t *damaged = memcpy(malloc(frame.left), frame.at, frame.left);
+	uint8_t *ours = malloc(PLANE_BYTES), *theirs = malloc(PLANE_BYTES);
+	uint64_t edits = tfs_tfz_checksum(data, size, 0);
+
+	/* The first edit is among the headers and the code's table. */
+	for (size_t span = 128; edits % 4; edits >>= 22, span = frame.left)
+		damaged[(edits >> 5) % span] ^= (uint8_t)(1U << (edits >> 2) % 8);
+	frame.at = damaged;
+	if (!tfs_tfz_decode_frames(frame, ours, PLANE_BYTES, &(struct tfs_ctx){0}) &&
+	    (ZSTD_decompress(theirs, PLANE_BYTES, damaged, frame.left) != PLANE_BYTES ||
+	     memcmp(ours, theirs, PLANE_BYTES) != 0))
+		abort();
+	free(theirs);
+	free(ours);
+	free(damaged);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	uint8_t *mended;
@@ -94,5 +141,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	read_packed(mended, size);
 	free(mended);
 	pack_first_chunk(data, size);
+	decode_damaged_plane(data, size);
 	return 0;
 }
