@@ -56,8 +56,6 @@ libtensorfs_a_SOURCES += \
 	src/cache/runtime.h \
 	src/cache/spill.c \
 	src/cache/spill.h \
-	src/cache/throttle.c \
-	src/cache/throttle.h \
 	src/catalog/catalog.h \
 	src/catalog/download.c \
 	src/catalog/download.h \
@@ -336,27 +334,21 @@ libtensorfs_a_SOURCES += \
 	src/stream/decoder.c \
 	src/stream/decoder.h \
 	src/stream/discover.c \
-	src/stream/draft.c \
-	src/stream/draft.h \
-	src/stream/enter.c \
-	src/stream/forward.c \
 	src/stream/gzip/gzip.c \
 	src/stream/gzip/restart.c \
 	src/stream/gzip/restart.h \
 	src/stream/index.c \
 	src/stream/index.h \
-	src/stream/input_ahead.c \
+	src/stream/inflation.c \
 	src/stream/internal.h \
-	src/stream/lead_in.c \
-	src/stream/lead_in.h \
+	src/stream/live.c \
 	src/stream/map.c \
 	src/stream/map.h \
+	src/stream/pass.c \
 	src/stream/point.c \
 	src/stream/point.h \
-	src/stream/policy.c \
-	src/stream/prefetch.c \
 	src/stream/read.c \
-	src/stream/skim.c \
+	src/stream/replay.c \
 	src/stream/stream.c \
 	src/stream/stream.h \
 	src/stream/tfz/chunk.h \
@@ -372,7 +364,6 @@ libtensorfs_a_SOURCES += \
 	src/stream/tfz/search.c \
 	src/stream/tfz/tfz.h \
 	src/stream/tfz/writer.c \
-	src/stream/verify.c \
 	src/stream/xz/frames.c \
 	src/stream/xz/frames.h \
 	src/stream/xz/xz.c \
@@ -380,11 +371,15 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/blocks.c \
 	src/stream/zstd/blocks.h \
 	src/stream/zstd/decoder.h \
-	src/stream/zstd/entry.c \
+	src/stream/zstd/draft.c \
+	src/stream/zstd/draft.h \
 	src/stream/zstd/frames.c \
 	src/stream/zstd/frames.h \
 	src/stream/zstd/huffman.c \
 	src/stream/zstd/huffman.h \
+	src/stream/zstd/parallel.c \
+	src/stream/zstd/peek.c \
+	src/stream/zstd/peek.h \
 	src/stream/zstd/recorder.c \
 	src/stream/zstd/recorder.h \
 	src/stream/zstd/restart.c \
@@ -392,6 +387,7 @@ libtensorfs_a_SOURCES += \
 	src/stream/zstd/scan.h \
 	src/stream/zstd/seekable.c \
 	src/stream/zstd/skim.c \
+	src/stream/zstd/skim.h \
 	src/stream/zstd/span.c \
 	src/stream/zstd/span.h \
 	src/stream/zstd/tables.c \
@@ -476,6 +472,7 @@ libtensorfs_a_SOURCES += \
 	src/view/view.c \
 	src/view/view.h \
 	src/zip/central_directory.c \
+	src/zip/crc.c \
 	src/zip/data.c \
 	src/zip/internal.h \
 	src/zip/member.c \

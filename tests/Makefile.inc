@@ -47,6 +47,7 @@ python_tests = \
 	tests/cli/test_run.py \
 	tests/cli/test_urls.py \
 	tests/cli/test_usage.py \
+	tests/cli/test_verifying.py \
 	tests/formats/test_archives.py \
 	tests/formats/test_dcp.py \
 	tests/formats/test_downloads.py \
@@ -156,4 +157,4 @@ AM_TESTS_ENVIRONMENT = \
 
 EXTRA_DIST += $(python_tests) tests/support/slow_reads.c tests/fuzz/mutate.c
 EXTRA_DIST += tests/fixtures tests/formats/commands.py tests/fuzz/seeds.py tests/harness.py tests/tfz.py tests/samples
-EXTRA_DIST += tests/servers.py
+EXTRA_DIST += tests/formats/unmounted.py tests/servers.py tests/terminal.py

@@ -64,7 +64,7 @@ static int identify(struct tfs_runtime *runtime, struct tfs_source *file, struct
 		return rc;
 	identity->compression = tfs_compression_of(head, len);
 	if (identity->compression)
-		rc = tfs_stream_peek(runtime, identity->compression, file, head, sizeof(head), &len,
+		rc = tfs_decode_head(runtime, identity->compression, file, head, sizeof(head), &len,
 				     ctx);
 	if (rc && rc != -TFS_ETRUNCATED)
 		return rc;

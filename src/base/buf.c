@@ -115,12 +115,23 @@ void tfs_buf_truncate(struct tfs_buf *buf, size_t len)
 	}
 }
 
-void *tfs_buf_take(struct tfs_buf *buf)
+void tfs_buf_trim(struct tfs_buf *buf)
 {
-	void *bytes = realloc(buf->data, buf->len + 1);
+	char *bytes = realloc(buf->data, buf->len + 1);
 
 	if (!bytes)
-		bytes = buf->data;
+		return;
+	bytes[buf->len] = '\0';
+	buf->data = bytes;
+	buf->capacity = buf->len + 1;
+}
+
+void *tfs_buf_take(struct tfs_buf *buf)
+{
+	void *bytes;
+
+	tfs_buf_trim(buf);
+	bytes = buf->data;
 	*buf = (struct tfs_buf){0};
 	return bytes;
 }

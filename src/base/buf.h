@@ -34,6 +34,9 @@ void tfs_buf_vprintf(struct tfs_buf *buf, const char *format, va_list args) TFS_
 void tfs_buf_truncate(struct tfs_buf *buf, size_t len);
 void tfs_buf_free(struct tfs_buf *buf);
 
+/* Gives back its spare room. */
+void tfs_buf_trim(struct tfs_buf *buf);
+
 /* Empties the buffer, and returns its bytes, with no spare room, for the caller to free. */
 void *tfs_buf_take(struct tfs_buf *buf);
 

@@ -37,6 +37,7 @@ void tfs_error_set(struct tfs_ctx *ctx, int code, const char *format, ...)
 	va_list args;
 
 	ctx->error.code = code;
+	ctx->error.names_member = false;
 	ctx->error.cure = usual_cure(code);
 	ctx->error.file[0] = '\0';
 	va_start(args, format);

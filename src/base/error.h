@@ -23,7 +23,8 @@
 /* The text may quote a file's bytes; whoever shows it escapes it. */
 struct tfs_error {
 	int code;
-	const char *cure; /* static; follows from the code, unless tfs_cure() gave another */
+	bool names_member; /* the cause starts with the member of a zip file that is at fault */
+	const char *cure;  /* static; follows from the code, unless tfs_cure() gave another */
 	char file[320];
 	char cause[512];
 };

@@ -345,6 +345,8 @@ struct tfs_chunk *tfs_cache_find(struct tfs_chunk_key key)
 
 	pthread_mutex_lock(&cache->lock);
 	chunk = look_up_content(key);
+	if (chunk && chunk->decoding)
+		chunk = NULL;
 	if (chunk) {
 		pin(chunk);
 		cache->stats.hits++;
@@ -384,60 +386,16 @@ struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded 
 	return chunk;
 }
 
-static void touch(struct tfs_chunk *chunk)
-{
-	if (chunk->data) {
-		pin(chunk);
-		unpin(chunk);
-	}
-}
-
-static void release(struct tfs_chunk *chunk)
-{
-	if (chunk->spilled) {
-		drop(chunk);
-	} else if (chunk->costly) {
-		chunk->costly = false;
-		touch(chunk);
-	}
-}
-
-static void consume_all(struct tfs_chunk *chunk)
-{
-	chunk->consumed = chunk->size;
-	touch(chunk);
-}
-
-static void change_if_held(struct tfs_chunk_key key, void (*change)(struct tfs_chunk *))
+void tfs_cache_remove(struct tfs_chunk_key key)
 {
 	struct tfs_cache *cache = key.owner->cache;
 	struct tfs_chunk *chunk;
 
 	pthread_mutex_lock(&cache->lock);
 	chunk = look_up(key);
-	if (chunk)
-		change(chunk);
+	if (chunk && !chunk->decoding)
+		drop(chunk);
 	pthread_mutex_unlock(&cache->lock);
-}
-
-void tfs_cache_release(struct tfs_chunk_key key)
-{
-	change_if_held(key, release);
-}
-
-void tfs_cache_consume(struct tfs_chunk_key key)
-{
-	change_if_held(key, consume_all);
-}
-
-void tfs_cache_touch(struct tfs_chunk_key key)
-{
-	change_if_held(key, touch);
-}
-
-void tfs_cache_remove(struct tfs_chunk_key key)
-{
-	change_if_held(key, drop);
 }
 
 void tfs_cache_reserve(struct tfs_cache *cache, int64_t bytes)

@@ -63,21 +63,12 @@ void tfs_cache_warm(struct tfs_chunk_key key, tfs_decode_fn *decode, void *arg,
 		    struct tfs_ctx *ctx);
 
 /*
- * For forward decoders, which choose for themselves what to decode; an owner uses these or the two
- * above. Find and insert give a pinned chunk, or NULL if it is absent or there is no memory.
+ * Find and insert give a pinned chunk, or NULL if it is not ready or there is no memory. Insert is
+ * for decoders that choose for themselves what to make; their owners never use the two above.
  */
 struct tfs_chunk *tfs_cache_find(struct tfs_chunk_key key);
 struct tfs_chunk *tfs_cache_insert(struct tfs_chunk_key key, struct tfs_decoded decoded);
 bool tfs_cache_holds(struct tfs_chunk_key key);
-
-/* The chunk is no longer costly: it leaves the spill, and memory too once consumed. */
-void tfs_cache_release(struct tfs_chunk_key key);
-
-/* Like tfs_chunk_consume() of all its bytes. */
-void tfs_cache_consume(struct tfs_chunk_key key);
-
-/* Makes the chunk the last to be evicted, if it is in memory. */
-void tfs_cache_touch(struct tfs_chunk_key key);
 
 /* Takes the chunk out of the cache. */
 void tfs_cache_remove(struct tfs_chunk_key key);

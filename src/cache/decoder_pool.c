@@ -27,8 +27,7 @@ struct tfs_decoder_pool {
 	struct slot slots[SLOTS]; /* oldest first */
 };
 
-struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes,
-					      size_t always_kept)
+struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes)
 {
 	struct tfs_decoder_pool *pool = calloc(1, sizeof(*pool));
 
@@ -36,7 +35,7 @@ struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t 
 		return NULL;
 	pool->cache = cache;
 	pool->limit_bytes = limit_bytes;
-	pool->always_kept = always_kept;
+	pool->always_kept = 1;
 	pthread_mutex_init(&pool->lock, NULL);
 	return pool;
 }

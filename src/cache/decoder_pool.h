@@ -9,9 +9,8 @@
 
 struct tfs_decoder_pool;
 
-/* The latest `always_kept` objects stay whatever their size. The cache makes room for them. */
-struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes,
-					      size_t always_kept);
+/* The latest object stays whatever its size. The cache makes room for them. */
+struct tfs_decoder_pool *tfs_decoder_pool_new(struct tfs_cache *cache, uint64_t limit_bytes);
 void tfs_decoder_pool_free(struct tfs_decoder_pool *pool);
 
 /* Returns an id. `destroy` may run on any thread, and must touch nothing but the object. */

@@ -60,6 +60,16 @@ bool tfs_index_read(struct tfs_runtime *runtime, const struct tfs_index_key *key
 	return whole;
 }
 
+void tfs_index_make_private(struct tfs_runtime *runtime, const struct tfs_index_key *key)
+{
+	int fd = open(path_of(runtime, key).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+
+	if (fd < 0)
+		return;
+	fchmod(fd, S_IRUSR | S_IWUSR);
+	close(fd);
+}
+
 void tfs_index_delete(struct tfs_runtime *runtime, const struct tfs_index_key *key)
 {
 	unlink(path_of(runtime, key).text);
@@ -136,7 +146,6 @@ static int fill(int fd, tfs_index_writer_fn *write, void *arg, uint64_t *size, s
 		close(fd);
 		return rc;
 	}
-	fchmod(fd, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
 	rc = write(arg, file, ctx);
 	*size = (uint64_t)ftello(file);
 	if (!rc && ferror(file))
@@ -146,7 +155,7 @@ static int fill(int fd, tfs_index_writer_fn *write, void *arg, uint64_t *size, s
 	return rc;
 }
 
-int tfs_index_write(struct tfs_runtime *runtime, const struct tfs_index_key *key,
+int tfs_index_write(struct tfs_runtime *runtime, const struct tfs_index_key *key, bool is_public,
 		    tfs_index_writer_fn *write, void *arg, struct tfs_ctx *ctx)
 {
 	struct path temporary;
@@ -158,6 +167,8 @@ int tfs_index_write(struct tfs_runtime *runtime, const struct tfs_index_key *key
 	fd = tfs_make_temporary(runtime->config.cache_dir, temporary.text);
 	if (fd < 0)
 		return fail_writing(ctx);
+	if (is_public)
+		fchmod(fd, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
 	rc = fill(fd, write, arg, &size, ctx);
 	if (!rc && rename(temporary.text, path_of(runtime, key).text) != 0)
 		rc = fail_writing(ctx);

@@ -27,12 +27,16 @@ uint64_t tfs_index_size(struct tfs_runtime *runtime, const struct tfs_index_key 
 /* Holds no descriptor between calls, so the file may be another by the next. */
 bool tfs_index_read(struct tfs_runtime *runtime, const struct tfs_index_key *key, void *buf,
 		    size_t len, uint64_t offset);
+void tfs_index_make_private(struct tfs_runtime *runtime, const struct tfs_index_key *key);
 void tfs_index_delete(struct tfs_runtime *runtime, const struct tfs_index_key *key);
 
 typedef int tfs_index_writer_fn(void *arg, FILE *file, struct tfs_ctx *ctx);
 
-/* Replaces the index with what `write` writes. Errors of the FILE itself are found here. */
-int tfs_index_write(struct tfs_runtime *runtime, const struct tfs_index_key *key,
+/*
+ * Replaces the index with what `write` writes. Errors of the FILE itself are found here. An index
+ * holds bytes of its file, so others may read it only if that `is_public`.
+ */
+int tfs_index_write(struct tfs_runtime *runtime, const struct tfs_index_key *key, bool is_public,
 		    tfs_index_writer_fn *write, void *arg, struct tfs_ctx *ctx);
 
 #endif

@@ -8,7 +8,6 @@
 #include "base/registry.h"
 #include "cache/admission.h"
 #include "cache/cache.h"
-#include "cache/throttle.h"
 
 struct tfs_runtime_config {
 	uint64_t cache_bytes;
@@ -17,7 +16,7 @@ struct tfs_runtime_config {
 	unsigned threads;
 	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
 	bool indexing;	       /* the user has asked for all of each stream to be decoded */
-	bool verify_first;     /* no byte of a frame is served before all of it is verified */
+	bool verify_at_end;    /* values are served before the checksum over them has passed */
 };
 
 struct tfs_runtime {
@@ -26,10 +25,8 @@ struct tfs_runtime {
 	struct tfs_spill *spill;
 	struct tfs_cache *cache;
 	struct tfs_admission admission;
-	struct tfs_decoder_pool *young_decoders; /* idle ones that are cheap to make again */
-	struct tfs_decoder_pool *old_decoders;	 /* idle ones that are far into a frame */
-	struct tfs_registry streams;		 /* by their input */
-	struct tfs_throttle restarts;		 /* busy zstd decoders that began at a point */
+	struct tfs_decoder_pool *decoders; /* idle ones */
+	struct tfs_registry streams;	   /* by their input */
 	atomic_uint sequential_readers;
 	atomic_uint gathering_tensors;	   /* of those with large bands; see tensor/strided.c */
 	_Atomic uint64_t crowded_until_ns; /* so long they take small bands */
@@ -41,7 +38,7 @@ struct tfs_runtime {
 	/* Compressed bytes that the running passes have to check in all, and have checked. */
 	_Atomic uint64_t verifying_bytes, verified_bytes;
 	_Atomic uint64_t index_bytes_written;
-	_Atomic uint64_t state_bytes; /* of large restart points that the spill did not take */
+	_Atomic uint64_t state_bytes; /* of restart points, in memory */
 	_Atomic uint64_t states_offered;
 	_Atomic uint64_t open_models, model_bytes; /* in the tree */
 	_Atomic uint64_t descriptors;		   /* of source files */

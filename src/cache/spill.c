@@ -11,10 +11,12 @@
 #include <unistd.h>
 
 #include "base/buf.h"
+#include "base/clock.h"
 #include "base/directories.h"
 #include "base/math.h"
 
 #define BLOCK_BYTES 4096
+#define REVIEW_NS (5 * TFS_NS_PER_SECOND)
 
 struct extent {
 	uint64_t start;
@@ -23,9 +25,11 @@ struct extent {
 
 struct tfs_spill {
 	const char *directory;
-	pthread_mutex_t creating; /* held while the file is made */
+	uint64_t most_bytes;
+	pthread_mutex_t reviewing; /* held while the next three change */
 	atomic_int fd;
-	_Atomic uint64_t limit;
+	_Atomic uint64_t limit; /* that the disk allowed at the last review */
+	_Atomic uint64_t next_review_ns;
 	pthread_mutex_t lock; /* guards the rest */
 	_Atomic uint64_t used;
 	uint64_t end; /* of the part of the file that was ever handed out */
@@ -45,8 +49,8 @@ struct tfs_spill *tfs_spill_new(const char *directory, uint64_t limit_bytes)
 		return NULL;
 	spill->directory = directory;
 	spill->fd = -1;
-	spill->limit = directory ? limit_bytes : 0;
-	pthread_mutex_init(&spill->creating, NULL);
+	spill->most_bytes = directory ? limit_bytes : 0;
+	pthread_mutex_init(&spill->reviewing, NULL);
 	pthread_mutex_init(&spill->lock, NULL);
 	return spill;
 }
@@ -57,7 +61,7 @@ void tfs_spill_free(struct tfs_spill *spill)
 		return;
 	if (spill->fd >= 0)
 		close(spill->fd);
-	pthread_mutex_destroy(&spill->creating);
+	pthread_mutex_destroy(&spill->reviewing);
 	pthread_mutex_destroy(&spill->lock);
 	free(spill->holes.items);
 	free(spill);
@@ -65,7 +69,7 @@ void tfs_spill_free(struct tfs_spill *spill)
 
 uint64_t tfs_spill_limit(struct tfs_spill *spill)
 {
-	return spill->limit;
+	return tfs_now_ns() < spill->next_review_ns ? spill->limit : spill->most_bytes;
 }
 
 uint64_t tfs_spill_used(struct tfs_spill *spill)
@@ -73,20 +77,23 @@ uint64_t tfs_spill_used(struct tfs_spill *spill)
 	return spill->used;
 }
 
-static void make_file(struct tfs_spill *spill)
+/* A cache_dir that cannot be made, or is full, may be of use later. */
+static void review(struct tfs_spill *spill)
 {
 	char path[PATH_MAX];
 	struct statvfs disk;
 
-	snprintf(path, sizeof(path), "%s/spill.XXXXXX", spill->directory);
-	spill->fd = tfs_make_temporary(spill->directory, path);
 	if (spill->fd < 0) {
-		spill->limit = 0;
-		return;
+		snprintf(path, sizeof(path), "%s/spill.XXXXXX", spill->directory);
+		spill->fd = tfs_make_temporary(spill->directory, path);
+		if (spill->fd >= 0)
+			unlink(path);
 	}
-	unlink(path);
-	if (fstatvfs(spill->fd, &disk) == 0)
-		spill->limit = tfs_min(spill->limit, (uint64_t)disk.f_bavail * disk.f_frsize / 2);
+	spill->limit = spill->fd >= 0 && fstatvfs(spill->fd, &disk) == 0
+			       ? tfs_min(spill->most_bytes,
+					 (disk.f_bavail * disk.f_frsize + spill->used) / 2)
+			       : 0;
+	spill->next_review_ns = tfs_now_ns() + REVIEW_NS;
 }
 
 /* Takes up to `len` bytes from the latest hole, or from the end of the file. */
@@ -113,10 +120,10 @@ static bool reserve(struct tfs_spilled *spilled, uint64_t len)
 	struct extent *extent;
 
 	len = tfs_div_up(len, BLOCK_BYTES) * BLOCK_BYTES;
-	pthread_mutex_lock(&spill->creating);
-	if (spill->fd < 0 && spill->limit)
-		make_file(spill);
-	pthread_mutex_unlock(&spill->creating);
+	pthread_mutex_lock(&spill->reviewing);
+	if (spill->most_bytes && tfs_now_ns() >= spill->next_review_ns)
+		review(spill);
+	pthread_mutex_unlock(&spill->reviewing);
 	pthread_mutex_lock(&spill->lock);
 	while (len && tfs_fits(spill->used, len, spill->limit) &&
 	       (extent = TFS_PUSH(&spilled->extents))) {

@@ -197,7 +197,7 @@ static int verify_digests(struct tfs_model *model, const bool *was_read, struct 
 /* Verifying a compressed file decodes all of it, so reading a part again would prove nothing. */
 static bool was_decoded(const struct tfs_model *model, const struct tfs_tensor *tensor)
 {
-	return !model->fault_count && !tensor->source &&
+	return !model->fault_count && tfs_tensor_is_range(tensor) &&
 	       model->files.items[tensor->file].compression && tfs_tensor_is_present(model, tensor);
 }
 
@@ -298,7 +298,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 			  .end = end}};
 	enum exit_status status;
 
-	options->tree.runtime.verify_first = true;
+	options->tree.runtime.verify_at_end = false;
 	checking.table.most_width = options->flags & FLAG_JSON ? 0 : terminal_width();
 	checking.table.optional = "HISTOGRAM DTYPE MEAN STD MIN MAX";
 	if (options->flags & FLAG_BAD)

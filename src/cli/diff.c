@@ -65,7 +65,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 	int rc = 0;
 
 	catch_signals();
-	options->tree.runtime.verify_first = true;
+	options->tree.runtime.verify_at_end = false;
 	options->tree.runtime.cache_bytes /= 2; /* each operand has a cache */
 	for (size_t i = 0; !rc && i < 2; i++) {
 		rc = open_operand(options, options->operands[i], &operands[i], ctx);

@@ -83,6 +83,7 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 				       "set -o cache_dir=DIR"),
 			      ctx);
 	options->tree.runtime.indexing = true;
+	catch_signals();
 	return visit_models(options,
 			    &(struct indexing){.visit = {.model = index_model, .end = end}}.visit,
 			    ctx);

@@ -161,8 +161,8 @@ static bool parse_layout(struct options *options, const char *value)
 
 static bool parse_verify(struct options *options, const char *value)
 {
-	options->tree.runtime.verify_first = strcmp(value, "first") == 0;
-	return options->tree.runtime.verify_first || strcmp(value, "end") == 0;
+	options->tree.runtime.verify_at_end = strcmp(value, "end") == 0;
+	return options->tree.runtime.verify_at_end || strcmp(value, "first") == 0;
 }
 
 const struct setting settings[] = {

@@ -98,7 +98,7 @@ int tfs_identify_stored(struct tfs_runtime *runtime, struct tfs_source *file, co
 	if (!identity->compression)
 		return promised ? fail_not_compressed(file, ctx) : 0;
 
-	rc = tfs_stream_peek(runtime, identity->compression, file, identity->head,
+	rc = tfs_decode_head(runtime, identity->compression, file, identity->head,
 			     sizeof(identity->head), &identity->head_len, &peek);
 	if (rc && rc != -TFS_ETRUNCATED)
 		return tfs_fail_with(ctx, &peek.error);

@@ -9,7 +9,7 @@
 static inline struct tfs_storage tfs_storage_of_member(const struct tfs_zip_member *member)
 {
 	return (struct tfs_storage){member->source, member->offset, member->stored,
-				    .deferred = member->deferred};
+				    .is_member = true, .deferred = member->deferred};
 }
 
 /* Warns of bytes after the archive, and has the model verify the CRC-32 of each member. */

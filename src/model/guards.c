@@ -127,7 +127,7 @@ int tfs_model_expect_end(struct tfs_model *model, uint64_t end, struct tfs_ctx *
 		tfs_model_fault(model, &ctx->error);
 	for (size_t i = 0; i < model->tensors.count; i++) {
 		model->tensors.items[i].lost |= too_long;
-		if (too_long || model->runtime->config.verify_first)
+		if (too_long || !model->runtime->config.verify_at_end)
 			model->tensors.items[i].guard = &guard->source;
 	}
 	return 0;

@@ -38,10 +38,10 @@ struct tfs_tensor {
 	const char *quantization; /* the same, for a tensor that is decoded from several others */
 	uint32_t file;		  /* its position in the model's files */
 	uint8_t rank;
-	bool layout_in_doubt;	/* served as stored, and never converted */
-	bool lost;		/* each read fails, and a fault says why */
-	bool deferred;		/* `offset` leaves out a header that is yet to be read */
-	bool is_deferred_range; /* its source is one range of the file, behind that header */
+	bool layout_in_doubt;  /* served as stored, and never converted */
+	bool lost;	       /* each read fails, and a fault says why */
+	bool deferred;	       /* `offset` leaves out a header that is yet to be read */
+	bool has_range_source; /* its source is one range of the file, which it verifies */
 };
 
 struct tfs_model_file {
@@ -302,13 +302,13 @@ int tfs_tensor_find_offset(const struct tfs_tensor *tensor, uint64_t *offset, st
 static inline void tfs_tensor_replace_source(struct tfs_tensor *tensor, struct tfs_source *source)
 {
 	tensor->source = source;
-	tensor->deferred = tensor->is_deferred_range = false;
+	tensor->deferred = tensor->has_range_source = false;
 }
 
 /* Whether its raw bytes are one range of its file. */
 static inline bool tfs_tensor_is_range(const struct tfs_tensor *tensor)
 {
-	return !tensor->source || tensor->is_deferred_range;
+	return !tensor->source || tensor->has_range_source;
 }
 
 /* False if the tensor is lost, or is known to lie past the end of its file. */

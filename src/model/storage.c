@@ -26,8 +26,9 @@ int tfs_model_add_strided(struct tfs_model *model, struct tfs_tensor tensor,
 
 	tensor.offset = storage->offset + (storage->verbatim && tensor.nbytes ? layout->offset : 0);
 	tensor.deferred = storage->deferred;
-	tensor.is_deferred_range = storage->deferred && is_range;
-	if (!storage->deferred && (is_range || is_cut_off(model, &tensor, storage, layout)))
+	tensor.has_range_source = storage->is_member && is_range;
+	if ((is_range && !storage->is_member) ||
+	    (!storage->deferred && is_cut_off(model, &tensor, storage, layout)))
 		return tfs_model_add_tensor(model, &tensor, ctx);
 	ordered = tensor.nbytes ? tfs_strided_new(model->runtime, storage->source, layout)
 				: tfs_slice_new(storage->source, 0, 0);

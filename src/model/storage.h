@@ -11,6 +11,7 @@ struct tfs_storage {
 	uint64_t offset;   /* its place in the model's file */
 	bool verbatim;	   /* the source is the file's own bytes from there on */
 	size_t word_bytes; /* over 1 if it is big-endian: the unit to reverse */
+	bool is_member;	   /* of a zip archive, so only its source verifies its CRC */
 	bool deferred;	   /* `offset` leaves out a header that is yet to be read */
 };
 

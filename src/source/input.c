@@ -10,6 +10,10 @@
 #define NEXT_HEADER_BYTES 512 /* a block of a stream is usually followed by one */
 #define LARGEST_BUFFER_BYTES (128 * TFS_KIB)
 
+#define FIRST_BATCH_BYTES (256 * TFS_KIB) /* also the longest skip that counts as going on */
+#define LAST_BATCH_BYTES (4 * TFS_MIB)
+#define BATCHES_AHEAD 4
+
 /* Leaves the buffer with the bytes from `offset` on, and returns their number. */
 static size_t drop_used(struct tfs_input *input)
 {
@@ -40,9 +44,28 @@ static int fill(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* A decoder or a skim that goes on through slow storage takes ever more in each read. */
 int tfs_input_want(struct tfs_input *input, size_t len, struct tfs_ctx *ctx)
 {
-	return len > tfs_input_left(input) ? fill(input, len + NEXT_HEADER_BYTES, ctx) : 0;
+	uint64_t waited_ns = ctx->waited_ns, from, to;
+	int rc;
+
+	if (len <= tfs_input_left(input))
+		return 0;
+	if (input->offset - input->buffer_offset > input->buffer.len + FIRST_BATCH_BYTES)
+		input->batch_bytes = 0;
+	rc = fill(input, tfs_max(len + NEXT_HEADER_BYTES, input->batch_bytes), ctx);
+	if (ctx->waited_ns != waited_ns)
+		input->batch_bytes = tfs_min(tfs_max(4 * input->batch_bytes, FIRST_BATCH_BYTES),
+					     LAST_BATCH_BYTES);
+	from = tfs_max(input->prefetched, input->offset + tfs_input_left(input));
+	to = tfs_min(input->offset + BATCHES_AHEAD * LAST_BATCH_BYTES,
+		     input->end ? input->end : TFS_UNKNOWN);
+	if (input->batch_bytes == LAST_BATCH_BYTES && from < to) {
+		tfs_source_prefetch(input->source, from, to - from);
+		input->prefetched = to;
+	}
+	return rc;
 }
 
 int tfs_input_refill(struct tfs_input *input, uint64_t len, struct tfs_ctx *ctx)

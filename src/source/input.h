@@ -16,6 +16,8 @@ struct tfs_input {
 	struct tfs_buf buffer;
 	uint64_t buffer_offset;
 	uint64_t taken;
+	size_t batch_bytes;  /* the least that a read takes, once storage has proved slow */
+	uint64_t prefetched; /* up to here */
 };
 
 /* How many bytes are in the buffer from `offset` on, and where. */

@@ -23,11 +23,23 @@ static void memory_destroy(struct tfs_source *source)
 	free(((struct memory *)source)->bytes);
 }
 
-struct tfs_source *tfs_memory_new(struct tfs_buf *bytes)
+/* A read of the last byte waits for the checksums over all that was parsed before it. */
+static int parsed_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		       struct tfs_ctx *ctx)
 {
-	static const struct tfs_source_ops ops = {.read = memory_read, .destroy = memory_destroy};
+	uint64_t size;
+	int rc = tfs_source_size(source->inner, &size, ctx);
+
+	if (!rc && size)
+		rc = tfs_source_read(source->inner, &(char){0}, 1, size - 1, ctx);
+	return rc ? rc : memory_read(source, buf, len, offset, ctx);
+}
+
+static struct tfs_source *memory_new(const struct tfs_source_ops *ops, struct tfs_buf *bytes,
+				     struct tfs_source *origin)
+{
 	struct memory *memory =
-		bytes->failed ? NULL : tfs_source_alloc(sizeof(*memory), &ops, NULL, bytes->len);
+		bytes->failed ? NULL : tfs_source_alloc(sizeof(*memory), ops, origin, bytes->len);
 
 	if (!memory) {
 		tfs_buf_free(bytes);
@@ -36,4 +48,18 @@ struct tfs_source *tfs_memory_new(struct tfs_buf *bytes)
 	memory->bytes = bytes->data;
 	*bytes = (struct tfs_buf){0};
 	return &memory->source;
+}
+
+struct tfs_source *tfs_memory_new(struct tfs_buf *bytes)
+{
+	static const struct tfs_source_ops ops = {.read = memory_read, .destroy = memory_destroy};
+
+	return memory_new(&ops, bytes, NULL);
+}
+
+struct tfs_source *tfs_parsed_values_new(struct tfs_buf *bytes, struct tfs_source *origin)
+{
+	static const struct tfs_source_ops ops = {.read = parsed_read, .destroy = memory_destroy};
+
+	return memory_new(&ops, bytes, origin);
 }

@@ -170,6 +170,9 @@ int tfs_fail_ends_after(struct tfs_ctx *ctx, uint64_t size);
 /* Takes over the content of `bytes` and leaves it empty, even on failure. */
 struct tfs_source *tfs_memory_new(struct tfs_buf *bytes);
 
+/* The same for values that a parser took from `origin`. They wait for its checksums to pass. */
+struct tfs_source *tfs_parsed_values_new(struct tfs_buf *bytes, struct tfs_source *origin);
+
 /* The range may lie past the end of `inner`: reads there fail as truncated. */
 struct tfs_source *tfs_slice_new(struct tfs_source *inner, uint64_t offset, uint64_t len);
 

@@ -33,8 +33,20 @@ size_t tfs_compression_suffix(struct tfs_text name)
 	return 0;
 }
 
-static int decode_head(const struct tfs_compression *compression, struct tfs_source *input,
-		       void *buf, size_t len, struct tfs_ctx *ctx)
+int tfs_find_checksum(const struct tfs_compression *compression, struct tfs_source *input,
+		      const struct tfs_frame *frame, enum tfs_checksum *checksum,
+		      struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*checksum = TFS_CHECKSUM_AT_END;
+	rc = compression->find_checksum ? compression->find_checksum(input, frame, checksum, ctx)
+					: 0;
+	return tfs_is_damage(rc) ? 0 : rc;
+}
+
+static int decode_first_frame(const struct tfs_compression *compression, struct tfs_source *input,
+			      void *buf, size_t len, struct tfs_ctx *ctx)
 {
 	struct tfs_decoder_start start = {.input = input};
 	struct tfs_decoder *decoder = NULL;
@@ -52,13 +64,13 @@ static int decode_head(const struct tfs_compression *compression, struct tfs_sou
 	return rc || step.len == len ? rc : tfs_fail_truncated(ctx, len - step.len);
 }
 
-int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *compression,
+int tfs_decode_head(struct tfs_runtime *runtime, const struct tfs_compression *compression,
 		    struct tfs_source *input, void *buf, size_t len, size_t *got,
 		    struct tfs_ctx *ctx)
 {
 	struct tfs_source *stream;
 	int rc = compression->open ? -TFS_EUNSUPPORTED
-				   : decode_head(compression, input, buf, len, ctx);
+				   : decode_first_frame(compression, input, buf, len, ctx);
 
 	*got = rc ? 0 : len;
 	if (!tfs_is_damage(rc))

@@ -42,13 +42,30 @@ int tfs_input_magic(struct tfs_input *in, const uint8_t *magic, size_t len, bool
 	return 0;
 }
 
+/* While it records, `decode` has room for a whole piece, and may stop short to make a point. */
+static int record_piece(struct tfs_decoder *decoder, struct tfs_sink *sink, struct tfs_ctx *ctx)
+{
+	uint8_t *bytes = malloc(TFS_PIECE_BYTES);
+	struct tfs_step step = {0};
+	int rc = bytes ? decoder->decode(decoder, bytes, TFS_PIECE_BYTES, &step, ctx)
+		       : tfs_no_memory(ctx);
+
+	step.in_end = decoder->in->offset;
+	if (!rc)
+		rc = sink->take(sink, bytes, &step, ctx);
+	tfs_buf_free(&step.restart.state);
+	free(bytes);
+	return rc;
+}
+
 void *tfs_decoder_alloc(size_t record_bytes, const char *format,
 			const struct tfs_decoder_start *start)
 {
 	struct tfs_library_decoder *common = calloc(1, record_bytes);
 
 	if (common) {
-		common->decoder.decode = tfs_decoder_decode;
+		common->decoder = (struct tfs_decoder){
+			.record = record_piece, .decode = tfs_decoder_decode, .in = &common->in};
 		common->in = tfs_compressed_input(format, start->input, start->frame.in_start,
 						  start->frame.in_end);
 		common->frame = start->frame;
@@ -93,7 +110,6 @@ int tfs_decoder_conclude(struct tfs_library_decoder *common, int result, struct 
 	if (frame->in_end != TFS_UNKNOWN && common->in.offset != frame->in_end)
 		return tfs_input_corrupt(&common->in, "it stops before its stated end", ctx);
 	step->finished = true;
-	step->in_end = common->in.offset;
 	return 0;
 }
 

@@ -9,6 +9,17 @@ static int add_listed_frame(void *map, const struct tfs_frame *frame, struct tfs
 	return tfs_map_add_frame(map, frame, ctx);
 }
 
+static int list_frames(const struct tfs_stream *stream, struct tfs_map *map, struct tfs_ctx *ctx)
+{
+	const struct tfs_compression *compression = stream->compression;
+
+	if (!compression->next_frame)
+		return tfs_map_add_frame(map, &stream->only_frame, ctx);
+	return compression->list_frames
+		       ? compression->list_frames(stream->source.inner, add_listed_frame, map, ctx)
+		       : 0;
+}
+
 /* The index is tried only once: a read-only one is still there after it has proved stale. */
 static int load_map(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
@@ -25,9 +36,8 @@ static int load_map(struct tfs_stream *stream, struct tfs_ctx *ctx)
 		if (!rc && !loaded)
 			rc = tfs_check_cancel(ctx);
 	}
-	if (!rc && !loaded && stream->compression->list_frames) {
-		rc = stream->compression->list_frames(stream->source.inner, add_listed_frame, &map,
-						      ctx);
+	if (!rc && !loaded) {
+		rc = list_frames(stream, &map, ctx);
 		map.ended = map.frames.count > 0;
 	}
 	pthread_mutex_lock(&stream->lock);
@@ -58,7 +68,7 @@ static int find_next_frame(struct tfs_stream *stream, struct tfs_ctx *ctx)
 		rc = stream->compression->next_frame(stream->source.inner, count ? &previous : NULL,
 						     &next, ctx);
 	pthread_mutex_lock(&stream->lock);
-	if (rc || generation != stream->generation)
+	if (rc || generation != stream->generation || stream->map.ended)
 		return rc;
 	if (next.in_start != TFS_UNKNOWN)
 		return tfs_map_add_frame(&stream->map, &next, ctx);
@@ -91,12 +101,27 @@ int tfs_stream_open_map(struct tfs_stream *stream, struct tfs_ctx *ctx)
 	return rc;
 }
 
+int tfs_stream_find_checksum(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			     struct tfs_ctx *ctx)
+{
+	struct tfs_frame_ref ref = tfs_stream_ref(stream, frame);
+	struct tfs_frame extent = frame->frame;
+	enum tfs_checksum checksum;
+	int rc;
+
+	pthread_mutex_unlock(&stream->lock);
+	rc = tfs_find_checksum(stream->compression, stream->source.inner, &extent, &checksum, ctx);
+	pthread_mutex_lock(&stream->lock);
+	if (!rc && tfs_stream_frame(stream, ref))
+		tfs_stream_frame(stream, ref)->checksum = checksum;
+	return rc;
+}
+
 /* Another process, such as `tensorfs index`, may have got further since we looked. */
-static bool has_fuller_index(const struct tfs_index *index, size_t progress, struct tfs_ctx *ctx)
+static bool has_fuller_index(const struct tfs_index *index, uint64_t progress, struct tfs_ctx *ctx)
 {
 	struct tfs_map stored = {0};
-	bool fuller = tfs_index_load(index, &stored, ctx) &&
-		      stored.piece_count + stored.decoded_pieces > progress;
+	bool fuller = tfs_index_load(index, &stored, ctx) && tfs_index_progress(&stored) > progress;
 
 	tfs_map_free(&stored);
 	return fuller;
@@ -104,20 +129,20 @@ static bool has_fuller_index(const struct tfs_index *index, size_t progress, str
 
 int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 {
-	struct tfs_index_draft draft = {0};
+	struct tfs_index_copy copy = {0};
 	struct tfs_index index = stream->index;
-	size_t progress = stream->map.piece_count + stream->map.decoded_pieces;
+	uint64_t progress = tfs_index_progress(&stream->map);
 	bool whole = tfs_map_is_whole(&stream->map);
 	int rc = 0;
 
 	if (stream->index_state != TFS_INDEX_BEHIND)
 		return 0;
 	stream->index_state = TFS_INDEX_CURRENT;
-	tfs_index_draft(&draft, &index.key, &stream->map);
+	tfs_index_copy(&copy, &index.key, &stream->map);
 	pthread_mutex_unlock(&stream->lock);
 	if (whole || !has_fuller_index(&index, progress, ctx))
-		rc = tfs_index_save(&index, &draft, ctx);
-	tfs_index_draft_free(&draft);
+		rc = tfs_index_save(&index, &copy, ctx);
+	tfs_index_copy_free(&copy);
 	pthread_mutex_lock(&stream->lock);
 	if (rc)
 		tfs_stream_map_changed(stream);
@@ -127,17 +152,35 @@ int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx)
 void tfs_stream_note_progress(struct tfs_stream *stream)
 {
 	struct tfs_map *map = &stream->map;
-	size_t count = map->frames.count;
-	bool complete = count && map->complete_frames == count;
+	const struct tfs_map_frame *last =
+		map->frames.count ? &map->frames.items[map->frames.count - 1] : NULL;
 
 	/* No read goes past the last byte, so no read would find out that the stream ends there. */
-	if (count && map->frames.items[count - 1].progress != TFS_FRAME_OPEN &&
-	    !stream->discovering &&
-	    map->frames.items[count - 1].frame.in_end == stream->source.inner->size)
+	if (last && last->state == TFS_FRAME_SOUND &&
+	    last->frame.in_end == stream->source.inner->size)
 		map->ended = true;
-	if (!map->ended)
-		return;
-	stream->source.size = tfs_map_size(map);
-	if (complete && (map->piece_count > 1 || map->note.len))
+	if (map->ended)
+		stream->source.size = tfs_map_size(map);
+	if (tfs_map_is_whole(map) && (map->piece_count > 1 || map->note.len))
 		tfs_stream_save(stream, &(struct tfs_ctx){0});
+}
+
+void tfs_stream_start_over(struct tfs_stream *stream, bool differs)
+{
+	struct tfs_index_key key = stream->index.key;
+
+	stream->generation++;
+	stream->first_parsed = 0;
+	stream->needs_library |= stream->origin == TFS_MAP_FROM_FILE;
+	stream->verify_at_end &= !differs && !stream->map.failed_frames;
+	stream->origin = TFS_MAP_EMPTY;
+	tfs_live_end_idle(stream);
+	tfs_cache_forget(&stream->chunks);
+	tfs_map_free(&stream->map);
+	pthread_cond_broadcast(&stream->changed);
+	if (!stream->index.runtime)
+		return;
+	pthread_mutex_unlock(&stream->lock);
+	tfs_index_delete(stream->runtime, &key);
+	pthread_mutex_lock(&stream->lock);
 }

@@ -7,12 +7,14 @@
  *            and from version 2 on the file's u64 ctime and a u64 CRC-64 of its frames' checksums
  *   trailer  u64 length of the table, u64 CRC-64 of the table
  *
- *   frame    u64 in_start, in_end, size and detail, u8 enum tfs_frame_progress, u64 piece count,
- *            u64 point count, the pieces, the points, and from version 2 on where to skim on: a u64
- *            decoded offset, a u16 length and that many bytes
- *   piece    u32 length, u64 fingerprint. From version 2 on, bit 31 marks one that is only skimmed.
+ *   frame    u64 in_start, in_end, size and detail, u8 enum stored_state, u64 piece count, u64
+ *            point count, the pieces and the points. Then in version 2 a u64, a u16 length and that
+ *            many bytes, which are ignored. In version 3 a u32 length and the peeker's marks, and
+ *            for a frame that is cut or corrupt a u16 length and the cause.
+ *   piece    u32 length, u64 fingerprint. In version 2, bit 31 marks one that was never decoded.
  *   point    u64 start and end, u32 length and u32 CRC of its state, and from version 2 on u8 enum
  *            tfs_point_kind and the state's u48 offset. In version 1 each state follows the last.
+ *            Kind 2, of version 2, needs the pieces before it and is ignored.
  *
  * Only the table is loaded. An index that replaces a partial one starts with all of that one's
  * states, so that they keep their offsets for every daemon that still uses them.
@@ -26,6 +28,7 @@
 
 #include "base/bytes.h"
 #include "stream/point.h"
+#include "stream/zstd/peek.h"
 
 #define MAGIC "tensorfs"
 #define MAGIC_BYTES 8
@@ -33,9 +36,18 @@
 #define TRAILER_BYTES 16
 
 /* The version changes with the layout, with any decoder's state, and with how pieces are cut. */
-#define INDEX_VERSION 2
+#define INDEX_VERSION 3
 
-#define SKIMMED_BIT (UINT32_C(1) << 31)
+#define UNDECODED_BIT (UINT32_C(1) << 31)
+#define IGNORED_POINT_KIND 2
+
+enum stored_state {
+	STORED_UNFINISHED,
+	STORED_SOUND,
+	STORED_SKIMMED, /* version 2: its size is known, and it is unverified */
+	STORED_CUT,
+	STORED_CORRUPT,
+};
 
 #define KEYED_END_BYTES (16 * TFS_KIB)
 #define CHECKSUM_BYTES 32 /* the longest that ends a frame: SHA-256 in xz */
@@ -63,82 +75,120 @@ int tfs_index_key_of(struct tfs_source *input, uint64_t mtime_ns, struct tfs_ind
 }
 
 struct checksum_reader {
-	struct tfs_source *input;
-	const uint64_t *ends;
+	const struct tfs_index *index;
+	const struct tfs_frame *frames;
+	bool are_required;
 	_Atomic uint64_t crc;
 };
 
 static int read_checksum(void *arg, size_t index, struct tfs_ctx *ctx)
 {
 	struct checksum_reader *reader = arg;
-	uint64_t end = reader->ends[index];
-	size_t len = tfs_min(end, CHECKSUM_BYTES);
+	const struct tfs_frame *frame = &reader->frames[index];
+	size_t len = tfs_min(frame->in_end, CHECKSUM_BYTES);
+	enum tfs_checksum kind = TFS_CHECKSUM_AT_END;
 	uint8_t bytes[CHECKSUM_BYTES];
-	int rc = tfs_source_read(reader->input, bytes, len, end - len, ctx);
+	int rc = tfs_source_read(reader->index->input, bytes, len, frame->in_end - len, ctx);
 
+	if (!rc && reader->are_required)
+		rc = tfs_find_checksum(reader->index->compression, reader->index->input, frame,
+				       &kind, ctx);
+	if (!rc && kind != TFS_CHECKSUM_AT_END)
+		rc = tfs_corrupt(ctx, "a frame ends in no checksum");
 	/* A sum does not depend on which thread is first. */
 	if (!rc)
-		reader->crc += lzma_crc64(bytes, len, end) * (2 * index + 1);
+		reader->crc += lzma_crc64(bytes, len, frame->in_end) * (2 * index + 1);
 	return rc;
 }
 
-/* One number for the bytes before each of these offsets, where frames keep their checksums. */
-static int sum_checksums(const struct tfs_index *index, const struct tfs_frame_ends *ends,
-			 uint64_t *crc, struct tfs_ctx *ctx)
+/* One number for the last bytes of these frames, where their checksums may be `required` to be. */
+static int sum_checksums(const struct tfs_index *index, const struct tfs_frame_list *frames,
+			 bool required, uint64_t *crc, struct tfs_ctx *ctx)
 {
-	struct checksum_reader reader = {.input = index->input, .ends = ends->list.items};
-	int rc = tfs_pool_for_each(index->runtime->pool, ends->list.count, read_checksum, &reader,
-				   ctx);
+	struct checksum_reader reader = {index, frames->ended.items, required, 0};
+	int rc = tfs_pool_for_each(index->runtime->pool, frames->ended.count, read_checksum,
+				   &reader, ctx);
 
 	*crc = reader.crc;
 	return rc;
 }
 
 /* False if there is no memory. */
-static bool list_frame_ends(const struct tfs_map *map, struct tfs_frame_ends *ends)
+static bool list_frames(const struct tfs_map *map, struct tfs_frame_list *frames)
 {
 	for (size_t i = 0; i < map->frames.count; i++) {
-		uint64_t end = map->frames.items[i].frame.in_end, *added;
+		struct tfs_frame *added;
 
-		if (end == TFS_UNKNOWN) {
-			ends->incomplete = true;
+		if (map->frames.items[i].frame.in_end == TFS_UNKNOWN) {
+			frames->incomplete = true;
 			continue;
 		}
-		added = TFS_PUSH(&ends->list);
+		added = TFS_PUSH(&frames->ended);
 		if (!added)
 			return false;
-		*added = end;
+		*added = map->frames.items[i].frame;
 	}
 	return true;
 }
 
 /*
  * The key covers only the file's ends, and a restart point holds decoded bytes. So after a rewrite
- * that keeps size and mtime, only the frames' checksums show that the index is stale. Where a
- * frame's end is not known, the ctime has to vouch for it.
+ * that keeps size and mtime, only the frames' checksums show that the index is stale. Where one is
+ * lacking or has failed, or a frame's end is not known, the ctime has to vouch for it.
  */
 static bool describes_file(const struct tfs_index *index, const struct tfs_map *map,
 			   uint64_t ctime_ns, uint64_t checksums_crc, struct tfs_ctx *ctx)
 {
-	struct tfs_frame_ends ends = {0};
-	bool same = ctime_ns == index->ctime_ns;
+	struct tfs_frame_list frames = {0};
+	bool untouched = ctime_ns == index->ctime_ns, same;
 	uint64_t crc;
 
-	if (same && map->frames.count > FRAMES_ALWAYS_COMPARED)
+	if (untouched && map->frames.count > FRAMES_ALWAYS_COMPARED)
 		return true;
-	same = list_frame_ends(map, &ends) && (same || !ends.incomplete) &&
-	       !sum_checksums(index, &ends, &crc, ctx) && crc == checksums_crc;
-	free(ends.list.items);
+	same = list_frames(map, &frames) &&
+	       (untouched || !(frames.incomplete || map->failed_frames)) &&
+	       !sum_checksums(index, &frames, !untouched, &crc, ctx) && crc == checksums_crc;
+	free(frames.ended.items);
 	return same;
 }
 
 /* Version 1 has only its key, which covers the checksum of a frame that ends the file. */
-static bool key_suffices(const struct tfs_index *index, const struct tfs_map *map)
+static bool key_suffices(const struct tfs_index *index, const struct tfs_map *map,
+			 struct tfs_ctx *ctx)
 {
-	uint64_t end = map->frames.count == 1 ? map->frames.items[0].frame.in_end : 0;
+	const struct tfs_frame *frame = map->frames.count == 1 ? &map->frames.items[0].frame : NULL;
+	enum tfs_checksum kind;
 
-	return end &&
-	       (end == TFS_UNKNOWN || end + KEYED_END_BYTES >= index->key.size + CHECKSUM_BYTES);
+	return frame &&
+	       (frame->in_end == TFS_UNKNOWN ||
+		frame->in_end + KEYED_END_BYTES >= index->key.size + CHECKSUM_BYTES) &&
+	       !tfs_find_checksum(index->compression, index->input, frame, &kind, ctx) &&
+	       kind == TFS_CHECKSUM_AT_END;
+}
+
+/* What is only unsupported is not stored as damage: a later release may read it. */
+static enum stored_state stored_state_of(const struct tfs_map_frame *mapped)
+{
+	if (mapped->state == TFS_FRAME_CUT)
+		return STORED_CUT;
+	if (mapped->state == TFS_FRAME_BAD && mapped->fault->code == TFS_ECORRUPT)
+		return STORED_CORRUPT;
+	return mapped->state == TFS_FRAME_SOUND ? STORED_SOUND : STORED_UNFINISHED;
+}
+
+uint64_t tfs_index_progress(const struct tfs_map *map)
+{
+	uint64_t pieces = map->piece_count;
+
+	for (size_t i = 0; i < map->frames.count; i++) {
+		const struct tfs_map_frame *frame = &map->frames.items[i];
+
+		if (stored_state_of(frame) == STORED_CORRUPT)
+			pieces += UINT32_MAX;
+		if (frame->peeker && frame->state != TFS_FRAME_SOUND)
+			pieces += tfs_peeker_known_end(frame->peeker) / TFS_PIECE_BYTES / 2;
+	}
+	return pieces;
 }
 
 static int read_index_file(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
@@ -169,107 +219,134 @@ static uint32_t load_table(struct tfs_source *file, struct tfs_buf *table)
 	return whole ? tfs_le32(head + MAGIC_BYTES) : 0;
 }
 
-static bool parse_pieces(struct tfs_cursor *table, uint64_t count, struct tfs_map *map,
-			 struct tfs_map_frame *frame)
-{
-	while (count--) {
-		uint64_t word = tfs_take_le(table, 4), len = word & ~SKIMMED_BIT,
-			 fingerprint = tfs_take_le(table, 8);
-		struct tfs_piece *piece;
+struct parser {
+	struct tfs_cursor table;
+	uint32_t version;
+	const struct tfs_index *index;
+	struct tfs_map *map;
+	struct tfs_point point; /* carries the holder and the offset of the next state */
+};
 
-		if (len > TFS_PIECE_BYTES ||
-		    tfs_map_add_piece(map, frame, len, &(struct tfs_ctx){0}))
+/* Keeps those before the first that was never decoded. */
+static bool parse_pieces(struct parser *parser, uint64_t count, struct tfs_map_frame *frame)
+{
+	for (bool is_decoded = true; count--;) {
+		uint64_t word = tfs_take_le(&parser->table, 4), len = word & ~UNDECODED_BIT;
+		uint64_t fingerprint = tfs_take_le(&parser->table, 8);
+
+		is_decoded &= word == len;
+		if (!len || len > TFS_PIECE_BYTES ||
+		    (is_decoded &&
+		     tfs_map_add_piece(parser->map, frame, len, fingerprint, &(struct tfs_ctx){0})))
 			return false;
-		if (word & SKIMMED_BIT)
-			continue;
-		piece = &frame->pieces.items[frame->pieces.count - 1];
-		tfs_map_see_piece(map, piece, fingerprint);
-		piece->state = TFS_PIECE_INDEXED;
 	}
+	frame->is_remembered = frame->pieces.count > 0;
 	return true;
 }
 
-/* `point` carries the holder and the offset of the next state from frame to frame. */
-static bool parse_points(struct tfs_cursor *table, uint64_t count, uint32_t version,
-			 struct tfs_map_frame *frame, struct tfs_point *point)
+static bool parse_points(struct parser *parser, uint64_t count, struct tfs_map_frame *frame)
 {
-	for (uint64_t previous = 0; count--; previous = point->start) {
+	struct tfs_cursor *table = &parser->table;
+	struct tfs_point *point = &parser->point;
+
+	for (uint64_t kind = TFS_POINT_SPAN; count--; point->state_offset += point->state_len) {
 		point->start = tfs_take_le(table, 8);
 		point->end = tfs_take_le(table, 8);
 		point->state_len = (uint32_t)tfs_take_le(table, 4);
 		point->state_crc = (uint32_t)tfs_take_le(table, 4);
-		if (version > 1) {
-			point->kind = (enum tfs_point_kind)tfs_take_le(table, 1);
+		if (parser->version > 1) {
+			kind = tfs_take_le(table, 1);
 			point->state_offset = tfs_take_le(table, 6);
 		}
-		if (point->start <= previous || point->kind > TFS_POINT_ENTRY ||
-		    !tfs_map_add_point(frame, point))
+		if (table->overrun || kind > IGNORED_POINT_KIND)
 			return false;
-		point->state_offset += point->state_len;
+		if (kind == IGNORED_POINT_KIND || point->start >= tfs_map_frontier(frame))
+			continue;
+		point->kind = (enum tfs_point_kind)kind;
+		if (!tfs_map_add_point(frame, point))
+			return false;
 	}
 	return true;
 }
 
-static bool parse_resume(struct tfs_cursor *table, struct tfs_map_frame *frame)
+static bool parse_marks(struct parser *parser, struct tfs_map_frame *frame)
 {
-	uint64_t skimmed = tfs_take_le(table, 8);
-	struct tfs_cursor resume = tfs_take_cursor(table, tfs_take_le(table, 2));
+	const struct tfs_index *index = parser->index;
+	struct tfs_cursor marks = {0};
 
-	if (!resume.left)
+	if (parser->version == 2) {
+		tfs_take(&parser->table, 8);
+		tfs_take(&parser->table, tfs_take_le(&parser->table, 2));
+	} else if (parser->version > 2) {
+		marks = tfs_take_cursor(&parser->table, tfs_take_le(&parser->table, 4));
+	}
+	if (!marks.left)
 		return true;
-	if (!tfs_map_entering(frame))
-		return false;
-	frame->entering->skimmed = skimmed;
-	tfs_buf_add(&frame->entering->resume, resume.at, resume.left);
-	return !frame->entering->resume.failed &&
-	       tfs_map_piece_start(frame, tfs_map_piece_at(frame, skimmed)) == skimmed;
+	frame->peeker = tfs_peeker_new(index->runtime, index->input, &frame->frame);
+	return frame->peeker && tfs_peeker_load(frame->peeker, marks);
 }
 
-static bool parse_frame(struct tfs_cursor *table, uint32_t version, struct tfs_map *map,
-			struct tfs_point *point)
+static bool parse_state(struct parser *parser, uint64_t stored, struct tfs_map_frame *frame)
 {
-	struct tfs_map_frame *mapped;
+	enum tfs_frame_state state = frame->pieces.count ? TFS_FRAME_PASSING : TFS_FRAME_NEW;
 	struct tfs_ctx ctx = {0};
+
+	if (stored == STORED_CUT || stored == STORED_CORRUPT) {
+		struct tfs_cursor cause =
+			tfs_take_cursor(&parser->table, tfs_take_le(&parser->table, 2));
+
+		if (!cause.left)
+			return false;
+		tfs_error_set(&ctx, stored == STORED_CUT ? TFS_ETRUNCATED : TFS_ECORRUPT, "%.*s",
+			      (int)cause.left, (const char *)cause.at);
+		state = stored == STORED_CUT ? TFS_FRAME_CUT : TFS_FRAME_BAD;
+	}
+	return stored <= STORED_CORRUPT &&
+	       !tfs_map_set_state(parser->map, frame,
+				  stored == STORED_SOUND ? TFS_FRAME_SOUND : state, &ctx);
+}
+
+static bool parse_frame(struct parser *parser, bool is_last)
+{
+	struct tfs_cursor *table = &parser->table;
+	struct tfs_map *map = parser->map;
+	struct tfs_map_frame *mapped;
+	uint64_t stored, pieces, points;
 	struct tfs_frame frame;
-	uint64_t progress, pieces, points;
 
 	frame.in_start = tfs_take_le(table, 8);
 	frame.in_end = tfs_take_le(table, 8);
 	frame.size = tfs_take_le(table, 8);
 	frame.detail = tfs_take_le(table, 8);
-	progress = tfs_take_le(table, 1);
+	stored = tfs_take_le(table, 1);
 	pieces = tfs_take_le(table, 8);
 	points = tfs_take_le(table, 8);
-	if (table->overrun || progress > TFS_FRAME_SKIMMED ||
-	    (progress == TFS_FRAME_SKIMMED && !pieces) || tfs_map_add_frame(map, &frame, &ctx))
+	/* A size from a skim must not place the next frame. */
+	if (stored == STORED_SKIMMED && is_last && !map->ended)
+		frame.size = TFS_UNKNOWN;
+	if (table->overrun || tfs_map_add_frame(map, &frame, &(struct tfs_ctx){0}))
 		return false;
 	mapped = &map->frames.items[map->frames.count - 1];
-	return parse_pieces(table, pieces, map, mapped) &&
-	       parse_points(table, points, version, mapped, point) &&
-	       (version == 1 || parse_resume(table, mapped)) &&
-	       (progress == TFS_FRAME_OPEN ||
-		!tfs_map_end_frame(map, mapped, frame.in_end, (enum tfs_frame_progress)progress,
-				   &ctx));
+	return parse_pieces(parser, pieces, mapped) && parse_points(parser, points, mapped) &&
+	       parse_marks(parser, mapped) && parse_state(parser, stored, mapped);
 }
 
-static bool parse_map(struct tfs_cursor *table, uint32_t version, struct index_file *file,
-		      struct tfs_map *map)
+static bool parse_map(struct parser *parser)
 {
-	struct tfs_point point = {.holder = &file->source, .state_offset = HEADER_BYTES};
-	uint64_t note_len, frames;
-	const uint8_t *note;
+	const struct tfs_index_key *key = &parser->index->key;
+	struct tfs_cursor *table = &parser->table;
+	struct tfs_map *map = parser->map;
+	struct tfs_cursor note;
 
-	if (tfs_take_le(table, 8) != file->key.size ||
-	    tfs_take_le(table, 8) != file->key.mtime_ns ||
-	    tfs_take_le(table, 8) != file->key.ends_crc)
+	if (tfs_take_le(table, 8) != key->size || tfs_take_le(table, 8) != key->mtime_ns ||
+	    tfs_take_le(table, 8) != key->ends_crc)
 		return false;
 	map->ended = tfs_take_le(table, 1);
-	note_len = tfs_take_le(table, 8);
-	note = tfs_take(table, note_len);
-	if (note && note_len)
-		tfs_buf_add(&map->note, note, note_len);
-	for (frames = tfs_take_le(table, 8); frames > 0; frames--)
-		if (!parse_frame(table, version, map, &point))
+	note = tfs_take_cursor(table, tfs_take_le(table, 8));
+	if (note.left)
+		tfs_buf_add(&map->note, note.at, note.left);
+	for (uint64_t frames = tfs_take_le(table, 8); frames > 0; frames--)
+		if (!parse_frame(parser, frames == 1))
 			return false;
 	return !map->note.failed && (!map->ended || tfs_map_size(map) != TFS_UNKNOWN);
 }
@@ -279,17 +356,23 @@ static bool parse_table(const struct tfs_index *index, struct index_file *file, 
 {
 	struct tfs_buf bytes = {0};
 	uint32_t version = load_table(&file->source, &bytes);
-	struct tfs_cursor table = {(const uint8_t *)tfs_buf_text(&bytes), bytes.len, false};
-	bool usable = version && version <= INDEX_VERSION && parse_map(&table, version, file, map);
-	uint64_t ctime_ns = version > 1 ? tfs_take_le(&table, 8) : 0;
-	uint64_t checksums_crc = version > 1 ? tfs_take_le(&table, 8) : 0;
+	struct parser parser = {
+		.table = {(const uint8_t *)tfs_buf_text(&bytes), bytes.len, false},
+		.version = version,
+		.index = index,
+		.map = map,
+		.point = {.holder = &file->source, .state_offset = HEADER_BYTES},
+	};
+	bool usable = version && version <= INDEX_VERSION && parse_map(&parser);
+	uint64_t ctime_ns = version > 1 ? tfs_take_le(&parser.table, 8) : 0;
+	uint64_t checksums_crc = version > 1 ? tfs_take_le(&parser.table, 8) : 0;
 
 	file->states_end = file->source.size - TRAILER_BYTES - bytes.len;
 	tfs_buf_free(&bytes);
-	if (!usable || table.overrun || table.left)
+	if (!usable || parser.table.overrun || parser.table.left)
 		return false;
 	return version > 1 ? describes_file(index, map, ctime_ns, checksums_crc, ctx)
-			   : key_suffices(index, map);
+			   : key_suffices(index, map, ctx);
 }
 
 bool tfs_index_load(const struct tfs_index *index, struct tfs_map *map, struct tfs_ctx *ctx)
@@ -306,58 +389,67 @@ bool tfs_index_load(const struct tfs_index *index, struct tfs_map *map, struct t
 	usable = parse_table(index, file, map, ctx);
 	if (!usable)
 		tfs_map_free(map);
+	if (file->source.size && !tfs_source_is_public(index->input))
+		tfs_index_make_private(index->runtime, &index->key);
 	tfs_source_put(&file->source);
 	return usable;
 }
 
 /* A state that the old index holds stays where it is; any other goes after those. */
-static void draft_point(struct tfs_index_draft *draft, const struct tfs_point *point)
+static void copy_point(struct tfs_index_copy *copy, const struct tfs_point *point)
 {
-	bool is_new = point->holder != draft->old;
-	struct tfs_point *added = is_new ? TFS_PUSH(&draft->points) : NULL;
+	bool is_new = point->holder != copy->old;
+	struct tfs_point *added = is_new ? TFS_PUSH(&copy->points) : NULL;
 
-	tfs_buf_le(&draft->table, point->start, 8);
-	tfs_buf_le(&draft->table, point->end, 8);
-	tfs_buf_le(&draft->table, point->state_len, 4);
-	tfs_buf_le(&draft->table, point->state_crc, 4);
-	tfs_buf_le(&draft->table, point->kind, 1);
-	tfs_buf_le(&draft->table, is_new ? draft->states_end : point->state_offset, 6);
-	draft->table.failed |= is_new && !added;
+	tfs_buf_le(&copy->table, point->start, 8);
+	tfs_buf_le(&copy->table, point->end, 8);
+	tfs_buf_le(&copy->table, point->state_len, 4);
+	tfs_buf_le(&copy->table, point->state_crc, 4);
+	tfs_buf_le(&copy->table, point->kind, 1);
+	tfs_buf_le(&copy->table, is_new ? copy->states_end : point->state_offset, 6);
+	copy->table.failed |= is_new && !added;
 	if (!added)
 		return;
 	*added = *point;
 	tfs_source_get(point->holder);
-	draft->states_end += point->state_len;
+	copy->states_end += point->state_len;
 }
 
-static void draft_frame(struct tfs_index_draft *draft, const struct tfs_map_frame *mapped)
+static void copy_marks(struct tfs_buf *table, const struct tfs_map_frame *mapped)
 {
-	const struct tfs_entering *entering =
-		mapped->progress == TFS_FRAME_OPEN ? mapped->entering : NULL;
-	struct tfs_buf *table = &draft->table;
+	struct tfs_buf marks = {0};
+
+	if (mapped->peeker && mapped->state != TFS_FRAME_SOUND)
+		tfs_peeker_save(mapped->peeker, &marks);
+	tfs_buf_le(table, marks.len, 4);
+	tfs_buf_add(table, marks.data, marks.len);
+	table->failed |= marks.failed || marks.len > UINT32_MAX;
+	tfs_buf_free(&marks);
+}
+
+static void copy_frame(struct tfs_index_copy *copy, const struct tfs_map_frame *mapped)
+{
+	enum stored_state stored = stored_state_of(mapped);
+	struct tfs_buf *table = &copy->table;
 
 	tfs_buf_le(table, mapped->frame.in_start, 8);
 	tfs_buf_le(table, mapped->frame.in_end, 8);
 	tfs_buf_le(table, mapped->frame.size, 8);
 	tfs_buf_le(table, mapped->frame.detail, 8);
-	tfs_buf_le(table, mapped->progress, 1);
+	tfs_buf_le(table, stored, 1);
 	tfs_buf_le(table, mapped->pieces.count, 8);
 	tfs_buf_le(table, mapped->points.count, 8);
 	for (size_t i = 0; i < mapped->pieces.count; i++) {
-		const struct tfs_piece *piece = &mapped->pieces.items[i];
-
-		tfs_buf_le(table,
-			   (piece->end - tfs_map_piece_start(mapped, i)) |
-				   (piece->state == TFS_PIECE_SKIMMED ? SKIMMED_BIT : 0),
-			   4);
-		tfs_buf_le(table, piece->fingerprint, 8);
+		tfs_buf_le(table, mapped->pieces.items[i].end - tfs_map_piece_start(mapped, i), 4);
+		tfs_buf_le(table, mapped->pieces.items[i].fingerprint, 8);
 	}
 	for (size_t i = 0; i < mapped->points.count; i++)
-		draft_point(draft, &mapped->points.items[i]);
-	tfs_buf_le(table, entering ? entering->skimmed : 0, 8);
-	tfs_buf_le(table, entering ? entering->resume.len : 0, 2);
-	if (entering)
-		tfs_buf_add(table, entering->resume.data, entering->resume.len);
+		copy_point(copy, &mapped->points.items[i]);
+	copy_marks(table, mapped);
+	if (stored < STORED_CUT)
+		return;
+	tfs_buf_le(table, strlen(mapped->fault->cause), 2);
+	tfs_buf_puts(table, mapped->fault->cause);
 }
 
 /* The index file that some of the map's states lie in, or NULL. */
@@ -371,85 +463,86 @@ static struct tfs_source *find_old_index(const struct tfs_map *map)
 	return NULL;
 }
 
-static uint64_t old_states_end(const struct tfs_index_draft *draft)
+static uint64_t old_states_end(const struct tfs_index_copy *copy)
 {
-	return draft->old ? ((const struct index_file *)draft->old)->states_end : HEADER_BYTES;
+	return copy->old ? ((const struct index_file *)copy->old)->states_end : HEADER_BYTES;
 }
 
-void tfs_index_draft(struct tfs_index_draft *draft, const struct tfs_index_key *key,
-		     const struct tfs_map *map)
+void tfs_index_copy(struct tfs_index_copy *copy, const struct tfs_index_key *key,
+		    const struct tfs_map *map)
 {
-	draft->old = find_old_index(map);
-	draft->states_end = old_states_end(draft);
-	tfs_buf_le(&draft->table, key->size, 8);
-	tfs_buf_le(&draft->table, key->mtime_ns, 8);
-	tfs_buf_le(&draft->table, key->ends_crc, 8);
-	tfs_buf_le(&draft->table, map->ended, 1);
-	tfs_buf_le(&draft->table, map->note.len, 8);
-	tfs_buf_add(&draft->table, map->note.data, map->note.len);
-	tfs_buf_le(&draft->table, map->frames.count, 8);
+	copy->old = find_old_index(map);
+	copy->states_end = old_states_end(copy);
+	tfs_buf_le(&copy->table, key->size, 8);
+	tfs_buf_le(&copy->table, key->mtime_ns, 8);
+	tfs_buf_le(&copy->table, key->ends_crc, 8);
+	tfs_buf_le(&copy->table, map->ended, 1);
+	tfs_buf_le(&copy->table, map->note.len, 8);
+	tfs_buf_add(&copy->table, map->note.data, map->note.len);
+	tfs_buf_le(&copy->table, map->frames.count, 8);
 	for (size_t i = 0; i < map->frames.count; i++)
-		draft_frame(draft, &map->frames.items[i]);
-	draft->table.failed |= !list_frame_ends(map, &draft->ends);
+		copy_frame(copy, &map->frames.items[i]);
+	copy->table.failed |= !list_frames(map, &copy->frames);
 }
 
 /* If another daemon has put other states there meanwhile, their CRCs fail when they are used. */
-static int copy_old_states(const struct tfs_index_draft *draft, FILE *file, struct tfs_ctx *ctx)
+static int copy_old_states(const struct tfs_index_copy *copy, FILE *file, struct tfs_ctx *ctx)
 {
 	char batch[64 * TFS_KIB];
 	int rc = 0;
 
-	for (uint64_t at = HEADER_BYTES, len; !rc && at < old_states_end(draft); at += len) {
-		len = tfs_min(sizeof(batch), old_states_end(draft) - at);
-		rc = tfs_source_read(draft->old, batch, len, at, ctx);
+	for (uint64_t at = HEADER_BYTES, len; !rc && at < old_states_end(copy); at += len) {
+		len = tfs_min(sizeof(batch), old_states_end(copy) - at);
+		rc = tfs_source_read(copy->old, batch, len, at, ctx);
 		if (!rc)
 			fwrite(batch, 1, len, file);
 	}
 	return rc;
 }
 
-static int write_draft(void *arg, FILE *file, struct tfs_ctx *ctx)
+static int write_copy(void *arg, FILE *file, struct tfs_ctx *ctx)
 {
-	const struct tfs_index_draft *draft = arg;
+	const struct tfs_index_copy *copy = arg;
 	uint8_t header[HEADER_BYTES] = MAGIC, trailer[TRAILER_BYTES];
 	int rc;
 
 	tfs_store_le(header + MAGIC_BYTES, INDEX_VERSION, 4);
 	fwrite(header, 1, sizeof(header), file);
-	rc = copy_old_states(draft, file, ctx);
-	for (size_t i = 0; !rc && i < draft->points.count; i++) {
+	rc = copy_old_states(copy, file, ctx);
+	for (size_t i = 0; !rc && i < copy->points.count; i++) {
 		struct tfs_restart restart = {0};
 
-		rc = tfs_point_load(&draft->points.items[i], &restart, ctx);
+		rc = tfs_point_load(&copy->points.items[i], &restart, ctx);
 		fwrite(tfs_buf_text(&restart.state), 1, restart.state.len, file);
 		tfs_buf_free(&restart.state);
 	}
-	tfs_store_le(trailer, draft->table.len, 8);
-	tfs_store_le(trailer + 8, tfs_index_crc(&draft->table), 8);
-	fwrite(draft->table.data, 1, draft->table.len, file);
+	tfs_store_le(trailer, copy->table.len, 8);
+	tfs_store_le(trailer + 8, tfs_index_crc(&copy->table), 8);
+	fwrite(copy->table.data, 1, copy->table.len, file);
 	fwrite(trailer, 1, sizeof(trailer), file);
 	return rc;
 }
 
-int tfs_index_save(const struct tfs_index *index, struct tfs_index_draft *draft,
-		   struct tfs_ctx *ctx)
+int tfs_index_save(const struct tfs_index *index, struct tfs_index_copy *copy, struct tfs_ctx *ctx)
 {
 	uint64_t checksums_crc;
-	int rc = sum_checksums(index, &draft->ends, &checksums_crc, ctx);
+	int rc = sum_checksums(index, &copy->frames, false, &checksums_crc, ctx);
 
-	tfs_buf_le(&draft->table, index->ctime_ns, 8);
-	tfs_buf_le(&draft->table, checksums_crc, 8);
+	tfs_buf_le(&copy->table, index->ctime_ns, 8);
+	tfs_buf_le(&copy->table, checksums_crc, 8);
 	if (!rc)
-		rc = tfs_buf_check(&draft->table, ctx);
-	return rc ? rc : tfs_index_write(index->runtime, &index->key, write_draft, draft, ctx);
+		rc = tfs_buf_check(&copy->table, ctx);
+	return rc ? rc
+		  : tfs_index_write(index->runtime, &index->key, tfs_source_is_public(index->input),
+				    write_copy, copy, ctx);
 }
 
-void tfs_index_draft_free(struct tfs_index_draft *draft)
+void tfs_index_copy_free(struct tfs_index_copy *copy)
 {
-	for (size_t i = 0; i < draft->points.count; i++)
-		tfs_source_put(draft->points.items[i].holder);
-	tfs_source_put(draft->old);
-	free(draft->points.items);
-	free(draft->ends.list.items);
-	tfs_buf_free(&draft->table);
+	for (size_t i = 0; i < copy->points.count; i++)
+		tfs_source_put(copy->points.items[i].holder);
+	tfs_source_put(copy->old);
+	free(copy->points.items);
+	free(copy->frames.ended.items);
+	tfs_buf_free(&copy->table);
 }

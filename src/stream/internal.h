@@ -1,6 +1,7 @@
 /*
  * What the files of the stream engine share. The functions here are called with the stream's lock
- * held and may release it for a while, so no pointer into the map survives them.
+ * held. Those that take a `ctx` may release it for a while, so no pointer into the map survives
+ * them: they make some progress, and the caller looks again.
  */
 #ifndef TFS_STREAM_INTERNAL_H
 #define TFS_STREAM_INTERNAL_H
@@ -10,6 +11,12 @@
 #include "stream/index.h"
 #include "stream/stream.h"
 
+/* Decoding on for so long is about as quick as any other way to a byte. */
+#define TFS_NEAR_BYTES (8 * TFS_PIECE_BYTES)
+
+/* The last offset that any frame can have. */
+#define TFS_FRAME_END (TFS_MAX_FILE_BYTES - 1)
+
 enum tfs_map_origin {
 	TFS_MAP_EMPTY,	    /* neither the index nor the file's own table has been tried */
 	TFS_MAP_FROM_FILE,  /* what is wrong with it is wrong with the file, or with our points */
@@ -17,32 +24,18 @@ enum tfs_map_origin {
 };
 
 enum tfs_index_state {
-	TFS_INDEX_OFF, /* none is kept: there is no cache_dir, or a frame has failed */
+	TFS_INDEX_OFF, /* none is kept */
 	TFS_INDEX_UNTRIED,
 	TFS_INDEX_CURRENT,
 	TFS_INDEX_BEHIND, /* the map has more */
-};
-
-/* How far the stream has had to back off. It only rises. */
-enum tfs_recovery {
-	TFS_RECOVERY_NONE,
-	TFS_RECOVERY_NO_POINTS, /* a restart point of our own has failed, so no more are made or
-				   skimmed */
-};
-
-/* When a frame's checksum is verified. */
-enum tfs_verify {
-	TFS_VERIFY_AT_END,
-	TFS_VERIFY_FIRST, /* before any of it is served, on request, or once the file has differed
-			     from the map */
 };
 
 struct tfs_stream {
 	struct tfs_source source; /* its inner is the compressed input */
 	struct tfs_runtime *runtime;
 	const struct tfs_compression *compression;
+	struct tfs_frame only_frame; /* see tfs_stream_of_frame() */
 	struct tfs_registered registered;
-	struct tfs_source *input_ahead; /* the input, for first decodes */
 	struct tfs_cache_owner chunks;
 	_Atomic uint64_t span_bytes; /* where the latest read-ahead was */
 	_Atomic uint64_t sane_bytes; /* this much of its start is within the limit on inflation */
@@ -53,43 +46,18 @@ struct tfs_stream {
 	uint64_t generation;	  /* rises each time that the map is thrown away */
 	struct tfs_list decoders; /* live ones, least recently used first */
 	struct tfs_list waiters;
-	struct tfs_list ranges; /* of prefetch.c */
-	struct tfs_list jobs;	/* of enter.c */
 	struct tfs_index index;
 	enum tfs_map_origin origin;
 	enum tfs_index_state index_state;
-	enum tfs_recovery recovery;
-	enum tfs_verify verify;
-	uint64_t data_end;	/* see tfs_stream_set_data_end() */
-	uint64_t listing_cost;	/* roughly, the bytes that listings have had decoded */
-	unsigned makers;	/* readers who are making a piece from a point */
-	uint64_t restart_bytes; /* the most that a zstd decoder has started with at a point */
-	bool may_list_far;	/* the whole of it is within the limit on inflation */
-	bool refused_listing;	/* it is not */
-	bool discovering;	/* a thread is looking for frames */
+	uint64_t data_end;     /* see tfs_stream_set_data_end() */
+	size_t first_parsed;   /* no frame before this one was parsed and is yet to be verified */
+	uint64_t listing_cost; /* roughly, the bytes that listings have had decoded */
+	bool verify_at_end;
+	bool needs_library;   /* a restart of ours has failed, so every decoder starts at a frame */
+	bool refused_listing; /* it inflates past the limit */
+	bool may_list_far;    /* it does not */
+	bool discovering;     /* a thread is looking for frames */
 };
-
-/* A reader who needs the piece that holds `offset`. Whoever decodes it pins it for them. */
-struct tfs_waiter {
-	struct tfs_list link;
-	uint64_t offset;
-	struct tfs_chunk *chunk;
-	uint64_t chunk_start;
-	bool internal; /* it serves nothing, so it may have a piece that is not verified */
-};
-
-#define TFS_DRAFT_KEY_BIT (UINT64_C(1) << 63) /* in `start`, for the draft of that piece */
-
-static inline struct tfs_chunk_key tfs_stream_chunk_key(struct tfs_stream *stream, uint64_t start)
-{
-	return (struct tfs_chunk_key){&stream->chunks, start, stream->generation};
-}
-
-static inline struct tfs_chunk_key
-tfs_stream_piece_key(struct tfs_stream *stream, const struct tfs_map_frame *frame, size_t piece)
-{
-	return tfs_stream_chunk_key(stream, frame->start + tfs_map_piece_start(frame, piece));
-}
 
 /* A frame, by what stays valid while the lock is released. */
 struct tfs_frame_ref {
@@ -111,18 +79,30 @@ static inline struct tfs_map_frame *tfs_stream_frame(const struct tfs_stream *st
 	return ref.generation == stream->generation ? &stream->map.frames.items[ref.number] : NULL;
 }
 
+static inline struct tfs_chunk_key
+tfs_stream_piece_key(struct tfs_stream *stream, const struct tfs_map_frame *frame, size_t piece)
+{
+	return (struct tfs_chunk_key){&stream->chunks,
+				      frame->start + tfs_map_piece_start(frame, piece),
+				      stream->generation};
+}
+
+static inline bool tfs_stream_holds(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+				    uint64_t offset)
+{
+	return tfs_cache_holds(
+		tfs_stream_piece_key(stream, frame, tfs_map_piece_at(frame, offset)));
+}
+
 static inline void tfs_stream_map_changed(struct tfs_stream *stream)
 {
 	if (stream->index_state == TFS_INDEX_CURRENT)
 		stream->index_state = TFS_INDEX_BEHIND;
 }
 
-/* How far workers run ahead of a pass over a frame. */
-static inline uint64_t tfs_stream_pass_window(const struct tfs_stream *stream)
+static inline int tfs_fail_changed(struct tfs_ctx *ctx)
 {
-	const struct tfs_runtime_config *config = &stream->runtime->config;
-
-	return tfs_min(config->cache_bytes / 4, 8 * TFS_PIECE_BYTES * config->threads);
+	return tfs_corrupt(ctx, "it no longer decodes to what it did");
 }
 
 /* discover.c: the map as a whole, and its index. */
@@ -133,133 +113,138 @@ int tfs_stream_discover(struct tfs_stream *stream, struct tfs_ctx *ctx);
 /* Fills an empty map from the index or the file's own table, if there is one. */
 int tfs_stream_open_map(struct tfs_stream *stream, struct tfs_ctx *ctx);
 
-/* Call when the map has grown. Saves the index once it is whole. */
+/* Sets the frame's `checksum`. */
+int tfs_stream_find_checksum(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+			     struct tfs_ctx *ctx);
+
+/* Call when a frame's end is found. Saves the index once it is whole, and may release the lock. */
 void tfs_stream_note_progress(struct tfs_stream *stream);
 int tfs_stream_save(struct tfs_stream *stream, struct tfs_ctx *ctx);
 
-/* forward.c: live decoders. */
+/* Throws away the map and its index, when a point is lost or the file `differs` from them. */
+void tfs_stream_start_over(struct tfs_stream *stream, bool differs);
 
-/* Decodes toward a byte of the frame, or waits while another thread does. Look again after. */
-int tfs_stream_advance(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-		       uint64_t offset, struct tfs_ctx *ctx);
+/* live.c: the decoders that stand somewhere in a frame, and the readers who wait for them. */
 
-/* Decodes a range of one span of the frame, or leaves that to a thread that is on its way. */
-void tfs_stream_advance_ahead(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			      uint64_t from, uint64_t to, struct tfs_ctx *ctx);
-void tfs_stream_end_decoders(struct tfs_stream *stream);
+/* A reader who needs the piece that holds `offset`. Whoever decodes it pins it for them. */
+struct tfs_waiter {
+	struct tfs_list link;
+	uint64_t offset;
+	struct tfs_chunk *chunk;
+	uint64_t chunk_start;
+	bool is_peeked; /* the chunk is the peeker's */
+};
 
-/* The waiter takes itself off the list again. */
-void tfs_stream_add_waiter(struct tfs_stream *stream, struct tfs_waiter *waiter);
+/* What a decoder is to make, in bytes from the start of the frame. */
+struct tfs_goal {
+	uint64_t wanted; /* the first byte that someone means to read */
+	uint64_t until;	 /* the last that must be decoded */
+	bool is_ahead;	 /* nobody waits for it, so it may be left to a thread that is on its way */
+};
 
-/* Pins the cached piece that holds a byte of the frame, if there is one. */
-bool tfs_stream_find_piece(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			   struct tfs_waiter *waiter);
+/* Offsets count decoded bytes from the start of the frame. */
+struct tfs_live {
+	struct tfs_list link;
+	struct tfs_stream *stream;
+	struct tfs_frame_ref ref;
+	bool is_pass;
+	bool busy; /* a thread has it; otherwise its decoder is in the runtime's pool */
+	bool failed;
+	bool is_suspect; /* its failure may be that of a point or of the map, not of the file */
+	uint64_t position;
+	uint64_t end;	/* it can go no further */
+	uint64_t goal;	/* the furthest byte that anyone has asked of it */
+	uint64_t ahead; /* read-ahead wants it to get this far */
+	uint64_t span_start;
+	struct tfs_source *shelf; /* for the points of a pass */
+	struct tfs_decoder *decoder;
+	uint64_t reserved_bytes; /* of the cache, while it is busy */
+	uint64_t pool_id;
+	uint64_t idle_since_ns;
 
-/* Gives a new piece, which lies at `start` in the stream, to those who wait for it. */
-void tfs_stream_hand_out(struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			 struct tfs_chunk *chunk, uint64_t start);
+	/* While it is busy. A decoder that is cancelled is lost, so `lenient` gives it a moment. */
+	const struct tfs_ctx *request;
+	struct tfs_ctx lenient;
+	_Atomic uint64_t cancelled_ns;
+};
 
-/* Throws away the map and its index, when the file has turned out to differ from them. */
-void tfs_stream_start_over(struct tfs_stream *stream);
+/* Adds a busy decoder at the start of the span. Release it after a failure too, unless it is NULL.
+ */
+int tfs_live_start(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+		   struct tfs_span span, bool is_pass, struct tfs_live **live, struct tfs_ctx *ctx);
 
-/* skim.c */
+/* Makes an idle one busy. False, and the end of it, if the pool has dropped its decoder. */
+bool tfs_live_resume(struct tfs_live *live, const struct tfs_ctx *ctx);
 
-/* Skims toward that byte, or waits while another thread does. Look again after. */
-int tfs_stream_skim(struct tfs_stream *stream, struct tfs_map_frame *frame, uint64_t offset,
-		    struct tfs_ctx *ctx);
+/* For a decoder that another thread has: leaves it the goal, or waits a moment. */
+int tfs_live_join(struct tfs_live *live, struct tfs_goal goal, struct tfs_ctx *ctx);
 
-/* policy.c: which frames and pieces are skimmed and entered. These keep the lock. */
+/* The last byte that it should decode now. */
+static inline uint64_t tfs_live_until(const struct tfs_live *live, struct tfs_goal goal)
+{
+	return goal.is_ahead ? tfs_max(goal.until, live->ahead) : goal.until;
+}
 
-#define TFS_FIRST_SKIMMED_BYTES (2 * TFS_PIECE_BYTES) /* a header before this is just decoded */
-#define TFS_MOST_LEAD_IN_BYTES (64 * TFS_MIB)
+/* Counts its memory against the cache. Needs no lock. */
+void tfs_live_reserve(struct tfs_live *live);
 
-/* A lead-in is about as long as this, which one decoder makes in less memory. */
-#define TFS_SMALL_SPAN_BYTES (4 * TFS_MIB)
+/* Marks it as failed, and fails with the error in its `lenient`. Needs no lock. */
+int tfs_live_fail(struct tfs_live *live, struct tfs_ctx *ctx);
 
-/* Whether skimming may find the piece that holds this byte of the frame, which has none yet. */
-bool tfs_stream_can_skim(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
+/* Leaves it idle if it can go on, and else ends it. */
+void tfs_live_release(struct tfs_live *live);
+
+/* A busy one ends when its thread next looks. */
+void tfs_live_end_idle(struct tfs_stream *stream);
+
+/* Whether a piece that ends here is worth the spill. */
+bool tfs_live_is_costly(const struct tfs_live *live, uint64_t span_end);
+
+/* Whether anyone waits for a byte of this range of the stream. */
+bool tfs_stream_is_awaited(const struct tfs_stream *stream, uint64_t start, size_t len);
+
+/* Pins a new piece, which lies at `start` in the stream, for those who wait for it. */
+void tfs_stream_hand_out(struct tfs_stream *stream, struct tfs_chunk *chunk, uint64_t start);
+
+/* pass.c: decoding a frame for the first time. */
+
+/* Runs the pass toward the goal, or waits while another thread does. */
+int tfs_pass_advance(struct tfs_stream *stream, struct tfs_map_frame *frame, struct tfs_goal goal,
+		     struct tfs_ctx *ctx);
+
+/* How far the pass is, or has been asked to go. */
+uint64_t tfs_pass_reach(struct tfs_stream *stream, const struct tfs_map_frame *frame);
+
+/* Records the damage in `ctx` as the frame's own, in the index too. */
+int tfs_pass_fail(struct tfs_stream *stream, struct tfs_map_frame *frame,
+		  enum tfs_frame_state state, struct tfs_ctx *ctx);
+
+/* replay.c: decoding known pieces again. */
+
+/* Decodes toward the goal, which lies in one span, or waits while another thread does. */
+int tfs_replay_advance(struct tfs_stream *stream, const struct tfs_map_frame *frame,
+		       struct tfs_goal goal, struct tfs_ctx *ctx);
+
+/* Whether a restart point serves this byte, or a decoder stands near before it. */
+bool tfs_replay_is_quick(struct tfs_stream *stream, const struct tfs_map_frame *frame,
 			 uint64_t offset);
 
-/* Whether a pass over the frame should skim on before it makes piece `next`. */
-bool tfs_stream_is_skim_due(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			    size_t next);
+/* inflation.c: the limits on what a listing may have decoded. */
 
-/* Whether the rest of the frame is better left to a decoder, going by the skim so far. */
-bool tfs_stream_is_skim_too_slow(const struct tfs_stream *stream,
-				 const struct tfs_map_frame *frame);
+/* Call before a listing has so many more bytes decoded, on its way to `offset`. */
+bool tfs_stream_is_listing_in_doubt(const struct tfs_stream *stream, uint64_t offset,
+				    uint64_t further_cost, const struct tfs_ctx *ctx);
 
-/* Whether the frame, which may be NULL, is verified by hashing its pieces and not by a decoder. */
-bool tfs_stream_is_hashed(const struct tfs_stream *stream, const struct tfs_map_frame *frame);
+/* Fails if the file inflates without end, and otherwise lifts the doubt. */
+int tfs_stream_check_listing(struct tfs_stream *stream, uint64_t offset, struct tfs_ctx *ctx);
 
-/* Whether this byte of the frame is to be reached by making all the pieces before it. */
-bool tfs_stream_must_catch_up(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			      uint64_t offset);
-
-/* Whether the piece lies so far past those that reads have caught up with that it must wait. */
-bool tfs_stream_is_too_early(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			     size_t piece);
-bool tfs_stream_can_enter(const struct tfs_stream *stream, const struct tfs_map_frame *frame,
-			  size_t piece);
-
-/* Counts what the lead-in of a piece has cost, as bytes decoded. */
-void tfs_stream_charge_lead_in(const struct tfs_stream *stream, struct tfs_map_frame *frame,
-			       size_t piece, uint64_t bytes);
-
-/* For a piece that could not be entered: it waits for its turn, or is left to a decoder. */
-void tfs_stream_decline(const struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece);
-
-/* enter.c: pieces made from their entry points. */
-
-/*
- * Makes the piece, or declines it, or waits while another thread is at it. Look again after. With
- * `ahead`, nobody needs it yet, so another thread may be left to finish it.
- */
-int tfs_stream_enter(struct tfs_stream *stream, struct tfs_map_frame *frame, size_t piece,
-		     bool ahead, struct tfs_ctx *ctx);
-
-/* Gets nearer to the waiter's piece by whatever means is best. Look again after. */
-int tfs_stream_approach(struct tfs_stream *stream, struct tfs_map_frame *frame,
-			struct tfs_waiter *waiter, struct tfs_ctx *ctx);
-
-/* verify.c: the checksum of a frame whose pieces are made in any order. */
-
-/* For a worker: hashes the pieces whose turn it is, for as long as they are in the cache. */
-void tfs_stream_hash_cached(struct tfs_stream *stream, struct tfs_frame_ref ref,
-			    struct tfs_ctx *ctx);
-
-/* Whether the piece with this byte should stay cached until it is hashed. Keeps the lock. */
-bool tfs_stream_awaits_hash(const struct tfs_stream *stream, uint64_t offset);
-
-/* For a reader, who may have the piece evicted: sees it hashed first, if its turn is near. */
-void tfs_stream_hash_through(struct tfs_stream *stream, struct tfs_frame_ref ref, size_t piece,
-			     struct tfs_ctx *ctx);
-
-/* Makes and hashes pieces in order, on all cores, for as long as tfs_stream_must_catch_up(). */
-int tfs_stream_catch_up(struct tfs_stream *stream, struct tfs_frame_ref ref, uint64_t offset,
-			struct tfs_ctx *ctx);
-
-/*
- * Returns once the frame is complete, or the map has been thrown away. With `again`, it also
- * decodes every piece that only another process has seen.
- */
-int tfs_stream_verify_frame(struct tfs_stream *stream, struct tfs_frame_ref ref, bool again,
-			    struct tfs_ctx *ctx);
-
-/* read.c */
-
-/* Like tfs_stream_discover(). A wrong size would shift all later frames, so one that a skim has
- * found is verified first. */
-int tfs_stream_find_frames(struct tfs_stream *stream, struct tfs_ctx *ctx);
-
-/* read.c and prefetch.c: the operations of the source. They take the lock themselves. */
+/* The operations of the source, in inflation.c and read.c. They take the lock themselves. */
+int tfs_stream_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
 int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
 int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,
 		     struct tfs_ctx *ctx);
 int tfs_stream_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 uint64_t tfs_stream_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len);
-
-/* input_ahead.c: all of `input`, with workers reading ahead of whoever reads it in order. */
-struct tfs_source *tfs_input_ahead_new(struct tfs_runtime *runtime, struct tfs_source *input);
 
 #endif

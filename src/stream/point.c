@@ -14,19 +14,20 @@ enum packing {
 
 #define SMALLEST_COMPRESSED_BYTES 512
 #define COMPRESSION_LEVEL 1
-#define STATE_IN_MEMORY_BYTES TFS_KIB /* a larger one goes to the spill */
+#define SHELF_BYTES (64 * TFS_KIB)
+#define SMALLEST_SPILLED_BYTES TFS_KIB
 
-#define STATE_STEP_BYTES (3 * TFS_MIB)
+/* Of states in memory. */
+#define THINNING_STEP_BYTES (3 * TFS_MIB)
+#define MOST_SPAN_STATE_BYTES (16 * TFS_MIB)
 
-struct kept_state {
+/* The states of a row of points, back to back. */
+struct shelf {
 	struct tfs_source source;
 	struct tfs_runtime *runtime;
-	char bytes[];
-};
-
-struct spilled_state {
-	struct tfs_source source;
-	struct tfs_spilled *spilled;
+	pthread_mutex_t lock; /* guards the rest */
+	struct tfs_buf bytes;
+	struct tfs_spilled *spilled; /* in place of `bytes` */
 };
 
 /* Appends nothing unless the result is smaller. */
@@ -85,74 +86,80 @@ int tfs_state_unpack(const struct tfs_buf *state, uint64_t max_bytes, struct tfs
 	return 0;
 }
 
-static int read_spilled(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-			struct tfs_ctx *ctx)
+static int read_shelf(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
+		      struct tfs_ctx *ctx)
 {
-	return tfs_spill_read(((struct spilled_state *)source)->spilled, buf, len, offset, ctx);
+	struct shelf *shelf = (struct shelf *)source;
+	const struct tfs_spilled *spilled;
+
+	pthread_mutex_lock(&shelf->lock);
+	spilled = shelf->spilled;
+	if (!spilled)
+		memcpy(buf, shelf->bytes.data + offset, len);
+	pthread_mutex_unlock(&shelf->lock);
+	return spilled ? tfs_spill_read(spilled, buf, len, offset, ctx) : 0;
 }
 
-static void destroy_spilled(struct tfs_source *source)
+static void destroy_shelf(struct tfs_source *source)
 {
-	tfs_spill_release(((struct spilled_state *)source)->spilled);
+	struct shelf *shelf = (struct shelf *)source;
+
+	shelf->runtime->state_bytes -= shelf->bytes.len;
+	tfs_buf_free(&shelf->bytes);
+	tfs_spill_release(shelf->spilled);
+	pthread_mutex_destroy(&shelf->lock);
 }
 
-static struct tfs_source *spill_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
+static struct tfs_source *shelf_new(struct tfs_runtime *runtime)
 {
-	static const struct tfs_source_ops ops = {.read = read_spilled, .destroy = destroy_spilled};
-	struct spilled_state *holder = tfs_source_alloc(sizeof(*holder), &ops, NULL, state->len);
+	static const struct tfs_source_ops ops = {.read = read_shelf, .destroy = destroy_shelf};
+	struct shelf *shelf = tfs_source_alloc(sizeof(*shelf), &ops, NULL, 0);
 
-	if (holder)
-		holder->spilled = tfs_spill_write(runtime->spill, state->data, state->len);
-	if (holder && holder->spilled)
-		return &holder->source;
-	free(holder);
-	return NULL;
-}
-
-/* Each STATE_STEP_BYTES in memory halves the share of optional points that is kept. */
-static bool has_room_in_memory(struct tfs_runtime *runtime)
-{
-	uint64_t halvings = tfs_min(runtime->state_bytes / STATE_STEP_BYTES, 32);
-
-	return runtime->states_offered++ % (UINT64_C(1) << halvings) == 0;
-}
-
-static int read_kept(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
-		     struct tfs_ctx *ctx)
-{
-	(void)ctx;
-	memcpy(buf, ((struct kept_state *)source)->bytes + offset, len);
-	return 0;
-}
-
-static uint64_t charge(const struct tfs_source *state)
-{
-	return state->size > STATE_IN_MEMORY_BYTES ? state->size : 0;
-}
-
-static void destroy_kept(struct tfs_source *source)
-{
-	((struct kept_state *)source)->runtime->state_bytes -= charge(source);
-}
-
-static struct tfs_source *keep_state(struct tfs_runtime *runtime, const struct tfs_buf *state)
-{
-	static const struct tfs_source_ops ops = {.read = read_kept, .destroy = destroy_kept};
-	struct kept_state *holder =
-		tfs_source_alloc(sizeof(*holder) + state->len, &ops, NULL, state->len);
-
-	if (!holder)
+	if (!shelf)
 		return NULL;
-	holder->runtime = runtime;
-	memcpy(holder->bytes, tfs_buf_text(state), state->len);
-	runtime->state_bytes += charge(&holder->source);
-	return &holder->source;
+	shelf->runtime = runtime;
+	pthread_mutex_init(&shelf->lock, NULL);
+	return &shelf->source;
 }
 
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart, bool optional,
-		    struct tfs_point *point)
+void tfs_shelf_close(struct tfs_source **source)
 {
-	struct tfs_buf *state = &restart->state;
+	struct shelf *shelf = (struct shelf *)*source;
+	struct tfs_spilled *spilled = shelf && shelf->bytes.len > SMALLEST_SPILLED_BYTES
+					      ? tfs_spill_write(shelf->runtime->spill,
+								shelf->bytes.data, shelf->bytes.len)
+					      : NULL;
+
+	if (!shelf)
+		return;
+	pthread_mutex_lock(&shelf->lock);
+	shelf->spilled = spilled;
+	if (spilled) {
+		shelf->runtime->state_bytes -= shelf->bytes.len;
+		tfs_buf_free(&shelf->bytes);
+	} else {
+		tfs_buf_trim(&shelf->bytes);
+	}
+	pthread_mutex_unlock(&shelf->lock);
+	tfs_source_put(*source);
+	*source = NULL;
+}
+
+/* An earlier point can stand in for a resumable one, so those thin out as memory fills. */
+static bool has_room(struct tfs_runtime *runtime, const struct tfs_restart *restart)
+{
+	uint64_t halvings = tfs_min(runtime->state_bytes / THINNING_STEP_BYTES, 32);
+
+	if (restart->kind == TFS_POINT_RESUMABLE)
+		return runtime->states_offered++ % (UINT64_C(1) << halvings) == 0;
+	return runtime->state_bytes < MOST_SPAN_STATE_BYTES || runtime->config.indexing;
+}
+
+void tfs_point_make(struct tfs_runtime *runtime, struct tfs_source **source,
+		    const struct tfs_restart *restart, struct tfs_point *point)
+{
+	const struct tfs_buf *state = &restart->state;
+	struct shelf *shelf;
 
 	*point = (struct tfs_point){
 		.start = restart->start,
@@ -161,14 +168,20 @@ bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart, bo
 		.state_len = (uint32_t)state->len,
 		.state_crc = (uint32_t)tfs_index_crc(state),
 	};
-	if (state->failed || state->len > UINT32_MAX)
-		return false;
-	if (state->len > STATE_IN_MEMORY_BYTES)
-		point->holder = spill_state(runtime, state);
-	if (!point->holder &&
-	    (state->len <= STATE_IN_MEMORY_BYTES || !optional || has_room_in_memory(runtime)))
-		point->holder = keep_state(runtime, state);
-	return point->holder != NULL;
+	if (state->failed || state->len > UINT32_MAX || !has_room(runtime, restart) ||
+	    (!*source && !(*source = shelf_new(runtime))))
+		return;
+	shelf = (struct shelf *)*source;
+	point->state_offset = shelf->bytes.len;
+	pthread_mutex_lock(&shelf->lock);
+	tfs_buf_add(&shelf->bytes, state->data, state->len);
+	pthread_mutex_unlock(&shelf->lock);
+	shelf->source.size = shelf->bytes.len;
+	runtime->state_bytes += shelf->bytes.len - point->state_offset;
+	if (!shelf->bytes.failed)
+		point->holder = tfs_source_get(*source);
+	if (shelf->bytes.failed || shelf->bytes.len >= SHELF_BYTES)
+		tfs_shelf_close(source);
 }
 
 int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx)

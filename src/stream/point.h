@@ -36,12 +36,15 @@ static inline uint64_t tfs_index_crc(const struct tfs_buf *bytes)
 }
 
 /*
- * Turns a new restart into a point whose holder the caller puts. False if there is no memory; or if
- * there is no spill, many states are in memory, and the point is `optional`: an earlier one can
- * serve.
+ * Turns a new restart into a point whose holder the caller puts. Its state goes onto *shelf, which
+ * starts as NULL and is one thread's. The point has no holder if memory fails, or if there is no
+ * spill and many states are in memory: its pieces are then reached in a slower way.
  */
-bool tfs_point_make(struct tfs_runtime *runtime, struct tfs_restart *restart, bool optional,
-		    struct tfs_point *point);
+void tfs_point_make(struct tfs_runtime *runtime, struct tfs_source **shelf,
+		    const struct tfs_restart *restart, struct tfs_point *point);
+
+/* Moves the shelf's states to the spill if it can, puts it, and sets *shelf to NULL. */
+void tfs_shelf_close(struct tfs_source **shelf);
 
 /* The reverse. A state that is gone or altered is TFS_ECORRUPT. The caller frees the state. */
 int tfs_point_load(const struct tfs_point *point, struct tfs_restart *restart, struct tfs_ctx *ctx);

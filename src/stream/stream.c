@@ -5,45 +5,6 @@
 
 /* Less than this is quicker to decode again than to keep an index for. */
 #define PIECES_WORTH_SAVING 8
-#define FIRST_TRIAL_BYTES (4 * TFS_MIB)
-
-/* Decodes the file as if it were cut off where a header of `len` bytes should still go on. */
-static int try_inflating(struct tfs_stream *stream, uint64_t len, struct tfs_ctx *ctx)
-{
-	struct tfs_source *start =
-		tfs_slice_new(stream->source.inner, 0,
-			      tfs_min(stream->source.inner->size, len / TFS_MAX_HEADER_RATIO));
-	struct tfs_source *trial =
-		start ? tfs_stream_new(stream->runtime, stream->compression, start, NULL) : NULL;
-	int rc = trial ? 0 : tfs_no_memory(ctx);
-	uint8_t last;
-
-	if (!rc) {
-		((struct tfs_stream *)trial)->verify = TFS_VERIFY_AT_END;
-		rc = tfs_source_read(trial, &last, 1, len - 1, ctx);
-	}
-	tfs_source_put(trial);
-	tfs_source_put(start);
-	if (!rc)
-		return tfs_fail_inflation(ctx);
-	return tfs_is_damage(rc) ? 0 : rc;
-}
-
-/* Trials at doubling lengths find a bomb early, even behind a start that looks sane. */
-static int check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
-{
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-
-	for (uint64_t next = tfs_max(2 * stream->sane_bytes, FIRST_TRIAL_BYTES); next <= len;
-	     next *= 2) {
-		int rc = try_inflating(stream, next, ctx);
-
-		if (rc)
-			return rc;
-		stream->sane_bytes = next;
-	}
-	return 0;
-}
 
 static bool is_unchecked(struct tfs_source *source)
 {
@@ -62,13 +23,12 @@ static void destroy(struct tfs_source *source)
 
 	tfs_registry_remove(&stream->runtime->streams, &stream->registered);
 	pthread_mutex_lock(&stream->lock);
-	if (stream->map.piece_count >= PIECES_WORTH_SAVING)
+	if (tfs_index_progress(&stream->map) >= PIECES_WORTH_SAVING)
 		tfs_stream_save(stream, &(struct tfs_ctx){0});
-	tfs_stream_end_decoders(stream);
+	tfs_live_end_idle(stream);
 	pthread_mutex_unlock(&stream->lock);
 	tfs_cache_forget(&stream->chunks);
 	tfs_map_free(&stream->map);
-	tfs_source_put(stream->input_ahead);
 	pthread_cond_destroy(&stream->changed);
 	pthread_mutex_destroy(&stream->lock);
 }
@@ -78,7 +38,7 @@ static const struct tfs_source_ops stream_ops = {
 	.prefetch = tfs_stream_prefetch,
 	.reach = tfs_stream_reach,
 	.verify = tfs_stream_verify,
-	.check_inflation = check_inflation,
+	.check_inflation = tfs_stream_check_inflation,
 	.is_unchecked = is_unchecked,
 	.destroy = destroy,
 };
@@ -109,9 +69,10 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 		return NULL;
 	stream->runtime = runtime;
 	stream->compression = compression;
-	stream->verify = runtime->config.verify_first ? TFS_VERIFY_FIRST : TFS_VERIFY_AT_END;
+	stream->verify_at_end = runtime->config.verify_at_end;
 	if (version && version->ctime_ns && runtime->config.cache_dir) {
 		stream->index = (struct tfs_index){.runtime = runtime,
+						   .compression = compression,
 						   .input = input,
 						   .key.mtime_ns = version->mtime_ns,
 						   .ctime_ns = version->ctime_ns};
@@ -122,13 +83,7 @@ struct tfs_source *tfs_stream_new(struct tfs_runtime *runtime,
 	pthread_cond_init(&stream->changed, NULL);
 	tfs_list_init(&stream->decoders);
 	tfs_list_init(&stream->waiters);
-	tfs_list_init(&stream->ranges);
-	tfs_list_init(&stream->jobs);
-	stream->input_ahead = tfs_input_ahead_new(runtime, input);
-	if (stream->input_ahead)
-		return version ? share(stream) : &stream->source;
-	tfs_source_put(&stream->source);
-	return NULL;
+	return version ? share(stream) : &stream->source;
 }
 
 struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
@@ -140,12 +95,7 @@ struct tfs_source *tfs_stream_of_frame(struct tfs_runtime *runtime,
 
 	if (!stream)
 		return NULL;
-	if (tfs_map_add_frame(&stream->map, &frame, &(struct tfs_ctx){0})) {
-		tfs_source_put(&stream->source);
-		return NULL;
-	}
-	stream->origin = TFS_MAP_FROM_FILE;
-	stream->map.ended = true;
+	stream->only_frame = frame;
 	stream->source.size = frame.size;
 	return &stream->source;
 }

@@ -24,7 +24,7 @@ size_t tfs_compression_suffix(struct tfs_text name);
  * Decodes a file's first bytes, unverified, and little more. *got counts those that it gave, which
  * a file that is cut off may do before it fails.
  */
-int tfs_stream_peek(struct tfs_runtime *runtime, const struct tfs_compression *compression,
+int tfs_decode_head(struct tfs_runtime *runtime, const struct tfs_compression *compression,
 		    struct tfs_source *input, void *buf, size_t len, size_t *got,
 		    struct tfs_ctx *ctx);
 

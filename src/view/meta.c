@@ -129,7 +129,9 @@ static int open_meta(struct tfs_model *model, size_t item, struct tfs_source **s
 
 static bool offset_is_deferred(const struct tfs_model *model, size_t item)
 {
-	return model->tensors.items[item].is_deferred_range;
+	const struct tfs_tensor *tensor = &model->tensors.items[item];
+
+	return tensor->deferred && tensor->has_range_source;
 }
 
 const struct tfs_view tfs_meta_view = {

@@ -65,7 +65,7 @@ static int verify_file(void *arg, size_t index, struct tfs_ctx *ctx)
 	const struct verifying *verifying = arg;
 	const struct tfs_model *model = verifying->model;
 	struct tfs_source *content = model->files.items[index].source;
-	bool reads_verify = model->runtime->config.verify_first;
+	bool reads_verify = !model->runtime->config.verify_at_end;
 	int rc = 0;
 
 	if (!verifying->needed[index] || !content)

@@ -150,12 +150,24 @@ static struct tfs_zip_entry common_fields(const uint8_t *bytes)
 	};
 }
 
+/* Windows PowerShell parts folders with backslashes. On Unix one may be a part of a name. */
+static const char *copy_name(struct tfs_zip *zip, const uint8_t *bytes, size_t len, bool from_unix)
+{
+	char *name = tfs_arena_text(&zip->names, (const char *)bytes, len);
+
+	if (name && !from_unix && !strchr(name, '/'))
+		for (char *at = name; (at = strchr(at, '\\'));)
+			*at = '/';
+	return name;
+}
+
 static int read_entry(struct tfs_zip *zip, struct tfs_input *input, uint64_t end,
 		      struct tfs_ctx *ctx)
 {
 	struct tfs_zip_entry *entry = TFS_PUSH(&zip->entries);
 	size_t name_len, extra_len, len;
 	const uint8_t *bytes;
+	bool from_unix;
 	int rc;
 
 	if (!entry)
@@ -166,7 +178,8 @@ static int read_entry(struct tfs_zip *zip, struct tfs_input *input, uint64_t end
 	if (rc)
 		return rc;
 	*entry = common_fields(bytes + 8);
-	entry->mode = bytes[5] == MADE_ON_UNIX ? tfs_le16(bytes + 40) : 0;
+	from_unix = bytes[5] == MADE_ON_UNIX;
+	entry->mode = from_unix ? tfs_le16(bytes + 40) : 0;
 	entry->start = tfs_le32(bytes + 42);
 	entry->position = (uint32_t)zip->entries.count;
 	name_len = tfs_le16(bytes + 28);
@@ -179,7 +192,7 @@ static int read_entry(struct tfs_zip *zip, struct tfs_input *input, uint64_t end
 		return rc;
 	if (!widen(entry, (struct tfs_cursor){.at = bytes + name_len, .left = extra_len}))
 		return damaged(ctx);
-	entry->name = tfs_arena_text(&zip->names, (const char *)bytes, name_len);
+	entry->name = copy_name(zip, bytes, name_len, from_unix);
 	return entry->name ? 0 : tfs_no_memory(ctx);
 }
 
@@ -244,7 +257,7 @@ static int read_local_header(struct tfs_zip *zip, struct tfs_input *input, struc
 	entry.start = start;
 	entry.limit = input->offset;
 	entry.position = (uint32_t)zip->entries.count;
-	entry.name = tfs_arena_text(&zip->names, (const char *)bytes, name_len);
+	entry.name = copy_name(zip, bytes, name_len, false);
 	added = entry.name ? TFS_PUSH(&zip->entries) : NULL;
 	if (!added)
 		return tfs_no_memory(ctx);

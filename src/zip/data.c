@@ -16,8 +16,9 @@ struct data {
 
 void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx)
 {
-	if (!tfs_text_starts(tfs_text_of(ctx->error.cause), "member "))
+	if (!ctx->error.names_member)
 		tfs_error_prefix(ctx, "member %.120s", name);
+	ctx->error.names_member = true;
 }
 
 int tfs_zip_name_entry(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx *ctx)
@@ -27,13 +28,20 @@ int tfs_zip_name_entry(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx
 	return rc;
 }
 
+/* The entry's name has slashes where Windows wrote backslashes. */
+static bool is_same_name(const uint8_t *written, const char *name)
+{
+	for (; *name; name++, written++)
+		if (*written != (uint8_t)*name && !(*written == '\\' && *name == '/'))
+			return false;
+	return true;
+}
+
 static int parse_header(const struct tfs_zip_entry *entry, const uint8_t *header, uint64_t *offset,
 			struct tfs_ctx *ctx)
 {
-	size_t name_len = strlen(entry->name);
-
 	if (memcmp(header, "PK\3\4", 4) != 0 ||
-	    memcmp(header + TFS_ZIP_HEADER_BYTES, entry->name, name_len) != 0)
+	    !is_same_name(header + TFS_ZIP_HEADER_BYTES, entry->name))
 		return tfs_corrupt(ctx, "its header is not where the directory says");
 	*offset =
 		entry->start + TFS_ZIP_HEADER_BYTES + tfs_le16(header + 26) + tfs_le16(header + 28);
@@ -102,6 +110,14 @@ static int data_header_bytes(struct tfs_source *source, uint64_t *bytes, struct 
 	return rc;
 }
 
+/* The archive's other checksums are not this member's. */
+static int data_verify(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	(void)source;
+	(void)ctx;
+	return 0;
+}
+
 static void data_destroy(struct tfs_source *source)
 {
 	tfs_store_put(&((struct data *)source)->zip->store);
@@ -113,6 +129,7 @@ struct tfs_source *tfs_zip_data_new(struct tfs_zip *zip, const struct tfs_zip_en
 		.read = data_read,
 		.pin = data_pin,
 		.prefetch = data_prefetch,
+		.verify = data_verify,
 		.header_bytes = data_header_bytes,
 		.destroy = data_destroy,
 	};

@@ -7,6 +7,13 @@
 
 #define TFS_ZIP_HEADER_BYTES 30 /* of a member, before its name */
 
+enum tfs_zip_verdict {
+	TFS_ZIP_UNVERIFIED,
+	TFS_ZIP_VERIFYING,
+	TFS_ZIP_SOUND,
+	TFS_ZIP_BAD,
+};
+
 struct tfs_zip_entry {
 	const char *name;
 	uint64_t start; /* of its local header */
@@ -19,14 +26,17 @@ struct tfs_zip_entry {
 	uint16_t mode;	   /* as st_mode; 0 if it has none */
 	uint16_t method;
 	bool encrypted;
-	bool superseded; /* a later entry has its name */
+	bool superseded;	 /* a later entry has its name */
+	_Atomic uint8_t verdict; /* an enum tfs_zip_verdict, for a stored member */
 };
 
 struct tfs_zip {
 	struct tfs_store store;
 	struct tfs_runtime *runtime;
 	struct tfs_source *archive;
-	uint64_t end; /* see tfs_zip_end() */
+	uint64_t end;	      /* see tfs_zip_end() */
+	pthread_mutex_t lock; /* for `verdict_changed` */
+	pthread_cond_t verdict_changed;
 	struct tfs_arena names;
 	TFS_ARRAY(struct tfs_zip_entry) entries; /* in storage order */
 	TFS_ARRAY(struct tfs_zip_entry *) by_name;
@@ -48,6 +58,14 @@ int tfs_zip_name_entry(const struct tfs_zip_entry *entry, int rc, struct tfs_ctx
 
 /* The member's bytes as the archive holds them. Its local header is read when first needed. */
 struct tfs_source *tfs_zip_data_new(struct tfs_zip *zip, const struct tfs_zip_entry *entry);
+
+/* Compares the CRC-32 of a stored member's `data`, once for all who open it, on all cores. */
+int tfs_zip_verify_stored(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
+			  struct tfs_source *data, struct tfs_ctx *ctx);
+
+/* The same for a reader who has just read all of it. */
+int tfs_zip_verify_bytes(struct tfs_zip *zip, const struct tfs_zip_entry *entry, const void *bytes,
+			 struct tfs_ctx *ctx);
 
 int tfs_zip_defer_entry(struct tfs_zip *zip, const struct tfs_zip_entry *entry,
 			struct tfs_zip_member *member, struct tfs_ctx *ctx);

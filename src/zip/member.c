@@ -1,8 +1,5 @@
-/* A zip member's content: its data, inflated if need be, and the check of its CRC-32. */
+/* A zip member's content: its data, inflated if need be, and verified before it is served. */
 #include "config.h"
-
-#include <stdlib.h>
-#include <zlib.h>
 
 #include "base/bytes.h"
 #include "stream/stream.h"
@@ -11,7 +8,6 @@
 #define METHOD_STORED 0
 #define METHOD_DEFLATE 8
 #define MAX_DEFLATE_RATIO 1032 /* a match of 258 bytes takes at least two bits */
-#define VERIFY_STEP_BYTES (256 * TFS_KIB)
 
 struct member {
 	struct tfs_source source;
@@ -30,22 +26,42 @@ static bool has_crc(const struct tfs_zip_entry *entry)
 	return entry->crc != 0;
 }
 
+/* Whether a read of a stored member that ends here has to wait for the CRC, or fail by it. */
+static bool awaits_crc(const struct member *member, uint64_t end, const struct tfs_ctx *ctx)
+{
+	const struct tfs_zip_entry *entry = member->entry;
+
+	if (!has_crc(entry) || entry->verdict == TFS_ZIP_SOUND || ctx->listing)
+		return false;
+	return !member->zip->runtime->config.verify_at_end || end == entry->size ||
+	       entry->verdict == TFS_ZIP_BAD;
+}
+
 static int member_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		       struct tfs_ctx *ctx)
 {
 	struct member *member = (struct member *)source;
-	int rc = tfs_source_read(source->inner, buf, len, offset, ctx);
+	const struct tfs_zip_entry *entry = member->entry;
+	bool awaits = awaits_crc(member, offset + len, ctx), is_whole = len == entry->size;
+	int rc;
 
-	/* A stored member is also read as a range of the archive, and both ways must give one
-	 * error. */
-	return member->entry->method == METHOD_STORED ? rc
-						      : tfs_zip_name_entry(member->entry, rc, ctx);
+	if (entry->method != METHOD_STORED)
+		return tfs_zip_name_entry(
+			entry, tfs_source_read(source->inner, buf, len, offset, ctx), ctx);
+	rc = awaits && !is_whole ? tfs_zip_verify_stored(member->zip, entry, source->inner, ctx)
+				 : 0;
+	if (!rc)
+		rc = tfs_source_read(source->inner, buf, len, offset, ctx);
+	return !rc && awaits && is_whole ? tfs_zip_verify_bytes(member->zip, entry, buf, ctx) : rc;
 }
 
 static int member_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		      struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
-	if (((struct member *)source)->entry->method != METHOD_STORED)
+	struct member *member = (struct member *)source;
+
+	/* Pinning nothing leaves the rest to `read`. */
+	if (member->entry->method != METHOD_STORED || awaits_crc(member, offset + len, ctx))
 		return 0;
 	return tfs_source_pin(source->inner, offset, len, ref, ctx);
 }
@@ -62,34 +78,16 @@ bool tfs_zip_is_deflated(struct tfs_source *member)
 	       ((const struct member *)member)->entry->method == METHOD_DEFLATE;
 }
 
-/* A deflated member checks its own CRC when its last byte is read. */
 static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	const struct tfs_zip_entry *entry = ((struct member *)source)->entry;
-	bool stored = entry->method == METHOD_STORED;
-	uint8_t *bytes;
-	uLong crc = 0;
-	int rc = 0;
+	const struct member *member = (struct member *)source;
+	const struct tfs_zip_entry *entry = member->entry;
 
-	if (!entry->size || (stored && !has_crc(entry)))
+	if (!entry->size)
 		return 0;
-	bytes = malloc(tfs_min(entry->size, VERIFY_STEP_BYTES));
-	if (!bytes)
-		return tfs_no_memory(ctx);
-	for (uint64_t at = 0; !rc && at < entry->size; at += VERIFY_STEP_BYTES) {
-		size_t len = tfs_min(entry->size - at, VERIFY_STEP_BYTES);
-
-		rc = tfs_check_cancel(ctx);
-		if (!rc)
-			rc = tfs_source_read(source, bytes, len, at, ctx);
-		if (!rc && stored)
-			crc = crc32_z(crc, bytes, len);
-	}
-	free(bytes);
-	if (!rc && stored && crc != entry->crc)
-		return tfs_zip_name_entry(entry, tfs_corrupt(ctx, "its checksum does not match"),
-					  ctx);
-	return rc;
+	if (entry->method != METHOD_STORED)
+		return tfs_zip_name_entry(entry, tfs_source_verify(source->inner, ctx), ctx);
+	return has_crc(entry) ? tfs_zip_verify_stored(member->zip, entry, source->inner, ctx) : 0;
 }
 
 static int member_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
@@ -148,10 +146,12 @@ static int refuse_method(unsigned method, struct tfs_ctx *ctx)
 		[9] = "Deflate64", [12] = "bzip2", [14] = "LZMA",
 		[93] = "zstd",	   [95] = "xz",	   [98] = "PPMd",
 	};
+	int rc = method < TFS_COUNT(names) && names[method]
+			 ? tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %s",
+				    names[method])
+			 : tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %u", method);
 
-	if (method < TFS_COUNT(names) && names[method])
-		return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %s", names[method]);
-	return tfs_fail(ctx, TFS_EUNSUPPORTED, "unsupported zip method %u", method);
+	return tfs_cure(ctx, rc, "unpack it with 7z x");
 }
 
 static int check_entry(const struct tfs_zip_entry *entry, struct tfs_ctx *ctx)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/search.h"
 #include "zip/internal.h"
 
 #define STAMP 1 /* an archive does not change while it is open */
@@ -61,20 +62,24 @@ static int index_names(struct tfs_zip *zip, struct tfs_ctx *ctx)
 	return 0;
 }
 
+struct sought {
+	const struct tfs_zip *zip;
+	struct tfs_text start;
+	int next;
+};
+
+static bool is_before(const void *arg, size_t index)
+{
+	const struct sought *sought = arg;
+
+	return compare_start(sought->zip->by_name.items[index]->name, sought->start, sought->next) <
+	       0;
+}
+
 /* The position of the first name that is not before `start` and a byte of rank `next`. */
 static size_t seek(const struct tfs_zip *zip, struct tfs_text start, int next)
 {
-	size_t low = 0, high = zip->by_name.count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (compare_start(zip->by_name.items[middle]->name, start, next) < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return tfs_lower_bound(zip->by_name.count, is_before, &(struct sought){zip, start, next});
 }
 
 static int absent(const char *name, struct tfs_ctx *ctx)
@@ -193,6 +198,8 @@ static void zip_destroy(struct tfs_store *store)
 	tfs_arena_free(&zip->names);
 	free(zip->entries.items);
 	free(zip->by_name.items);
+	pthread_cond_destroy(&zip->verdict_changed);
+	pthread_mutex_destroy(&zip->lock);
 	free(zip);
 }
 
@@ -211,6 +218,8 @@ static int open_zip(struct tfs_runtime *runtime, struct tfs_source *archive,
 	zip->store.ops = &ops;
 	atomic_init(&zip->store.refs, 1);
 	zip->runtime = runtime;
+	pthread_mutex_init(&zip->lock, NULL);
+	pthread_cond_init(&zip->verdict_changed, NULL);
 	zip->archive = tfs_source_get(archive);
 	rc = read_entries(zip, ctx);
 	if (!rc)
@@ -257,7 +266,7 @@ bool tfs_zip_describe(struct tfs_store *store, size_t index, struct tfs_zip_info
 		return false;
 	entry = zip->by_name.items[index];
 	*info = (struct tfs_zip_info){entry->name, entry->size, entry->mode,
-				      time_of(entry->dos_time)};
+				      time_of(entry->dos_time), entry->start};
 	return true;
 }
 

@@ -30,6 +30,7 @@ struct tfs_zip_info {
 	uint64_t size;
 	mode_t mode; /* with the file's type; 0 if it has none */
 	time_t mtime;
+	uint64_t offset; /* of its local header */
 };
 
 /* Members by number, in the order of their names. False past the last. */

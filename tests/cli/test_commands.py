@@ -98,15 +98,15 @@ class Commands(harness.Case):
         archive = bytearray(numpy.archive([("a.npy", numpy.encode("|u1", [99], b"x" * 99))]))
         archive[archive.index(b"xxxx")] ^= 1
         self.write("crc.npz", archive)
-        self.write("tail.safetensors.gz", compress(data + bytes(2 << 20), "gzip")[:-1])
+        self.write("tail.safetensors.gz", compress(data, "gzip")[:-1])
         self.write("cut.safetensors", data[:-1])
         errors = {model["path"]: "".join(model["errors"]) for model in self.parsed("check", self.src, status=1)}
         for path, cause in {
-            "crc.npz": "checksum",
-            "tail.safetensors.gz": "truncated",
-            "cut.safetensors": "1 byte missing",
+            "crc.npz": "checksum.*; download it again",
+            "tail.safetensors.gz": "truncated.*; download it again, or .* -o verify=end",
+            "cut.safetensors": "1 byte missing; download it again",
         }.items():
-            self.assertRegex(errors[path], f"^{path}: .*{cause}.*; download it again$")
+            self.assertRegex(errors[path], f"^{path}: .*{cause}$")
         self.assertRegex(
             self.text("check", self.src, status=1), "cut.safetensors: DAMAGED.*\n  cut.safetensors: truncated"
         )

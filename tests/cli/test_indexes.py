@@ -30,6 +30,9 @@ class Indexes(harness.Case):
     def test_good_version_2(self):
         self.assert_in_use(2)
 
+    def test_good_version_3(self):
+        self.assert_in_use(3)
+
     def assert_in_use(self, version):
         self.cache.mkdir(parents=True)
         for suffix in ("zst", "gz"):

@@ -406,9 +406,12 @@ class Pytorch(unmounted.Case):
         self.write("script.bin", pt.pack({"code/a.py": b""} | pt.members(W))[:99])
         for name in ("legacy.bin", "legacy.gz"):
             self.assert_fault(self.src / name, "truncated")
-            self.assertEqual(self.read(self.src / name / "raw/w.bin"), TENSOR.data)
+            salvaged = self.run_tensorfs("cat", "-o", "verify=end", self.src / name, "raw/w.bin", status=None)
+            self.assertEqual(salvaged.stdout, TENSOR.data)
             self.assert_eio(self.src / name / "raw/z.bin")
             self.assert_eio(self.src / name / "raw/turned.bin")
+        self.assertEqual(self.read(self.src / "legacy.bin/raw/w.bin"), TENSOR.data)
+        self.assert_eio(self.src / "legacy.gz/raw/w.bin")
         for name in ("zip.bin", "script.bin"):
             self.assert_fault(self.src / name, "truncated, the zip archive has no central directory")
 

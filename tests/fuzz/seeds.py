@@ -48,7 +48,7 @@ def weights_seeds() -> list[bytes]:
 
 def entry_seeds() -> list[bytes]:
     """Small frames of several pieces, with no checksum: rows that repeat, each with a few new bytes."""
-    rows = b"".join(weights(300, row % 3) * 90 + noise(9, row) + bytes(row * 8000) for row in range(30))
+    rows = b"".join(weights(300, row % 3) * 90 + noise(9, row) + bytes(row * 14000) for row in range(30))
     return [compress(rows, "zstd", *flags, "--no-check") for flags in (["-1"], ["-19"], ["-3", "--zstd=wlog=16"])]
 
 

@@ -83,8 +83,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (!runtime)
 		set_up();
-	tfs_index_write(runtime, &key, write_mutant, &(struct tfs_text){(const char *)data, size},
-			&ctx);
+	tfs_index_write(runtime, &key, false, write_mutant,
+			&(struct tfs_text){(const char *)data, size}, &ctx);
 	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	for (uint64_t back = 0; back < CONTENT_BYTES; back += TFS_PIECE_BYTES)
 		tfs_source_read(stream, &byte, 1, CONTENT_BYTES - back, &ctx);

@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!compression)
 		return 0;
 	if (!runtime)
-		runtime = tfs_runtime_new(&(struct tfs_runtime_config){0});
+		runtime = tfs_runtime_new(&(struct tfs_runtime_config){.verify_at_end = true});
 	input = source_of(data, size);
 	stream = tfs_stream_new(runtime, compression, input, NULL);
 	if (!tfs_source_read_some(stream, first, sizeof(first), 0, &got, &ctx)) {

@@ -10,7 +10,7 @@
 #include "stream/stream.h"
 #include "target.h"
 
-#define MOST_BYTES (12 * TFS_PIECE_BYTES)
+#define MOST_BYTES (16 * TFS_PIECE_BYTES)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -24,8 +24,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (ZSTD_getErrorCode(len) == ZSTD_error_dstSize_tooSmall)
 		return 0;
 	if (!runtime)
-		runtime = tfs_runtime_new(
-			&(struct tfs_runtime_config){.cache_bytes = 2 * MOST_BYTES});
+		runtime = tfs_runtime_new(&(struct tfs_runtime_config){
+			.cache_bytes = 2 * MOST_BYTES, .verify_at_end = true});
 	input = source_of(data, size);
 	stream = tfs_stream_new(runtime, &tfs_zstd, input, NULL);
 	/* The last byte would have the frame verified, and so decoded in order. */

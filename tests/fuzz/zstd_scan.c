@@ -25,12 +25,13 @@ static struct tfs_cursor take_part(struct tfs_cursor *input)
 	return (struct tfs_cursor){.at = tfs_take(input, len), .left = len};
 }
 
-static void check_match(void *arg, struct tfs_zstd_match match)
+static void check_match(void *arg, struct tfs_zstd_sequence sequence)
 {
-	const struct tfs_zstd_scan *scan = arg;
+	size_t *left = arg;
 
-	if (!tfs_fits(match.at, match.len, scan->max_bytes) || match.len > match.distance)
+	if (!tfs_fits(sequence.literals, sequence.len, *left))
 		abort();
+	*left -= sequence.literals + sequence.len;
 }
 
 static void scan_blocks(struct tfs_cursor input)
@@ -40,8 +41,9 @@ static void scan_blocks(struct tfs_cursor input)
 
 	tfs_zstd_scanner_init(&scanner);
 	while (following && !input.overrun) {
+		size_t left = TFS_ZSTD_BLOCK_BYTES;
 		struct tfs_zstd_scan scan = {
-			.max_bytes = TFS_ZSTD_BLOCK_BYTES, .reach_back = check_match, .arg = &scan};
+			.max_bytes = left, .sequence = check_match, .arg = &left};
 		struct tfs_cursor body = take_part(&input);
 
 		following =
@@ -54,8 +56,11 @@ static void restart_from_anything(struct tfs_cursor input)
 	struct tfs_cursor state = take_part(&input);
 	struct tfs_restart point = {.start = MAX_BYTES,
 				    .end = state.left % 2 ? TFS_UNKNOWN : 2 * MAX_BYTES};
-	struct tfs_decoder_start start = {
-		source_of(input.at, input.left), {0, TFS_UNKNOWN, TFS_UNKNOWN, 0}, &point, false};
+	struct tfs_decoder_start start = {source_of(input.at, input.left),
+					  {0, TFS_UNKNOWN, TFS_UNKNOWN, 0},
+					  &point,
+					  false,
+					  NULL};
 	struct tfs_decoder *decoder;
 	struct tfs_ctx ctx = {0};
 
@@ -95,24 +100,44 @@ static void replay(struct tfs_decoder_start start, const struct tfs_restart *poi
 	decoder->destroy(decoder);
 }
 
+struct recording {
+	struct tfs_sink sink;
+	struct tfs_decoder_start start;
+	bool replays, finished;
+	size_t pieces, offsets[MAX_PIECES + 1];
+};
+
+static int take_piece(struct tfs_sink *sink, const void *bytes, const struct tfs_step *step,
+		      struct tfs_ctx *ctx)
+{
+	struct recording *recording = (struct recording *)sink;
+	size_t at = recording->offsets[recording->pieces];
+
+	if (recording->pieces == MAX_PIECES)
+		return tfs_fail_too_many(ctx, "pieces", MAX_PIECES);
+	memcpy(content + at, bytes, step->len);
+	recording->offsets[++recording->pieces] = at + step->len;
+	recording->finished = step->finished;
+	if (step->restart.start && recording->replays)
+		replay(recording->start, &step->restart, recording->offsets, recording->pieces);
+	return 0;
+}
+
 static void record(struct tfs_decoder_start start, bool replays)
 {
-	size_t offsets[MAX_PIECES + 1] = {0};
-	struct tfs_step step = {0};
+	static struct tfs_runtime *runtime;
+	struct recording recording = {
+		.sink = {take_piece, MAX_BYTES}, .start = start, .replays = replays};
 	struct tfs_decoder *decoder;
 	struct tfs_ctx ctx = {0};
 
+	if (!runtime)
+		runtime = tfs_runtime_new(&(struct tfs_runtime_config){0});
+	start.parallel = runtime;
 	if (tfs_zstd.start(&start, &decoder, &ctx))
 		return;
-	for (size_t i = 0; i < MAX_PIECES && !step.finished; i++) {
-		step = (struct tfs_step){0};
-		if (decoder->decode(decoder, content + offsets[i], TFS_PIECE_BYTES, &step, &ctx))
-			break;
-		offsets[i + 1] = offsets[i] + step.len;
-		if (step.restart.start && replays)
-			replay(start, &step.restart, offsets, i + 1);
-		tfs_buf_free(&step.restart.state);
-	}
+	while (!recording.finished && !decoder->record(decoder, &recording.sink, &ctx))
+		continue;
 	decoder->destroy(decoder);
 }
 

@@ -125,12 +125,17 @@ class Af3(harness.Case):
         for name, cut in files.items():
             self.write(name, cut)
         for _ in range(2):  # the second mount must not take the first one's walk for complete
-            with self.mount() as point:
+            with self.mount(options="verify=end") as point:
                 for name in files:
                     with self.subTest(name):
                         self.assert_fault(point / name, r"\A.*truncated.*\n\Z")
                         self.assert_intact(point / name, set(LARGE) - {LAST}, LARGE)
                         self.assert_eio(point / name / "raw" / f"{LAST}.bin")
+        with self.mount() as point:
+            for name in "plain.bin", "before.bin.zst":
+                self.assert_intact(point / name, set(LARGE) - {LAST}, LARGE)
+            for name in "piped.bin.zst", "sized.bin.zst":
+                self.assert_eio(point / name / "raw" / f"{next(iter(LARGE))}.bin")
 
     def test_bad_record_keeps_those_before(self):
         good = af3.record("a/b", "uint8", [1], b"x")

@@ -228,7 +228,7 @@ class Changes(harness.Case):
         data = encode({"w": Tensor("U8", [8 * MIB], noise(8 * MIB))})
         for content in (data, compress(data, "zstd")):
             path = self.write("m.safetensors", content)
-            with self.mount(path) as mnt, open(mnt / "raw/w.bin", "rb", buffering=0) as handle:
+            with self.mount(path, "cache_size=1M") as mnt, open(mnt / "raw/w.bin", "rb", buffering=0) as handle:
                 handle.read(4096)
                 os.truncate(path, 5 * MIB)
                 for offset in (5 * MIB - 70000, 7 * MIB):

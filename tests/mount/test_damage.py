@@ -79,6 +79,11 @@ class Damage(harness.Case):
         for program in ("zstd", "xz", "gzip"):
             self.write(f"{program}.safetensors", compress(data, program, "-1")[: -(3 << 19)])
         with self.mount() as mnt:
+            self.assertTrue((mnt / "m.safetensors/raw/a.bin").read_bytes() == tensors["a"].data)
+            for program in ("zstd", "xz", "gzip"):
+                self.assert_eio(mnt / f"{program}.safetensors/raw/a.bin")
+                self.assert_fault(mnt / f"{program}.safetensors", r"\A[^\n]*truncated[^\n]*-o verify=end\n\Z")
+        with self.mount(options="verify=end") as mnt:
             self.assert_fault(
                 mnt / "m.safetensors", r"\Am.safetensors: truncated, 1.5 MiB missing; download it again\n\Z"
             )

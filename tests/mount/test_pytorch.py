@@ -38,8 +38,8 @@ class UnderZstd(harness.Case):
             self.assertEqual([path.stat().st_size for path in (point / "raw").iterdir()], [1 << 20] * 48)
             self.assertEqual(len(os.listdir(point / "meta")), 48)
             self.assertEqual(len((point / "tensors.tsv").read_text().splitlines()), 49)
-            self.assertEqual(harness.read_at(point / "raw/t47.bin", 0, 99), stored["t47"][:99])
             self.assertLess(self.stats(point)["bytes_decoded"], len(data) / 6)
+            self.assertEqual(harness.read_at(point / "raw/t47.bin", 0, 99), stored["t47"][:99])
             for name in ("t30", "t7"):
                 self.assertEqual(self.json(point / f"meta/{name}.json")["source"]["offset"], data.index(stored[name]))
                 self.assertTrue((point / f"raw/{name}.bin").read_bytes() == stored[name])
@@ -65,7 +65,8 @@ class UnderZstd(harness.Case):
         for last in (pt.vector(1, 1)[0], view(Storage(noise(16)), [2, 2], [1, 2])):
             stored, data = self.large(last)
             packed = compress(data, "zstd")
-            with self.mount(self.write("m.pt.zst", packed[:-1] + bytes([packed[-1] ^ 1])), "cache_dir=none") as point:
+            path = self.write("m.pt.zst", packed[:-1] + bytes([packed[-1] ^ 1]))
+            with self.mount(path, "cache_dir=none,verify=end") as point:
                 self.assertTrue((point / "raw/t20.bin").read_bytes() == stored["t20"])
                 self.assert_eio(point / "raw/last.bin")
                 self.assert_fault(point, "checksum")

@@ -59,11 +59,10 @@ class Seeking(harness.Case):
         self.assertEqual(self.indexes(), [])
 
     def test_good_any_order_decodes_little_twice(self):
-        # With no spill, zstd's lead-ins are lost, and each is half as long as these tensors.
-        for source, unspilled in (self.model(), 2.5), (self.model("gzip", "-1"), 2.2):
+        for source in self.model(), self.model("gzip", "-1"):
             for number, order in enumerate(self.orders()):
                 self.assertLessEqual(self.decoded_by(source, order, f"cache_dir={self.tmp}/{number}"), 2.2)
-                self.assertLessEqual(self.decoded_by(source, order, "cache_dir=none"), unspilled)
+                self.assertLessEqual(self.decoded_by(source, order, "cache_dir=none"), 2.2)
             self.run_tensorfs("index", source)
             for order in self.orders():
                 self.assertLessEqual(self.decoded_by(source, order), 1.2)
@@ -123,26 +122,14 @@ class Seeking(harness.Case):
                 self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
                 self.assertIn(self.stats(mnt)["cache"]["bytes"], kept)
 
-    def test_good_a_scan_that_skips_a_tensor_keeps_what_the_checksum_needs(self):
-        with self.mount(self.model(), "cache_size=56M") as mnt, open(mnt / "files/m.safetensors", "rb") as file:
-            file.seek(8 * MIB)
-            self.assertTrue(file.read() == DATA[8 * MIB :])
-            self.assertLess(self.stats(mnt)["bytes_decoded"], 1.25 * len(DATA))
+    def test_good_a_file_that_fits_the_cache_is_decoded_once(self):
+        for source in self.model(), self.model("gzip", "-1"):
+            self.assertLessEqual(self.decoded_by(source, self.orders()[2], "cache_size=96M"), 1.001)
 
     def test_good_a_loader_that_overfills_the_cache_finds_the_first_tensors_there(self):
         with self.mount(self.model(), "cache_size=60M,threads=2") as mnt:
-            with open(mnt / "files/m.safetensors", "rb", buffering=0) as file:
-                for at in [*range(8 * MIB, len(DATA), MIB), len(DATA) - 1]:
-                    self.assertTrue(os.pread(file.fileno(), PIECE // 2, at) == DATA[at : at + PIECE // 2])
-                    self.assert_soon(self.is_idle)  # on a busy machine the workers fall behind
-            before = self.stats(mnt)["bytes_decoded"]
-            self.assertTrue(harness.read_at(mnt / "files/m.safetensors", 0, 4 * MIB) == DATA[: 4 * MIB])
-            self.assertEqual(self.stats(mnt)["bytes_decoded"], before)
-
-    def test_good_the_pass_that_verifies_a_frame_leaves_the_cache_full(self):
-        with self.mount(self.model(), "cache_size=60M,threads=2") as mnt:
-            self.assertEqual(harness.read_at(mnt / "files/m.safetensors", len(DATA) - 1, 1), DATA[-1:])
-            self.assertGreater(self.stats(mnt)["cache"]["bytes"], 55 * MIB)
+            self.assertTrue((mnt / "files/m.safetensors").read_bytes() == DATA)
+            self.assertLess(self.stats(mnt)["bytes_decoded"], 1.4 * len(DATA))
 
     def test_good_every_worker_is_five_nice_levels_below_the_daemon(self):
         with self.mount(self.model(), "threads=8") as mnt:
@@ -164,31 +151,31 @@ class Seeking(harness.Case):
     def test_good_two_readers_keep_their_own_decoders(self):
         tensors, data = repetitive()
         source = self.write("m.safetensors.xz", compress(data, "xz", "-0", "-T1"))
-        with self.mount(source, "cache_size=4M,spill_size=0") as mnt:
+        with self.mount(source, "cache_size=4M,spill_size=0,verify=end") as mnt:
             for offset in range(32 * MIB, len(data) - MIB, MIB):
                 for at in (offset, offset - 32 * MIB):
                     self.assertEqual(harness.read_at(mnt / "files/m.safetensors", at, 99), data[at : at + 99])
             self.assertLess(self.stats(mnt)["bytes_decoded"], 1.6 * len(data))
 
-    def test_good_an_index_goes_as_far_as_was_read_and_then_grows(self):
+    def test_good_a_quick_look_decodes_little(self):
         source = self.model()
-        names = list(TENSORS)
-        self.assertLess(self.decoded_by(source, names[5:6]), 0.15)
-        self.assertLess(self.decoded_by(source, names[5:6]), 0.1)
-        self.decoded_by(source, names[-1:])
-        self.assertLess(self.decoded_by(source, names[-2:-1]), 0.1)
+        for name in list(TENSORS)[5], list(TENSORS)[-2]:
+            self.assertLess(self.decoded_by(source, [name], "verify=end"), 0.15)
 
     def test_good_one_process_for_each_tensor_repeats_no_pass(self):
         for source in self.model(), self.model("gzip", "-1"):
-            self.assertLess(sum(self.decoded_by(source, [name]) for name in list(TENSORS)[:-1]), 2)
-            self.decoded_by(source, list(TENSORS)[-1:])
-            self.assertLess(self.decoded_by(source, list(TENSORS)[-1:], "verify=first"), 0.1)
+            self.assertLess(sum(self.decoded_by(source, [name]) for name in list(TENSORS)[:8]), 1.7)
+
+    def test_good_a_pass_over_gzip_goes_on_in_the_next_process(self):
+        source = self.model("gzip", "-1")
+        self.assertLess(self.decoded_by(source, list(TENSORS)[8:9], "verify=end"), 0.7)
+        self.assertLess(self.decoded_by(source, list(TENSORS)[:1]), 0.6)
 
     def test_bad_checksum_of_gzip_is_found_by_the_process_that_gets_there(self):
         data = compressed("gzip", "-1")
         source = self.write("m.safetensors.gz", data[:-8] + bytes([data[-8] ^ 1]) + data[-7:])
-        self.decoded_by(source, list(TENSORS)[8:9])
-        done = self.run_tensorfs("cat", source, f"raw/{list(TENSORS)[-1]}.bin", status=1)
+        self.decoded_by(source, list(TENSORS)[8:9], "verify=end")
+        done = self.run_tensorfs("cat", source, f"raw/{list(TENSORS)[0]}.bin", status=1)
         self.assertIn(b"checksum mismatch", done.stderr)
 
     def test_good_files_read_by_turns_keep_their_decoders(self):
@@ -196,7 +183,7 @@ class Seeking(harness.Case):
         packed = compress(data, "xz", "--lzma2=preset=0,dict=64M")
         for number in range(8):
             self.write(f"{number}.safetensors.xz", packed)
-        with self.mount() as mnt:
+        with self.mount(options="verify=end") as mnt:
             for name, tensor in tensors.items():
                 for number in range(8):
                     self.assertTrue((mnt / f"{number}.safetensors.xz/raw/{name}.bin").read_bytes() == tensor.data)
@@ -256,14 +243,16 @@ class Seeking(harness.Case):
         for program in SUFFIXES:
             damaged = bytearray(compress(data, program, "-1"))
             damaged[damaged.index(data[MIB : MIB + 8])] ^= 1
-            with self.mount(self.write("m.safetensors", damaged)) as mnt:
+            with self.mount(self.write("m.safetensors", damaged), "verify=end") as mnt:
                 (mnt / "raw/a.bin").read_bytes()
                 for name in "cab":
                     self.assert_eio(mnt / f"raw/{name}.bin")
                 self.assert_fault(mnt, r"\Am.safetensors: .*(checksum|CRC).*; download it again\n\Z")
                 self.assertEqual(self.log.read_text(), "tensorfs: " + (mnt / "errors.txt").read_text())
             self.run_tensorfs("index", self.src, status=1)
-            self.assertEqual(self.indexes(), [])
+            self.assertEqual(
+                self.run_tensorfs("cat", "-o", "verify=end", self.src, "m.safetensors/raw/a.bin", status=1).stdout, b""
+            )
 
     def endless(self):
         """A model whose one tensor ends after a terabyte of gzip members."""

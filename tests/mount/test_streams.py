@@ -57,7 +57,7 @@ class Streams(harness.Case):
         """Had it to look in the cache, others could evict the piece first, time after time."""
         content, data = model(8 * MIB)
         source = self.write("m.safetensors.xz", compress(data, "xz", "-0", "-T1")[:-60])
-        with self.mount(source, "cache_size=1M,cache_dir=none") as mnt:
+        with self.mount(source, "cache_size=1M,cache_dir=none,verify=end") as mnt:
             with self.assertRaisesRegex(OSError, "Input/output error"):
                 harness.read_at(mnt / "raw/a.bin", len(content) - 1, 1)
             with open(mnt / "raw/a.bin", "rb", buffering=0) as file:

@@ -42,8 +42,7 @@ class Stress(harness.Case):
         expected = {f"{name}/raw/{inner}.bin": content for name, (_, inner, content) in files.items()}
         return expected | {"a.zarr/raw/array.bin": square.data, "a.safetensors.zst/f32/w.bin": widened}
 
-    def test_a_first_decode_is_supplied_with_its_input_once(self):
-        """The cache is large enough here for workers to read the compressed file ahead of the decoder."""
+    def test_a_file_that_fits_the_cache_is_read_and_decoded_once(self):
         data = weights(20 * MIB)
         source = self.write(
             "m.bin", compress(safetensors.encode({"w": Tensor("BF16", [20 * MIB], data)}), "gzip", "-1")
@@ -52,7 +51,7 @@ class Stress(harness.Case):
             self.assertTrue((mnt / "raw/w.bin").read_bytes() == data)
             stats = self.stats(mnt)
         self.assertLess(stats["source_bytes_read"], source.stat().st_size + 2 * MIB)
-        self.assertGreater(stats["cache"]["misses"], len(data) // (MIB // 2) + 15)
+        self.assertLess(stats["bytes_decoded"], len(data) + 2 * MIB)
 
     def test_every_byte_is_right_and_memory_stays_flat(self):
         sizes = self.stress(self.write_models())

@@ -68,48 +68,83 @@ struct tfs_buf test_data(enum data_kind kind, size_t len, uint64_t seed)
 	return data;
 }
 
-static void keep_step(struct recording *recording, struct recorded_frame *frame,
-		      const struct tfs_step *step)
-{
-	const struct tfs_restart *point = &step->restart;
+struct keeper {
+	struct tfs_sink sink;
+	struct recording *recording;
+	struct recorded_frame *frame;
+	struct tfs_step last;
+	bool is_wrong; /* an assertion must not fail on a worker */
+};
 
-	ck_assert(step->len || (step->finished && !frame->pieces.count));
-	ck_assert(TFS_PUSH(&frame->pieces));
+static int keep_step(struct tfs_sink *sink, const void *bytes, const struct tfs_step *step,
+		     struct tfs_ctx *ctx)
+{
+	struct keeper *keeper = (struct keeper *)sink;
+	struct recording *recording = keeper->recording;
+	struct recorded_frame *frame = keeper->frame;
+	const struct tfs_restart *point = &step->restart;
+	size_t points = frame->points.count;
+
+	keeper->is_wrong |= !step->len && (!step->finished || frame->pieces.count);
+	keeper->is_wrong |=
+		point->start && points && frame->points.items[points - 1].start >= point->start;
+	keeper->last = *step;
+	if (!TFS_PUSH(&frame->pieces) || (point->start && !TFS_PUSH(&frame->points)))
+		return tfs_no_memory(ctx);
 	frame->pieces.items[frame->pieces.count - 1] = step->len;
+	tfs_buf_add(&recording->content, bytes, step->len);
 	recording->piece_count++;
 	recording->index_bytes += TFS_INDEX_PIECE_BYTES;
 	if (!point->start)
-		return;
-	ck_assert(!frame->points.count ||
-		  frame->points.items[frame->points.count - 1].start < point->start);
-	ck_assert(TFS_PUSH(&frame->points));
-	frame->points.items[frame->points.count - 1] = *point;
+		return 0;
+	frame->points.items[points] =
+		(struct tfs_restart){point->start, point->end, point->kind, {0}};
+	tfs_buf_add(&frame->points.items[points].state, point->state.data, point->state.len);
 	recording->point_count++;
 	recording->index_bytes += TFS_INDEX_POINT_BYTES + point->state.len;
+	return 0;
 }
 
-static int record(struct recording *recording, struct recorded_frame *frame, struct tfs_ctx *ctx)
+static int record_with(struct tfs_runtime *parallel, struct keeper *keeper, bool *is_ours,
+		       struct tfs_ctx *ctx)
 {
-	static char piece[TFS_PIECE_BYTES];
-	struct tfs_decoder_start start = {recording->input, frame->frame, NULL, true};
+	struct recording *recording = keeper->recording;
+	struct tfs_decoder_start start = {recording->input, keeper->frame->frame, NULL, true,
+					  parallel};
 	struct tfs_decoder *decoder;
-	struct tfs_step step = {0};
 	int rc = recording->compression->start(&start, &decoder, ctx);
 
 	if (rc)
 		return rc;
-	frame->start = recording->content.len;
-	while (!rc && !step.finished) {
-		step = (struct tfs_step){0};
-		rc = decoder->decode(decoder, piece, sizeof(piece), &step, ctx);
-		if (!rc) {
-			tfs_buf_add(&recording->content, piece, step.len);
-			keep_step(recording, frame, &step);
-		}
-	}
+	*is_ours = decoder->is_ours;
+	while (!rc && !keeper->last.finished)
+		rc = decoder->record(decoder, &keeper->sink, ctx);
 	decoder->destroy(decoder);
+	ck_assert(!keeper->is_wrong);
+	return rc;
+}
+
+/* As in the stream, the library goes over a frame in which our own decoder fails. */
+static int record(struct recording *recording, struct recorded_frame *frame, struct tfs_ctx *ctx)
+{
+	struct keeper keeper = {{keep_step, TFS_UNKNOWN}, recording, frame, {0}, false};
+	struct tfs_runtime *runtime = test_runtime(TFS_MIB);
+	bool is_ours = false;
+	int rc;
+
+	frame->start = recording->content.len;
+	rc = record_with(runtime, &keeper, &is_ours, ctx);
+	tfs_runtime_free(runtime);
+	if (rc && is_ours) {
+		recording->library_frames++;
+		recording->piece_count -= frame->pieces.count;
+		recording->index_bytes -= frame->pieces.count * TFS_INDEX_PIECE_BYTES;
+		frame->pieces.count = 0;
+		tfs_buf_truncate(&recording->content, frame->start);
+		rc = record_with(NULL, &keeper, &is_ours, ctx);
+	}
 	if (!rc) {
-		frame->frame.in_end = step.in_end;
+		frame->frame.in_end = keeper.last.in_end;
 		frame->frame.size = recording->content.len - frame->start;
 	}
 	return rc;
@@ -194,7 +229,7 @@ static int replay_piece(struct tfs_decoder *decoder, const char *expected, size_
 int replay(const struct recording *recording, const struct recorded_frame *frame,
 	   const struct tfs_restart *point, bool *same, struct tfs_ctx *ctx)
 {
-	struct tfs_decoder_start start = {recording->input, frame->frame, point, false};
+	struct tfs_decoder_start start = {recording->input, frame->frame, point, false, NULL};
 	uint64_t from = point ? point->start : 0, to = point ? point->end : TFS_UNKNOWN, at = 0;
 	const size_t *piece = frame->pieces.items, *end = piece + frame->pieces.count;
 	struct tfs_decoder *decoder;
@@ -360,7 +395,7 @@ struct tfs_buf test_zstd(const struct tfs_buf *data, struct zstd_settings settin
 	set(context, ZSTD_c_compressionLevel, settings.level);
 	set(context, ZSTD_c_windowLog, settings.window_log);
 	set(context, ZSTD_c_enableLongDistanceMatching, settings.long_mode);
-	set(context, ZSTD_c_checksumFlag, 1);
+	set(context, ZSTD_c_checksumFlag, !settings.no_checksum);
 	if (settings.stated_size)
 		ZSTD_CCtx_setPledgedSrcSize(context, data->len);
 	for (uint64_t seed = 1; in.size < data->len;) {

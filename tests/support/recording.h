@@ -26,10 +26,11 @@ struct zstd_settings {
 	int window_log; /* 0 for the level's own */
 	bool long_mode;
 	bool stated_size;
+	bool no_checksum;
 	size_t flush_bytes; /* at most this much goes between flushes; 0 for none */
 };
 
-/* One frame, with a checksum. */
+/* One frame. */
 struct tfs_buf test_zstd(const struct tfs_buf *data, struct zstd_settings settings);
 
 struct recorded_frame {
@@ -45,7 +46,8 @@ struct recording {
 	struct tfs_source *input;
 	struct tfs_buf content;
 	TFS_ARRAY(struct recorded_frame) frames;
-	bool listed; /* the frames came from a table */
+	bool listed;	       /* the frames came from a table */
+	size_t library_frames; /* in which our own decoder failed */
 	size_t piece_count;
 	size_t point_count;
 	uint64_t index_bytes;

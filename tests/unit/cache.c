@@ -196,30 +196,6 @@ START_TEST(good_a_used_up_chunk_is_freed_and_not_read_ahead_again)
 }
 END_TEST
 
-START_TEST(good_makers_take_turns_until_one_stalls)
-{
-	struct tfs_ctx impatient = {.cancelled = always};
-	struct tfs_permit stalled, small, large;
-	struct tfs_throttle throttle;
-
-	tfs_clock_set(1);
-	tfs_throttle_init(&throttle, 10);
-	assert_ok(tfs_throttle_enter(&throttle, 99, &large, &impatient), &impatient);
-	tfs_throttle_leave(&throttle, large);
-	assert_ok(tfs_throttle_enter(&throttle, 6, &stalled, &impatient), &impatient);
-	assert_ok(tfs_throttle_enter(&throttle, 4, &small, &impatient), &impatient);
-	tfs_throttle_leave(&throttle, small);
-	assert_fails(tfs_throttle_enter(&throttle, 8, &large, &impatient), &impatient, EINTR,
-		     "interrupted");
-
-	tfs_clock_set(2 + TFS_THROTTLE_STALL_NS);
-	assert_ok(tfs_throttle_enter(&throttle, 8, &large, &impatient), &impatient);
-	tfs_throttle_leave(&throttle, stalled);
-	assert_fails(tfs_throttle_enter(&throttle, 4, &small, &impatient), &impatient, EINTR,
-		     "interrupted");
-}
-END_TEST
-
 START_TEST(bad_decode_is_not_remembered)
 {
 	struct tfs_chunk *chunk;
@@ -242,6 +218,5 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_a_full_spill_reuses_its_space);
 	tcase_add_test(tests, good_one_decode_serves_all_who_wait_and_blocks_no_other);
 	tcase_add_test(tests, good_a_used_up_chunk_is_freed_and_not_read_ahead_again);
-	tcase_add_test(tests, good_makers_take_turns_until_one_stalls);
 	tcase_add_test(tests, bad_decode_is_not_remembered);
 }

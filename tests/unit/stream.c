@@ -14,6 +14,7 @@ static uint8_t content[SIZE];
 static struct tfs_runtime *runtime;
 static struct tfs_buf packed;
 static struct tfs_ctx ctx;
+static bool verify_at_end;
 
 static void pack(int level)
 {
@@ -34,8 +35,10 @@ static struct tfs_source *open_stream(const char *cache_dir)
 {
 	struct tfs_source *input = test_source(packed.data, packed.len), *stream;
 
-	runtime = tfs_runtime_new(&(struct tfs_runtime_config){
-		.cache_bytes = 64 * TFS_MIB, .threads = 2, .cache_dir = cache_dir});
+	runtime = tfs_runtime_new(&(struct tfs_runtime_config){.cache_bytes = 64 * TFS_MIB,
+							       .threads = 2,
+							       .cache_dir = cache_dir,
+							       .verify_at_end = verify_at_end});
 	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	tfs_source_put(input);
 	return stream;
@@ -86,29 +89,94 @@ START_TEST(good_an_index_makes_any_byte_one_piece_away)
 }
 END_TEST
 
-START_TEST(bad_checksum_fails_all_of_the_frame)
+START_TEST(bad_checksum_fails_all_of_the_frame_in_the_next_process_too)
 {
+	const char *directory = test_directory();
 	struct tfs_source *stream;
 
 	pack(3);
 	packed.data[packed.len - 1] ^= 1;
-	stream = open_stream(NULL);
-	assert_ok(read_byte(stream, 0), &ctx);
-	assert_fails(read_byte(stream, SIZE - 1), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	verify_at_end = _i;
+	stream = open_stream(directory);
+	if (verify_at_end)
+		assert_ok(read_byte(stream, 0), &ctx);
+	assert_fails(read_byte(stream, verify_at_end ? SIZE - 1 : 0), &ctx, TFS_ECORRUPT,
+		     "checksum mismatch");
 	assert_fails(read_byte(stream, 0), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	close_stream(stream);
+
+	verify_at_end = true;
+	stream = open_stream(directory);
+	assert_fails(read_byte(stream, 0), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	ck_assert_uint_eq(runtime->bytes_decoded, 0);
 	close_stream(stream);
 }
 END_TEST
 
-START_TEST(bad_cut_keeps_what_lies_before_it)
+START_TEST(bad_cut_serves_only_a_header_or_salvage)
 {
+	const char *directory = test_directory();
 	struct tfs_source *stream;
 
 	pack(3);
 	tfs_buf_truncate(&packed, packed.len / 2);
-	stream = open_stream(NULL);
+	stream = open_stream(directory);
+	assert_fails(read_byte(stream, 0), &ctx, TFS_ETRUNCATED, "truncated");
+	ck_assert_ptr_nonnull(strstr(ctx.error.cure, "-o verify=end"));
+	ctx.listing = true;
+	assert_ok(read_byte(stream, 0), &ctx);
+	ctx.listing = false;
+	close_stream(stream);
+
+	verify_at_end = true;
+	stream = open_stream(_i ? directory : NULL);
 	assert_fails(read_byte(stream, SIZE - 1), &ctx, TFS_ETRUNCATED, "truncated");
 	assert_ok(read_byte(stream, SIZE / 3), &ctx);
+	close_stream(stream);
+}
+END_TEST
+
+START_TEST(bad_frame_that_holds_the_header_fails_the_values_after_it)
+{
+	struct tfs_source *stream;
+	struct tfs_buf sound = {0};
+
+	pack(3);
+	tfs_buf_add(&sound, packed.data, packed.len);
+	packed.data[packed.len - 1] ^= 1;
+	tfs_buf_add(&packed, sound.data, sound.len);
+	stream = open_stream(NULL);
+	assert_ok(tfs_source_read(stream, &(char){0}, 1, SIZE, &ctx), &ctx);
+	ctx.listing = true;
+	assert_ok(read_byte(stream, 0), &ctx);
+	ctx.listing = false;
+	assert_fails(tfs_source_read(stream, &(char){0}, 1, SIZE, &ctx), &ctx, TFS_ECORRUPT,
+		     "checksum");
+	close_stream(stream);
+	tfs_buf_free(&sound);
+}
+END_TEST
+
+static bool is_half_decoded(void *unused)
+{
+	(void)unused;
+	return runtime->bytes_decoded > SIZE / 2;
+}
+
+START_TEST(good_a_pass_that_is_cancelled_goes_on_and_is_the_only_decoding)
+{
+	struct tfs_ctx impatient = {.cancelled = is_half_decoded};
+	struct tfs_source *stream;
+
+	pack(3);
+	stream = open_stream(NULL);
+	ck_assert_int_eq(tfs_source_read(stream, &(char){0}, 1, 0, &impatient), -EINTR);
+	ck_assert(tfs_source_is_unchecked(stream));
+	ck_assert_uint_eq(runtime->verifying_bytes + runtime->verified_bytes, 0);
+	for (uint64_t back = 1; back < SIZE; back += TFS_PIECE_BYTES / 2)
+		assert_ok(read_byte(stream, SIZE - back), &ctx);
+	ck_assert(!tfs_source_is_unchecked(stream));
+	ck_assert_uint_eq(runtime->bytes_decoded, SIZE);
 	close_stream(stream);
 }
 END_TEST
@@ -139,7 +207,10 @@ void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, good_one_input_has_one_stream);
 	tcase_add_test(tests, good_an_index_makes_any_byte_one_piece_away);
-	tcase_add_test(tests, bad_checksum_fails_all_of_the_frame);
-	tcase_add_test(tests, bad_cut_keeps_what_lies_before_it);
+	tcase_add_test(tests, good_a_pass_that_is_cancelled_goes_on_and_is_the_only_decoding);
+	tcase_add_loop_test(tests, bad_checksum_fails_all_of_the_frame_in_the_next_process_too, 0,
+			    2);
+	tcase_add_loop_test(tests, bad_cut_serves_only_a_header_or_salvage, 0, 2);
+	tcase_add_test(tests, bad_frame_that_holds_the_header_fails_the_values_after_it);
 	tcase_add_test(tests, bad_inflation_is_seen_through_any_wrapper_but_only_by_a_listing);
 }

@@ -13,6 +13,7 @@
 static struct tfs_runtime *runtime;
 static struct tfs_buf data, file;
 static struct tfs_ctx ctx;
+static bool verifies_first;
 
 static struct tfs_source *open_stream(struct tfs_runtime_config config)
 {
@@ -21,6 +22,7 @@ static struct tfs_source *open_stream(struct tfs_runtime_config config)
 
 	config.cache_bytes = config.cache_bytes ? config.cache_bytes : 64 * TFS_MIB;
 	config.threads = config.threads ? config.threads : 2;
+	config.verify_at_end = !verifies_first;
 	runtime = tfs_runtime_new(&config);
 	stream = tfs_stream_new(runtime, &tfs_zstd, input, &version);
 	tfs_source_put(input);
@@ -33,7 +35,7 @@ static void close_stream(struct tfs_source *source, bool sound)
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 
 	tfs_pool_drain(runtime->pool);
-	ck_assert(!sound || stream->generation == 0);
+	ck_assert(!sound || (!stream->generation && !stream->map.frames.items->needs_library));
 	if (sound)
 		assert_ok(tfs_stream_save_index(source, &ctx), &ctx);
 	tfs_source_put(source);
@@ -87,7 +89,7 @@ START_TEST(good_any_settings_data_and_order)
 		settings.stated_size = test_random(&seed) % 2;
 		settings.flush_bytes = PICK(&seed, flushes);
 		data = test_data((enum data_kind)(round % DATA_KINDS),
-				 5 * TFS_MIB + test_random(&seed) % TFS_MIB, seed);
+				 7 * TFS_MIB + test_random(&seed) % TFS_MIB, seed);
 		add_copies(&seed);
 		file = test_zstd(&data, settings);
 		stream = open_stream((struct tfs_runtime_config){
@@ -204,129 +206,19 @@ static void make_dense_weights(size_t len, bool chained)
 			 (struct zstd_settings){.level = 7, .window_log = 21, .stated_size = true});
 }
 
-static size_t unsealed_pieces(struct tfs_source *source)
-{
-	const struct tfs_map_frame *frame = ((struct tfs_stream *)source)->map.frames.items;
-	size_t count = 0;
-
-	tfs_pool_drain(runtime->pool);
-	for (size_t i = 0; i < frame->pieces.count; i++)
-		count += tfs_map_entry_of(frame, i) != NULL;
-	return count;
-}
-
-START_TEST(good_dense_matches_are_entered_and_indexing_gives_them_points)
-{
-	struct tfs_runtime_config config = {.cache_dir = test_directory()};
-	struct tfs_source *stream;
-	size_t unsealed;
-
-	make_dense_weights(12 * TFS_MIB, true);
-	stream = open_stream(config);
-	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
-		assert_ok(read_at(stream, offset), &ctx);
-	unsealed = unsealed_pieces(stream);
-	ck_assert_uint_ge(unsealed, 16);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
-	close_stream(stream, true);
-
-	config.indexing = true;
-	stream = open_stream(config);
-	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
-	ck_assert_uint_lt(unsealed_pieces(stream), unsealed);
-	for (size_t offset = 0; offset < data.len; offset += TFS_MIB)
-		assert_ok(read_at(stream, data.len - 1 - offset), &ctx);
-	close_stream(stream, true);
-}
-END_TEST
-
-/* The least cache with which dense matches are entered, and a frame that is larger. */
-#define DENSE_CACHE_BYTES (32 * TFS_MIB)
-#define DENSE_FRAME_BYTES (44 * TFS_MIB)
-
-/* With a spill the pass keeps the pieces, and with none a decoder makes it and records points. */
-START_TEST(good_dense_matches_read_backward_get_one_pass)
+START_TEST(good_dense_matches_read_backward_are_decoded_at_most_twice)
 {
 	const bool spills = _i & 1, chained = _i & 2;
 	struct tfs_source *stream;
 
-	make_dense_weights(DENSE_FRAME_BYTES, chained);
-	stream = open_stream((struct tfs_runtime_config){.cache_bytes = DENSE_CACHE_BYTES,
+	make_dense_weights(44 * TFS_MIB, chained);
+	verifies_first = true;
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 32 * TFS_MIB,
 							 .cache_dir = test_directory(),
 							 .spill_bytes = spills ? 64 * TFS_MIB : 0});
-	assert_ok(read_at(stream, data.len - 1), &ctx);
-	ck_assert_int_eq(unsealed_pieces(stream) > 16, spills);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
 	for (size_t end = data.len; end >= TFS_MIB; end -= TFS_MIB)
 		assert_ok(read_at(stream, end - READ_BYTES), &ctx);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + data.len / 2);
-	close_stream(stream, true);
-}
-END_TEST
-
-START_TEST(good_dense_matches_are_entered_in_order_whatever_can_be_kept)
-{
-	struct tfs_source *stream;
-
-	make_dense_weights(DENSE_FRAME_BYTES, true);
-	stream = open_stream((struct tfs_runtime_config){.cache_bytes = DENSE_CACHE_BYTES});
-	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
-		assert_ok(read_at(stream, offset), &ctx);
-	ck_assert_uint_ge(unsealed_pieces(stream), 64);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
-	close_stream(stream, true);
-}
-END_TEST
-
-static bool is_overdue(void *deadline_ns)
-{
-	return tfs_now_ns() > *(uint64_t *)deadline_ns;
-}
-
-START_TEST(good_decoders_from_points_take_turns_for_their_memory)
-{
-	struct tfs_runtime_config config = {.cache_dir = test_directory(), .indexing = true};
-	struct tfs_source *stream;
-	struct tfs_permit others;
-	uint64_t deadline_ns;
-	struct tfs_ctx impatient = {.cancelled = is_overdue, .cancel_arg = &deadline_ns};
-	uint8_t byte;
-
-	make_dense_weights(DENSE_FRAME_BYTES, true);
-	stream = open_stream(config);
-	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
-	close_stream(stream, true);
-
-	config.indexing = false;
-	stream = open_stream(config);
-	assert_ok(read_at(stream, 0), &ctx);
-	others = tfs_throttle_enter_now(&runtime->restarts, runtime->restarts.limit_bytes);
-	deadline_ns = tfs_now_ns() + TFS_THROTTLE_STALL_NS / 4;
-	ck_assert_int_eq(tfs_source_read(stream, &byte, 1, data.len - TFS_MIB, &impatient), -EINTR);
-	ck_assert_uint_le(runtime->bytes_decoded, TFS_MIB);
-	tfs_throttle_leave(&runtime->restarts, others);
-	for (size_t offset = data.len / 2; offset < data.len; offset += TFS_PIECE_BYTES)
-		assert_ok(read_at(stream, offset), &ctx);
-	ck_assert_uint_eq(runtime->restarts.bytes, 0);
-	close_stream(stream, true);
-}
-END_TEST
-
-START_TEST(good_indexing_enters_little_before_it_meets_dense_matches)
-{
-	const size_t sparse_len = 48 * TFS_MIB;
-	struct tfs_buf dense = test_data(DATA_TEXT, 24 * TFS_MIB, 1);
-	struct tfs_source *stream;
-
-	data = test_data(DATA_BF16, sparse_len, 1);
-	tfs_buf_add(&data, dense.data, dense.len);
-	tfs_buf_free(&dense);
-	file = test_zstd(&data, (struct zstd_settings){.level = 1});
-	stream = open_stream(
-		(struct tfs_runtime_config){.cache_dir = test_directory(), .indexing = true});
-	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + sparse_len / 2);
-	assert_ok(read_at(stream, sparse_len - READ_BYTES / 2), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, 2 * data.len);
 	close_stream(stream, true);
 }
 END_TEST
@@ -342,28 +234,54 @@ static void make_chain(void)
 	file = test_zstd(&data, (struct zstd_settings){.level = 7, .window_log = 20});
 }
 
-static bool is_read_in_order(struct tfs_source *source)
+START_TEST(good_a_lead_in_that_never_ends_is_left_to_the_pass)
 {
-	tfs_pool_drain(runtime->pool);
-	return ((struct tfs_stream *)source)->map.frames.items->entering->in_order;
-}
-
-/* In the cache, in the spill, and with room in neither. */
-START_TEST(good_a_long_chain_is_caught_up_with_if_all_can_be_kept)
-{
-	struct tfs_runtime_config config = {.cache_bytes = (_i ? 8 : 64) * TFS_MIB,
-					    .cache_dir = test_directory(),
-					    .spill_bytes = _i == 1 ? 64 * TFS_MIB : 0};
 	struct tfs_source *stream;
 
 	make_chain();
-	stream = open_stream(config);
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 8 * TFS_MIB});
 	assert_ok(read_at(stream, data.len - TFS_MIB), &ctx);
-	ck_assert_int_eq(is_read_in_order(stream), _i < 2);
-	if (_i == 0) /* or a late worker may make a piece that has been evicted */
-		ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_MIB);
+	ck_assert(((struct tfs_stream *)stream)->map.frames.items->defies_peeking);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 10 * TFS_MIB);
 	for (size_t end = data.len; end >= TFS_MIB; end -= TFS_MIB)
 		assert_ok(read_at(stream, end - READ_BYTES), &ctx);
+	close_stream(stream, true);
+}
+END_TEST
+
+/* The second process has the first one's marks, and so skims little. */
+START_TEST(good_a_frame_with_no_checksum_is_entered_at_once)
+{
+	struct tfs_runtime_config config = {.cache_dir = test_directory()};
+
+	make_weights(40 * TFS_MIB, (struct zstd_settings){.level = 3, .no_checksum = true});
+	verifies_first = true;
+	for (int i = 0; i < 2; i++) {
+		struct tfs_source *stream = open_stream(config);
+
+		assert_ok(read_at(stream, 0), &ctx);
+		ck_assert_int_eq(((struct tfs_stream *)stream)->map.frames.items->peeker != NULL,
+				 i);
+		assert_ok(read_at(stream, data.len - READ_BYTES), &ctx);
+		ck_assert_uint_le(runtime->bytes_decoded, 6 * TFS_MIB);
+		close_stream(stream, true);
+	}
+}
+END_TEST
+
+/* As if memory had run short of room for points. */
+START_TEST(good_a_verified_piece_with_no_point_is_entered)
+{
+	struct tfs_source *stream;
+
+	make_weights(24 * TFS_MIB, (struct zstd_settings){.level = 3});
+	verifies_first = true;
+	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 8 * TFS_MIB});
+	runtime->state_bytes = TFS_GIB;
+	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
+	ck_assert_uint_eq(((struct tfs_stream *)stream)->map.frames.items->points.count, 0);
+	assert_ok(read_at(stream, data.len - TFS_MIB), &ctx);
+	ck_assert_uint_le(runtime->bytes_decoded, data.len + 5 * TFS_MIB);
 	close_stream(stream, true);
 }
 END_TEST
@@ -390,7 +308,7 @@ START_TEST(good_reading_in_order_verifies_for_nothing)
 	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 8 * TFS_MIB});
 	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
 		assert_ok(read_at(stream, offset), &ctx);
-	ck_assert(tfs_map_is_complete(((struct tfs_stream *)stream)->map.frames.items));
+	ck_assert(!tfs_source_is_unchecked(stream));
 	ck_assert_uint_eq(runtime->bytes_decoded, data.len);
 	close_stream(stream, true);
 }
@@ -401,37 +319,12 @@ START_TEST(good_a_pass_on_many_threads_decodes_once_and_keeps_little)
 	struct tfs_source *stream;
 
 	make_weights(48 * TFS_MIB, (struct zstd_settings){.level = 3});
-	stream = open_stream((struct tfs_runtime_config){.threads = 8});
+	stream =
+		open_stream((struct tfs_runtime_config){.threads = 8, .cache_bytes = 16 * TFS_MIB});
 	assert_ok(tfs_source_verify(stream, &ctx), &ctx);
 	tfs_pool_drain(runtime->pool);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + 2 * TFS_FIRST_SKIMMED_BYTES);
+	ck_assert_uint_eq(runtime->bytes_decoded, data.len);
 	ck_assert_uint_le(tfs_cache_stats(runtime->cache).bytes, 6 * TFS_MIB);
-	close_stream(stream, true);
-}
-END_TEST
-
-static bool is_verified(struct tfs_source *source)
-{
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-	bool complete;
-
-	pthread_mutex_lock(&stream->lock);
-	complete = tfs_map_is_complete(stream->map.frames.items);
-	pthread_mutex_unlock(&stream->lock);
-	return complete;
-}
-
-START_TEST(good_read_ahead_goes_back_for_a_tensor_that_a_loader_skipped)
-{
-	struct tfs_source *stream;
-
-	make_weights(24 * TFS_MIB, (struct zstd_settings){.level = 3});
-	stream = open_stream((struct tfs_runtime_config){0});
-	assert_ok(read_at(stream, 0), &ctx);
-	tfs_source_prefetch(stream, 5 * TFS_MIB, data.len - 5 * TFS_MIB);
-	while (!is_verified(stream)) /* or the test times out */
-		tfs_sleep_ns(TFS_NS_PER_MS);
-	ck_assert_uint_le(runtime->bytes_decoded, data.len + TFS_FIRST_SKIMMED_BYTES);
 	close_stream(stream, true);
 }
 END_TEST
@@ -446,7 +339,7 @@ START_TEST(good_the_index_remembers_the_verifying_pass)
 	assert_ok(read_at(stream, data.len - 1), &ctx);
 	ck_assert_uint_ge(runtime->bytes_decoded, data.len);
 	close_stream(stream, true);
-	config.verify_first = _i;
+	verifies_first = _i;
 	stream = open_stream(config);
 	assert_ok(read_at(stream, data.len - 1), &ctx);
 	ck_assert_uint_le(runtime->bytes_decoded, TFS_PIECE_BYTES);
@@ -467,26 +360,9 @@ START_TEST(bad_literal_in_a_skipped_block_is_found_at_the_last_byte)
 	assert_fails(read_at(stream, 14 * TFS_MIB), &ctx, TFS_ECORRUPT, "checksum mismatch");
 	close_stream(stream, false);
 
-	stream = open_stream((struct tfs_runtime_config){.verify_first = true});
-	assert_fails(read_at(stream, 0), &ctx, TFS_ECORRUPT, "checksum mismatch");
-	close_stream(stream, false);
-}
-END_TEST
-
-START_TEST(bad_literal_is_found_after_catching_up)
-{
-	struct tfs_source *stream;
-	char *literal;
-
-	make_chain();
-	literal = memmem(file.data, file.len, data.data + 5 * TFS_MIB, 16);
-	ck_assert_ptr_nonnull(literal);
-	*literal ^= 1;
+	verifies_first = true;
 	stream = open_stream((struct tfs_runtime_config){0});
-	assert_ok(read_at(stream, 24 * TFS_MIB), &ctx);
-	ck_assert(is_read_in_order(stream));
-	assert_fails(read_at(stream, data.len - 1), &ctx, TFS_ECORRUPT, "checksum mismatch");
-	assert_fails(read_at(stream, 5 * TFS_MIB), &ctx, TFS_ECORRUPT, "checksum mismatch");
+	assert_fails(read_at(stream, 0), &ctx, TFS_ECORRUPT, "checksum mismatch");
 	close_stream(stream, false);
 }
 END_TEST
@@ -565,7 +441,7 @@ START_TEST(bad_endless_zeros_are_skimmed_only_so_far)
 	stream = open_stream((struct tfs_runtime_config){0});
 	ctx.listing = true;
 	assert_fails(tfs_source_size(stream, &size, &ctx), &ctx, TFS_ELIMIT, "inflates");
-	ck_assert_uint_lt(((struct tfs_stream *)stream)->map.piece_count, 40000);
+	ck_assert_uint_le(runtime->bytes_decoded, TFS_PIECE_BYTES);
 	close_stream(stream, false);
 }
 END_TEST
@@ -576,19 +452,16 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_repeat_offsets_pass_through_skimmed_blocks);
 	tcase_add_loop_test(tests, good_a_first_read_decodes_only_a_lead_in, 0, 4);
 	tcase_add_test(tests, good_a_triangular_mask_is_entered);
-	tcase_add_test(tests, good_dense_matches_are_entered_and_indexing_gives_them_points);
-	tcase_add_loop_test(tests, good_dense_matches_read_backward_get_one_pass, 0, 4);
-	tcase_add_test(tests, good_dense_matches_are_entered_in_order_whatever_can_be_kept);
-	tcase_add_test(tests, good_decoders_from_points_take_turns_for_their_memory);
-	tcase_add_test(tests, good_indexing_enters_little_before_it_meets_dense_matches);
-	tcase_add_loop_test(tests, good_a_long_chain_is_caught_up_with_if_all_can_be_kept, 0, 3);
+	tcase_add_loop_test(tests, good_dense_matches_read_backward_are_decoded_at_most_twice, 0,
+			    4);
+	tcase_add_test(tests, good_a_lead_in_that_never_ends_is_left_to_the_pass);
+	tcase_add_test(tests, good_a_frame_with_no_checksum_is_entered_at_once);
+	tcase_add_test(tests, good_a_verified_piece_with_no_point_is_entered);
 	tcase_add_test(tests, good_an_unstated_size_needs_no_decoding);
 	tcase_add_test(tests, good_reading_in_order_verifies_for_nothing);
 	tcase_add_test(tests, good_a_pass_on_many_threads_decodes_once_and_keeps_little);
-	tcase_add_test(tests, good_read_ahead_goes_back_for_a_tensor_that_a_loader_skipped);
 	tcase_add_loop_test(tests, good_the_index_remembers_the_verifying_pass, 0, 2);
 	tcase_add_test(tests, bad_literal_in_a_skipped_block_is_found_at_the_last_byte);
-	tcase_add_test(tests, bad_literal_is_found_after_catching_up);
 	tcase_add_test(tests, bad_size_of_one_frame_does_not_shift_the_next);
 	tcase_add_test(tests, bad_stated_size_that_ends_a_piece);
 	tcase_add_loop_test(tests, bad_last_block_in_an_indexed_frame, 2, 4);

@@ -15,6 +15,7 @@ static struct recording round_trip(struct tfs_buf data, struct zstd_settings set
 	struct tfs_buf file = test_zstd(&data, settings);
 	struct recording recording = assert_decodes(&tfs_zstd, &file, &data);
 
+	ck_assert_uint_eq(recording.library_frames, 0);
 	tfs_buf_free(&file);
 	tfs_buf_free(&data);
 	return recording;
@@ -35,19 +36,21 @@ static uint64_t covered_bytes(const struct recording *recording)
 struct census {
 	const char *content;
 	uint64_t position; /* of the block */
+	uint64_t at;	   /* after the last match */
 	size_t matches;
 	unsigned repeated, rle, repeated_rle;
 };
 
-static void check_match(void *arg, struct tfs_zstd_match match)
+static void check_match(void *arg, struct tfs_zstd_sequence sequence)
 {
 	struct census *census = arg;
-	const char *block = census->content + census->position;
+	const char *match = census->content + (census->at += sequence.literals);
 
 	census->matches++;
-	if (match.distance > census->position ||
-	    memcmp(block + match.at, block - match.distance, match.len) != 0)
+	if (sequence.offset > census->at ||
+	    memcmp(match, match - sequence.offset, sequence.len) != 0)
 		ck_abort_msg("a false match in the block at %zu", (size_t)census->position);
+	census->at += sequence.len;
 }
 
 static size_t decoded_size(ZSTD_DCtx *context, struct tfs_input *in, size_t len)
@@ -61,7 +64,7 @@ static size_t decoded_size(ZSTD_DCtx *context, struct tfs_input *in, size_t len)
 	return out.pos;
 }
 
-/* Scans each block as a span of its own: its size and every match must be what libzstd made. */
+/* Scans each block: its size and every match must be what libzstd made. */
 static struct census scan_all(const struct recording *recording)
 {
 	struct tfs_input in = tfs_compressed_input("zstd", recording->input, 0, TFS_UNKNOWN);
@@ -77,7 +80,7 @@ static struct census scan_all(const struct recording *recording)
 	assert_ok(tfs_zstd_peek_header(&in, &header, &ctx), &ctx);
 	decoded_size(context, &in, header.len);
 	for (struct tfs_zstd_block block = {0}; !block.last;) {
-		struct tfs_zstd_scan scan = {.reach_back = check_match, .arg = &census};
+		struct tfs_zstd_scan scan = {.sequence = check_match, .arg = &census};
 		struct tfs_cursor body = {.at = tfs_input_at(&in) + TFS_ZSTD_BLOCK_HEADER_BYTES};
 
 		assert_ok(tfs_zstd_peek_block(&in, &block, &ctx), &ctx);
@@ -87,7 +90,7 @@ static struct census scan_all(const struct recording *recording)
 		ck_assert(block.type != TFS_ZSTD_COMPRESSED ||
 			  (tfs_zstd_scan_block(&scanner, body, &scan) &&
 			   scan.decoded_bytes == scan.max_bytes));
-		census.position += scan.max_bytes;
+		census.at = census.position += scan.max_bytes;
 		census.repeated |= scan.repeated;
 		census.rle |= scanner.rle;
 		census.repeated_rle |= scan.repeated & scanner.rle;
@@ -205,8 +208,8 @@ END_TEST
 START_TEST(good_dense_matches_widen_the_spans)
 {
 	struct recording recording =
-		round_trip(test_data(DATA_TEXT, 8 * TFS_MIB, 3),
-			   (struct zstd_settings){.level = 1, .window_log = 18});
+		round_trip(test_data(DATA_BF16, 8 * TFS_MIB, 3),
+			   (struct zstd_settings){.level = 9, .window_log = 21});
 
 	ck_assert_uint_gt(recording.point_count, 1);
 	ck_assert_uint_lt(recording.point_count, recording.piece_count / 2);
@@ -345,35 +348,24 @@ START_TEST(good_rle_tables_that_are_not_repeated_cost_no_points)
 }
 END_TEST
 
-START_TEST(good_no_point_opens_before_a_repeated_rle_table)
+/* A dictionary cannot give such a table. */
+START_TEST(good_a_piece_that_inherits_an_rle_table_is_left_to_libzstd)
 {
-	struct recording recording = crafted("drrrrrrrprrrrrrrdrrrrrrrprrrrrrr");
+	struct recording recording = crafted("drrrrrrrprrrrrrr");
 
 	ck_assert_uint_ne(scan_all(&recording).repeated_rle, 0);
-	ck_assert_uint_gt(recording.point_count, 1);
-	ck_assert_uint_eq(covered_bytes(&recording),
-			  recording.content.len - recording.frames.items->points.items->start);
+	ck_assert_uint_eq(recording.library_frames, 1);
 	recording_free(&recording);
 }
 END_TEST
 
-START_TEST(good_point_is_dropped_if_its_span_repeats_an_rle_table)
+static void check_bounds(void *arg, struct tfs_zstd_sequence sequence)
 {
-	struct recording recording = crafted("dddrrprrrrrrrrrr");
-	const struct recorded_frame *frame = recording.frames.items;
+	size_t *left = arg;
 
-	ck_assert_uint_ne(scan_all(&recording).repeated_rle, 0);
-	ck_assert_uint_eq(recording.point_count, recording.piece_count - 2);
-	ck_assert_uint_eq(frame->points.items->start,
-			  frame->pieces.items[0] + frame->pieces.items[1]);
-	recording_free(&recording);
-}
-END_TEST
-
-static void check_bounds(void *arg, struct tfs_zstd_match match)
-{
-	if (!tfs_fits(match.at, match.len, *(size_t *)arg) || match.len > match.distance)
+	if (!tfs_fits(sequence.literals, sequence.len, *left) || !sequence.offset)
 		ck_abort_msg("a match leaves its block");
+	*left -= sequence.literals + sequence.len;
 }
 
 START_TEST(bad_blocks_stay_within_bounds)
@@ -384,8 +376,9 @@ START_TEST(bad_blocks_stay_within_bounds)
 	size_t len = tfs_load_uint(file.data + 6, TFS_ZSTD_BLOCK_HEADER_BYTES, false) >> 3;
 
 	for (uint64_t round = 0, seed = 1; round < 20000; round++) {
+		size_t left = data.len;
 		struct tfs_zstd_scan scan = {
-			.max_bytes = data.len, .reach_back = check_bounds, .arg = &data.len};
+			.max_bytes = left, .sequence = check_bounds, .arg = &left};
 		size_t kept = round % 8 == 7 ? 1 + test_random(&seed) % len : len;
 		uint8_t *body = memcpy(malloc(kept), file.data + skip, kept);
 		struct tfs_zstd_scanner scanner;
@@ -531,8 +524,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, good_a_state_keeps_excerpts_of_any_number_and_distance, 0, 12);
 	tcase_add_test(tests, good_matches_from_far_back);
 	tcase_add_test(tests, good_rle_tables_that_are_not_repeated_cost_no_points);
-	tcase_add_test(tests, good_no_point_opens_before_a_repeated_rle_table);
-	tcase_add_test(tests, good_point_is_dropped_if_its_span_repeats_an_rle_table);
+	tcase_add_test(tests, good_a_piece_that_inherits_an_rle_table_is_left_to_libzstd);
 	tcase_add_loop_test(tests, good_huffman_tables_of_any_shape, 0, 6);
 	tcase_add_loop_test(tests, good_blocks_of_any_length_and_kind_side_by_side, 0, 8);
 	tcase_add_test(tests, bad_blocks_stay_within_bounds);

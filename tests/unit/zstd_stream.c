@@ -2,11 +2,11 @@
 #include "config.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 #include <zstd.h>
 
 #include "../support/recording.h"
 #include "base/bytes.h"
-#include "stream/map.h"
 #include "stream/zstd/frames.h"
 
 #define EMPTY_LAST_BLOCK 1
@@ -161,7 +161,7 @@ START_TEST(good_decoding_goes_on_where_the_scanner_cannot_follow)
 	}
 	end_blocks();
 	recording = assert_decodes(&tfs_zstd, &file, &data);
-	ck_assert_uint_eq(recording.point_count, 2);
+	ck_assert_uint_eq(recording.library_frames, 1);
 	recording_free(&recording);
 }
 END_TEST
@@ -178,6 +178,35 @@ START_TEST(good_seek_table)
 	assert_good(4, true);
 	tfs_buf_putc(&file, 0);
 	assert_good(5, false);
+}
+END_TEST
+
+/* Small and large, so that both decoders compare it. */
+START_TEST(bad_checksum_that_only_the_seek_table_has)
+{
+	data = test_data(DATA_BF16, _i ? 3 * TFS_PIECE_BYTES : 5000, 1);
+	file = test_zstd(&data, (struct zstd_settings){.level = 1, .no_checksum = true});
+	add_entry(file.len, data.len);
+	tfs_store_le((uint8_t *)table.data + 8, XXH64(data.data, data.len, 0), 4);
+	add_table();
+	assert_good(1, true);
+	file.data[file.len - 10] ^= 1;
+	assert_refused(&tfs_zstd, &file, TFS_ECORRUPT, "checksum mismatch");
+}
+END_TEST
+
+START_TEST(unsupported_patch)
+{
+	struct tfs_buf old = test_data(DATA_NOISE, 200000, 1);
+	ZSTD_CCtx *context = ZSTD_createCCtx();
+
+	tfs_buf_add(&data, old.data + 1, old.len - 1);
+	ZSTD_CCtx_refPrefix(context, old.data, old.len);
+	tfs_buf_truncate(&file, ZSTD_compress2(context, tfs_buf_extend(&file, TFS_MIB), TFS_MIB,
+					       data.data, data.len));
+	assert_refused(&tfs_zstd, &file, TFS_EUNSUPPORTED, "patch");
+	ZSTD_freeCCtx(context);
+	tfs_buf_free(&old);
 }
 END_TEST
 
@@ -321,24 +350,6 @@ START_TEST(good_cancelling)
 }
 END_TEST
 
-START_TEST(bad_frame_stays_condemned_when_the_map_is_rewound)
-{
-	static const int codes[] = {TFS_ECORRUPT, TFS_ETRUNCATED};
-	struct tfs_map map = {0};
-	struct tfs_ctx own = {0};
-
-	for (size_t i = 0; i < TFS_COUNT(codes); i++) {
-		assert_ok(tfs_map_add_frame(&map, &(struct tfs_frame){.size = 1}, &own), &own);
-		map.frames.items[i].fault = calloc(1, sizeof(struct tfs_error));
-		map.frames.items[i].fault->code = codes[i];
-	}
-	tfs_map_rewind(&map);
-	ck_assert(tfs_map_is_corrupt(&map.frames.items[0]));
-	ck_assert_ptr_null(map.frames.items[1].fault);
-	tfs_map_free(&map);
-}
-END_TEST
-
 void add_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, NULL, clear);
@@ -347,6 +358,8 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, good_empty_blocks_after_a_full_piece);
 	tcase_add_test(tests, good_decoding_goes_on_where_the_scanner_cannot_follow);
 	tcase_add_test(tests, good_seek_table);
+	tcase_add_loop_test(tests, bad_checksum_that_only_the_seek_table_has, 0, 2);
+	tcase_add_test(tests, unsupported_patch);
 	tcase_add_test(tests, good_cancelling);
 	tcase_add_loop_test(tests, bad_seek_table_is_ignored, 0, 8);
 	tcase_add_loop_test(tests, bad_cuts, 0, 2);
@@ -358,5 +371,4 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, bad_start);
 	tcase_add_test(tests, unsupported_dictionary);
 	tcase_add_test(tests, unsupported_window);
-	tcase_add_test(tests, bad_frame_stays_condemned_when_the_map_is_rewound);
 }

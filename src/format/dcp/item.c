@@ -112,13 +112,21 @@ static int take_tensor(struct item *item, const struct tfs_model *saved, struct 
 {
 	const struct tfs_tensor *tensor = saved->tensors.items;
 	struct tfs_source *elements, *none = NULL;
+	uint64_t offset;
+	int rc;
 
 	if (saved->tensors.count != 1 || saved->fault_count || !is_expected(item, tensor))
 		return tfs_corrupt(ctx, "not the tensor that the checkpoint's metadata describes");
-	if (!tensor->source && !item->zstd && tensor->offset && tensor->offset <= UINT32_MAX &&
-	    tfs_fits(tensor->offset, tensor->nbytes, item->len)) {
-		item->elements_at = (uint32_t)tensor->offset;
-		return 0;
+	rc = tfs_tensor_find_offset(tensor, &offset, ctx);
+	if (rc)
+		return rc;
+	if (tensor->has_range_source && !item->zstd && offset && offset <= UINT32_MAX &&
+	    tfs_fits(offset, tensor->nbytes, item->len)) {
+		/* Once the CRC has passed, nothing of the zip need be kept. */
+		rc = tfs_source_verify(tensor->source, ctx);
+		if (!rc)
+			item->elements_at = (uint32_t)offset;
+		return rc;
 	}
 	elements = tensor->source ? tfs_source_get(tensor->source)
 				  : tfs_slice_new(saved->files.items[0].source, tensor->offset,

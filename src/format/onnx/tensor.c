@@ -327,7 +327,7 @@ static int open_last_value(struct tfs_onnx_reader *reader, struct tfs_repeated f
 	if (rc)
 		return rc;
 	tfs_buf_le(&bytes, last, width);
-	*source = tfs_memory_new(&bytes);
+	*source = tfs_parsed_values_new(&bytes, reader->input.source);
 	return *source ? 0 : tfs_no_memory(ctx);
 }
 

@@ -172,10 +172,12 @@ static struct tfs_storage open_stored(const struct tfs_storage *file, const stru
 		if (span->offset != TFS_UNKNOWN)
 			return (struct tfs_storage){
 				tfs_slice_new(file->source, span->offset, span->len),
-				file->offset + span->offset, .verbatim = file->verbatim};
+				file->offset + span->offset, .verbatim = file->verbatim,
+				.is_member = file->is_member};
 		tfs_buf_add(&copy, value->text.data, value->text.len);
 	}
-	return (struct tfs_storage){.source = tfs_memory_new(&copy), .offset = file->offset};
+	return (struct tfs_storage){.source = tfs_parsed_values_new(&copy, file->source),
+				    .offset = file->offset};
 }
 
 /* The reader keeps the source. */

@@ -236,7 +236,9 @@ static int start_inflater(const char *format, bool in_zip, const struct tfs_deco
 	if (!inflater)
 		return tfs_no_memory(ctx);
 	inflater->common.call_library = call_library;
-	inflater->common.decoder = (struct tfs_decoder){decode, destroy, MEMORY_BYTES};
+	inflater->common.decoder.decode = decode;
+	inflater->common.decoder.destroy = destroy;
+	inflater->common.decoder.memory_bytes = MEMORY_BYTES;
 	inflater->in_zip = in_zip;
 	inflater->raw = in_zip || start->restart;
 	status = inflateInit2(&inflater->zlib, inflater->raw ? RAW_DEFLATE : GZIP_MEMBER);
@@ -296,4 +298,17 @@ const struct tfs_compression tfs_gzip = {
 	.start = start_gzip,
 };
 
-const struct tfs_compression tfs_deflate = {.name = "deflate", .start = start_deflate};
+static int find_zip_checksum(struct tfs_source *input, const struct tfs_frame *frame,
+			     enum tfs_checksum *checksum, struct tfs_ctx *ctx)
+{
+	(void)input;
+	(void)ctx;
+	*checksum = frame->detail == TFS_UNKNOWN ? TFS_CHECKSUM_NONE : TFS_CHECKSUM_IN_TABLE;
+	return 0;
+}
+
+const struct tfs_compression tfs_deflate = {
+	.name = "deflate",
+	.find_checksum = find_zip_checksum,
+	.start = start_deflate,
+};

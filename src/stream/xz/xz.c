@@ -93,6 +93,16 @@ static int start_block(const struct tfs_decoder_start *start, struct tfs_decoder
 	return rc;
 }
 
+static int find_checksum(struct tfs_source *input, const struct tfs_frame *frame,
+			 enum tfs_checksum *checksum, struct tfs_ctx *ctx)
+{
+	(void)input;
+	(void)ctx;
+	if (frame->detail == LZMA_CHECK_NONE)
+		*checksum = TFS_CHECKSUM_NONE;
+	return 0;
+}
+
 const struct tfs_compression tfs_xz = {
 	.name = "xz",
 	.suffix = ".xz",
@@ -100,6 +110,7 @@ const struct tfs_compression tfs_xz = {
 	.recognise = tfs_xz_recognise,
 	.list_frames = tfs_xz_list_frames,
 	.next_frame = tfs_xz_next_frame,
+	.find_checksum = find_checksum,
 	.bound = tfs_xz_bound,
 	.start = start_block,
 };

@@ -90,7 +90,7 @@ static bool add_compressed_block(struct decoding *decoding, struct tfs_cursor bo
 
 	if (!tfs_zstd_scan_block(&decoding->scanner, body, &scan) || decoding->failed)
 		return false;
-	draft->detail |= scan.repeated & ~decoding->defined;
+	draft->inherited |= scan.repeated & ~decoding->defined;
 	decoding->defined |= scan.defined;
 	literals = tfs_zstd_take_literals(&body);
 	block.literals_end = block.start + literals.count;
@@ -143,6 +143,8 @@ bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor b
 	if (!decoding)
 		return false;
 	draft->window_bytes = UINT64_C(1) << span->window_log;
+	draft->matches.count = 0;
+	draft->inherited = 0;
 	decoding->draft = draft;
 	decoding->goes_on = span->goes_on;
 	decoding->description = (struct tfs_cursor){.at = inherited->bytes, .left = inherited->len};
@@ -155,6 +157,22 @@ bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor b
 	sound = sound && decoding->len == draft->len;
 	free(decoding);
 	return sound;
+}
+
+int tfs_zstd_draft_piece(struct tfs_source *input, const struct tfs_zstd_span *piece,
+			 struct tfs_draft *draft, struct tfs_ctx *ctx)
+{
+	size_t len = piece->in_end - piece->in_start;
+	uint8_t *blocks = malloc(len);
+	int rc = blocks ? tfs_source_read(input, blocks, len, piece->in_start, ctx)
+			: tfs_no_memory(ctx);
+
+	draft->len = piece->size;
+	if (!rc &&
+	    !tfs_zstd_draft_blocks(piece, (struct tfs_cursor){.at = blocks, .left = len}, draft))
+		rc = tfs_corrupt(ctx, "a piece cannot be drafted");
+	free(blocks);
+	return rc;
 }
 
 bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,

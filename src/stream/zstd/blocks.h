@@ -5,13 +5,17 @@
 #include "stream/zstd/span.h"
 
 /*
- * Fills in a draft whose `bytes` has room for the span, and sets its `detail` to the tables that
- * the span inherits. False leaves the span to libzstd: it is damaged, or there is no memory.
+ * Fills in a draft whose `bytes` and `len` are set. False leaves the span to libzstd: it is
+ * damaged, or there is no memory.
  */
 bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
 			   struct tfs_draft *draft);
 
-/* The same, and finishes it from the dictionary. */
+/* The same for a piece that a skim has found, which it reads. Sets `len` itself. */
+int tfs_zstd_draft_piece(struct tfs_source *input, const struct tfs_zstd_span *piece,
+			 struct tfs_draft *draft, struct tfs_ctx *ctx);
+
+/* Drafts a span, and finishes it from the dictionary. */
 bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
 			    const struct tfs_zstd_dictionary *dictionary, struct tfs_cursor blocks,
 			    uint8_t *out);

@@ -1,11 +1,11 @@
-/* What zstd.c, restart.c, skim.c and entry.c share. */
+/* What zstd.c, restart.c and parallel.c share. */
 #ifndef TFS_STREAM_ZSTD_DECODER_H
 #define TFS_STREAM_ZSTD_DECODER_H
 
+#include <xxhash.h>
 #include <zstd.h>
 
 #include "stream/decoder.h"
-#include "stream/zstd/recorder.h"
 #include "stream/zstd/span.h"
 
 struct tfs_zstd_decoder {
@@ -14,9 +14,9 @@ struct tfs_zstd_decoder {
 	size_t wanted; /* the input that libzstd asks for next */
 	struct tfs_zstd_header header;
 
-	/* For the first decode. */
-	struct tfs_zstd_recorder *recorder;
-	bool cut; /* the input has run out, perhaps inside a block */
+	/* For a pass. */
+	XXH64_state_t *hash; /* if only a seek table has the frame's checksum */
+	bool cut;	     /* the input has run out, perhaps inside a block */
 
 	/* For a restart. */
 	struct tfs_zstd_span span;
@@ -29,13 +29,15 @@ static inline struct tfs_zstd_decoder *tfs_zstd_of(struct tfs_decoder *decoder)
 	return TFS_CONTAINER(decoder, struct tfs_zstd_decoder, common.decoder);
 }
 
-/* Only a heap of empty blocks makes a piece's input longer. */
-#define TFS_ZSTD_MAX_PIECE_INPUT_BYTES (2 * TFS_PIECE_BYTES)
+int tfs_zstd_start_parallel(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+			    struct tfs_ctx *ctx);
 
-extern const struct tfs_entry_ops tfs_zstd_entry;
+/* NULL if there is no memory. */
+XXH64_state_t *tfs_zstd_hash_new(void);
 
-int tfs_zstd_skim(struct tfs_source *input, const struct tfs_frame *frame, uint64_t until,
-		  struct tfs_skim *result, struct tfs_ctx *ctx);
+/* Compares a frame's hash with the checksum that it has `stated`, or else with a seek table's. */
+int tfs_zstd_check_hash(const struct tfs_library_decoder *common, const XXH64_state_t *hash,
+			const uint8_t *stated, struct tfs_ctx *ctx);
 
 /* Call only when libzstd is needed: it asks the processor what it can do, which is slow in a VM. */
 int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx);

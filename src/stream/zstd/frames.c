@@ -79,7 +79,10 @@ int tfs_zstd_peek_header(struct tfs_input *in, struct tfs_zstd_header *header, s
 	if (magic != ZSTD_MAGICNUMBER || descriptor & RESERVED_BIT)
 		return tfs_input_corrupt(in, "a frame header is damaged", ctx);
 	if (dictionary)
-		return tfs_fail(ctx, TFS_EUNSUPPORTED, "it was compressed with a zstd dictionary");
+		return tfs_cure(
+			ctx,
+			tfs_fail(ctx, TFS_EUNSUPPORTED, "it was compressed with a zstd dictionary"),
+			"unpack it with zstd -d -D DICTIONARY");
 	if (header->window_bytes > TFS_MAX_CHUNK_BYTES)
 		return tfs_fail(ctx, TFS_ELIMIT,
 				"a zstd window of %s is over the window limit of %s",
@@ -284,6 +287,19 @@ int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previo
 		in.offset += previous ? previous->in_end : 0;
 		rc = find_frame(&in, !previous, next, ctx);
 	}
+	tfs_input_free(&in);
+	return rc;
+}
+
+int tfs_zstd_find_checksum(struct tfs_source *input, const struct tfs_frame *frame,
+			   enum tfs_checksum *checksum, struct tfs_ctx *ctx)
+{
+	struct tfs_input in = tfs_compressed_input("zstd", input, frame->in_start, frame->in_end);
+	struct tfs_zstd_header header;
+	int rc = tfs_zstd_peek_header(&in, &header, ctx);
+
+	if (!rc && !header.checksum_len)
+		*checksum = frame->detail ? TFS_CHECKSUM_IN_TABLE : TFS_CHECKSUM_NONE;
 	tfs_input_free(&in);
 	return rc;
 }

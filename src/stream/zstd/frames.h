@@ -10,6 +10,9 @@
 #define TFS_ZSTD_BLOCK_HEADER_BYTES 3
 #define TFS_ZSTD_MAX_WINDOW_LOG 31
 
+/* A frame's `detail` is 0, or this bit and the checksum that a seek table has for it. */
+#define TFS_ZSTD_LISTED_CHECKSUM (UINT64_C(1) << 32)
+
 struct tfs_zstd_header {
 	size_t len;
 	size_t checksum_len;
@@ -45,6 +48,8 @@ int tfs_zstd_list_frames(struct tfs_source *input, tfs_frame_fn *add, void *arg,
 			 struct tfs_ctx *ctx);
 int tfs_zstd_next_frame(struct tfs_source *input, const struct tfs_frame *previous,
 			struct tfs_frame *next, struct tfs_ctx *ctx);
+int tfs_zstd_find_checksum(struct tfs_source *input, const struct tfs_frame *frame,
+			   enum tfs_checksum *checksum, struct tfs_ctx *ctx);
 int tfs_zstd_bound(struct tfs_source *input, uint64_t in_len, uint64_t *bytes, struct tfs_ctx *ctx);
 
 #endif

@@ -142,21 +142,6 @@ static bool scan_table(struct tfs_zstd_scanner *scanner, enum tfs_zstd_table kin
 	       define_table(scanner, kind, start, (size_t)(from->at - start), scan);
 }
 
-bool tfs_zstd_scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *tail,
-			  struct tfs_zstd_scan *scan)
-{
-	uint64_t modes;
-
-	scan->sequence_count = take_sequence_count(tail);
-	if (tail->overrun || !scan->sequence_count)
-		return !tail->overrun;
-	modes = tfs_take_le(tail, 1);
-	return scan_table(scanner, TFS_ZSTD_LITERAL_LENGTHS, modes >> 6, tail, scan) &&
-	       scan_table(scanner, TFS_ZSTD_OFFSETS, modes >> 4 & 3, tail, scan) &&
-	       scan_table(scanner, TFS_ZSTD_MATCH_LENGTHS, modes >> 2 & 3, tail, scan) &&
-	       !tail->overrun;
-}
-
 static inline const struct tfs_fse_state *first_state(struct tfs_zstd_bits *reader,
 						      const struct tfs_fse_table *table)
 {
@@ -248,12 +233,6 @@ static bool scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_zstd_bit
 		if (!offset || bits.overrun || at + len > scan->decoded_bytes ||
 		    scan->decoded_bytes > scan->max_bytes)
 			return false;
-		if (scan->reach_back && offset > scan->span_bytes + at) {
-			uint64_t distance = offset - scan->span_bytes - at;
-
-			scan->reach_back(scan->arg, (struct tfs_zstd_match){
-							    at, tfs_min(len, distance), distance});
-		}
 		if (scan->sequence)
 			scan->sequence(scan->arg,
 				       (struct tfs_zstd_sequence){literals, len, offset});
@@ -279,12 +258,19 @@ bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head
 	       scan_huffman(scanner, literals, scan);
 }
 
-bool tfs_zstd_scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_cursor rest,
-			     struct tfs_zstd_scan *scan)
+bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
+			struct tfs_zstd_scan *scan)
 {
-	if (!scan->sequence_count)
-		return !rest.left;
-	return scan_sequences(scanner, tfs_zstd_bits_of(rest), scan->sequence_count, scan);
+	size_t count = take_sequence_count(&tail);
+	uint64_t modes;
+
+	if (tail.overrun || !count)
+		return !tail.overrun && !tail.left;
+	modes = tfs_take_le(&tail, 1);
+	return scan_table(scanner, TFS_ZSTD_LITERAL_LENGTHS, modes >> 6, &tail, scan) &&
+	       scan_table(scanner, TFS_ZSTD_OFFSETS, modes >> 4 & 3, &tail, scan) &&
+	       scan_table(scanner, TFS_ZSTD_MATCH_LENGTHS, modes >> 2 & 3, &tail, scan) &&
+	       !tail.overrun && scan_sequences(scanner, tfs_zstd_bits_of(tail), count, scan);
 }
 
 bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor body,
@@ -293,6 +279,5 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 	size_t literals_len;
 
 	return tfs_zstd_scan_head(scanner, body, &literals_len, scan) &&
-	       tfs_take(&body, literals_len) && tfs_zstd_scan_tables(scanner, &body, scan) &&
-	       tfs_zstd_scan_sequences(scanner, body, scan);
+	       tfs_take(&body, literals_len) && tfs_zstd_scan_tail(scanner, body, scan);
 }

@@ -44,25 +44,15 @@ struct tfs_zstd_sequence {
 	uint32_t literals, len, offset;
 };
 
-struct tfs_zstd_match {
-	size_t at; /* in the block's output */
-	size_t len;
-	uint64_t distance; /* from its source to the span's start */
-};
-
-/* One block's scan. The block is `span_bytes` into a span. */
+/* One block's scan. */
 struct tfs_zstd_scan {
-	uint64_t span_bytes;
 	size_t max_bytes; /* of output */
-	/* Gets the part of each match whose source lies before the span. May be NULL. */
-	void (*reach_back)(void *arg, struct tfs_zstd_match match);
 	/* Gets each sequence once its lengths are known to fit the block. May be NULL. */
 	void (*sequence)(void *arg, struct tfs_zstd_sequence sequence);
 	void *arg;
 
 	/* Results. */
 	size_t decoded_bytes;
-	size_t sequence_count;
 	unsigned defined;
 	unsigned repeated;
 };
@@ -82,17 +72,14 @@ bool tfs_zstd_scan_block(struct tfs_zstd_scanner *scanner, struct tfs_cursor bod
 			 struct tfs_zstd_scan *scan);
 
 /*
- * The same in three steps, for a skim. The first needs only the block's first TFS_ZSTD_HEAD_BYTES,
- * and gives the length of its literals. The second takes the tables from what follows those. The
- * third takes the rest, and changes nothing in the scanner but its repeat offsets.
+ * The same in two steps, for a skim. The first needs only the block's first TFS_ZSTD_HEAD_BYTES,
+ * and gives the length of its literals. The second takes what follows those.
  */
 #define TFS_ZSTD_HEAD_BYTES (5 + 129)
 bool tfs_zstd_scan_head(struct tfs_zstd_scanner *scanner, struct tfs_cursor head,
 			size_t *literals_len, struct tfs_zstd_scan *scan);
-bool tfs_zstd_scan_tables(struct tfs_zstd_scanner *scanner, struct tfs_cursor *tail,
-			  struct tfs_zstd_scan *scan);
-bool tfs_zstd_scan_sequences(struct tfs_zstd_scanner *scanner, struct tfs_cursor rest,
-			     struct tfs_zstd_scan *scan);
+bool tfs_zstd_scan_tail(struct tfs_zstd_scanner *scanner, struct tfs_cursor tail,
+			struct tfs_zstd_scan *scan);
 
 /* Whether a compressed block decodes to nothing. */
 bool tfs_zstd_body_is_empty(struct tfs_cursor body);

@@ -113,6 +113,10 @@ static int give_frames(const struct seek_table *table, tfs_frame_fn *add, void *
 		frame.in_start = frame.in_end;
 		frame.in_end += compressed_size(table, i);
 		frame.size = decoded_size(table, i);
+		if (table->entry_bytes > 8)
+			frame.detail = TFS_ZSTD_LISTED_CHECKSUM |
+				       tfs_le32(table->bytes.data + HEADER_BYTES +
+						i * table->entry_bytes + 8);
 		if (frame.size)
 			rc = add(arg, &frame, ctx);
 	}

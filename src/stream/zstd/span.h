@@ -3,11 +3,15 @@
 #define TFS_STREAM_ZSTD_SPAN_H
 
 #include "stream/point.h"
+#include "stream/zstd/draft.h"
 #include "stream/zstd/frames.h"
 #include "stream/zstd/scan.h"
 
 /* A span whose excerpts take more memory than this gets no point. */
 #define TFS_ZSTD_MAX_EXCERPT_BYTES (32 * TFS_MIB)
+
+/* Only a heap of empty blocks makes a piece's input longer. */
+#define TFS_ZSTD_MAX_PIECE_INPUT_BYTES (2 * TFS_PIECE_BYTES)
 
 struct tfs_zstd_span {
 	uint64_t in_start; /* the header of its first block */

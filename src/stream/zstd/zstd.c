@@ -1,14 +1,34 @@
 /*
- * Decodes zstd with libzstd. A frame's first decode goes block by block, for the recorder to see
- * each. Later ones stream from the frame's start, or restart. docs/zstd-restart.md has the method.
+ * Decodes zstd with libzstd, which has the last word on damage. Its pass goes block by block, to
+ * cut pieces as a skim does, and leaves no points. docs/zstd-restart.md has the method.
  */
 #include "config.h"
 
 #include <stdlib.h>
 
+#include "stream/zstd/blocks.h"
 #include "stream/zstd/decoder.h"
+#include "stream/zstd/skim.h"
 
 #define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
+
+XXH64_state_t *tfs_zstd_hash_new(void)
+{
+	XXH64_state_t *hash = XXH64_createState();
+
+	if (hash)
+		XXH64_reset(hash, 0);
+	return hash;
+}
+
+int tfs_zstd_check_hash(const struct tfs_library_decoder *common, const XXH64_state_t *hash,
+			const uint8_t *stated, struct tfs_ctx *ctx)
+{
+	if ((uint32_t)XXH64_digest(hash) !=
+	    (stated ? tfs_le32(stated) : (uint32_t)common->frame.detail))
+		return tfs_input_corrupt(&common->in, "checksum mismatch", ctx);
+	return 0;
+}
 
 /* Gives libzstd up to `len` bytes of the input. */
 static int run(struct tfs_zstd_decoder *zstd, size_t len, struct tfs_output *output,
@@ -64,7 +84,7 @@ static int read_checksum(struct tfs_zstd_decoder *zstd, struct tfs_output *outpu
 		rc = run(zstd, len, output, ctx);
 	if (!rc && !zstd->common.ended)
 		rc = tfs_input_corrupt(&zstd->common.in, "a block is damaged", ctx);
-	return rc;
+	return rc || !zstd->hash ? rc : tfs_zstd_check_hash(&zstd->common, zstd->hash, NULL, ctx);
 }
 
 static int decode_block(struct tfs_zstd_decoder *zstd, const struct tfs_zstd_block *block,
@@ -72,13 +92,14 @@ static int decode_block(struct tfs_zstd_decoder *zstd, const struct tfs_zstd_blo
 {
 	struct tfs_input *in = &zstd->common.in;
 	size_t len = TFS_ZSTD_BLOCK_HEADER_BYTES + block->body_len;
-	const uint8_t *body = tfs_input_at(in) + TFS_ZSTD_BLOCK_HEADER_BYTES, *decoded = output->at;
+	const uint8_t *decoded = output->at;
 	bool whole = tfs_input_left(in) >= len;
 	int rc = run(zstd, len, output, ctx); /* even a part of a raw block gives its bytes */
 
 	if (rc || !whole)
 		return rc ? rc : tfs_input_starved(in, ctx);
-	tfs_zstd_record_block(zstd->recorder, block, body, decoded, (size_t)(output->at - decoded));
+	if (zstd->hash)
+		XXH64_update(zstd->hash, decoded, (size_t)(output->at - decoded));
 	return block->last ? read_checksum(zstd, output, ctx) : 0;
 }
 
@@ -111,23 +132,52 @@ static int decode_blocks(struct tfs_zstd_decoder *zstd, struct tfs_output *outpu
 	return rc;
 }
 
-static int record_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
+/* A patch names no dictionary. Its first piece is well formed, but copies from before its start. */
+static bool is_patch(const struct tfs_library_decoder *common, uint8_t *room, struct tfs_ctx *ctx)
+{
+	struct tfs_input in = tfs_compressed_input("zstd", common->in.source,
+						   common->frame.in_start, common->frame.in_end);
+	struct tfs_zstd_skimmer skimmer = {.in = &in, .size = common->frame.size};
+	struct tfs_ctx own = tfs_ctx_fork(ctx);
+	struct tfs_draft draft = {.bytes = room};
+	struct tfs_zstd_span piece;
+	bool reaches_back = false;
+
+	if (!tfs_zstd_skim_start(&skimmer, NULL, 0, &own) &&
+	    !tfs_zstd_skim(&skimmer, &piece, &own) &&
+	    !tfs_zstd_draft_piece(in.source, &piece, &draft, &own))
+		for (size_t i = 0; i < draft.matches.count; i++)
+			reaches_back |= tfs_match_outside(draft.matches.items[i]) > 0;
+	free(draft.matches.items);
+	tfs_input_free(&in);
+	return reaches_back;
+}
+
+static int fail_patch(struct tfs_ctx *ctx)
+{
+	return tfs_cure(
+		ctx,
+		tfs_fail(ctx, TFS_EUNSUPPORTED,
+			 "its zstd data copies from another file, as a patch does"),
+		"unpack it with zstd -d --patch-from=OLD; if it is no patch, download it again");
+}
+
+static int decode_piece(struct tfs_decoder *decoder, void *buf, size_t capacity,
 			struct tfs_step *step, struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
 	struct tfs_output output = {.at = buf, .left = capacity};
-	int result, rc;
+	bool is_first = !zstd->common.position;
+	int result;
 
 	if (zstd->cut)
 		return tfs_input_starved(&zstd->common.in, ctx);
 	result = decode_blocks(zstd, &output, ctx);
+	if (result == -TFS_ECORRUPT && is_first && is_patch(&zstd->common, buf, ctx))
+		return fail_patch(ctx);
 	zstd->cut = result == -TFS_ETRUNCATED;
 	step->len = capacity - output.left;
-	rc = tfs_decoder_conclude(&zstd->common, result, step, ctx);
-	if (!rc && !zstd->cut)
-		rc = tfs_zstd_record_piece(zstd->recorder, step->finished, &step->restart, ctx);
-	decoder->memory_bytes += tfs_zstd_recorder_memory(zstd->recorder);
-	return rc;
+	return tfs_decoder_conclude(&zstd->common, result, step, ctx);
 }
 
 static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
@@ -143,9 +193,11 @@ static int start_frame(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx)
 	if (rc || !common->recording)
 		return rc;
 	common->frame.size = tfs_min(common->frame.size, zstd->header.content_bytes);
-	common->decoder.decode = record_piece;
-	zstd->recorder = tfs_zstd_recorder_new(common->in.offset, zstd->header.window_bytes);
-	return zstd->recorder ? 0 : tfs_no_memory(ctx);
+	common->decoder.decode = decode_piece;
+	if (zstd->header.checksum_len || !common->frame.detail)
+		return 0;
+	zstd->hash = tfs_zstd_hash_new();
+	return zstd->hash ? 0 : tfs_no_memory(ctx);
 }
 
 static void destroy(struct tfs_decoder *decoder)
@@ -153,13 +205,13 @@ static void destroy(struct tfs_decoder *decoder)
 	struct tfs_zstd_decoder *zstd = tfs_zstd_of(decoder);
 
 	ZSTD_freeDCtx(zstd->context);
-	tfs_zstd_recorder_free(zstd->recorder);
+	XXH64_freeState(zstd->hash);
 	free(zstd->dictionary.bytes);
 	tfs_buf_free(&zstd->span_bytes);
 	tfs_decoder_free(&zstd->common);
 }
 
-static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+static int start_library(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
 			 struct tfs_ctx *ctx)
 {
 	struct tfs_zstd_decoder *zstd = tfs_decoder_alloc(sizeof(*zstd), "zstd", start);
@@ -179,13 +231,26 @@ static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decod
 	return rc;
 }
 
+static int start_decoder(const struct tfs_decoder_start *start, struct tfs_decoder **decoder,
+			 struct tfs_ctx *ctx)
+{
+	/* No more than this is quicker with libzstd, and needs no points. */
+	bool is_small = start->frame.size <= 2 * TFS_PIECE_BYTES;
+
+	if (start->recording && start->restart)
+		return tfs_fail_state(ctx);
+	return start->recording && start->parallel && !is_small
+		       ? tfs_zstd_start_parallel(start, decoder, ctx)
+		       : start_library(start, decoder, ctx);
+}
+
 const struct tfs_compression tfs_zstd = {
 	.name = "zstd",
 	.suffix = ".zst",
 	.recognise = tfs_zstd_recognise,
 	.list_frames = tfs_zstd_list_frames,
 	.next_frame = tfs_zstd_next_frame,
+	.find_checksum = tfs_zstd_find_checksum,
 	.bound = tfs_zstd_bound,
-	.entry = &tfs_zstd_entry,
 	.start = start_decoder,
 };

@@ -3,15 +3,13 @@
  * on any thread and in any order. Finishing it takes bytes of the pieces before, which in turn need
  * only be drafts: a byte there is a literal, or else a copy of one still further back.
  */
-#ifndef TFS_STREAM_DRAFT_H
-#define TFS_STREAM_DRAFT_H
+#ifndef TFS_STREAM_ZSTD_DRAFT_H
+#define TFS_STREAM_ZSTD_DRAFT_H
 
 #include <string.h>
 
-#include "base/limits.h"
-#include "source/source.h"
-
-#define TFS_PIECE_BYTES (512 * TFS_KIB) /* at most */
+#include "base/buf.h"
+#include "base/math.h"
 
 /* `len` bytes at `at` repeat those from `offset` further back, which they may overlap. */
 struct tfs_match {
@@ -23,7 +21,7 @@ struct tfs_draft {
 	size_t len;
 	TFS_ARRAY(struct tfs_match) matches; /* by `at` */
 	uint64_t window_bytes;		     /* no match reaches further */
-	uint64_t detail;		     /* the compression's own */
+	unsigned inherited;		     /* the tables from before the piece that it has used */
 };
 
 /* memmove(), with no call for the few bytes that most matches and runs of literals have. */
@@ -68,20 +66,12 @@ struct tfs_lead_in {
 	TFS_ARRAY(struct tfs_match) repeats; /* within the draft; the later ones come first */
 	uint64_t end; /* of the last byte that is missing; 0 once there is none */
 	uint64_t steps;
-	uint64_t visits; /* of missing ranges, once for each piece that was taken from */
 	bool failed; /* a match reaches before the frame, there are too many steps, or there is no
 			memory */
 };
 
-/* A finished piece. */
-struct tfs_earlier {
-	uint64_t start, end;
-	const uint8_t *bytes; /* NULL if it is not at hand */
-};
-
-/* For a draft at `start`. It takes what it can from the pieces just before, oldest first. */
-void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start,
-		      const struct tfs_earlier *earlier, size_t count);
+/* For a draft at `start`. */
+void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start);
 
 /* Takes what it can from the piece at `start` that holds byte `end - 1`: a draft, or one with no
  * matches left. */

@@ -1,9 +1,11 @@
 #include "config.h"
 
-#include "stream/draft.h"
+#include "stream/zstd/draft.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/search.h"
 
 /*
  * Past these, decoding forward is likely to be quicker. The triangular mask of an attention layer,
@@ -15,8 +17,6 @@
 /* Among more ranges than this a step misses the processor's cache, and counts as several. */
 #define FEW_RANGES 32768
 #define SCATTERED_STEP 8
-
-#define PREFETCHED_MATCHES 24 /* a window is larger than the processor's cache */
 
 /* `len` bytes at `at` in the draft equal those at `from` in the frame. */
 struct tfs_missing {
@@ -54,45 +54,16 @@ static void add_missing(struct tfs_lead_in *lead_in, uint64_t from, uint64_t at,
 			   lead_in->missing.count + lead_in->repeats.count > MAX_RANGES;
 }
 
-/* Where the pieces hold a range whole, or NULL. Most are full, so one guess usually does. */
-static const uint8_t *find_range(const struct tfs_earlier *earlier, size_t count, uint64_t from,
-				 uint64_t len)
-{
-	size_t at;
-
-	if (!count || from < earlier[0].start)
-		return NULL;
-	at = tfs_min((from - earlier[0].start) / TFS_PIECE_BYTES, count - 1);
-	while (at + 1 < count && from >= earlier[at].end)
-		at++;
-	return earlier[at].bytes && from + len <= earlier[at].end
-		       ? earlier[at].bytes + (from - earlier[at].start)
-		       : NULL;
-}
-
-void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start,
-		      const struct tfs_earlier *earlier, size_t count)
+void tfs_lead_in_init(struct tfs_lead_in *lead_in, struct tfs_draft *draft, uint64_t start)
 {
 	*lead_in = (struct tfs_lead_in){.draft = draft};
 	for (size_t i = 0; !lead_in->failed && i < draft->matches.count; i++) {
 		struct tfs_match match = draft->matches.items[i];
 		uint64_t from = start + match.at - match.offset, len = tfs_match_outside(match);
-		const uint8_t *bytes;
 
 		if (!len)
 			continue;
 		lead_in->failed = match.offset > start + match.at;
-		bytes = lead_in->failed ? NULL : find_range(earlier, count, from, len);
-		if (i + PREFETCHED_MATCHES < draft->matches.count) {
-			struct tfs_match later = draft->matches.items[i + PREFETCHED_MATCHES];
-
-			__builtin_prefetch(
-				find_range(earlier, count, start + later.at - later.offset, 0));
-		}
-		if (bytes) {
-			tfs_copy_few(draft->bytes + match.at, bytes, len);
-			continue;
-		}
 		add_missing(lead_in, from, match.at, len);
 		lead_in->end = tfs_max(lead_in->end, from + len);
 	}
@@ -118,27 +89,26 @@ static void follow_match(struct tfs_lead_in *lead_in, struct tfs_missing range,
 		    tfs_min(range.len - first, phase));
 }
 
-/* The number of matches that end at or before this offset in the piece. */
-static size_t matches_before(const struct tfs_draft *piece, uint64_t offset)
+struct place {
+	const struct tfs_match *matches;
+	uint64_t offset;
+};
+
+static bool ends_before(const void *arg, size_t index)
 {
-	size_t low = 0, high = piece->matches.count;
+	const struct place *place = arg;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (piece->matches.items[middle].at + piece->matches.items[middle].len <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return place->matches[index].at + place->matches[index].len <= place->offset;
 }
 
 /* `range` lies within the piece. */
 static void take_range(struct tfs_lead_in *lead_in, struct tfs_missing range,
 		       const struct tfs_draft *piece, const uint8_t *bytes, uint64_t start)
 {
-	for (size_t next = matches_before(piece, range.from - start); range.len;) {
+	size_t next = tfs_lower_bound(piece->matches.count, ends_before,
+				      &(struct place){piece->matches.items, range.from - start});
+
+	while (range.len) {
 		struct tfs_match match = next < piece->matches.count
 						 ? piece->matches.items[next]
 						 : (struct tfs_match){.at = (uint32_t)piece->len};
@@ -162,7 +132,6 @@ void tfs_lead_in_take(struct tfs_lead_in *lead_in, const struct tfs_draft *piece
 		      const uint8_t *bytes, uint64_t start)
 {
 	lead_in->end = 0;
-	lead_in->visits += lead_in->missing.count;
 	/* Ranges before `kept` need earlier pieces. The rest are a stack, which stays shallow. */
 	for (size_t kept = 0; !lead_in->failed && kept < lead_in->missing.count;) {
 		struct tfs_missing *items = lead_in->missing.items;
