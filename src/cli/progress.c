@@ -1,6 +1,7 @@
 /* Long loops check their context for cancellation all the time, so that check also draws. */
 #include "config.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -8,7 +9,7 @@
 #include "cli/cli.h"
 
 #define REDRAW_NS (200 * TFS_NS_PER_MS)
-#define NAME_BYTES 40
+#define NAME_BYTES 30 /* so that the line fits 80 columns */
 #define ERASE_LINE "\r\033[K"
 
 static struct {
@@ -23,14 +24,22 @@ static struct {
 
 static void draw(void)
 {
-	uint64_t done = progress.runtime->source_bytes_read - progress.read_before;
+	const struct tfs_runtime *runtime = progress.runtime;
+	uint64_t done = runtime->source_bytes_read - progress.read_before;
+	uint64_t verified = runtime->verified_bytes, verifying = runtime->verifying_bytes;
+	uint64_t now_ns = tfs_now_ns(), paused_until_ns = runtime->paused_until_ns;
 
 	fprintf(stderr, ERASE_LINE "%s: %s", tfs_buf_text(&progress.label),
 		tfs_size_text(done).text);
-	if (done <= progress.total_bytes && done)
+	if (paused_until_ns > now_ns)
+		fprintf(stderr, ", rate-limited for %" PRIu64 " s",
+			tfs_div_up(paused_until_ns - now_ns, TFS_NS_PER_SECOND));
+	else if (done && done <= progress.total_bytes)
 		fprintf(stderr, " (%.0f%%)", 100 * (double)done / (double)progress.total_bytes);
+	else if (verified < verifying)
+		fprintf(stderr, ", verifying (%.0f%%)", 100 * (double)verified / (double)verifying);
 	progress.drawn = true;
-	progress.next_draw_ns = tfs_now_ns() + REDRAW_NS;
+	progress.next_draw_ns = now_ns + REDRAW_NS;
 }
 
 static bool tick(void *unused)
