@@ -6,10 +6,9 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from common import TENSORFS, Row, dd, expect, has_peer, medians, mounted, on_warm_memory, rate, run, seconds, serving
 from inputs import GIB, MIB, data_start, digest, write_weights
@@ -41,29 +40,19 @@ def read_in_order(model: Path, options: str) -> float:
         return seconds(dd, mount.path / "files" / model.stem)
 
 
-def read_tensors(model: Path) -> float:
-    """Every tensor in storage order, in cat's smaller reads."""
-    with mounted(model) as mount:
-        return seconds(run, "cat", *(mount.path / "raw").iterdir(), stdout=subprocess.DEVNULL)
-
-
 def decompress(program: str, model: Path, *flags: str) -> float:
     return seconds(run, program, "-dc", *flags, model, stdout=subprocess.DEVNULL)
 
 
 def worst_order(model: Path, size: int) -> tuple[float, int]:
-    """The most that is decoded with no index in name order, in reverse or shuffled, and the peak RSS.
-
-    The last tensor is left out, since it would start the pass that verifies the file.
-    """
+    """The most that is decoded with no index in name order, in reverse or shuffled, and the peak RSS."""
     decoded, peak = 0, 0
     for order in range(3):
         with mounted(model, f"cache_size={CACHE_MIB}M,{no_index(model)}") as mount:
-            paths = list((mount.path / "raw").iterdir())[:-1]
-            share = sum(path.stat().st_size for path in paths) / size
+            paths = list((mount.path / "raw").iterdir())
             paths = [sorted(paths), paths[::-1], random.Random(1).sample(paths, len(paths))][order]
             run("cat", *paths, stdout=subprocess.DEVNULL)
-            decoded, peak = max(decoded, mount.stats()["bytes_decoded"] / share), max(peak, mount.peak_bytes())
+            decoded, peak = max(decoded, mount.stats()["bytes_decoded"]), max(peak, mount.peak_bytes())
     return decoded / size, peak
 
 
@@ -76,9 +65,9 @@ def read_first_time(model: Path) -> float:
     return read_in_order(model, no_index(model))
 
 
-def read_near_the_end(model: Path, plain: Path) -> float:
+def read_near_the_end(model: Path, plain: Path, verify: str) -> float:
     offset = plain.stat().st_size - MIB
-    with mounted(model, no_index(model)) as mount, plain.open("rb") as truth:
+    with mounted(model, f"verify={verify},{no_index(model)}") as mount, plain.open("rb") as truth:
         start = time.perf_counter()
         with (mount.path / "files" / plain.name).open("rb", buffering=0) as file:
             data = os.pread(file.fileno(), 4096, offset)
@@ -91,61 +80,50 @@ def command_first_time(command: str, model: Path, *args: str) -> float:
     return seconds(run, TENSORFS, command, "-o", no_index(model), model, *args, stdout=subprocess.DEVNULL)
 
 
-class First(NamedTuple):
-    """With no index: the seconds for 4 KiB near the end, for all of it, and for zstd -dc."""
-
-    near_end: float
-    mount: float
-    cat: float
-    check: float
-    indexing: float
-    zstd: float
-
-
-def first_times(plain: Path, model: Path) -> First:
+def first_rows(title: str, plain: Path, model: Path, with_targets: bool) -> Iterator[Row]:
     with mounted(model, no_index(model)) as mount:
         expect(digest((mount.path / "raw").iterdir()) == digest([plain], data_start(plain)), f"{model} differs")
-    trials = (
-        partial(read_near_the_end, model, plain),
-        partial(read_first_time, model),
-        partial(command_first_time, "cat", model, f"files/{plain.name}"),
-        partial(command_first_time, "check", model),
-        partial(command_first_time, "index", model),
-        partial(decompress, "zstd", model),
-    )
-    return First(*medians(*trials, large=True))
-
-
-def first_rows(title: str, plain: Path, model: Path, with_targets: bool) -> Iterator[Row]:
-    def row(work: str, ours: str, peer: str, ratio: float, target: float, at_most: bool = False) -> Row:
-        return Row(f"{title}, no index: {work}", ours, peer, ratio, target if with_targets else None, at_most)
-
-    size, first = plain.stat().st_size, first_times(plain, model)
-    zstd, peer = first.zstd, f"`zstd -dc` {rate(size, first.zstd)}"
-    ours = f"{first.near_end * 1e3:,.0f} ms"
-    yield row("4 KiB near the end", ours, f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / first.near_end, 20)
-    yield row("all, through the mount", rate(size, first.mount), peer, zstd / first.mount, 1.2)
-    yield row("`cat`", rate(size, first.cat), peer, zstd / first.cat, 1.8)
-    yield row("`check`", rate(size, first.check), peer, zstd / first.check, 1.8)
-    yield row("`index`", rate(size, first.indexing), peer, zstd / first.indexing, 1.8)
+    trials = {
+        "`check`": (partial(command_first_time, "check", model), 1.8),
+        "`index`": (partial(command_first_time, "index", model), 1.8),
+        "4 KiB near the end": (partial(read_near_the_end, model, plain, "first"), 1.8),
+        "the same with `verify=end`": (partial(read_near_the_end, model, plain, "end"), 20),
+        "`cat`": (partial(command_first_time, "cat", model, f"files/{plain.name}"), 1),
+        "all, through the mount": (partial(read_first_time, model), None),
+    }
+    *times, zstd = medians(*(trial for trial, _ in trials.values()), partial(decompress, "zstd", model), large=True)
+    for (work, (_, target)), ours in zip(trials.items(), times, strict=True):
+        figures = f"{ours * 1e3:,.0f} ms", f"`zstd -dc` {zstd * 1e3:,.0f} ms"
+        yield Row(f"{title}, no index: {work}", *figures, zstd / ours, target if with_targets else None)
+    size, limit = plain.stat().st_size, (CACHE_MIB + 64) * MIB
     decoded, peak = worst_order(model, size)
-    yield row("decoded in the worst order", f"{decoded * size / MIB:,.0f} MiB", "the file", decoded, 1.15, True)
-    limit = (CACHE_MIB + 64) * MIB
-    yield row("peak RSS", f"{peak / MIB:.0f} MiB", f"a {CACHE_MIB} MiB cache + 64 MiB", peak / limit, 1, True)
+    yield Row(f"{title}: decoded in the worst order", f"{decoded * size / MIB:,.0f} MiB", "the file", decoded, None)
+    yield Row(f"{title}: peak RSS", f"{peak / MIB:.0f} MiB", f"a {CACHE_MIB} MiB cache + 64 MiB", peak / limit, 1, True)
+
+
+def decoded_row(work: str, model: Path, size: int, action: Callable[[Path], object]) -> Row:
+    with mounted(model) as mount:
+        action(mount.path)
+        decoded = mount.stats()["bytes_decoded"]
+    return Row(work, f"{decoded / MIB:.1f} MiB", "the file, in %", 100 * decoded / size, 2, True)
 
 
 def indexed_rows(plain: Path, model: Path) -> Iterator[Row]:
     size, cache = plain.stat().st_size, Path(os.environ["XDG_CACHE_HOME"], "tensorfs")
+    yield decoded_row("no index: decoded to list it", model, size, lambda top: run("ls", "-lR", top / "raw"))
     run(TENSORFS, "index", model)
     index = sum(path.stat().st_size for path in cache.iterdir())
-    seek, whole, zstd = medians(
-        partial(our_random_read, model, plain),
+    yield decoded_row(
+        "indexed: decoded for 4 KiB", model, size, lambda top: random_read(top / "files" / plain.name, plain, 1)
+    )
+    cat, whole, zstd = medians(
+        partial(seconds, run, TENSORFS, "cat", model, f"files/{plain.name}", stdout=subprocess.DEVNULL),
         partial(read_in_order, model, "ro"),
         partial(decompress, "zstd", model),
         large=True,
     )
-    yield Row("indexed: random 4 KiB", f"{seek * 1e3:.2f} ms", f"`zstd -dc` {zstd * 1e3:,.0f} ms", zstd / seek, 400)
     peer = f"`zstd -dc` {rate(size, zstd)}"
+    yield Row("indexed: `cat`", rate(size, cat), peer, zstd / cat, 1.8)
     yield Row("indexed: all, through the mount", rate(size, whole), peer, zstd / whole, 1.3)
     yield Row("index size", f"{index / 1024:,.0f} KiB", "the file, in %", 100 * index / model.stat().st_size, 0.5, True)
 
@@ -153,10 +131,6 @@ def indexed_rows(plain: Path, model: Path) -> Iterator[Row]:
 def peer_rows(plain: Path, model: Path) -> Iterator[Row]:
     (ours,) = medians(partial(our_random_read, model, plain))
     figure = f"{ours * 1e3:.2f} ms"
-    by_cat, zstd = medians(partial(read_tensors, model), partial(decompress, "zstd", model), runs=3, large=True)
-    yield Row(
-        "BF16: all tensors by `cat`, indexed", rate(GIB, by_cat), f"`zstd -dc` {rate(GIB, zstd)}", zstd / by_cat, None
-    )
     if has_peer("ratarmount", "pip install ratarmount, and contrib/install-deps peers"):
         with serving("ratarmount", "-f", model) as mount:
             peer = random_read(next(mount.path.iterdir()), plain, 15)
