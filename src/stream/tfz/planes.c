@@ -32,9 +32,9 @@ INLINE void split_range(const uint8_t *restrict elements, uint8_t *restrict plan
 		UNROLLED
 		for (size_t k = 0; k < width; k++)
 			planes[k * stride + i] =
-				rotated ? (uint8_t)(element[k] << 1 |
-						    element[(k + width - 1) % width] >> 7)
-					: element[k];
+				(uint8_t)(rotated ? element[k] << 1 |
+							    element[(k + width - 1) % width] >> 7
+						  : element[k]);
 	}
 }
 
@@ -46,9 +46,10 @@ INLINE void join_range(const uint8_t *restrict planes, uint8_t *restrict element
 		UNROLLED
 		for (size_t k = 0; k < width; k++)
 			elements[i * width + k] =
-				rotated ? (uint8_t)(planes[k * stride + i] >> 1 |
-						    planes[(k + 1) % width * stride + i] << 7)
-					: planes[k * stride + i];
+				(uint8_t)(rotated ? planes[k * stride + i] >> 1 |
+							    planes[(k + 1) % width * stride + i]
+								    << 7
+						  : planes[k * stride + i]);
 	}
 }
 
