@@ -22,7 +22,7 @@ tensorfs@.service: contrib/packaging/tensorfs@.service.in Makefile
 	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/contrib/packaging/tensorfs@.service.in >$@
 
 # The pages are installed with their links intact.
-dist_doc_DATA = README.md
+dist_doc_DATA = README.md CHANGELOG.md
 contribdocdir = $(docdir)/contrib
 dist_contribdoc_DATA = contrib/untfz.py
 docs_pages = $(srcdir)/docs/*.md $(srcdir)/docs/*.png
