@@ -11,6 +11,7 @@ struct part {
 
 struct join {
 	struct tfs_source source;
+	atomic_bool has_unconfirmed_header; /* in the first part */
 	size_t count;
 	struct part parts[];
 };
@@ -23,11 +24,25 @@ static const struct part *part_at(const struct tfs_source *source, uint64_t offs
 	return &join->parts[TFS_COUNT_UP_TO(join->parts, join->count - 1, end, offset)];
 }
 
+/* A header in the first part places the values of the others. */
+static int mind_header(struct join *join, const struct part *part, struct tfs_ctx *ctx)
+{
+	int rc;
+
+	if (ctx->listing && part == join->parts)
+		join->has_unconfirmed_header = true;
+	if (ctx->listing || part == join->parts || !join->has_unconfirmed_header)
+		return 0;
+	rc = tfs_source_confirm(join->parts[0].source, ctx);
+	join->has_unconfirmed_header = rc != 0;
+	return rc;
+}
+
 static int join_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		     struct tfs_ctx *ctx)
 {
 	const struct part *part = part_at(source, offset);
-	int rc = 0;
+	int rc = mind_header((struct join *)source, part, ctx);
 
 	for (size_t done = 0, step; !rc && done < len; done += step, part++) {
 		step = tfs_min(len - done, part->end - (offset + done));
@@ -41,9 +56,11 @@ static int join_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		    struct tfs_chunk_ref *ref, struct tfs_ctx *ctx)
 {
 	const struct part *part = part_at(source, offset);
+	int rc = mind_header((struct join *)source, part, ctx);
 
-	return tfs_source_pin(part->source, offset - part->start, tfs_min(len, part->end - offset),
-			      ref, ctx);
+	return rc ? rc
+		  : tfs_source_pin(part->source, offset - part->start,
+				   tfs_min(len, part->end - offset), ref, ctx);
 }
 
 static uint64_t join_prefetch(struct tfs_source *source, uint64_t offset, uint64_t len)
@@ -90,6 +107,16 @@ static bool join_is_public(struct tfs_source *source)
 	return public;
 }
 
+static bool join_is_unchecked(struct tfs_source *source)
+{
+	struct join *join = (struct join *)source;
+	bool unchecked = false;
+
+	for (size_t i = 0; !unchecked && i < join->count; i++)
+		unchecked = tfs_source_is_unchecked(join->parts[i].source);
+	return unchecked;
+}
+
 static void join_destroy(struct tfs_source *source)
 {
 	struct join *join = (struct join *)source;
@@ -108,6 +135,7 @@ struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 		.revalidate = join_revalidate,
 		.is_growing = join_is_growing,
 		.is_public = join_is_public,
+		.is_unchecked = join_is_unchecked,
 	};
 	struct join *join =
 		tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, NULL, 0);

@@ -23,15 +23,11 @@ static void memory_destroy(struct tfs_source *source)
 	free(((struct memory *)source)->bytes);
 }
 
-/* A read of the last byte waits for the checksums over all that was parsed before it. */
 static int parsed_read(struct tfs_source *source, void *buf, size_t len, uint64_t offset,
 		       struct tfs_ctx *ctx)
 {
-	uint64_t size;
-	int rc = tfs_source_size(source->inner, &size, ctx);
+	int rc = ctx->listing ? 0 : tfs_source_confirm(source->inner, ctx);
 
-	if (!rc && size)
-		rc = tfs_source_read(source->inner, &(char){0}, 1, size - 1, ctx);
 	return rc ? rc : memory_read(source, buf, len, offset, ctx);
 }
 

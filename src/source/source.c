@@ -299,6 +299,20 @@ bool tfs_source_is_public(struct tfs_source *source)
 	return source && source->ops->is_public(source);
 }
 
+/* A user's read of the last byte does just that. */
+int tfs_source_confirm(struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	bool was_listing = ctx->listing;
+	uint64_t size;
+	int rc = tfs_source_size(source, &size, ctx);
+
+	ctx->listing = false;
+	if (!rc && size)
+		rc = tfs_source_read(source, &(char){0}, 1, size - 1, ctx);
+	ctx->listing = was_listing;
+	return rc;
+}
+
 bool tfs_source_is_unchecked(struct tfs_source *source)
 {
 	for (; source; source = source->inner)

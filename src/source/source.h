@@ -144,6 +144,12 @@ void tfs_source_defer(struct tfs_source *source, struct tfs_pool *pool, tfs_rang
 /* Verifies the checksums over the whole source that reads alone may leave unverified. */
 int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
 
+/*
+ * Waits for the checksums over all that a listing has parsed of the source. A header needs this if
+ * it places values that lie elsewhere, since reading those does not verify it.
+ */
+int tfs_source_confirm(struct tfs_source *source, struct tfs_ctx *ctx);
+
 /* Whether it takes a pass to verify the source, and none has been made. Reads nothing. */
 bool tfs_source_is_unchecked(struct tfs_source *source);
 

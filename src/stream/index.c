@@ -10,7 +10,8 @@
  *   frame    u64 in_start, in_end, size and detail, u8 enum stored_state, u64 piece count, u64
  *            point count, the pieces and the points. Then in version 2 a u64, a u16 length and that
  *            many bytes, which are ignored. In version 3 a u32 length and the peeker's marks, and
- *            for a frame that is cut or corrupt a u16 length and the cause.
+ *            for a frame that is cut or corrupt a u16 length and the cause; and bit 7 of the state
+ *            says that the note may rest on the frame's unverified bytes.
  *   piece    u32 length, u64 fingerprint. In version 2, bit 31 marks one that was never decoded.
  *   point    u64 start and end, u32 length and u32 CRC of its state, and from version 2 on u8 enum
  *            tfs_point_kind and the state's u48 offset. In version 1 each state follows the last.
@@ -39,6 +40,7 @@
 #define INDEX_VERSION 3
 
 #define UNDECODED_BIT (UINT32_C(1) << 31)
+#define PARSED_BIT 128
 #define IGNORED_POINT_KIND 2
 
 enum stored_state {
@@ -119,10 +121,8 @@ static bool list_frames(const struct tfs_map *map, struct tfs_frame_list *frames
 	for (size_t i = 0; i < map->frames.count; i++) {
 		struct tfs_frame *added;
 
-		if (map->frames.items[i].frame.in_end == TFS_UNKNOWN) {
-			frames->incomplete = true;
+		if (map->frames.items[i].frame.in_end == TFS_UNKNOWN)
 			continue;
-		}
 		added = TFS_PUSH(&frames->ended);
 		if (!added)
 			return false;
@@ -134,7 +134,7 @@ static bool list_frames(const struct tfs_map *map, struct tfs_frame_list *frames
 /*
  * The key covers only the file's ends, and a restart point holds decoded bytes. So after a rewrite
  * that keeps size and mtime, only the frames' checksums show that the index is stale. Where one is
- * lacking or has failed, or a frame's end is not known, the ctime has to vouch for it.
+ * lacking or has not passed, the ctime has to vouch for it.
  */
 static bool describes_file(const struct tfs_index *index, const struct tfs_map *map,
 			   uint64_t ctime_ns, uint64_t checksums_crc, struct tfs_ctx *ctx)
@@ -145,8 +145,7 @@ static bool describes_file(const struct tfs_index *index, const struct tfs_map *
 
 	if (untouched && map->frames.count > FRAMES_ALWAYS_COMPARED)
 		return true;
-	same = list_frames(map, &frames) &&
-	       (untouched || !(frames.incomplete || map->failed_frames)) &&
+	same = list_frames(map, &frames) && (untouched || map->sound_frames == map->frames.count) &&
 	       !sum_checksums(index, &frames, !untouched, &crc, ctx) && crc == checksums_crc;
 	free(frames.ended.items);
 	return same;
@@ -313,12 +312,15 @@ static bool parse_frame(struct parser *parser, bool is_last)
 	struct tfs_map_frame *mapped;
 	uint64_t stored, pieces, points;
 	struct tfs_frame frame;
+	bool was_parsed;
 
 	frame.in_start = tfs_take_le(table, 8);
 	frame.in_end = tfs_take_le(table, 8);
 	frame.size = tfs_take_le(table, 8);
 	frame.detail = tfs_take_le(table, 8);
 	stored = tfs_take_le(table, 1);
+	was_parsed = parser->version < 3 || stored & PARSED_BIT;
+	stored %= PARSED_BIT;
 	pieces = tfs_take_le(table, 8);
 	points = tfs_take_le(table, 8);
 	/* A size from a skim must not place the next frame. */
@@ -327,6 +329,7 @@ static bool parse_frame(struct parser *parser, bool is_last)
 	if (table->overrun || tfs_map_add_frame(map, &frame, &(struct tfs_ctx){0}))
 		return false;
 	mapped = &map->frames.items[map->frames.count - 1];
+	mapped->was_parsed = was_parsed && map->note.len;
 	return parse_pieces(parser, pieces, mapped) && parse_points(parser, points, mapped) &&
 	       parse_marks(parser, mapped) && parse_state(parser, stored, mapped);
 }
@@ -427,7 +430,8 @@ static void copy_marks(struct tfs_buf *table, const struct tfs_map_frame *mapped
 	tfs_buf_free(&marks);
 }
 
-static void copy_frame(struct tfs_index_copy *copy, const struct tfs_map_frame *mapped)
+static void copy_frame(struct tfs_index_copy *copy, const struct tfs_map_frame *mapped,
+		       bool has_note)
 {
 	enum stored_state stored = stored_state_of(mapped);
 	struct tfs_buf *table = &copy->table;
@@ -436,7 +440,10 @@ static void copy_frame(struct tfs_index_copy *copy, const struct tfs_map_frame *
 	tfs_buf_le(table, mapped->frame.in_end, 8);
 	tfs_buf_le(table, mapped->frame.size, 8);
 	tfs_buf_le(table, mapped->frame.detail, 8);
-	tfs_buf_le(table, stored, 1);
+	tfs_buf_le(table,
+		   stored | (has_note && mapped->was_parsed && stored != STORED_SOUND ? PARSED_BIT
+										      : 0),
+		   1);
 	tfs_buf_le(table, mapped->pieces.count, 8);
 	tfs_buf_le(table, mapped->points.count, 8);
 	for (size_t i = 0; i < mapped->pieces.count; i++) {
@@ -481,7 +488,7 @@ void tfs_index_copy(struct tfs_index_copy *copy, const struct tfs_index_key *key
 	tfs_buf_add(&copy->table, map->note.data, map->note.len);
 	tfs_buf_le(&copy->table, map->frames.count, 8);
 	for (size_t i = 0; i < map->frames.count; i++)
-		copy_frame(copy, &map->frames.items[i]);
+		copy_frame(copy, &map->frames.items[i], map->note.len);
 	copy->table.failed |= !list_frames(map, &copy->frames);
 }
 

@@ -26,7 +26,6 @@ uint64_t tfs_index_progress(const struct tfs_map *map);
 
 struct tfs_frame_list {
 	TFS_ARRAY(struct tfs_frame) ended; /* those whose `in_end` is known */
-	bool incomplete;		   /* there are others */
 };
 
 /* A copy of a map, so that it can be written with no lock held. All zeros to begin with. */

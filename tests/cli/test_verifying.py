@@ -1,9 +1,11 @@
 """No value is served before the checksum over it has passed."""
 
 import contextlib
+import gzip
 import io
 import os
 import random
+import re
 import signal
 import stat
 import subprocess
@@ -13,7 +15,7 @@ from pathlib import Path
 
 import harness
 import samples
-from samples import Tensor, archive, compress, noise, weights
+from samples import Tensor, archive, compress, dcp, noise, onnx, weights, zarr
 from samples.safetensors import encode, frame
 
 MIB = 1 << 20
@@ -79,6 +81,58 @@ class Verifying(harness.Case):
             done = self.run_tensorfs(*words, status=None)
             self.assertEqual((done.stdout, done.returncode > 0), (b"", True), name)
             self.assertRegex(done.stderr, b"checksum")
+
+    def assert_refused_once_flipped(self, source, data, marker, path, want):
+        """The file that holds the marker is not the one that holds the values."""
+        source.write_bytes(data)
+        self.assertEqual(self.run_tensorfs("cat", self.src if path.startswith("m.") else source, path).stdout, want)
+        source.write_bytes(flipped(data, 8 * (data.index(marker) + len(marker) - 1) + 1))
+        done = self.run_tensorfs("cat", self.src if path.startswith("m.") else source, path, status=1)
+        self.assertEqual(done.stdout, b"")
+        self.assertIn(b"checksum", done.stderr)
+
+    def test_bad_header_that_places_the_values_of_another_member(self):
+        values = Tensor("U8", [4], b"abcd")
+        graph = onnx.encode(onnx.external("w", values, location="data", offset=4, length=4))
+        whole = encode({"a": Tensor("U8", [99], bytes(99)), "b": values._replace(dtype="I8")})
+        sharded = dcp.encode({"w": (values, dcp.split([4], 0, 2))})
+        for files, marker, path in (
+            ({"x.onnx": graph, "data": b"....abcd...."}, b"offset\x12\x014", "x.onnx.tensors/raw/w.bin"),
+            (
+                {"x.safetensors.part1of2": whole[:-50], "x.safetensors.part2of2": whole[-50:]},
+                b'"a',
+                "x.safetensors/raw/b.bin",
+            ),
+            (sharded, b"__0_0.distc", "checkpoint.distcp/raw/w.bin"),
+        ):
+            data = zipped(dict(sorted(files.items(), key=lambda item: item[0] != ".metadata")))
+            self.assert_refused_once_flipped(self.src / "a.zip", data, marker, path, values.data)
+
+    def test_bad_fill_value_in_a_compressed_tar(self):
+        text = zarr.metadata_v2("U8", [4], [4], fill_value=1)
+        members = {"z/.zarray": text + b" " * 9, "filler": noise(3 * MIB)}
+        data = gzip.compress(archive.tar(members), compresslevel=0)
+        marker = re.search(rb'"fill_value": ?1', data)[0]
+        self.assert_refused_once_flipped(self.src / "a.tar.gz", data, marker, "z/raw/array.bin", b"\1" * 4)
+
+    def test_good_a_repaired_file_inherits_nothing_from_its_damaged_copy(self):
+        name = "x" * 120 + "/step-1.safetensors"
+        members = {"first": noise(6 * MIB, 1), name: encode({"a": Tensor("U8", [12 * MIB], noise(12 * MIB))})}
+        data = compress(archive.tar(members), "zstd", "-1", "--no-compress-literals")
+        for content, shown in (data.replace(b"step-1", b"step-3", 1), b"step-3"), (data, b"step-1"):
+            source = self.write("a.tar.zst", content)
+            os.utime(source, (1, 1))
+            self.assertIn(shown, self.run_tensorfs("ls", source).stdout)
+            time.sleep(0.02)  # for the ctime to move
+
+    def test_bad_header_in_another_frame_is_remembered(self):
+        data = archive.tar({"x" * 120 + "/f1": noise(MIB)})
+        head = gzip.compress(data[:2048], compresslevel=0).replace(b"/f1", b"/f3", 1)
+        source = self.write("a.tar.gz", head + gzip.compress(data[2048:], compresslevel=0))
+        for _ in range(2):
+            self.assertEqual(
+                self.run_tensorfs("cat", "--offset", 9999, source, "x" * 120 + "/f3", status=1).stdout, b""
+            )
 
     def test_good_ls_says_unchecked_until_a_pass(self):
         source = self.write("d/m.safetensors.zst", compress(encode({"a": Tensor("BF16", [MIB], weights(MIB))}), "zstd"))

@@ -283,6 +283,8 @@ static int read_metadata(struct reader *reader, const struct tfs_model_file *fil
 		pickle.members = size / FILE_BYTES_PER_MEMBER;
 		rc = tfs_pickle_load(&pickle, file->source, &(uint64_t){0}, ctx);
 	}
+	if (!rc)
+		rc = tfs_source_confirm(file->source, ctx);
 	reader->file = (uint32_t)(file - reader->model->files.items);
 	reader->pieces_left = pickle.opcodes / LEAST_OPCODES_PER_PIECE;
 	if (!rc)

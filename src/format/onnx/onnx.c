@@ -253,6 +253,8 @@ static int read_onnx(struct tfs_model *model, struct tfs_source *file, struct tf
 		rc = absorb(&reader, add_outline(&reader, &outline, ctx), ctx);
 	if (!rc)
 		rc = absorb(&reader, read_contents(&reader, ctx), ctx);
+	if (!rc && reader.locations.count && (rc = tfs_source_confirm(file, ctx)))
+		tfs_model_clear_tensors(model);
 	for (size_t i = 0; i < reader.locations.count; i++)
 		tfs_source_put(reader.locations.items[i].failure);
 	free(reader.locations.items);

@@ -42,7 +42,7 @@ static int load_text(const struct loader *loader, struct tfs_source *file, struc
 		return tfs_fail(ctx, TFS_ELIMIT, "the metadata is over the limit of %s",
 				tfs_size_text(TFS_MAX_HEADER_BYTES).text);
 	rc = tfs_source_load_header(file, 0, size, text, ctx);
-	return rc ? rc : tfs_source_verify(file, ctx);
+	return rc ? rc : tfs_source_confirm(file, ctx);
 }
 
 static int parse_document(struct tfs_zarr_document *document, struct tfs_ctx *ctx)

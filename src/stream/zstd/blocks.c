@@ -133,8 +133,9 @@ static bool add_block(struct decoding *decoding, struct tfs_cursor *input)
 	return true;
 }
 
-bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
-			   struct tfs_draft *draft)
+/* Fills in a draft whose `bytes` and `len` are set. False for damage, or a lack of memory. */
+static bool draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
+			 struct tfs_draft *draft)
 {
 	const struct tfs_zstd_description *inherited = &span->entropy.tables[TFS_ZSTD_HUFFMAN];
 	struct decoding *decoding = calloc(1, sizeof(*decoding));
@@ -168,8 +169,7 @@ int tfs_zstd_draft_piece(struct tfs_source *input, const struct tfs_zstd_span *p
 			: tfs_no_memory(ctx);
 
 	draft->len = piece->size;
-	if (!rc &&
-	    !tfs_zstd_draft_blocks(piece, (struct tfs_cursor){.at = blocks, .left = len}, draft))
+	if (!rc && !draft_blocks(piece, (struct tfs_cursor){.at = blocks, .left = len}, draft))
 		rc = tfs_corrupt(ctx, "a piece cannot be drafted");
 	free(blocks);
 	return rc;
@@ -180,7 +180,7 @@ bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
 			    uint8_t *out)
 {
 	struct tfs_draft draft = {.bytes = out, .len = (size_t)span->size};
-	bool sound = tfs_zstd_draft_blocks(span, blocks, &draft);
+	bool sound = draft_blocks(span, blocks, &draft);
 
 	for (size_t i = 0; sound && i < draft.matches.count; i++) {
 		struct tfs_match match = draft.matches.items[i];

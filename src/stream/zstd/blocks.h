@@ -4,18 +4,11 @@
 
 #include "stream/zstd/span.h"
 
-/*
- * Fills in a draft whose `bytes` and `len` are set. False leaves the span to libzstd: it is
- * damaged, or there is no memory.
- */
-bool tfs_zstd_draft_blocks(const struct tfs_zstd_span *span, struct tfs_cursor blocks,
-			   struct tfs_draft *draft);
-
-/* The same for a piece that a skim has found, which it reads. Sets `len` itself. */
+/* Reads a piece that a skim has found, into a draft whose `bytes` are set. */
 int tfs_zstd_draft_piece(struct tfs_source *input, const struct tfs_zstd_span *piece,
 			 struct tfs_draft *draft, struct tfs_ctx *ctx);
 
-/* Drafts a span, and finishes it from the dictionary. */
+/* Drafts a span, and finishes it from the dictionary. False leaves it to libzstd. */
 bool tfs_zstd_decode_blocks(const struct tfs_zstd_span *span,
 			    const struct tfs_zstd_dictionary *dictionary, struct tfs_cursor blocks,
 			    uint8_t *out);
