@@ -77,6 +77,10 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
+	if (options->urls[0])
+		return report(tfs_cure(ctx, tfs_fail(ctx, EINVAL, "no index is kept for a URL"),
+				       "download the model first"),
+			      ctx);
 	if (!options->tree.runtime.cache_dir)
 		return report(tfs_cure(ctx,
 				       tfs_fail(ctx, EINVAL, "there is nowhere to keep an index"),

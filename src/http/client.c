@@ -178,7 +178,8 @@ static int follow_redirects(struct tfs_client *client, struct tfs_transfer reque
 		if (rc || !is_redirect(answer->response.status))
 			return rc;
 		rc = take_redirect(answer, ctx);
-		if (request.head && tfs_is_url(tfs_header(&answer->response, TFS_LOCATION)))
+		if (request.head && tfs_is_url(tfs_header(&answer->response, TFS_LOCATION)) &&
+		    !(answer->from_hub && tfs_client_is_hub(client, answer->url.data)))
 			return rc;
 	}
 	return rc ? rc
@@ -259,16 +260,18 @@ static bool may_pass(const struct tfs_client *client, int rc)
  * Notes a failure, and says whether to go on. All requests share the patience, so that once a
  * server is known to be down each gets one try, and a command does not wait again for every file.
  */
-static bool has_patience(struct tfs_client *client, uint64_t began_ns)
+static bool has_patience(struct tfs_client *client, uint64_t began_ns, uint64_t asked_seconds)
 {
-	uint64_t now_ns = tfs_now_ns();
+	uint64_t next_ns = tfs_now_ns() + asked_seconds * TFS_NS_PER_SECOND;
 	bool has;
 
 	pthread_mutex_lock(&client->lock);
 	if (!client->failing_since_ns || began_ns > client->failed_ns + client->patience_ns)
 		client->failing_since_ns = began_ns;
-	client->failed_ns = now_ns;
-	has = now_ns < client->failing_since_ns + client->patience_ns;
+	has = next_ns < client->failing_since_ns +
+				(asked_seconds ? MOST_ASKED_WAIT_SECONDS * TFS_NS_PER_SECOND
+					       : client->patience_ns);
+	client->failed_ns = has ? next_ns : tfs_now_ns();
 	pthread_mutex_unlock(&client->lock);
 	return has;
 }
@@ -309,8 +312,6 @@ static int blame_server(const struct tfs_answer *answer, int rc, struct tfs_ctx 
 int tfs_client_request(struct tfs_client *client, struct tfs_transfer request,
 		       struct tfs_answer *answer, struct tfs_ctx *ctx)
 {
-	uint64_t asked_in_all = 0;
-
 	for (unsigned retries = 0;; retries++) {
 		uint64_t began_ns = tfs_now_ns(), asked;
 		int rc = follow_redirects(client, request, answer, ctx);
@@ -323,10 +324,8 @@ int tfs_client_request(struct tfs_client *client, struct tfs_transfer request,
 			return 0;
 		}
 		asked = tfs_asked_wait_seconds(&answer->response);
-		asked_in_all += asked;
 		if (!may_pass(client, rc) || retries == MOST_RETRIES ||
-		    (asked ? asked_in_all > MOST_ASKED_WAIT_SECONDS
-			   : !has_patience(client, began_ns)))
+		    !has_patience(client, began_ns, asked))
 			return blame_server(answer, rc, ctx);
 		if (asked)
 			client->runtime->paused_until_ns = tfs_now_ns() + asked * TFS_NS_PER_SECOND;

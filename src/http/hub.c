@@ -14,6 +14,7 @@
 
 #define USUAL_ENDPOINT "https://huggingface.co"
 #define COMMIT_HEX_BYTES 40
+#define DOWNLOAD_QUERY "?download=true" /* as the Hub's pages end their links */
 #define MOST_TOKEN_BYTES 8192
 #define MOST_REPLY_BYTES (64 * TFS_MIB)
 #define MOST_PAGES 2000 /* each has a thousand entries */
@@ -134,6 +135,8 @@ static int parse_url(struct reader *reader, struct tfs_text endpoint, const char
 	else
 		tfs_buf_puts(&reader->revision, "main");
 	path = tfs_text_of(text + strspn(text, "/"));
+	if (tfs_text_ends(path, DOWNLOAD_QUERY))
+		path.len -= strlen(DOWNLOAD_QUERY);
 	while (tfs_text_ends(path, "/"))
 		path.len--;
 	if (!tfs_is_plain_path(name) || !tfs_is_plain_path(tfs_text_in(&reader->revision)) ||

@@ -55,9 +55,6 @@ static const struct meaning {
 	{NULL, NULL, 410, ANYONE, ENOENT, "not found", "check the URL"},
 	{NULL, NULL, 408, ANYONE, TFS_EOVERLOADED, "the server failed", "try again later"},
 	{NULL, NULL, 500, ANYONE, TFS_EOVERLOADED, "the server failed", "try again later"},
-	{NULL, NULL, 502, ANYONE, TFS_EOVERLOADED, "the server failed", "try again later"},
-	{NULL, NULL, 503, ANYONE, TFS_EOVERLOADED, "the server failed", "try again later"},
-	{NULL, NULL, 504, ANYONE, TFS_EOVERLOADED, "the server failed", "try again later"},
 	{NULL, NULL, 0, ANYONE, EREMOTEIO, "the request was refused", "check the URL"},
 };
 
@@ -69,9 +66,12 @@ static bool header_fits(const struct tfs_response *response, enum tfs_header hea
 
 static bool fits(const struct meaning *meaning, const struct tfs_answer *answer)
 {
+	/* Any failure of a server or a proxy counts as 500, but 501 says that it never will. */
+	long status = answer->response.status > 501 ? 500 : answer->response.status;
+
 	return header_fits(&answer->response, TFS_X_ERROR_CODE, meaning->hub_code) &&
 	       header_fits(&answer->response, TFS_X_ERROR_MESSAGE, meaning->hub_message) &&
-	       (!meaning->status || meaning->status == answer->response.status) &&
+	       (!meaning->status || meaning->status == status) &&
 	       (meaning->from != HUB || answer->from_hub) &&
 	       (meaning->from != HUB_WITH_TOKEN || answer->sent_token);
 }

@@ -445,6 +445,30 @@ bool tfs_url_origin(const char *url, struct tfs_buf *origin)
 	return valid;
 }
 
+/* "USER:PASSWORD@", or the empty place for it. */
+static struct tfs_text login_of(const char *url)
+{
+	const char *authority = strstr(url, "://") + strlen("://");
+	const char *at = memrchr(authority, '@', strcspn(authority, "/?#"));
+
+	return (struct tfs_text){authority, at ? (size_t)(at + 1 - authority) : 0};
+}
+
+/* A login stays with its origin, as it would for a relative reference. */
+static void add_absolute(const char *url, const char *reference, struct tfs_buf *target)
+{
+	struct tfs_text login = login_of(url), place = login_of(reference);
+	struct tfs_buf from = {0}, to = {0};
+
+	tfs_buf_add(target, reference, (size_t)(place.data - reference));
+	if (!place.len && tfs_url_origin(url, &from) && tfs_url_origin(reference, &to) &&
+	    strcmp(from.data, to.data) == 0)
+		tfs_buf_add(target, login.data, login.len);
+	tfs_buf_puts(target, place.data);
+	tfs_buf_free(&from);
+	tfs_buf_free(&to);
+}
+
 bool tfs_url_follow(const char *url, const char *reference, struct tfs_buf *target)
 {
 	CURLU *parsed = curl.url();
@@ -452,7 +476,7 @@ bool tfs_url_follow(const char *url, const char *reference, struct tfs_buf *targ
 		     !curl.url_set(parsed, CURLUPART_URL, reference, 0);
 
 	if (valid && tfs_is_url(reference))
-		tfs_buf_puts(target, reference);
+		add_absolute(url, reference, target);
 	else if (valid)
 		add_part(parsed, CURLUPART_URL, 0, "", target);
 	curl.url_cleanup(parsed);

@@ -76,7 +76,7 @@ int tfs_transfer(struct tfs_connections *connections, const struct tfs_transfer 
 /* Appends "SCHEME://HOST:PORT". */
 bool tfs_url_origin(const char *url, struct tfs_buf *origin);
 
-/* Appends where a reference in the reply to `url` leads. An absolute one stays byte for byte. */
+/* Appends where a reference in the reply to `url` leads. A signed one stays byte for byte. */
 bool tfs_url_follow(const char *url, const char *reference, struct tfs_buf *target);
 
 #endif

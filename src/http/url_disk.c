@@ -12,6 +12,8 @@
 #include "http/remote_disk.h"
 #include "http/url.h"
 
+#define DECOY_PATH "tensorfs-no-such-file"
+
 struct known {
 	struct tfs_text path;
 	struct tfs_source *source; /* NULL if the server has no such file for us */
@@ -23,6 +25,7 @@ struct url_disk {
 	TFS_ARRAY(struct known) files; /* these three are under the lock */
 	struct tfs_hash_table by_path;
 	struct tfs_arena paths;
+	uint64_t own_size;	  /* of the URL's own file; 0 if there is none */
 	size_t name_at, query_at; /* in the URL */
 	char url[];
 };
@@ -69,8 +72,8 @@ static int remember(struct url_disk *folder, const char *path, struct known *fil
  * A neighbour gets the same query, which may be a key to the whole folder. A URL that is signed for
  * one file is refused for any other, just as some stores refuse a file that they do not have.
  */
-static int ask_for_neighbour(struct url_disk *folder, const char *path, struct known *file,
-			     struct tfs_ctx *ctx)
+static int ask_for_name(struct url_disk *folder, const char *path, struct known *file,
+			struct tfs_ctx *ctx)
 {
 	struct tfs_buf url = {0};
 	bool refused = false;
@@ -84,7 +87,37 @@ static int ask_for_neighbour(struct url_disk *folder, const char *path, struct k
 		rc = tfs_remote_file_open(folder->remote.runtime, folder->remote.client, url.data,
 					  &file->source, &file->mtime, &refused, ctx);
 	tfs_buf_free(&url);
-	return rc && !refused ? rc : remember(folder, path, file, ctx);
+	return refused ? 0 : rc;
+}
+
+static bool is_recalled(struct url_disk *folder, const char *path, struct known *file)
+{
+	bool found;
+
+	pthread_mutex_lock(&folder->remote.lock);
+	found = recall(folder, path, file);
+	pthread_mutex_unlock(&folder->remote.lock);
+	return found;
+}
+
+/* A link that shares one file may give it under any name, even one that nobody would use. */
+static int ask_for_neighbour(struct url_disk *folder, const char *path, struct known *file,
+			     struct tfs_ctx *ctx)
+{
+	struct known decoy = {0};
+	int rc = ask_for_name(folder, path, file, ctx);
+
+	if (!rc && file->source && file->source->size == folder->own_size &&
+	    !is_recalled(folder, DECOY_PATH, &decoy)) {
+		rc = ask_for_name(folder, DECOY_PATH, &decoy, ctx);
+		if (!rc)
+			rc = remember(folder, DECOY_PATH, &decoy, ctx);
+	}
+	if (rc || decoy.source) {
+		tfs_source_put(file->source);
+		file->source = NULL;
+	}
+	return rc ? rc : remember(folder, path, file, ctx);
 }
 
 /* *source is borrowed, and is NULL for the root, which is the only folder. */
@@ -95,15 +128,10 @@ static int find(struct tfs_disk *disk, const char *directory, const char *name,
 	struct known file = {0};
 	char path[PATH_MAX];
 	int rc = tfs_remote_path(tfs_text_of(""), directory, name, path, ctx);
-	bool is_known;
 
-	if (rc)
-		return rc;
-	pthread_mutex_lock(&folder->remote.lock);
 	/* Hidden names are a downloader's records, and not worth a request. */
-	is_known = recall(folder, path, &file) || !path[0] || path[0] == '.';
-	pthread_mutex_unlock(&folder->remote.lock);
-	rc = is_known ? 0 : ask_for_neighbour(folder, path, &file, ctx);
+	if (!rc && !is_recalled(folder, path, &file) && path[0] && path[0] != '.')
+		rc = ask_for_neighbour(folder, path, &file, ctx);
 	if (rc)
 		return rc;
 	if (path[0] && !file.source)
@@ -136,7 +164,7 @@ static int url_list(struct tfs_disk *disk, const char *directory, const char *na
 		const struct known *file = &folder->files.items[i];
 
 		if (file->source && !strchr(file->path.data, '/') &&
-		    !tfs_names_add(names, file->path.data))
+		    !tfs_text_is(file->path, DECOY_PATH) && !tfs_names_add(names, file->path.data))
 			rc = tfs_no_memory(ctx);
 	}
 	pthread_mutex_unlock(&folder->remote.lock);
@@ -209,6 +237,7 @@ static int ask_for_own_file(struct url_disk *folder, const char *name, struct tf
 	int rc = tfs_remote_file_open(folder->remote.runtime, folder->remote.client, folder->url,
 				      &file.source, &file.mtime, &(bool){false}, ctx);
 
+	folder->own_size = rc ? 0 : file.source->size;
 	return rc && rc != -ENOENT ? rc : remember(folder, name, &file, ctx);
 }
 

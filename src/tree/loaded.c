@@ -170,6 +170,9 @@ static int load(struct tfs_node *node, const struct input *input, struct tfs_loa
 		sizeof(*loaded) + tfs_model_bytes(model) + model->tensors.count * NAME_BYTES;
 	if (model->has_passing_fault)
 		loaded->retry_ns = start_ns + RETRY_COST_FACTOR * (tfs_now_ns() - start_ns);
+	/* That time went into waiting for a server, which may be back at any moment. */
+	if (node->tree->place.is_remote)
+		loaded->retry_ns = tfs_min(loaded->retry_ns, tfs_now_ns() + TFS_FRESH_NS);
 	model->log = node->tree->config.log;
 	*out = loaded;
 	return 0;
