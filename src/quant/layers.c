@@ -219,6 +219,17 @@ static bool is_scaled_gguf(const struct tfs_model *model, const struct tfs_tenso
 	       (tfs_dtype_is_block(tensor->dtype) && tfs_tensor_elements(scale) == 1);
 }
 
+static bool is_scale_of_small_floats(const struct tfs_model *model, const struct tfs_tensor *tensor,
+				     struct tfs_text stem)
+{
+	struct tfs_text leaf = after(tensor->name, stem);
+	const struct tfs_tensor *weight = memmem(leaf.data, leaf.len, "scale", strlen("scale"))
+						  ? sibling(model, stem, "weight")
+						  : NULL;
+
+	return weight && is_small_float(weight) && !tfs_is_about_activations(tensor);
+}
+
 /* Also gives the stem of the layer that the tensor would be a sign of. */
 static enum sign sign_of(const struct tfs_model *model, const struct tfs_tensor *tensor,
 			 struct tfs_text *stem)
@@ -235,10 +246,10 @@ static enum sign sign_of(const struct tfs_model *model, const struct tfs_tensor 
 	}
 	if (tfs_text_is(leaf, "weight")) {
 		if (is_small_float(tensor))
-			return sibling(model, *stem, "scale") ? CERTAIN : UNLESS_CAST;
+			return UNLESS_CAST;
 		return !is_integer(tensor) ? NO_SIGN : stem->len ? CERTAIN : BY_SETTINGS;
 	}
-	if (is_telling(model, tensor, *stem))
+	if (is_telling(model, tensor, *stem) || is_scale_of_small_floats(model, tensor, *stem))
 		return CERTAIN;
 	if ((!is_integer(tensor) && !is_small_float(tensor)) || tfs_text_is(leaf, "bias") ||
 	    tfs_is_about_activations(tensor) ||

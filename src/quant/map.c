@@ -8,7 +8,7 @@
 struct tfs_quant_map {
 	const struct tfs_model *model;
 	struct tfs_layers layers;
-	bool has_settings;
+	bool has_settings, needs_other_file;
 };
 
 static int find_layers(struct tfs_quant_map *map, struct tfs_ctx *ctx)
@@ -17,6 +17,7 @@ static int find_layers(struct tfs_quant_map *map, struct tfs_ctx *ctx)
 	int rc = tfs_settings_read(&settings, map->model, NULL, ctx);
 
 	map->has_settings = settings.object_count > 0;
+	map->needs_other_file = map->has_settings && !settings.in_config && !settings.in_header;
 	if (!rc)
 		rc = tfs_layers_find(&map->layers, map->model, &settings, ctx);
 	tfs_settings_free(&settings);
@@ -52,6 +53,11 @@ void tfs_quant_map_free(struct tfs_quant_map *map)
 bool tfs_is_quantized(const struct tfs_quant_map *map)
 {
 	return map->has_settings || map->layers.list.count;
+}
+
+bool tfs_quant_needs_other_file(const struct tfs_quant_map *map)
+{
+	return map->needs_other_file;
 }
 
 static const struct tfs_membership *membership(const struct tfs_quant_map *map,

@@ -51,6 +51,9 @@ void tfs_quant_map_free(struct tfs_quant_map *map);
 /* Whether the settings or the tensors say so. */
 bool tfs_is_quantized(const struct tfs_quant_map *map);
 
+/* Whether only a file other than config.json says so. */
+bool tfs_quant_needs_other_file(const struct tfs_quant_map *map);
+
 /* Goes by the tensor's name, so a copy of the tensor will do. */
 enum tfs_quant_role tfs_quant_role_of(const struct tfs_quant_map *map,
 				      const struct tfs_tensor *tensor);

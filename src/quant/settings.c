@@ -55,9 +55,13 @@ static void add_config(struct tfs_settings *settings, struct tfs_json config)
 		tfs_json_get(text_config, "quantization_config"),
 		tfs_json_get(config, "compression_config"),
 	};
+	struct tfs_json_walk parts = tfs_json_members(config);
 
 	for (size_t i = 0; i < TFS_COUNT(places) && !settings->object_count; i++)
 		add_object(settings, places[i], i ? TFS_METHOD_UNNAMED : TFS_METHOD_MLX);
+	for (struct tfs_json key, part;
+	     !settings->object_count && tfs_json_next_member(&parts, &key, &part);)
+		add_object(settings, tfs_json_get(part, TFS_SETTINGS_KEY), TFS_METHOD_UNNAMED);
 	if (!tfs_json_u64(tfs_json_get(text_config, "vocab_size"), &settings->vocab_size))
 		tfs_json_u64(tfs_json_get(config, "vocab_size"), &settings->vocab_size);
 }
@@ -75,6 +79,7 @@ static void add_file(struct tfs_settings *settings, size_t file, struct tfs_json
 			   settings->method == TFS_METHOD_AWQ ? TFS_METHOD_AWQ : TFS_METHOD_GPTQ);
 	else if (add_object(settings, root, TFS_METHOD_MODELOPT))
 		add_object(settings, tfs_json_get(root, "quantization"), TFS_METHOD_MODELOPT);
+	settings->in_config |= file == CONFIG && settings->object_count;
 }
 
 static bool may_add_to(const struct tfs_settings *settings, size_t file)
@@ -209,7 +214,8 @@ static void write_without_settings(struct tfs_buf *out, struct tfs_json object, 
 		tfs_buf_repeat(out, ' ', 2 * (depth + 1));
 		tfs_buf_add(out, key.text, key.len);
 		tfs_buf_puts(out, ": ");
-		if (!depth && tfs_json_is(key, TEXT_CONFIG) && is_object(value))
+		if (!depth && is_object(value) &&
+		    (tfs_json_is(key, TEXT_CONFIG) || tfs_json_get(value, TFS_SETTINGS_KEY).len))
 			write_without_settings(out, value, 1);
 		else
 			tfs_buf_add(out, value.text, value.len);

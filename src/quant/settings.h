@@ -66,6 +66,7 @@ struct tfs_settings {
 	struct tfs_json stray_entry;
 
 	uint64_t block[2]; /* of FP8 values that share a scale, or zeros */
+	bool in_config;	   /* config.json gives the method */
 	bool in_header;	   /* the metadata has a quantization_config */
 	struct {
 		bool v1;	     /* zero points are stored less one */

@@ -11,16 +11,29 @@
 #include "tree/internal.h"
 #include "view/export.h"
 
-/* A model of nothing but the config.json that the parent's export/ shows. */
+/*
+ * A model of nothing but the config.json that the parent's export/ shows. One that lacks the
+ * model's settings would have its codes loaded as weights.
+ */
 static int derive_config(struct tfs_model *parent, struct tfs_store *store,
 			 struct tfs_model **model, struct tfs_ctx *ctx)
 {
+	bool shows = tfs_export_shows_config(parent);
+	struct tfs_quant_map *map = NULL;
+	int rc = shows && tfs_quantization_of(parent) != TFS_NOT_QUANTIZED
+			 ? tfs_quant_map_new(parent, &map, ctx)
+			 : 0;
+
+	shows &= !map || !tfs_quant_needs_other_file(map);
+	tfs_quant_map_free(map);
+	if (rc)
+		return rc;
 	*model = tfs_model_new(parent->runtime);
 	if (!*model)
 		return tfs_no_memory(ctx);
 	(*model)->format = parent->format;
 	(*model)->store = tfs_store_get(store);
-	return tfs_export_shows_config(parent) ? tfs_model_find_config(*model, ctx) : 0;
+	return shows ? tfs_model_find_config(*model, ctx) : 0;
 }
 
 static const struct {

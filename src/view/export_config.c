@@ -18,7 +18,8 @@ static bool has_any_prefix(struct tfs_text text, const char *const *prefixes)
  */
 static bool is_file_for_config(const struct tfs_model *model)
 {
-	static const char *const foreign[] = {"consolidated", "adapter", "optimizer", NULL};
+	static const char *const foreign[] = {"consolidated", "adapter", "optimizer", "value_head",
+					      NULL};
 	const char *name = model->files.count ? model->files.items[0].name : "";
 
 	if (strcmp(model->format, "pytorch") == 0)
@@ -38,7 +39,8 @@ bool tfs_export_takes_config(const struct tfs_model *model)
 	if (!is_file_for_config(model))
 		return false;
 	for (size_t i = 0; i < model->tensors.count; i++)
-		if (has_any_prefix(model->tensors.items[i].name, foreign))
+		if (has_any_prefix(model->tensors.items[i].name, foreign) ||
+		    strstr(model->tensors.items[i].name.data, "._packed_params."))
 			return false;
 	return true;
 }
