@@ -127,7 +127,7 @@ const struct tfs_format *tfs_format_promised(struct tfs_text name)
 		     extension++)
 			if (tfs_has_extension(name, *extension))
 				return *format;
-	return NULL;
+	return tfs_text_ends(name, "pytorch_model.bin") ? &tfs_pytorch : NULL;
 }
 
 const struct tfs_format *tfs_format_likely(struct tfs_text name)

@@ -130,6 +130,26 @@ static int check_size(struct tfs_model *model, struct tfs_text name, uint64_t si
 			      tfs_size_text(size - end).text, TFS_QUOTE(name));
 }
 
+static bool has_magic_at(struct tfs_source *file, uint64_t offset, struct tfs_ctx *ctx)
+{
+	char bytes[sizeof(MAGIC) - 1];
+
+	return !tfs_source_read(file, bytes, sizeof(bytes), offset, ctx) &&
+	       memcmp(bytes, MAGIC, sizeof(bytes)) == 0;
+}
+
+/*
+ * NumPy ignores what follows an array, but a download that started again has put a whole copy after
+ * a part of one. A stream of unknown size is held to its length, since it could be such a file.
+ */
+static bool may_have_restarted(struct tfs_source *file, uint64_t end, struct tfs_ctx *ctx)
+{
+	uint64_t size = file->size;
+
+	return size == TFS_UNKNOWN ||
+	       (size > end && has_magic_at(file, size - end, ctx) && !has_magic_at(file, end, ctx));
+}
+
 static int add_array(struct tfs_model *model, struct tfs_text name,
 		     const struct tfs_npy_header *header, uint64_t data_start,
 		     struct tfs_storage storage, struct tfs_ctx *ctx)
@@ -149,7 +169,12 @@ static int add_array(struct tfs_model *model, struct tfs_text name,
 	if (storage.offset && data_start + tensor.nbytes > size)
 		storage.verbatim = false;
 	rc = tfs_model_add_strided(model, tensor, &storage, &layout, ctx);
-	return rc ? rc : check_size(model, name, size, data_start + tensor.nbytes, ctx);
+	if (rc)
+		return rc;
+	if (!storage.is_member &&
+	    may_have_restarted(storage.source, data_start + tensor.nbytes, ctx))
+		return tfs_model_expect_end(model, data_start + tensor.nbytes, ctx);
+	return check_size(model, name, size, data_start + tensor.nbytes, ctx);
 }
 
 static struct tfs_py_match match_torch(const struct tfs_py *value)
