@@ -27,6 +27,7 @@ struct reader {
 	uint64_t packed_bytes; /* as the header says; TFS_UNKNOWN if that is damaged */
 	struct tfs_cache_owner pages;
 	atomic_bool chunks_verified;
+	atomic_bool has_moved_chunks;
 };
 
 /* Makes its reader at the first use. */
@@ -127,21 +128,23 @@ static bool is_lost(int rc)
 	return rc == -TFS_ECORRUPT || rc == -TFS_ETRUNCATED;
 }
 
-/* A search is costly, and can help only if the table is damaged or the file's length changed. */
 static int decode_wherever(struct reader *reader, uint64_t index, uint8_t *out, struct tfs_ctx *ctx)
 {
-	struct tfs_tfz_place place;
-	int rc = find_place(reader, index, FROM_TABLE, &place, ctx);
+	struct tfs_tfz_place listed, found;
+	struct tfs_ctx searching = tfs_ctx_fork(ctx);
+	int rc = find_place(reader, index, FROM_TABLE, &listed, ctx);
+	bool is_listed = !rc;
 
-	if (!rc) {
-		rc = decode_at(reader, index, place, out, ctx);
-		if (input_of(reader)->size == reader->packed_bytes)
-			return rc;
-	}
+	if (is_listed)
+		rc = decode_at(reader, index, listed, out, ctx);
 	if (!is_lost(rc))
 		return rc;
-	rc = find_place(reader, index, FROM_SEARCH, &place, ctx);
-	return rc ? rc : decode_at(reader, index, place, out, ctx);
+	if (find_place(reader, index, FROM_SEARCH, &found, &searching))
+		return tfs_fail_with(ctx, &searching.error);
+	if (is_listed && (!found.len || found.offset == listed.offset))
+		return rc;
+	reader->has_moved_chunks |= is_listed;
+	return decode_at(reader, index, found, out, ctx);
 }
 
 static int decode_into(struct reader *reader, uint64_t index, uint8_t *out, struct tfs_ctx *ctx)
@@ -322,6 +325,8 @@ static int lazy_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 		rc = tfs_tfz_decode_all(source, false, NULL, NULL, ctx);
 	if (!rc)
 		rc = check_length(reader, ctx);
+	if (!rc && reader->has_moved_chunks)
+		rc = tfs_cure(ctx, tfs_corrupt(ctx, "some chunks are out of place"), CURE_REPACK);
 	return rc ? rc : check_table(reader, ctx);
 }
 
