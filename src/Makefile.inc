@@ -501,6 +501,8 @@ tensorfs_SOURCES += \
 	src/cli/main.c \
 	src/cli/mount.c \
 	src/cli/mount.h \
+	src/cli/mounted.c \
+	src/cli/mounted.h \
 	src/cli/operand.c \
 	src/cli/options.c \
 	src/cli/pack.c \

@@ -315,7 +315,7 @@ static int verify_archive(struct tfs_snapshot *snapshot, struct tfs_ctx *ctx)
 		return tfs_stream_save_index(snapshot->bytes, ctx);
 	if (rc || !snapshot->zip)
 		return rc;
-	checker = tfs_zip_checker_new(snapshot->zip);
+	checker = tfs_zip_checker_new(snapshot->zip, false);
 	rc = checker ? tfs_source_verify(checker, ctx) : tfs_no_memory(ctx);
 	tfs_source_put(checker);
 	return rc;

@@ -108,6 +108,7 @@ struct tfs_scan_request {
 	struct tfs_stalls *stalls;
 	const char *focus; /* if set, only the model with this file or name; "." is the directory */
 	const char *name;  /* if set, only what decides the entry of this name is scanned */
+	bool whole_tag;	   /* a focus on an Ollama tag also keeps its further models */
 	bool plain;	   /* look for no models */
 	bool unpack;	   /* show files as if they were unpacked, and no models */
 	bool skips_stalled; /* a file that keeps another scan waiting is unreachable */
@@ -143,6 +144,13 @@ int tfs_entry_open(struct tfs_runtime *runtime, struct tfs_disk *disk, const cha
 int tfs_download_load(struct tfs_runtime *runtime, struct tfs_disk *disk,
 		      const struct tfs_listing *listing, const struct tfs_entry *file,
 		      bool among_blobs, struct tfs_model **model, struct tfs_ctx *ctx);
+
+/*
+ * For an archive in the disk's root. Fails if it is an unfinished download. Sets *digest to a
+ * source that verifies its SHA-256, or to NULL if none is known.
+ */
+int tfs_download_examine(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *name,
+			 struct tfs_source **digest, struct tfs_ctx *ctx);
 
 /*
  * Whether a file that the model watches has changed, or one that was refused has been indexed. One

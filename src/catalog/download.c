@@ -4,8 +4,10 @@
 
 #include <stdio.h>
 
+#include "catalog/catalog.h"
 #include "format/identify.h"
 #include "hub/blobs.h"
+#include "source/digest.h"
 
 #define LARGEST_CONTROL_BYTES (4 * TFS_MIB)
 
@@ -17,6 +19,21 @@ const char *const tfs_control_suffixes[] = {".aria2", ".st", ".lftp-pget-status"
 bool tfs_is_control_file(const struct tfs_file_info *info)
 {
 	return info->kind == TFS_FILE_REGULAR && info->size <= LARGEST_CONTROL_BYTES;
+}
+
+bool tfs_find_control_file(const struct tfs_folder *folder, const char *name,
+			   char control[PATH_MAX])
+{
+	for (const char *const *suffix = tfs_control_suffixes; *suffix; suffix++) {
+		struct tfs_file_info info;
+
+		snprintf(control, PATH_MAX, "%s%s", name, *suffix);
+		if (!tfs_disk_stat(folder->disk, folder->directory, control, &info,
+				   &(struct tfs_ctx){0}) &&
+		    tfs_is_control_file(&info))
+			return true;
+	}
+	return false;
 }
 
 size_t tfs_unfinished_suffix(struct tfs_text name)
@@ -142,4 +159,29 @@ bool tfs_find_digest(const struct tfs_folder *folder, unsigned download_depth, c
 	return find_in_blob_name(folder, name, path, digest) ||
 	       (download_depth &&
 		find_in_records(folder, download_depth, path, name, &location->info, digest));
+}
+
+int tfs_download_examine(struct tfs_runtime *runtime, struct tfs_disk *disk, const char *name,
+			 struct tfs_source **digest, struct tfs_ctx *ctx)
+{
+	struct tfs_folder folder = {.disk = disk, .directory = ""};
+	struct tfs_stated_digest stated;
+	struct tfs_location location;
+	struct tfs_source *file = NULL;
+	char control[PATH_MAX];
+	int rc = 0;
+
+	*digest = NULL;
+	/* Only a download to a disk of the host leaves marks. */
+	if (tfs_disk_root(disk)[0] && (tfs_unfinished_suffix(tfs_text_of(name)) ||
+				       tfs_find_control_file(&folder, name, control)))
+		return tfs_fail_unfinished(ctx);
+	/* Why a file does not open is for the archive's reader to say. */
+	if (!tfs_locate(&folder, name, &location, &file, ctx) &&
+	    tfs_find_digest(&folder, tfs_download_depth(&folder), name, &location, &stated) &&
+	    !stated.is_of_content &&
+	    !(*digest = tfs_digest_new(runtime, file, name, stated.hex, stated.origin)))
+		rc = tfs_no_memory(ctx);
+	tfs_source_put(file);
+	return rc;
 }

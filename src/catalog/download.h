@@ -5,6 +5,11 @@
 #include "base/sha256.h"
 #include "catalog/folder.h"
 
+/* Writes the name of the control file that marks this file as unfinished. False if there is none.
+ */
+bool tfs_find_control_file(const struct tfs_folder *folder, const char *name,
+			   char control[PATH_MAX]);
+
 /* While NAME plus one of these is there, NAME may have zeros for what is to come. NULL ends them.
  */
 extern const char *const tfs_control_suffixes[];

@@ -176,7 +176,8 @@ static int add_digest(struct tfs_model *model, const struct tfs_entry_file *list
 	const char *name = listed->path_count == 1 ? listed->name : basename(path);
 	struct tfs_stated_digest digest;
 
-	if (!tfs_find_digest(&folder, listed->download_depth, path, location, &digest))
+	if (!tfs_find_digest(&folder, listed->download_depth, path, location, &digest) ||
+	    !(digest.is_of_content ? content : stored))
 		return 0;
 	return tfs_model_add_check(model,
 				   tfs_digest_new(model->runtime,
@@ -194,10 +195,11 @@ static int add_digest_of_path(struct tfs_model *model, const struct tfs_entry_fi
 	struct tfs_source *content;
 	int rc = tfs_folder_open(model->runtime, &folder, path, &location, &content, ctx);
 
-	/* What a disk states is of the stored bytes. A part's own suffix is that of the whole. */
-	if (!rc && !(location.compression && location.info.sha256) &&
-	    !tfs_compression_suffix(tfs_text_of(path)))
-		rc = add_digest(model, listed, path, &location, content, content, ctx);
+	/* A part's own suffix is that of the whole, so such a part has no content by itself. */
+	if (!rc)
+		rc = add_digest(model, listed, path, &location,
+				location.compression ? NULL : content,
+				tfs_compression_suffix(tfs_text_of(path)) ? NULL : content, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, basename(path));
 	tfs_source_put(content);
@@ -289,17 +291,11 @@ static int watch(struct tfs_model *model, const char *name, struct tfs_ctx *ctx)
 static int check_finished(struct tfs_model *model, const char *name, struct tfs_ctx *ctx)
 {
 	struct tfs_folder folder = tfs_store_folder(model->store);
+	char control[PATH_MAX];
 
-	for (const char *const *suffix = tfs_control_suffixes; *suffix; suffix++) {
-		struct tfs_file_info info;
-		char control[PATH_MAX];
-
-		snprintf(control, sizeof(control), "%s%s", name, *suffix);
-		if (!tfs_disk_stat(folder.disk, folder.directory, control, &info, ctx) &&
-		    tfs_is_control_file(&info))
-			return watch(model, control, ctx) ? -ENOMEM : tfs_fail_unfinished(ctx);
-	}
-	return 0;
+	if (!tfs_find_control_file(&folder, name, control))
+		return 0;
+	return watch(model, control, ctx) ? -ENOMEM : tfs_fail_unfinished(ctx);
 }
 
 int tfs_add_neighbour(struct tfs_model *model, const char *name, struct tfs_ctx *ctx)

@@ -9,6 +9,7 @@
 #include "catalog/download.h"
 #include "format/identify.h"
 #include "hub/blobs.h"
+#include "hub/manifest.h"
 
 #define MOST_TRIES 4
 
@@ -300,6 +301,7 @@ static void keep_only_focus(struct tfs_scan *scan)
 	const struct tfs_item *item = tfs_scan_find(scan, scan->request->focus);
 	struct tfs_entry *entries = scan->listing->entries.items;
 	size_t count = scan->listing->entries.count, found = item ? item->entry_plus_one - 1 : 0;
+	bool keeps_tag = scan->request->whole_tag && item && item->probed.is_manifest;
 
 	if (!entries)
 		return;
@@ -308,6 +310,13 @@ static void keep_only_focus(struct tfs_scan *scan)
 	scan->listing->entries.count = found < count && entries[found].kind == TFS_ENTRY_MODEL;
 	if (scan->listing->entries.count)
 		entries[0] = entries[found];
+	for (size_t i = found + 1; keeps_tag && i < count; i++) {
+		struct tfs_text name = tfs_text_of(entries[i].name);
+
+		name.len -= tfs_manifest_suffix(name);
+		if (entries[i].kind == TFS_ENTRY_MODEL && tfs_text_is(name, item->name))
+			entries[scan->listing->entries.count++] = entries[i];
+	}
 }
 
 static void sort_entries(struct tfs_listing *listing)

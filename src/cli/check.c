@@ -116,8 +116,10 @@ static int check_tensor(struct checking *checking, struct tfs_model *model,
 /* Why the model does not pass, or NULL. */
 static const char *failure_of(const struct checking *checking, const struct tfs_model *model)
 {
+	if (checking->visit.options->urls[0] && model->has_passing_fault && !model->has_damage)
+		return "NOT READ";
 	if (model->fault_count)
-		return "DAMAGED";
+		return tfs_model_is_only_unsupported(model) ? "unsupported" : "DAMAGED";
 	if (checking->tensors.nonfinite)
 		return "NOT FINITE";
 	if (model->skipped_count && !model->tensors.count)
@@ -294,11 +296,13 @@ static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct checking checking = {
 		.visit = {.model = check_model,
+			  .visitor.verifies = true,
 			  .visitor.download = options->operands[1] ? NULL : check_download,
 			  .end = end}};
 	enum exit_status status;
 
 	options->tree.runtime.verify_at_end = false;
+	options->tree.whole_tag = true;
 	checking.table.most_width = options->flags & FLAG_JSON ? 0 : terminal_width();
 	checking.table.optional = "HISTOGRAM DTYPE MEAN STD MIN MAX";
 	if (options->flags & FLAG_BAD)

@@ -3,6 +3,7 @@
 #include "view/extract.h"
 
 #include "cli/cli.h"
+#include "mount/unmount.h"
 #include "tensor/convert.h"
 
 struct extracting {
@@ -79,11 +80,12 @@ static int choose_form(const struct options *options, struct tfs_extraction *ext
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct extracting extracting = {
-		.visit = {.model = extract_model, .end = end},
+		.visit = {.model = extract_model, .visitor.verifies = true, .end = end},
 		.extraction = {.source = options->operands[0],
 			       .directory = options->operands[1],
 			       .pattern = options->operands[2],
 			       .force = options->flags & FLAG_FORCE,
+			       .through_mount = tfs_is_in_mount(options->operands[0]),
 			       .left_out = left_out,
 			       .note = print_note,
 			       .arg = &extracting.visit},

@@ -8,6 +8,9 @@
 #include "cli/columns.h"
 #include "cli/terminal.h"
 #include "view/view.h"
+#include "zip/zip.h"
+
+#define SMALL_ZIP_BYTES (4 * TFS_MIB)
 
 /* A tensor or a model, kept until all are there to be sorted. */
 struct row {
@@ -42,6 +45,8 @@ struct listing {
 	TFS_ARRAY(struct row) rows;
 	struct tfs_arena arena;
 	struct totals totals;
+	struct options *options;
+	bool has_listed;
 	bool unchecked; /* the one model that SOURCE is */
 };
 
@@ -257,7 +262,7 @@ static int list_tensors(struct listing *listing, struct tfs_model *model, struct
 static const char *state_of(const struct tfs_model *model)
 {
 	if (model->fault_count)
-		return "damaged";
+		return tfs_model_is_only_unsupported(model) ? "unsupported" : "damaged";
 	if (tfs_model_is_unchecked(model))
 		return "unchecked";
 	return model->warnings.count ? "warnings" : "ok";
@@ -300,20 +305,39 @@ static int keep_model(struct listing *listing, const char *path, struct tfs_mode
 	return kept ? 0 : tfs_no_memory(ctx);
 }
 
+/* No index remembers the CRCs of a zip file, but those of a small one take no time. */
+static int verify_small_zip(struct tfs_model *model, struct tfs_ctx *ctx)
+{
+	if (model->fault_count || model->is_directory || model->stored_bytes > SMALL_ZIP_BYTES ||
+	    !tfs_model_is_unchecked(model))
+		return 0;
+	for (size_t i = 0; i < model->files.count; i++) {
+		const struct tfs_model_file *file = &model->files.items[i];
+
+		if (file->compression ||
+		    (tfs_source_is_unchecked(file->source) && !tfs_zip_is_member(file->source)))
+			return 0;
+	}
+	return tfs_model_verify(model, ctx);
+}
+
 static int list_model(struct visit *visit, const char *path, struct tfs_model *model,
 		      struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
 	/* This comes first, since finding the tensors' offsets may find faults. */
-	int rc = visit->is_model ? list_tensors(listing, model, ctx) : 0;
+	int rc = visit->is_model ? list_tensors(listing, model, ctx) : verify_small_zip(model, ctx);
 
+	if (rc)
+		return rc;
+	listing->has_listed = true;
 	if (report_faults(path, model))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (report_refusals(path, model) || (visit->is_model && report_left_out("", model)))
 		visit->status = worse(visit->status, EXIT_DAMAGED);
 	if (visit->is_model) {
 		listing->unchecked = tfs_model_is_unchecked(model);
-		return rc;
+		return 0;
 	}
 	if (listing->json.out && !visit->options->sort) {
 		write_model(&listing->json, path, model);
@@ -325,13 +349,34 @@ static int list_model(struct visit *visit, const char *path, struct tfs_model *m
 	return keep_model(listing, path, model, ctx);
 }
 
+/* A GLOB that matches no path is for the tensors of the folder's one model, if it has just one. */
+static int list_only_model(struct listing *listing, struct tfs_ctx *ctx)
+{
+	struct options *options = listing->options;
+	struct operand operand = {0};
+	int rc = open_operand(options, options->operands[0], &operand, ctx);
+	bool is_wanted = false;
+
+	for (size_t i = 0; !rc && !is_wanted && i < model_of(&operand)->tensors.count; i++)
+		is_wanted = matches(options->operands[1], &model_of(&operand)->tensors.items[i]);
+	listing->visit.is_model = is_wanted;
+	if (is_wanted)
+		rc = list_model(&listing->visit, "", model_of(&operand), ctx);
+	close_operand(&operand);
+	return is_wanted || tfs_ends_request(rc) ? rc : 0;
+}
+
 static int end(struct visit *visit, struct tfs_ctx *ctx)
 {
 	struct listing *listing = (struct listing *)visit;
 	const char *pattern = visit->options->operands[1];
 	struct table *table = &listing->table;
-	int rc = put_rows(listing, NULL, ctx);
+	int rc = pattern && visit->found_model && !listing->has_listed
+			 ? list_only_model(listing, ctx)
+			 : 0;
 
+	if (!rc)
+		rc = put_rows(listing, NULL, ctx);
 	if (listing->json.out)
 		tfs_json_end_array(&listing->json);
 	else if (!table->rows && pattern && visit->found_model)
@@ -348,7 +393,8 @@ static int end(struct visit *visit, struct tfs_ctx *ctx)
 static enum exit_status run(struct options *options, struct tfs_ctx *ctx)
 {
 	struct listing listing = {
-		.visit = {.visitor.wants = wants, .model = list_model, .end = end}};
+		.visit = {.visitor.wants = wants, .model = list_model, .end = end},
+		.options = options};
 	enum exit_status status;
 
 	if (options->flags & FLAG_JSON) {

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/heap.h"
@@ -53,7 +52,6 @@ bool was_signalled(void)
 static void prepare_process(void)
 {
 	pthread_attr_t threads;
-	struct rlimit files;
 
 	tfs_heap_prepare();
 	/* Small stacks let a hundred threads run under a tight ulimit -v. */
@@ -61,10 +59,6 @@ static void prepare_process(void)
 	pthread_attr_setstacksize(&threads, THREAD_STACK_BYTES);
 	pthread_setattr_default_np(&threads);
 	pthread_attr_destroy(&threads);
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
 	/* A spill that meets a limit on file size is just a full disk. */
 	signal(SIGXFSZ, SIG_IGN);
 	/* The daemon replaces descriptors 0 to 2, so none of ours may have those numbers. */
@@ -137,7 +131,7 @@ static enum exit_status help(const char *word, struct tfs_ctx *ctx)
 {
 	const struct command *command = word ? find_command(word) : NULL;
 
-	if (word && !command && word[0] != '-' && strcmp(word, "help") != 0)
+	if (word && !command && word[0] != '-' && !strchr(word, '/') && strcmp(word, "help") != 0)
 		return report(fail_unknown_command(word, "", ctx), ctx);
 	print_help(command);
 	return EXIT_FINE;

@@ -6,12 +6,13 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/mounted.h"
 #include "http/url.h"
 #include "hub/names.h"
-#include "mount/unmount.h"
 #include "quant/quant.h"
 
 /* What the Trainer of transformers, Accelerate and DeepSpeed save beside the weights. */
@@ -55,6 +56,11 @@ int resolve_operands(struct options *options, unsigned count, struct tfs_ctx *ct
 {
 	int rc = 0;
 
+	/* As a mount point, say, its secrets would end up in the mount table. */
+	for (size_t i = count; i < MAX_OPERANDS; i++)
+		if (options->operands[i] && tfs_is_url(options->operands[i]))
+			return tfs_fail_usage(
+				ctx, "operand %zu is a URL, which only a model may be", i + 1);
 	for (size_t i = 0; !rc && i < count; i++) {
 		const char *typed = options->operands[i];
 		char path[PATH_MAX];
@@ -89,6 +95,13 @@ static void watch_opening(const struct tfs_runtime *runtime)
 int open_tree(struct options *options, const char *source, struct tfs_tree **tree,
 	      struct tfs_ctx *ctx)
 {
+	struct rlimit files;
+
+	/* Only here, so that the command of `run` inherits the limit that we were given. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
 	options->tree.source = source;
 	options->tree.watch = watch_opening;
 	for (size_t i = 0; i < MAX_OPERANDS; i++)
@@ -117,71 +130,14 @@ void add_model_name(struct tfs_buf *name, const struct options *options, const c
 	free(root);
 }
 
-static bool holds(const char *directory, const char *name, char path[PATH_MAX])
-{
-	return snprintf(path, PATH_MAX, "%s/%s", directory, name) < PATH_MAX && exists(path);
-}
-
-static bool is_mounted_model(const char *source)
-{
-	char path[PATH_MAX];
-
-	return !tfs_is_url(source) && holds(source, "model.json", path) &&
-	       holds(source, "tensors.tsv", path) && tfs_is_in_mount(source);
-}
-
-/* Appends nothing if there is no such file. */
-static int read_text(const char *directory, const char *name, struct tfs_buf *text,
-		     struct tfs_ctx *ctx)
-{
-	char path[PATH_MAX], block[BUFSIZ];
-	FILE *file;
-	int rc;
-
-	if (!holds(directory, name, path))
-		return 0;
-	file = fopen(path, "re");
-	for (size_t len; file && (len = fread(block, 1, sizeof(block), file));)
-		tfs_buf_add(text, block, len);
-	rc = !file || ferror(file) ? tfs_fail_errno(ctx, "read") : tfs_buf_check(text, ctx);
-	if (file)
-		fclose(file);
-	return rc;
-}
-
-/* The mount knows of faults, and of tensors that are left out, which its files may not show. */
-static int adopt_mounted_state(const char *directory, struct tfs_model *model, struct tfs_ctx *ctx)
-{
-	struct tfs_buf summary = {0}, errors = {0};
-	uint64_t shown = 0, skipped = 0;
-	struct tfs_json root = {0};
-	struct tfs_text line;
-	int rc = read_text(directory, "model.json", &summary, ctx);
-
-	if (!rc)
-		rc = tfs_json_parse(tfs_text_in(&summary), &root, ctx);
-	if (!rc && tfs_json_u64(tfs_json_get(root, "tensor_count"), &shown) &&
-	    tfs_json_u64(tfs_json_get(root, "skipped_count"), &skipped))
-		model->skipped_count = skipped + shown - tfs_min(shown, model->tensors.count);
-	if (!rc && !model->fault_count)
-		rc = read_text(directory, "errors.txt", &errors, ctx);
-	for (struct tfs_text rest = tfs_text_in(&errors); !rc && tfs_take_line(&rest, &line);) {
-		tfs_error_set(ctx, TFS_ECORRUPT, "%.*s", (int)line.len, line.data);
-		tfs_error_set_file(ctx, "errors.txt");
-		ctx->error.cure = NULL;
-		tfs_model_fault(model, &ctx->error);
-	}
-	tfs_buf_free(&summary);
-	tfs_buf_free(&errors);
-	return rc;
-}
-
 static bool is_wanted(void *arg, const char *path)
 {
 	struct search *search = arg;
 
 	for (size_t i = 0; search->skips_state && i < TFS_COUNT(training_state); i++) {
-		if (fnmatch(training_state[i], path, 0) == 0) {
+		if (fnmatch(training_state[i], path, 0) == 0 ||
+		    fnmatch(training_state[i], strrchr(path, '/') ? strrchr(path, '/') + 1 : "",
+			    0) == 0) {
 			search->skipped_state = true;
 			return false;
 		}
@@ -248,29 +204,14 @@ static int find_model(const char *source, struct operand *operand, struct tfs_ct
 	return rc;
 }
 
-/*
- * A model's directory in a mount is read through its files/, or else its export/. Only the latter
- * has config.json, so a command that exports or converts prefers it.
- */
 static int open_mounted_model(struct options *options, const char *directory,
 			      struct operand *operand, struct tfs_ctx *ctx)
 {
-	bool needs_config =
-		options->dtype || (options->view && strcmp(options->view, "export") == 0);
-	char derived[PATH_MAX], path[PATH_MAX];
-	const char *source;
-	int rc;
+	const char *source = NULL;
+	int rc = choose_mounted_view(options, &directory, &source, ctx);
 
-	/* The settings that decode a layer lie beside the model, and so are not in files/. */
-	if (options->flags & (FLAG_DEQUANTIZE | FLAG_MATCH) &&
-	    holds(directory, "dequantized", derived))
-		directory = derived;
-	if (!holds(directory, needs_config ? "export" : "files", path) &&
-	    !holds(directory, needs_config ? "files" : "export", path))
-		return tfs_cure(ctx, tfs_fail(ctx, EINVAL, "has neither files/ nor export/"),
-				"name the model's source instead");
-	source = tfs_arena_string(&options->arena, path);
-	rc = source ? open_tree(options, source, &operand->tree, ctx) : tfs_no_memory(ctx);
+	if (!rc)
+		rc = open_tree(options, source, &operand->tree, ctx);
 	if (!rc)
 		rc = find_model(source, operand, ctx);
 	return rc ? rc : adopt_mounted_state(directory, operand->model, ctx);
@@ -279,11 +220,12 @@ static int open_mounted_model(struct options *options, const char *directory,
 int open_operand(struct options *options, const char *source, struct operand *operand,
 		 struct tfs_ctx *ctx)
 {
+	const char *behind = source_behind_mount(options, source);
 	int rc;
 
-	if (is_mounted_model(source))
-		rc = open_mounted_model(options, source, operand, ctx);
-	else if (!(rc = open_tree(options, source, &operand->tree, ctx)))
+	if (is_mounted_model(behind))
+		rc = open_mounted_model(options, behind, operand, ctx);
+	else if (!(rc = open_tree(options, behind, &operand->tree, ctx)))
 		rc = find_model(source, operand, ctx);
 	if (rc)
 		tfs_error_set_file(ctx, source);
@@ -328,11 +270,15 @@ static void visit_unreadable(void *arg, struct tfs_ctx *ctx)
 
 enum exit_status visit_models(struct options *options, struct visit *visit, struct tfs_ctx *ctx)
 {
-	const char *source = options->operands[0];
+	const char *source = source_behind_mount(options, options->operands[0]);
+	bool is_mounted = is_mounted_model(source);
 	struct operand operand = {0};
-	int rc = is_mounted_model(source) ? open_operand(options, source, &operand, ctx)
-					  : open_tree(options, source, &operand.tree, ctx);
+	int rc;
 
+	if (is_mounted && visit->visitor.verifies)
+		have_mount_verify(source);
+	rc = is_mounted ? open_operand(options, source, &operand, ctx)
+			: open_tree(options, source, &operand.tree, ctx);
 	visit->options = options;
 	visit->visitor.model = visit_model;
 	visit->visitor.unreadable = visit_unreadable;
@@ -414,11 +360,13 @@ int refuse_to_hide_models(const struct options *options, struct tfs_ctx *ctx)
 	struct stat status;
 	int rc;
 
-	if (!realpath(mount_point, folder) || stat(folder, &status) != 0 ||
-	    !S_ISDIR(status.st_mode) || (!options->urls[0] && is_within(source, folder)) ||
+	if (!realpath(mount_point, folder) || (!options->urls[0] && is_within(source, folder)) ||
 	    !holds_model(options, folder))
 		return 0;
-	rc = tfs_fail(ctx, EINVAL, "holds a model, which a mount would hide");
+	rc = tfs_fail(ctx, EINVAL, "%s",
+		      stat(folder, &status) == 0 && S_ISREG(status.st_mode)
+			      ? "a model, and not a directory"
+			      : "holds a model, which a mount would hide");
 	tfs_error_set_file(ctx, mount_point);
 	return tfs_cure(ctx, rc, "name a command, such as tensorfs diff or tensorfs mount");
 }

@@ -36,7 +36,7 @@ void print_settings_help(void)
 	       "  threads=N            decode threads (the CPUs that we may use)\n"
 	       "  views=A:B:...|all    which views exist (all but f16 and bf16), out of\n"
 	       "                       %s\n"
-	       "  verify=end|first     when the checksum of a compressed frame must pass (end)\n"
+	       "  verify=first|end     when the checksum of a compressed frame must pass (first)\n"
 	       "  symlinks=all|inside  which links to follow (all; inside with allow_other)\n",
 	       tfs_buf_text(&views));
 	tfs_buf_free(&views);
@@ -207,6 +207,10 @@ static int apply_word(struct options *options, const char *word, struct tfs_text
 	}
 	if (is_ignored(word))
 		return 0;
+	if (tfs_view_find(tfs_text_of(word)) >= 0)
+		return tfs_fail(ctx, EINVAL,
+				"unknown setting %s; join views by colons, as in views=raw:%s",
+				word, word);
 	if (mounting)
 		offer_word(&nearest, "allow_other");
 	if (nearest.word && nearest.distance && name.len >= SHORTEST_TYPO)

@@ -16,9 +16,10 @@ static inline struct tfs_storage tfs_storage_of_member(const struct tfs_zip_memb
 static inline int tfs_model_check_zip(struct tfs_model *model, struct tfs_store *zip,
 				      struct tfs_ctx *ctx)
 {
+	bool is_compressed = model->files.count && model->files.items[0].compression;
 	int rc = tfs_model_warn_of_trailing(model, tfs_zip_end(zip), ctx);
 
-	return rc ? rc : tfs_model_add_check(model, tfs_zip_checker_new(zip), ctx);
+	return rc ? rc : tfs_model_add_check(model, tfs_zip_checker_new(zip, is_compressed), ctx);
 }
 
 #endif

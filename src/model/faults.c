@@ -120,6 +120,15 @@ int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx)
 				 verify_one, model, ctx);
 }
 
+bool tfs_model_is_only_unsupported(const struct tfs_model *model)
+{
+	unsigned count = 0;
+
+	for (const struct tfs_fault *fault = model->first_fault; fault; fault = fault->next)
+		count += fault->error.code == TFS_EUNSUPPORTED;
+	return count == model->fault_count;
+}
+
 bool tfs_model_is_unchecked(const struct tfs_model *model)
 {
 	for (size_t i = 0; i < model->files.count; i++)

@@ -122,7 +122,6 @@ struct tfs_model {
 	bool live;	/* a tensor's bytes can change while the model stays the same */
 	bool opened_with_faults;
 	bool is_directory;
-	bool is_unpacked;	      /* one file with no tensors, shown as that file */
 	bool is_beside;		      /* it is shown beside its files, which stay ordinary files */
 	struct tfs_chain *chain;      /* its tensors, in storage order */
 	struct tfs_shard_claim shard; /* set by the reader of one file */
@@ -255,6 +254,9 @@ int tfs_model_absorb(struct tfs_model *model, int rc, struct tfs_ctx *ctx);
 
 /* Verifies the checksums of its files and its checks. A mismatch becomes a fault. */
 int tfs_model_verify(struct tfs_model *model, struct tfs_ctx *ctx);
+
+/* Whether all its faults are things that we cannot read, with nothing known to be damaged. */
+bool tfs_model_is_only_unsupported(const struct tfs_model *model);
 
 /* Whether one of its files or checks awaits a pass. Such a model is never called "ok". */
 bool tfs_model_is_unchecked(const struct tfs_model *model);

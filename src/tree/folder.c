@@ -279,6 +279,7 @@ static int scan_and_update(struct scan *scan, bool skips_stalled, struct tfs_ctx
 		.memo = folder->folder->memo,
 		.stalls = &folder->folder->stalls,
 		.focus = focus_of(folder),
+		.whole_tag = folder->tree->config.whole_tag,
 		.name = scan->name,
 		.unpack = folder->tree->unpack,
 		.plain = folder->kind == TFS_ENTRY_PLAIN_FOLDER,

@@ -130,7 +130,9 @@ struct tfs_tree {
 	struct tfs_tree_config config;
 	struct tfs_runtime *runtime;
 	struct tfs_place place;
-	struct tfs_disk *disk; /* that of `place`, or of the archive on it */
+	struct tfs_disk *disk;	   /* that of `place`, or of the archive on it */
+	struct stat source_status; /* at the start; zeros unless SOURCE is a path that exists */
+	struct tfs_source *digest; /* of an archive that is SOURCE, or NULL */
 	char *focus; /* if SOURCE is a model: its name in the top folder, whose only child it is */
 	char *unpacked_focus; /* the same with layout=plain, where the top folder holds its files */
 	bool unpack;	      /* set once it is known what SOURCE is */

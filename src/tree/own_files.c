@@ -3,14 +3,20 @@
 
 #include "tree/internal.h"
 
-static int open_counters(struct tfs_runtime *runtime, struct tfs_source **source,
+static int open_counters(const struct tfs_tree *tree, struct tfs_source **source,
 			 struct tfs_ctx *ctx)
 {
+	struct tfs_runtime *runtime = tree->runtime;
 	struct tfs_cache_stats cache = tfs_cache_stats(runtime->cache);
 	struct tfs_buf text = {0};
 	struct tfs_json_writer out = {.out = &text};
 
 	tfs_json_begin_object(&out);
+	tfs_json_put_string(tfs_json_key(&out, "source"), tree->place.label);
+	tfs_json_put_u64(tfs_json_key(&out, "source_device"), tree->source_status.st_dev);
+	tfs_json_put_u64(tfs_json_key(&out, "source_inode"), tree->source_status.st_ino);
+	tfs_json_put_string(tfs_json_key(&out, "layout"),
+			    tree->config.unpack ? "plain" : "tensors");
 	tfs_json_begin_object(tfs_json_key(&out, "cache"));
 	tfs_json_put_u64(tfs_json_key(&out, "limit_bytes"), cache.limit_bytes);
 	tfs_json_put_u64(tfs_json_key(&out, "bytes"), cache.bytes);
@@ -47,7 +53,7 @@ int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source *
 	struct tfs_buf text = {0};
 
 	if (index == TFS_STATS_FILE)
-		return open_counters(tree->runtime, source, ctx);
+		return open_counters(tree, source, ctx);
 	pthread_mutex_lock(&tree->lock);
 	for (size_t i = 0; i < TFS_NODE_BUCKETS; i++)
 		for (const struct tfs_node *node = tree->buckets[i]; node;

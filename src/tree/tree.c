@@ -56,9 +56,11 @@ static int enter_archive(struct tfs_tree *tree, const char *inside, bool *is_mod
 {
 	const char *slash = inside ? strrchr(inside, '/') : NULL;
 	char folder[PATH_MAX];
-	int rc = tfs_archive_disk_new(tree->runtime, tree->focus, tree->config.log, &tree->disk,
-				      ctx);
+	int rc = tfs_download_examine(tree->runtime, tree->disk, tree->focus, &tree->digest, ctx);
 
+	if (!rc)
+		rc = tfs_archive_disk_new(tree->runtime, tree->focus, tree->config.log, &tree->disk,
+					  ctx);
 	if (rc == -EINVAL)
 		return refuse_file(tree, ctx);
 	if (rc)
@@ -83,6 +85,8 @@ static int open_disk(struct tfs_tree *tree, struct tfs_ctx *ctx)
 							 config->links_inside_only, config->shared},
 			       &tree->place, ctx);
 
+	if (!rc && !tree->place.is_remote)
+		stat(config->source, &tree->source_status);
 	tree->disk = tree->place.disk;
 	tree->focus = rc ? NULL : strdup(tree->place.name);
 	return rc || tree->focus ? rc : tfs_no_memory(ctx);
@@ -160,6 +164,7 @@ void tfs_tree_free(struct tfs_tree *tree)
 	if (tree->runtime)
 		tfs_pool_drain(tree->runtime->pool);
 	tfs_node_put(tree->top);
+	tfs_source_put(tree->digest);
 	tfs_disk_free(tree->disk);
 	tfs_runtime_free(tree->runtime);
 	pthread_cond_destroy(&tree->finished);

@@ -26,7 +26,8 @@ struct tfs_tree_config {
 	const char *source;
 	const char *mount_point; /* canonical, or NULL */
 	unsigned views;
-	bool unpack; /* layout=plain */
+	bool unpack;	/* layout=plain */
+	bool whole_tag; /* a visit to an Ollama tag also finds TAG.projector and the like */
 	bool links_inside_only;
 	bool shared;			    /* other users read through us */
 	void (*log)(struct tfs_text lines); /* hears each fault once; may be NULL */
@@ -130,6 +131,7 @@ struct tfs_visitor {
 	 * is in `ctx`. */
 	void (*unreadable)(void *arg, struct tfs_ctx *ctx);
 	bool (*wants)(void *arg, const char *path); /* NULL for every model */
+	bool verifies; /* an archive that is SOURCE must have the SHA-256 that is known for it */
 	void *arg;
 };
 

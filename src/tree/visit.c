@@ -1,6 +1,8 @@
 /* Walks the models of a tree, for the commands. */
 #include "config.h"
 
+#include "catalog/download.h"
+#include "hub/manifest.h"
 #include "tree/internal.h"
 
 /* Folders that all link to one another can be reached by more paths than anyone could wait for. */
@@ -25,7 +27,9 @@ static int visit_model(struct tfs_node *node, const struct tfs_visitor *visitor,
 		       struct tfs_ctx *ctx)
 {
 	struct tfs_tree *tree = node->tree;
-	const char *path = tree->focus ? "" : node->path;
+	bool is_further = tree->focus && strcmp(node->name, tree->focus) != 0 &&
+			  tfs_manifest_suffix(tfs_text_of(node->name));
+	const char *path = tree->focus && !is_further ? "" : node->path;
 	struct tfs_model *model = NULL;
 	int rc;
 
@@ -64,14 +68,15 @@ static int visit_download(const struct tfs_node *folder, const struct tfs_node *
 
 static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_ctx *ctx);
 
-/* Only in a snapshot can the files of a directory that is a model be links to blobs. */
+/* The files of a directory that is a model have a SHA-256 only where a hub has put them. */
 static int visit_files_of(struct tfs_node *model, struct walk *walk, struct tfs_ctx *ctx)
 {
+	struct tfs_folder folder = {.disk = model->tree->disk, .directory = model->path};
 	struct tfs_node *mirror;
 	int rc;
 
-	if (!strstr(model->path, "snapshots/") &&
-	    !strstr(tfs_disk_root(model->tree->disk), "/snapshots"))
+	if (!model->tree->place.is_remote && !strstr(model->path, "snapshots/") &&
+	    !strstr(tfs_disk_root(folder.disk), "/snapshots") && !tfs_download_depth(&folder))
 		return 0;
 	mirror = tfs_node_new(model->tree, model, "", TFS_ENTRY_PLAIN_FOLDER);
 	if (!mirror)
@@ -134,9 +139,13 @@ static int visit_folder(struct tfs_node *folder, struct walk *walk, struct tfs_c
 /* Comes first, since a checksum that fails here spoils the bytes of the models under it. */
 static int visit_disk(struct tfs_tree *tree, const struct tfs_visitor *visitor, struct tfs_ctx *ctx)
 {
-	int rc = tfs_disk_check(tree->disk, visitor->download != NULL, ctx);
+	int rc = visitor->verifies && tree->digest ? tfs_source_verify(tree->digest, ctx) : 0;
 	struct tfs_model *model;
 
+	if (rc && !visitor->download)
+		return rc;
+	if (!rc)
+		rc = tfs_disk_check(tree->disk, visitor->download != NULL, ctx);
 	if (!rc || tfs_ends_request(rc))
 		return rc;
 	if (!visitor->download) {

@@ -12,14 +12,36 @@
 
 #define DIRECTORY_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
-/* The names of a private model's tensors are private too. */
-static mode_t directory_mode(const struct tfs_model *model)
+/* Leaves only those who may pass each folder from the root of the disk down to the model's. */
+static void narrow_by_folders(struct tfs_access *access, struct tfs_folder folder)
 {
-	struct tfs_access access = tfs_store_access(model->store);
-	struct tfs_access ours = {.mode = TFS_ALL_READ, .uid = geteuid(), .gid = getegid()};
-	mode_t readers = tfs_access_common(ours, access);
+	char path[PATH_MAX];
 
-	return S_IRWXU | readers | readers >> 1 | readers >> 2;
+	snprintf(path, sizeof(path), "./%s", folder.directory);
+	for (char *slash = strchr(path, '\0'); slash; slash = strrchr(path, '/')) {
+		struct tfs_file_info info = {0};
+
+		*slash = '\0';
+		tfs_disk_stat(folder.disk, "", path, &info, &(struct tfs_ctx){0});
+		tfs_access_narrow(access, tfs_access_map(info.access, S_IXOTH, S_IROTH));
+	}
+}
+
+/* The names of a private model's tensors are private too, and so is a private folder's copy. */
+static mode_t directory_mode(struct tfs_destination *destination)
+{
+	struct tfs_store *store = destination->model->store;
+	struct tfs_access access = tfs_store_access(store);
+	struct tfs_access ours = {.mode = TFS_ALL_READ, .uid = geteuid(), .gid = getegid()};
+	struct stat status;
+	mode_t readers;
+
+	if (destination->directory_mode)
+		return destination->directory_mode;
+	if (stat(destination->source, &status) == 0 && S_ISDIR(status.st_mode))
+		narrow_by_folders(&access, tfs_store_folder(store));
+	readers = tfs_access_common(ours, access);
+	return destination->directory_mode = S_IRWXU | readers | readers >> 1 | readers >> 2;
 }
 
 static int open_root(struct tfs_destination *destination, struct tfs_ctx *ctx)
@@ -27,8 +49,7 @@ static int open_root(struct tfs_destination *destination, struct tfs_ctx *ctx)
 	const char *root = destination->directory;
 	int rc;
 
-	if (!destination->is_open &&
-	    tfs_make_directories(root, directory_mode(destination->model))) {
+	if (!destination->is_open && tfs_make_directories(root, directory_mode(destination))) {
 		destination->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 		destination->is_open = destination->root_fd >= 0;
 	}
@@ -40,7 +61,7 @@ static int open_root(struct tfs_destination *destination, struct tfs_ctx *ctx)
 }
 
 /* Opens the directory that holds the path's last name, making it if need be; or returns -1. */
-static int open_parent(const struct tfs_destination *destination, const char **path)
+static int open_parent(struct tfs_destination *destination, const char **path)
 {
 	int fd = openat(destination->root_fd, ".", DIRECTORY_FLAGS);
 
@@ -49,7 +70,7 @@ static int open_parent(const struct tfs_destination *destination, const char **p
 		int inner = -1;
 
 		snprintf(name, sizeof(name), "%.*s", (int)(slash - *path), *path);
-		if (mkdirat(fd, name, directory_mode(destination->model)) == 0 || errno == EEXIST)
+		if (mkdirat(fd, name, directory_mode(destination)) == 0 || errno == EEXIST)
 			inner = openat(fd, name, DIRECTORY_FLAGS);
 		close(fd);
 		fd = inner;
@@ -57,15 +78,15 @@ static int open_parent(const struct tfs_destination *destination, const char **p
 	return fd;
 }
 
-/* Of a file in the model's folder, or 0. */
-static uint64_t id_of(const struct tfs_model *model, const char *name)
+/* Of a file in the model's folder, or all zeros. */
+static struct tfs_file_info info_of(const struct tfs_model *model, const char *name)
 {
 	struct tfs_folder folder = tfs_store_folder(model->store);
 	struct tfs_file_info info;
 
 	return tfs_disk_stat(folder.disk, folder.directory, name, &info, &(struct tfs_ctx){0})
-		       ? 0
-		       : info.id;
+		       ? (struct tfs_file_info){0}
+		       : info;
 }
 
 /* The model's files, then those that it watches, of which there can be more later. NULL ends them.
@@ -95,28 +116,38 @@ static int refuse_input(struct tfs_destination *destination, const char *path, i
 	const char *input;
 	struct stat status;
 	bool is_beside;
-	uint64_t id;
+	uint64_t id, mtime_ns;
 
 	if (fstatat(parent, name, &status, 0) &&
 	    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW))
 		return 0;
 	id = tfs_info_of(&status).id;
+	mtime_ns = tfs_info_of(&status).version.mtime_ns;
 	if (!stat(destination->source, &status) && tfs_info_of(&status).id == id)
 		return fail_input(ctx);
-	if (model->is_directory && id_of(model, path) == id) /* it does not list its files */
+	if (model->is_directory && info_of(model, path).id == id) /* it does not list its files */
 		return fail_input(ctx);
 	/* There the name counts too, since a link to a blob that was compressed leads to nothing.
 	 */
-	is_beside = !fstat(parent, &status) && tfs_info_of(&status).id == id_of(model, ".");
+	is_beside = !fstat(parent, &status) && tfs_info_of(&status).id == info_of(model, ".").id;
 	for (size_t i = 0; (input = input_name(model, i)); i++) {
 		if (i == destination->input_ids.count) {
+			struct tfs_file_info info = info_of(model, input);
+
 			if (!TFS_PUSH(&destination->input_ids))
 				return tfs_no_memory(ctx);
-			destination->input_ids.items[i] = id_of(model, input);
+			destination->input_ids.items[i] = info.id;
+			destination->latest_input_ns =
+				tfs_max(destination->latest_input_ns, info.version.mtime_ns);
 		}
 		if (destination->input_ids.items[i] == id || (is_beside && !strcmp(input, name)))
 			return fail_input(ctx);
 	}
+	/* A mount hides which files it is made from, but shows the time of the latest. */
+	if (destination->through_mount && destination->force &&
+	    mtime_ns <= destination->latest_input_ns)
+		return tfs_cure(ctx, tfs_fail(ctx, EEXIST, "may be a file that the mount shows"),
+				"choose another directory, or name the model's source");
 	return 0;
 }
 

@@ -5,15 +5,18 @@
 #include "disk/output.h"
 #include "model/model.h"
 
-/* Start one with the first four members. */
+/* Start one with the first five members. */
 struct tfs_destination {
 	const char *directory; /* made when the first file is opened */
 	const char *source;    /* as the user gave it */
 	bool force;
+	bool through_mount; /* the model's files only stand for the true ones */
 	const struct tfs_model *model;
 	bool is_open;
 	int root_fd;
+	mode_t directory_mode;	       /* 0 until it is needed */
 	TFS_ARRAY(uint64_t) input_ids; /* of the model's files, as far as they were needed */
+	uint64_t latest_input_ns;      /* the mtime of those */
 };
 
 /* These take a `path` in the directory that has no "..". They follow no link on the way to it. */

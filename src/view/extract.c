@@ -374,6 +374,7 @@ int tfs_extract(struct tfs_extraction *extraction, const char *path, struct tfs_
 		.destination = {.directory = extraction->directory,
 				.source = extraction->source,
 				.force = extraction->force,
+				.through_mount = extraction->through_mount,
 				.model = model},
 	};
 	int rc = job.spoiled ? run_job(&job, ctx) : tfs_no_memory(ctx);

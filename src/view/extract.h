@@ -11,6 +11,7 @@ struct tfs_extraction {
 	const char *pattern;	       /* a glob over true names, or NULL */
 	const struct tfs_dtype *dtype; /* for the tensors of floats, or NULL */
 	bool force;
+	bool through_mount; /* SOURCE lies in one of our mounts */
 	/* Hears of each thing that is not written while the rest go on. The error is in `ctx`. */
 	void (*left_out)(void *arg, int rc, struct tfs_ctx *ctx);
 	void (*note)(const char *path, const char *note); /* hears what is no failure */

@@ -18,6 +18,7 @@ struct member {
 struct checker {
 	struct tfs_source source;
 	struct tfs_zip *zip;
+	atomic_bool is_vouched_for;
 };
 
 /* PyTorch can be told not to compute the CRC, and then writes 0. */
@@ -71,11 +72,23 @@ static uint64_t member_prefetch(struct tfs_source *source, uint64_t offset, uint
 	return tfs_source_prefetch(source->inner, offset, len);
 }
 
+bool tfs_zip_is_member(struct tfs_source *source)
+{
+	return tfs_source_unwrap(source)->ops->read == member_read;
+}
+
 bool tfs_zip_is_deflated(struct tfs_source *member)
 {
-	member = tfs_source_unwrap(member);
-	return member->ops->read == member_read &&
-	       ((const struct member *)member)->entry->method == METHOD_DEFLATE;
+	return tfs_zip_is_member(member) &&
+	       ((const struct member *)tfs_source_unwrap(member))->entry->method == METHOD_DEFLATE;
+}
+
+/* A deflated member is a stream, which answers for itself. */
+static bool member_is_unchecked(struct tfs_source *source)
+{
+	const struct tfs_zip_entry *entry = ((struct member *)source)->entry;
+
+	return entry->method == METHOD_STORED && has_crc(entry) && entry->verdict != TFS_ZIP_SOUND;
 }
 
 static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
@@ -127,6 +140,7 @@ static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_e
 		.prefetch = member_prefetch,
 		.verify = member_verify,
 		.check_inflation = member_check_inflation,
+		.is_unchecked = member_is_unchecked,
 	};
 	struct tfs_source *content = content_new(zip, entry);
 	struct member *member =
@@ -227,9 +241,17 @@ static int check_member(void *arg, size_t index, struct tfs_ctx *ctx)
 
 static int checker_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 {
-	struct tfs_zip *zip = ((struct checker *)source)->zip;
+	struct checker *checker = (struct checker *)source;
+	struct tfs_zip *zip = checker->zip;
+	int rc = tfs_pool_for_each(zip->runtime->pool, zip->entries.count, check_member, zip, ctx);
 
-	return tfs_pool_for_each(zip->runtime->pool, zip->entries.count, check_member, zip, ctx);
+	checker->is_vouched_for = !rc;
+	return rc;
+}
+
+static bool checker_is_unchecked(struct tfs_source *source)
+{
+	return !((struct checker *)source)->is_vouched_for;
 }
 
 static void checker_destroy(struct tfs_source *source)
@@ -237,15 +259,17 @@ static void checker_destroy(struct tfs_source *source)
 	tfs_store_put(&((struct checker *)source)->zip->store);
 }
 
-struct tfs_source *tfs_zip_checker_new(struct tfs_store *store)
+struct tfs_source *tfs_zip_checker_new(struct tfs_store *store, bool is_vouched_for)
 {
 	/* It has no bytes, so `read` is never called. */
 	static const struct tfs_source_ops ops = {.destroy = checker_destroy,
-						  .verify = checker_verify};
+						  .verify = checker_verify,
+						  .is_unchecked = checker_is_unchecked};
 	struct checker *checker = tfs_source_alloc(sizeof(*checker), &ops, NULL, 0);
 
 	if (!checker)
 		return NULL;
 	checker->zip = (struct tfs_zip *)tfs_store_get(store);
+	checker->is_vouched_for = is_vouched_for;
 	return &checker->source;
 }

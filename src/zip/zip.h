@@ -58,14 +58,19 @@ int tfs_zip_open_member(struct tfs_store *store, const char *name, struct tfs_zi
 int tfs_zip_defer_member(struct tfs_store *store, const char *name, struct tfs_zip_member *member,
 			 struct tfs_ctx *ctx);
 
+bool tfs_zip_is_member(struct tfs_source *source);
+
 /* Whether a source that a zip store opened is deflated, and so decodes from its first byte. */
 bool tfs_zip_is_deflated(struct tfs_source *member);
 
 /* Names the member in the recorded cause, unless a read of it did. */
 void tfs_zip_name_member(const char *name, struct tfs_ctx *ctx);
 
-/* A source of no bytes whose `verify` checks the CRC-32 of every member, on all cores. */
-struct tfs_source *tfs_zip_checker_new(struct tfs_store *store);
+/*
+ * A source of no bytes whose `verify` checks the CRC-32 of every member, on all cores. Until then
+ * it is unchecked, unless the checksum of a compression vouches for the archive.
+ */
+struct tfs_source *tfs_zip_checker_new(struct tfs_store *store, bool is_vouched_for);
 
 /* The name of the member that starts these first bytes of a file. `data` is NULL if none does. */
 struct tfs_text tfs_zip_first_name(const uint8_t *head, size_t len);

@@ -131,6 +131,45 @@ class Extract(harness.Case):
         self.extract(source, umask=0o022)
         self.assertEqual([mode(self.out / name) for name in ("", "d", "d/w.bin")], [0o700, 0o700, 0o600])
 
+    def test_good_the_copy_of_a_private_folder_is_private(self):
+        self.src.chmod(0o755)
+        folder = self.write("run/m.safetensors", encode({"a": ONE})).parent
+        for given, expected in (0o755, 0o755), (0o700, 0o700):
+            folder.chmod(given)
+            self.out = self.tmp / str(given)
+            self.extract(self.src, umask=0o022)
+            self.assertEqual(mode(self.out / "run"), expected)
+
+    def test_bad_force_never_replaces_the_source_of_a_mount(self):
+        source = self.write("model.safetensors", data := encode({"a": ONE}))
+        os.utime(source, (1, 1))
+        with self.mount() as mnt:
+            for shown in mnt / source.name, mnt / source.name / "files" / source.name:
+                for out, status in (self.src, 2), (self.tmp / "copy", 0), (self.tmp / "copy", 0):
+                    self.out = out
+                    self.export(shown, "--force", "--dtype=f16", status=status)
+        self.assertEqual(source.read_bytes(), data)
+
+    def test_bad_codes_are_no_weights_through_a_mount(self):
+        self.write("q/model.safetensors", encode(fp8().parts))
+        self.write("q/config.json", CONFIG)
+        self.write("q/hf_quant_config.json", b'{"quantization": {"quant_algo": "FP8"}}')
+        for point in None, self.src:  # the second hides its source
+            with self.mount(point=point) as mnt:
+                self.assertEqual(os.listdir(mnt / "q/model.safetensors/export"), ["model.safetensors"])
+                self.extract(mnt / "q/model.safetensors", "--dtype=f16", status=2, words="--dequantize")
+                self.export(mnt / "q/model.safetensors", status=2 if point else 0)
+        self.assertEqual(set(self.files()), {"model.safetensors", "config.json", "hf_quant_config.json"})
+
+    def test_bad_fp8_with_a_scale_of_any_name_is_not_cast(self):
+        codes = Tensor("F8_E4M3", [1, 4], bytes(4))
+        for leaf in "w_scale", "scales", "weight.scale":
+            source = self.write("m.safetensors", encode({"l.weight": codes, f"l.{leaf}": ONE}))
+            self.extract(source, "--dtype=bf16", status=2, words="quantised layer")
+        self.extract(self.write("m.safetensors", encode({"l.weight": codes, "norm.scale": ONE})), "--dtype=bf16")
+        self.write("config.json", b'{"llm_config": {"quantization_config": {"quant_method": "new"}}}')
+        self.extract(self.src / "m.safetensors", "--dequantize", "--force", status=1, words='quant_method: "new"')
+
     def test_good_a_private_file_that_is_read_later_counts_too(self):
         source = self.write("m.safetensors", encode({"w": ONE}))
         self.write("config.json", CONFIG).chmod(0o600)
@@ -183,6 +222,8 @@ class Extract(harness.Case):
             "last.ckpt": (pytorch.encode({"epoch": 3, "model": weights}), False),
             "consolidated.safetensors": (encode({"norm.weight": ONE}), False),
             "compiled.safetensors": (encode({"_orig_mod.norm.weight": ONE}), False),
+            "value_head.safetensors": (encode({"v_head.weight": ONE}), False),
+            "dynamic.safetensors": (encode({"fc._packed_params._packed_params.0": ONE}), False),
             "pytorch_model.bin": (pytorch.encode(weights), True),
             "tuned.safetensors": (encode({"norm.weight": ONE}), True),
         }

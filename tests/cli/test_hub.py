@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
-from samples import Tensor, archive, compress, noise, safetensors
+from samples import Tensor, archive, compress, noise, safetensors, zarr
 from servers import SIGNATURE, TOKEN, Hub, Reply, as_json, refusal
 
 MIB = 1 << 20
@@ -70,7 +70,7 @@ class Reading(HubCase):
         for url in (
             "hf://datasets/org/name/a%b#c?.safetensors",
             "hf://org/name@refs/pr/7/x.y/m.safetensors.zst/",
-            "hf://org/name@refs%2Fpr%2F7/x.y/m.safetensors.zst",
+            "hf://org/name@refs%2Fpr%2F7/x.y/m.safetensors.zst?download=true",
             "hf://org/name@a%2Fb/m.tar/in/m.safetensors",
         ):
             self.assertEqual(self.run_tensorfs("cat", url, "raw/layers.0.norm.bin").stdout, want, url)
@@ -89,6 +89,17 @@ class Reading(HubCase):
             is_past_header(request) and Reply(206, reply.headers, bytes(len(reply.body)))
         )
         self.assert_fails("SHA-256", "check", URL)
+
+    def test_archives_and_stores_have_their_sha256_compared_too(self):
+        self.write("org/name/a.tar", archive.tar({"m.safetensors": MODEL}))
+        zarr.write(self.src / "org/name/z.zarr", zarr.array_v2(TENSORS["c"], [MIB]))
+        commands = [["check", f"hf://org/name/{name}"] for name in ("a.tar", "z.zarr")]
+        for words in commands:
+            self.run_tensorfs(*words)
+        mark = TENSORS["c"].data[:9]
+        self.hub.fault = lambda _, reply: Reply(reply.status, reply.headers, reply.body.replace(mark, bytes(9)))
+        for words in [*commands, ["extract", "hf://org/name/a.tar", self.tmp / "out"]]:
+            self.assert_fails("SHA-256", *words)
 
     def test_a_signature_for_one_range_only(self):
         def sign_nothing_whole(request, reply):
@@ -196,6 +207,15 @@ class Faults(HubCase):
                 lambda: subprocess.run(["cat", raw / "c.bin"], capture_output=True).stdout == TENSORS["c"].data
             )
         self.assertNotIn(SIGNATURE, self.log.read_text())
+
+    def test_a_header_is_read_again_soon_after_an_outage(self):
+        self.be_impatient()
+        with self.mount("hf://org/name") as point:
+            self.hub.fault = lambda request, _: refusal(522) if request.kind == "cdn" else None
+            self.assertFalse((point / "m.safetensors/raw/c.bin").exists())
+            self.assertIn("NOT READ", self.run_tensorfs("check", URL, status=1).stdout.decode())
+            self.hub.fault = lambda request, _: None
+            self.assertTrue(harness.wait_until((point / "m.safetensors/raw/c.bin").exists, seconds=10))
 
     def test_a_lost_chunk_is_not_an_empty_one(self):
         array = {"zarr_format": 2, "shape": [4], "chunks": [4], "dtype": "|u1", "fill_value": 0, "order": "C"}

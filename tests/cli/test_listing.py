@@ -124,14 +124,45 @@ class Listing(harness.Case):
         self.write("cut.safetensors", encode(layer(0))[:-1])
         self.write("hf/model.safetensors", encode(layer(0)))
         self.write("hf/config.json", b'{"model_type": "llama"}')
+        blob = self.write("c/blobs/" + "0" * 64, encode(layer(0)))
+        (self.src / "wrong.safetensors").symlink_to(blob.relative_to(self.src))
+        listed = self.text("ls", model)
+        for point in None, self.src:  # the second hides its source
+            with self.mount(point=point) as mnt:
+                self.assertEqual(self.text("ls", mnt / model.name), listed)
+                self.assertEqual([row["name"] for row in self.parsed("ls", mnt / "z")], ["a"])
+                out = self.tmp / f"out-{bool(point)}"
+                self.run_tensorfs("extract", "--view", "export", mnt / "hf/model.safetensors", out)
+                self.assertEqual(self.json(out / "config.json"), {"model_type": "llama"})
+                self.assertIn(": ok, 3 tensors", self.text("check", mnt / model.name))
+                self.assertIn("DAMAGED", self.text("check", mnt / "cut.safetensors", status=1))
+                self.assertIn("SHA-256", self.text("check", mnt / "wrong.safetensors", status=1))
+                self.assertNotEqual(self.run_tensorfs("check", mnt / "odd", status=None).returncode, 0)
+
+    def test_good_a_folder_in_a_mount_is_that_folder(self):
+        self.write("ckpt/model.safetensors", encode(layer(0)))
+        self.write("ckpt/optimizer.pt", pt.encode({"state": W}))
+        self.write("ckpt/config.json", b'{"model_type": "llama"}')
         with self.mount() as mnt:
-            self.assertEqual(self.text("ls", mnt / model.name), self.text("ls", model))
-            self.assertEqual([row["name"] for row in self.parsed("ls", mnt / "z")], ["a"])
-            self.run_tensorfs("extract", "--view", "export", mnt / "hf/model.safetensors", self.tmp / "out")
-            self.assertEqual(self.json(self.tmp / "out/config.json"), {"model_type": "llama"})
-            self.assertIn(": ok, 3 tensors", self.text("check", mnt / model.name))
-            self.assertIn("DAMAGED", self.text("check", mnt / "cut.safetensors", status=1))
-            self.assertNotEqual(self.run_tensorfs("check", mnt / "odd", status=None).returncode, 0)
+            self.assertEqual(self.text("check", mnt / "ckpt"), self.text("check", self.src / "ckpt"))
+            self.assertEqual(self.text("show", mnt / "ckpt", "config.model_type"), "llama")
+
+    def test_good_a_glob_is_for_tensors_where_it_matches_no_path(self):
+        model = self.write("m.safetensors", encode(layer(0)))
+        self.assertEqual([row["name"] for row in self.parsed("ls", self.src, "*.norm")], ["layers.0.norm"])
+        self.assertEqual(self.text("ls", self.src, "layers.*"), self.text("ls", model))
+        self.assertEqual([row["path"] for row in self.parsed("ls", self.src, "*")], [model.name])
+        self.assertEqual(self.parsed("ls", self.src, "nothing"), [])
+
+    def test_bad_zip_is_never_ok_before_its_crcs_have_passed(self):
+        for name, size in ("large", 5 << 20), ("small", 99):
+            data = numpy.archive([("a.npy", numpy.encode("|u1", [size], b"x" * size))])
+            self.write(f"{name}.npz", data)
+            self.write(f"{name}-bad.npz", data.replace(b"xxxx", b"xxxy", 1))
+        states = {model["path"][:-4]: model["state"] for model in self.parsed("ls", self.src, status=1)}
+        self.assertEqual(
+            states, {"large": "unchecked", "large-bad": "unchecked", "small": "ok", "small-bad": "damaged"}
+        )
 
     def test_good_a_trainer_checkpoint_means_its_weights(self):
         for name in "optimizer.pt", "scheduler.pt", "rng_state_0.pth", "training_args.bin", "global_step5/states.pt":

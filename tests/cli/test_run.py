@@ -1,6 +1,8 @@
 """run: the command sees a private mount, which never outlives it."""
 
+import functools
 import os
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -61,6 +63,9 @@ class Run(harness.Case):
     def test_good_the_command_inherits_nothing_of_ours(self):
         for probe in ["grep", "^Sig[BI]", "/proc/self/status"], ["ls", "/proc/self/fd"]:
             self.assertEqual(self.run_command(*probe).stdout, subprocess.run(probe, capture_output=True).stdout)
+        limits = 99, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        lower = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        self.assertEqual(self.run_command("sh", "-c", "ulimit -n", preexec_fn=lower).stdout, b"99\n")
 
     def test_good_the_status_passes_through(self):
         self.run_command("sh", "-c", "exit 42", status=42)

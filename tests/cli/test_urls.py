@@ -20,6 +20,8 @@ SETTINGS = """
     location /down/ { return 302 {url}/m.safetensors; }
     location /local/ { return 302 file://localhost/dev/null; }
     location /loop/ { return 302 $uri; }
+    location /any/ { try_files /shared =404; }
+    location /onward/ { return 302 {url}/login/m.safetensors; }
     location /moved/ { return 302 /m.safetensors; }
 """
 
@@ -117,13 +119,26 @@ class Urls(harness.Case):
             self.assert_eio(point / "raw/c.bin")
         self.assertIn("changed on the server", self.log.read_text())
 
+    def test_a_server_that_gives_one_file_for_every_name_has_no_neighbours(self):
+        whole = gguf.encode({"a": Tensor("F32", [4096], noise(16384))})
+        self.write("shared", whole[: len(whole) // 2])
+        done = self.run_tensorfs("cat", f"{self.url}/any/x.gguf.part1of2", "raw/a.bin", status=1)
+        self.assertEqual(done.stdout, b"")
+        self.assertIn(b"x.gguf.part2of2: missing", done.stderr)
+
+    def test_a_url_is_no_other_operand(self):
+        url = self.url.replace("//", "//me:secret@") + "/m.safetensors?secret"
+        for words in [self.src, url], ["extract", self.src, url], ["ls", self.src, url], ["index", url]:
+            self.assertRegex(self.said(*words), r"\A(?!.*secret).*URL")
+
     def test_secrets_are_sent_and_never_shown(self):
         password = base64.b64encode(hashlib.sha1(b"secret").digest()).decode()
         (self.tmp / "nginx/passwords").write_text(f"me:{{SHA}}{password}\n")
         self.write("signed/m.safetensors", MODEL)
         self.write("login/m.safetensors", MODEL)
         signed = f"{self.url}/signed/m%2esafetensors?b=%2f&a=secret"
-        for url in (signed, self.url.replace("//", "//me:secret@") + "/login/m.safetensors"):
+        with_login = self.url.replace("//", "//me:secret@")
+        for url in signed, f"{with_login}/login/m.safetensors", f"{with_login}/onward/m.safetensors":
             self.assert_tensor(url)
             with self.mount(url) as point:
                 shown = [Path("/proc/self/mounts"), point / "model.json", point / ".tensorfs/stats.json", self.log]

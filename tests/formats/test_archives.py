@@ -33,7 +33,8 @@ class Archives(harness.Case):
         self.assertRegex(done.stdout + done.stderr, rb"\A.*no models found.*\n\Z")
 
     def assert_damaged(self, source, words):
-        self.assertRegex(self.run_tensorfs("check", source, status=1).stdout.decode(), f"DAMAGED.*\n.*{words}")
+        verdict = "unsupported" if "unsupported" in words else "DAMAGED"
+        self.assertRegex(self.run_tensorfs("check", source, status=1).stdout.decode(), f": {verdict},.*\n.*{words}")
 
     def test_good_names_that_ls_prints_are_sources(self):
         source = self.write("t.tgz", archive.archives()["pax.tgz"])
@@ -240,7 +241,7 @@ class Archives(harness.Case):
             (patched(good[:512], 124, b"\x80\0\0\0\x7f" + b"\xff" * 7), "is damaged"),
             (member("x", b"99 path=y\n", type=b"x") + good, "is damaged"),
             (member("x", b"11 size=-1\n", type=b"x") + good, "is damaged"),
-            (member("x", b"10 size=1\n", type=b"g") + good, "global pax header"),
+            (member("x", b"10 size=1\n", type=b"g") + good, "unsupported.*global pax header"),
             (header("x", type=b"L", size=17 << 20), "limit of 16"),
         ]
         for blocks, words in cases:

@@ -193,7 +193,7 @@ static bool exists(const char *name)
 
 static int check(void)
 {
-	struct tfs_source *checker = tfs_zip_checker_new(zip);
+	struct tfs_source *checker = tfs_zip_checker_new(zip, false);
 	int rc = tfs_source_verify(checker, &ctx);
 
 	tfs_source_put(checker);

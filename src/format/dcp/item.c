@@ -209,7 +209,7 @@ static int item_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	if (!rc)
 		rc = tfs_zip_open(item->runtime, archive, &zip, ctx);
 	if (!rc) {
-		checker = tfs_zip_checker_new(zip);
+		checker = tfs_zip_checker_new(zip, false);
 		rc = checker ? tfs_source_verify(checker, ctx) : tfs_no_memory(ctx);
 	}
 	tfs_source_put(checker);
