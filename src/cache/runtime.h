@@ -16,6 +16,7 @@ struct tfs_runtime_config {
 	unsigned threads;
 	const char *cache_dir; /* absolute and borrowed; NULL writes nothing to disk */
 	bool indexing;	       /* the user has asked for all of each stream to be decoded */
+	bool keeps_atimes;     /* of source files, where we may */
 	bool verify_at_end;    /* values are served before the checksum over them has passed */
 };
 

@@ -157,7 +157,6 @@ static enum exit_status run_job(struct options *options, bool unpack, struct tfs
 	int rc;
 
 	packing.job.tree.source = options->operands[0];
-	packing.job.tree.runtime.verify_at_end = false;
 	if (packing.as_json) {
 		tfs_json_begin_object(&packing.json);
 		tfs_json_begin_array(tfs_json_key(&packing.json, "files"));

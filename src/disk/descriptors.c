@@ -1,6 +1,7 @@
 /* Keeps the number of open descriptors within what the process may have. */
 #include "config.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "disk/host.h"
@@ -61,5 +62,7 @@ int tfs_host_open(struct tfs_host *host, const char *directory, const char *name
 		tfs_host_close_idle(host, 0);
 		fd = tfs_host_open_path(host, directory, name, flags, info, ctx);
 	}
+	if (fd >= 0 && host->runtime->config.keeps_atimes)
+		fcntl(fd, F_SETFL, flags | O_NOATIME);
 	return fd;
 }

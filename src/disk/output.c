@@ -43,15 +43,25 @@ static bool lock_hidden(const struct tfs_output *output, int fd)
 	       held.st_ino == named.st_ino;
 }
 
-static void remove_abandoned(const struct tfs_output *output)
+static struct tfs_output output_for(int directory_fd, const char *name)
 {
-	int fd = openat(output->directory_fd, output->hidden_name,
+	struct tfs_output output = {.fd = -1, .directory_fd = directory_fd};
+
+	snprintf(output.hidden_name, sizeof(output.hidden_name), TFS_OUTPUT_PREFIX "%08x.tmp",
+		 tfs_crc32c((const uint8_t *)name, strlen(name)));
+	return output;
+}
+
+void tfs_output_clear(int directory_fd, const char *name)
+{
+	struct tfs_output output = output_for(directory_fd, name);
+	int fd = openat(directory_fd, output.hidden_name,
 			O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
 	if (fd < 0)
 		return;
-	if (lock_hidden(output, fd))
-		unlinkat(output->directory_fd, output->hidden_name, 0);
+	if (lock_hidden(&output, fd))
+		unlinkat(directory_fd, output.hidden_name, 0);
 	close(fd);
 }
 
@@ -71,15 +81,14 @@ int tfs_output_open(struct tfs_output *output, int directory_fd, const char *nam
 	size_t len = strlen(name);
 	struct stat status;
 
-	*output = (struct tfs_output){.fd = -1, .directory_fd = directory_fd, .flags = flags};
+	*output = output_for(directory_fd, name);
+	output->flags = flags;
 	if (len > NAME_MAX) {
 		errno = ENAMETOOLONG;
 		return fail_writing(ctx);
 	}
 	memcpy(output->name, name, len);
-	snprintf(output->hidden_name, sizeof(output->hidden_name), TFS_OUTPUT_PREFIX "%08x.tmp",
-		 tfs_crc32c((const uint8_t *)name, len));
-	remove_abandoned(output);
+	tfs_output_clear(directory_fd, name);
 	if (!(flags & TFS_OUTPUT_REPLACE) &&
 	    fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
 		return fail_exists(ctx);
@@ -136,10 +145,13 @@ static bool put_new(struct tfs_output *output)
 
 	if (!output->is_named)
 		return link_unnamed(output, output->name);
-	if (renameat2(directory, output->hidden_name, directory, output->name, RENAME_NOREPLACE))
+	if (renameat2(directory, output->hidden_name, directory, output->name, RENAME_NOREPLACE)) {
 		/* NFS knows no RENAME_NOREPLACE, but a link refuses to replace too. */
-		return errno == EINVAL &&
-		       linkat(directory, output->hidden_name, directory, output->name, 0) == 0;
+		if (errno != EINVAL ||
+		    linkat(directory, output->hidden_name, directory, output->name, 0) != 0)
+			return false;
+		unlinkat(directory, output->hidden_name, 0);
+	}
 	output->is_named = false;
 	return true;
 }

@@ -48,6 +48,9 @@ int tfs_output_commit(struct tfs_output *output, struct tfs_ctx *ctx);
 /* Discards the file unless it was committed. */
 void tfs_output_close(struct tfs_output *output);
 
+/* Removes the hidden name that a killed writer of this file may have left. */
+void tfs_output_clear(int directory_fd, const char *name);
+
 /* Writes all of the bytes to any descriptor. */
 int tfs_write_all(int fd, const void *bytes, size_t len, struct tfs_ctx *ctx);
 

@@ -371,6 +371,26 @@ static void on_unreadable(void *arg, struct tfs_ctx *ctx)
 	job->unreadable(job, ctx);
 }
 
+/* A link such as latest.pt is no obstacle if its file is packed under its own name. */
+static int excuse_links(struct tfs_pack_job *job, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < job->files.count; i++) {
+		struct tfs_pack_file *file = &job->files.items[i], *target = NULL;
+		char real[PATH_MAX];
+
+		if (file->outcome == TFS_PACK_REFUSED && file->path && realpath(file->path, real))
+			target = find_file(job, tfs_text_of(real));
+		if (target && target->outcome == TFS_PACK_PENDING)
+			rc = tfs_pack_leave(
+				file, TFS_PACK_NEEDLESS, ctx,
+				"it is a link to %s, and while that is packed only tensorfs can follow it",
+				target->name);
+	}
+	return rc;
+}
+
 static int visit_models(struct choice *choice, const char *source, struct tfs_ctx *ctx)
 {
 	struct tfs_visitor visitor = {
@@ -390,6 +410,8 @@ static int visit_models(struct choice *choice, const char *source, struct tfs_ct
 			      "take them out of it first");
 	if (!rc)
 		rc = tfs_tree_visit(tree, &visitor, ctx);
+	if (!rc)
+		rc = excuse_links(choice->job, ctx);
 	if (!rc && !choice->models && !choice->job->unpack)
 		rc = tfs_cure(ctx, tfs_fail(ctx, ENOENT, "holds no model"), NULL);
 	if (rc)

@@ -60,6 +60,8 @@ int tfs_pack_run(struct tfs_pack_job *job, struct tfs_ctx *ctx)
 	int rc;
 
 	config->cache_bytes = tfs_min(config->cache_bytes, MOST_CACHE_BYTES);
+	config->verify_at_end = false;
+	config->keeps_atimes = job->tree.whole_tag = true;
 	rc = tfs_pack_choose(job, ctx);
 	if (!rc) {
 		runtime = tfs_runtime_new(config);

@@ -128,8 +128,7 @@ static int compare_sources(struct replacement *work, struct tfs_source *plain,
 	if (rc)
 		return rc;
 	/* All chunks have passed, so this looks only at the rest. */
-	rc = work->job->unpack ? tfs_source_check_whole(packed, ctx)
-			       : tfs_source_verify(packed, ctx);
+	rc = tfs_source_verify(packed, ctx);
 	work->has_extra = work->job->unpack && tfs_is_damage(rc);
 	return work->has_extra ? 0 : rc;
 }
@@ -258,9 +257,10 @@ static int fill_twin(struct replacement *work, struct tfs_output *output, struct
 		return rc;
 	if (check_old(work, ctx))
 		return -ctx->error.code;
-	if (rc)
+	if (rc == -EEXIST || tfs_is_damage(rc))
 		return tfs_fail(ctx, EIO, "the new file does not read back as it was written");
-	rc = tfs_copy_attributes(work->old.fd, &work->old.status, work->twin.fd, ctx);
+	if (!rc)
+		rc = tfs_copy_attributes(work->old.fd, &work->old.status, work->twin.fd, ctx);
 	if (!rc)
 		rc = tfs_output_commit(output, ctx);
 	return rc || fstat(work->twin.fd, &work->twin.status) == 0 ? rc
@@ -303,6 +303,23 @@ static int write_twin(struct replacement *work, struct tfs_ctx *ctx)
 	return rc;
 }
 
+/* The twin ends up as it would be if it had just been written. */
+static int pass_on_attributes(struct replacement *work, struct tfs_ctx *ctx)
+{
+	struct side *twin = &work->twin;
+	int rc = check_unchanged(twin, ctx);
+
+	if (!rc && twin->status.st_nlink > 1)
+		rc = tfs_fail(ctx, EBUSY, "%s has other hard links", twin->name);
+	if (!rc)
+		rc = tfs_copy_owner(&work->old.status, twin->fd, ctx);
+	if (!rc)
+		rc = tfs_copy_attributes(work->old.fd, &work->old.status, twin->fd, ctx);
+	if (!rc && (fsync(twin->fd) != 0 || fstat(twin->fd, &twin->status) != 0))
+		rc = tfs_fail_errno(ctx, "write");
+	return rc;
+}
+
 /* It is there from --keep, from a run that was killed, or since a loader fetched it again. */
 static int adopt_twin(struct replacement *work, struct tfs_ctx *ctx)
 {
@@ -323,6 +340,8 @@ static int adopt_twin(struct replacement *work, struct tfs_ctx *ctx)
 		return tfs_pack_leave(work->file, TFS_PACK_REFUSED, ctx,
 				      "%s exists, and %s; remove the one that you do not want",
 				      twin->name, rc == -EEXIST ? "differs" : "is damaged");
+	if (!rc && !work->job->keep)
+		rc = pass_on_attributes(work, ctx);
 	if (!rc && fsync(work->twin.directory_fd) != 0 && errno != EINVAL)
 		rc = tfs_fail_errno(ctx, "write");
 	return rc ? rc : remove_old(work, ctx);
@@ -360,6 +379,7 @@ static int replace(struct replacement *work, struct tfs_ctx *ctx)
 		rc = open_folder(&work->twin, ctx);
 	if (rc)
 		return rc;
+	tfs_output_clear(work->twin.directory_fd, work->twin.name);
 	work->twin.fd = openat(work->twin.directory_fd, work->twin.name, OPEN_FLAGS);
 	if (work->twin.fd < 0 && errno == ENOENT)
 		return write_twin(work, ctx);

@@ -29,26 +29,32 @@ static bool find_shelter(const char *packed, struct shelter *shelter)
 	return true;
 }
 
-/* It gets the owner and mode of blobs/, and is on disk before anything relies on it. */
+/*
+ * A new one gets the owner and mode of blobs/, and is on disk before anything relies on it. One
+ * that a kill has left empty is made again.
+ */
 int tfs_shelter_make(const char *packed, struct tfs_ctx *ctx)
 {
 	struct shelter shelter;
 	struct stat status;
-	int blobs, folder, rc;
+	int blobs, folder, rc = 0;
+	bool is_new;
 
 	if (!find_shelter(packed, &shelter))
 		return 0;
 	blobs = open(shelter.blobs, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (blobs < 0)
 		return tfs_fail_errno(ctx, "open its folder");
-	folder = mkdirat(blobs, TFS_SHELTER, S_IRWXU) == 0 || errno == EEXIST
-			 ? openat(blobs, TFS_SHELTER,
-				  O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-			 : -1;
-	rc = folder < 0 || fstat(blobs, &status) != 0 || (fsync(blobs) != 0 && errno != EINVAL)
-		     ? tfs_fail_errno(ctx, "make the folder " TFS_SHELTER)
-		     : tfs_copy_owner(&status, folder, ctx);
-	if (!rc)
+	unlinkat(blobs, TFS_SHELTER, AT_REMOVEDIR);
+	is_new = mkdirat(blobs, TFS_SHELTER, S_IRWXU) == 0;
+	folder = is_new || errno == EEXIST ? openat(blobs, TFS_SHELTER,
+						    O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+					   : -1;
+	if (folder < 0 || fstat(blobs, &status) != 0 || (fsync(blobs) != 0 && errno != EINVAL))
+		rc = tfs_fail_errno(ctx, "make the folder " TFS_SHELTER);
+	if (!rc && is_new)
+		rc = tfs_copy_owner(&status, folder, ctx);
+	if (!rc && is_new)
 		rc = tfs_copy_attributes(blobs, &status, folder, ctx);
 	if (folder >= 0)
 		close(folder);

@@ -182,6 +182,14 @@ class Format(Packing):
             self.assertTrue(saved == MODEL[: 3 * CHUNK].ljust(len(MODEL), b"\0"))
             self.assertIn(f"[{3 * CHUNK}]", message)
 
+    def test_bad_lost_bytes_cost_only_their_chunk_though_the_length_is_right(self):
+        packed = self.packed()
+        data = packed.read_bytes()
+        at = tfz.chunk_starts(data)[1] + 999
+        packed.write_bytes(data[:at] + data[at + 512 :] + bytes(512))
+        self.run_tensorfs("cat", packed, "t1", status=1)
+        self.assertTrue(self.run_tensorfs("cat", packed, "t2").stdout == tensors()["t2"].data)
+
     def test_bad_allocation_or_read_is_reported(self):
         command = [harness.BUILD / "tests/support/faults", self.write(f"{NAME}.tfz", tfz.FIXTURE.read_bytes())]
         done = subprocess.run(command, capture_output=True, text=True, env=self.env, timeout=harness.TIME_LIMIT)
@@ -190,7 +198,9 @@ class Format(Packing):
     def test_bad_header_or_table_costs_nothing(self):
         packed = self.packed()
         data = packed.read_bytes()
-        for damaged in bytes(72) + data[72:], flipped(data, 10), data + b"more":
+        _, second, third, fourth = tfz.chunk_starts(data)[:4]
+        swapped = data[:second] + data[third:fourth] + data[second:third] + data[fourth:]
+        for damaged in bytes(72) + data[72:], flipped(data, 10), flipped(data, 50), data + b"more", swapped:
             packed.write_bytes(damaged)
             self.assertRegex(self.run_tensorfs("check", packed, status=1).stdout.decode(), "unpack what it holds")
             self.assertTrue(self.run_tensorfs("cat", packed, "t2", status=None).stdout == tensors()["t2"].data)
@@ -239,8 +249,23 @@ class Replacing(Packing):
             self.assert_left("check", "ok", status=0)
             self.run_tensorfs("pack", "--keep", self.src)
             self.assertEqual(set(self.files()), {NAME, packed.name})
+            for name in self.files():
+                (self.src / name).chmod(0o644 if name == left else 0o600)
             self.run_tensorfs(command, self.src)
             self.assertEqual(set(self.files()), {left})
+            self.assertEqual((self.src / left).stat().st_mode & 0o777, 0o600)
+
+    def test_good_a_link_to_a_file_that_is_packed_is_no_obstacle(self):
+        self.write(NAME, MODEL)
+        (self.src / "latest.safetensors").symlink_to(NAME)
+        results = {name: file["result"] for name, file in self.pack().items()}
+        self.assertEqual(results, {NAME: "packed", "latest.safetensors": "needless"})
+
+    def test_good_a_folder_called_packed_keeps_its_mode(self):
+        folder = self.write("packed/notes", b"private").parent
+        folder.chmod(0o700)
+        self.pack(self.write(f"sha256-{hashlib.sha256(MODEL).hexdigest()}", MODEL))
+        self.assertEqual(folder.stat().st_mode & 0o777, 0o700)
 
     def test_bad_twin_is_never_overwritten(self):
         packed = self.packed()
@@ -260,7 +285,7 @@ class Replacing(Packing):
         def attributes(path):
             status = path.stat()
             xattrs = {name: os.getxattr(path, name) for name in os.listxattr(path)}
-            return status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, xattrs
+            return status.st_mode, status.st_uid, status.st_gid, status.st_atime_ns, status.st_mtime_ns, xattrs
 
         paths = [self.write(name, MODEL) for name in (NAME, "private.safetensors")]
         try:

@@ -8,7 +8,7 @@ import zipfile
 
 import harness
 from formats import commands
-from samples import Tensor, compress, dcp, gguf, noise, onnx, zarr
+from samples import Tensor, archive, compress, dcp, gguf, noise, numpy, onnx, zarr
 from samples.safetensors import encode, index, layer
 
 WEIGHTS = {"a": Tensor("U8", [900], noise(900)), "b": Tensor("U8", [7], b"weights")}
@@ -40,6 +40,30 @@ class Files(commands.Case):
                 self.assertEqual(done.stdout, output)
             self.assert_damaged(source, "too long")
 
+    def test_bad_npy_that_started_again(self):
+        array = numpy.encode("|u1", [900], WEIGHTS["a"].data)
+        for name, pack in ("m.npy", bytes), ("m.npy.gz", lambda data: compress(data, "gzip")):
+            self.assert_tensors(self.write(name, pack(array)), {"array": WEIGHTS["a"]})
+            self.assert_damaged(self.write(name, pack(array[:500] + array)), "too long", lost=["array"])
+        self.assertEqual(self.cat(self.write("m.npy", 2 * array), "raw/array.bin"), WEIGHTS["a"].data)
+
+    def test_bad_archive_that_is_source(self):
+        source = self.write("m.tar", data := archive.tar({"m.safetensors": MODEL}))
+        record = self.write(".cache/huggingface/download/m.tar.metadata", b"")
+        for digest, status in (sha256(data), 0), (sha256(b"other"), 1):
+            record.write_text(f"{COMMIT}\n{digest}\n{time.time()}\n")
+            self.run_tensorfs("check", source, status=status)
+            self.run_tensorfs("extract", source, self.tmp / digest, status=status)
+            self.assertEqual((self.tmp / digest).exists(), not status)
+        self.write("m.tar.aria2", b"?")
+        for unfinished in source, self.write("n.tar.part", data):
+            self.assertIn(b"incomplete download", self.run_tensorfs("ls", unfinished, status=1).stderr)
+
+    def test_bad_empty_pytorch_model(self):
+        self.write_all({"m.safetensors": MODEL, "pytorch_model.bin": b"", "other.bin": b""})
+        verdicts = {path: model["ok"] for path, model in self.models(self.src, status=1).items()}
+        self.assertEqual(verdicts, {"m.safetensors": True, "pytorch_model.bin": False})
+
     def test_bad_copies_of_a_name(self):
         def copies(folder, other):
             files = {SHARDS[0]: MODEL, SHARDS[1]: encode({"b": other})}
@@ -66,9 +90,9 @@ class Files(commands.Case):
         packed = files | {"1.gz": compress(chunk, "gzip")}
         self.assert_tensors(self.write_all(packed, "good.zarr"), {"array": tensor})
         self.assert_damaged(self.write_all(files | {"1.bz2": b"BZh"}, "bad.zarr"), "only compressed")
-        with zipfile.ZipFile(self.src / "bad.zarr.zip", "w") as archive:
+        with zipfile.ZipFile(self.src / "bad.zarr.zip", "w") as writer:
             for name, data in packed.items():
-                archive.writestr(name, data)
+                writer.writestr(name, data)
         self.assert_damaged(self.src / "bad.zarr.zip", "only compressed")
 
     def test_bad_marks_of_downloaders(self):
@@ -208,6 +232,18 @@ class Ollama(commands.Case):
         self.assert_tensors("ollama:m", tensors)
         self.assertEqual(len(self.models(self.src)), 1)
         self.assertEqual(self.run_tensorfs("cat", "-o", "layout=plain", self.src, blob).stdout, gguf.encode(tensors))
+
+    def test_a_tag_stands_for_its_projector_too(self):
+        files = {kind: gguf.encode({kind: Tensor("F32", [65536], bytes(262144))}) for kind in ("model", "projector")}
+        layers = [self.blob(data, mediaType=f"application/vnd.ollama.image.{kind}") for kind, data in files.items()]
+        self.tag("m", json.dumps({"schemaVersion": 2, "layers": layers}).encode())
+        self.run_tensorfs("pack", "ollama:m")
+        self.assertEqual(len(os.listdir(self.src / "blobs/packed")), 2)
+        self.run_tensorfs("unpack", "ollama:m")
+        self.assertFalse((self.src / "blobs/packed").exists())
+        self.assertEqual(list(self.models("ollama:m")), [".", "latest.projector"])
+        self.write(f"blobs/sha256-{sha256(files['projector'])}", files["projector"][:-1] + b"?")
+        self.assert_damaged("ollama:m", "latest.projector: DAMAGED")
 
     def test_bad_any_layer(self):
         child = self.manifest(1)
