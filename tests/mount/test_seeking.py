@@ -281,17 +281,19 @@ class Seeking(harness.Case):
         return reader
 
     def test_good_ctrl_c_ends_a_long_wait_and_other_signals_do_not(self):
-        with self.mount(self.endless(), "cache_dir=none") as mnt:
-            for flag in ("iflag=direct", "iflag=fullblock"):
-                reader = self.start_long_read(mnt, flag)
-                reader.send_signal(signal.SIGUSR1)
-                self.wait_for_decoding(mnt, 500 * MIB)
-                self.assertIsNone(reader.poll())
-                reader.send_signal(signal.SIGINT)
-                self.assertEqual(reader.wait(10), -signal.SIGINT)
-                self.assertTrue(harness.wait_until(self.is_idle))
-            self.assertEqual(harness.read_at(mnt / "raw/a.bin", 5, 3), bytes(3))
-            self.assert_absent(mnt / "errors.txt")
+        for verify in "first", "end":
+            with self.mount(self.endless(), f"cache_dir=none,verify={verify}") as mnt:
+                for flag in ("iflag=direct", "iflag=fullblock"):
+                    reader = self.start_long_read(mnt, flag)
+                    reader.send_signal(signal.SIGUSR1)
+                    self.wait_for_decoding(mnt, 500 * MIB)
+                    self.assertIsNone(reader.poll())
+                    reader.send_signal(signal.SIGINT)
+                    self.assertEqual(reader.wait(10), -signal.SIGINT)
+                    self.assertTrue(harness.wait_until(self.is_idle))
+                if verify == "end":  # or else this would wait for all of the pass
+                    self.assertEqual(harness.read_at(mnt / "raw/a.bin", 5, 3), bytes(3))
+                self.assert_absent(mnt / "errors.txt")
 
     def test_good_sigterm_unmounts_during_a_long_decode(self):
         with self.mount(self.endless(), "cache_dir=none") as mnt:

@@ -152,7 +152,7 @@ START_TEST(good_kernels_follow_the_specification)
 
 			value = value << 1 | value >> (8 * tfs_min(width, 4) - 1);
 			expected[i % width * count + i / width] =
-				element.rotated ? (uint8_t)(value >> 8 * (i % width)) : in[i];
+				(uint8_t)(element.rotated ? value >> 8 * (i % width) : in[i]);
 		}
 		for (size_t k = 0; k < TFS_COUNT(all); k++) {
 			all[k]->split(in, planes, count, element);
