@@ -426,7 +426,6 @@ libtensorfs_a_SOURCES += \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
 	src/tree/derived.c \
-	src/tree/derived_children.c \
 	src/tree/directory.c \
 	src/tree/disks.c \
 	src/tree/disks.h \

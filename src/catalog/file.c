@@ -66,12 +66,13 @@ static int unopened_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc == -ENOENT || (!rc && info.stamp != unopened->stamp) ? tfs_fail_stale(ctx) : rc;
 }
 
-static bool unopened_is_growing(struct tfs_source *source)
+static bool unopened_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	struct unopened *unopened = (struct unopened *)source;
-	int rc = unopened->file ? 0 : open_now(unopened, &(struct tfs_ctx){0});
+	int rc = unopened->file || trait != TFS_GROWING ? 0
+							: open_now(unopened, &(struct tfs_ctx){0});
 
-	return rc ? rc == -ESTALE : tfs_source_is_growing(unopened->file);
+	return rc ? rc == -ESTALE : tfs_source_is(unopened->file, trait);
 }
 
 static void unopened_destroy(struct tfs_source *source)
@@ -86,7 +87,7 @@ static struct tfs_source *unopened_new(const struct tfs_folder *folder, const ch
 		.read = unopened_read,
 		.prefetch = unopened_prefetch,
 		.revalidate = unopened_revalidate,
-		.is_growing = unopened_is_growing,
+		.is = unopened_is,
 		.destroy = unopened_destroy,
 	};
 	size_t name_bytes = strlen(name) + 1, directory_bytes = strlen(folder->directory) + 1;

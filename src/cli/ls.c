@@ -314,8 +314,8 @@ static int verify_small_zip(struct tfs_model *model, struct tfs_ctx *ctx)
 	for (size_t i = 0; i < model->files.count; i++) {
 		const struct tfs_model_file *file = &model->files.items[i];
 
-		if (file->compression ||
-		    (tfs_source_is_unchecked(file->source) && !tfs_zip_is_member(file->source)))
+		if (file->compression || (tfs_source_is(file->source, TFS_UNCHECKED) &&
+					  !tfs_zip_is_member(file->source)))
 			return 0;
 	}
 	return tfs_model_verify(model, ctx);

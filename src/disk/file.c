@@ -301,6 +301,12 @@ static bool file_is_public(struct tfs_source *source)
 	return tfs_host_is_public(file->host, path->directory, path->name, file->id);
 }
 
+static bool file_is(struct tfs_source *source, enum tfs_trait trait)
+{
+	return trait == TFS_PUBLIC ? file_is_public(source)
+				   : trait == TFS_GROWING && file_is_growing(source);
+}
+
 static void file_destroy(struct tfs_source *source)
 {
 	struct file *file = (struct file *)source;
@@ -318,8 +324,7 @@ static const struct tfs_source_ops file_ops = {
 	.read = file_read,
 	.destroy = file_destroy,
 	.revalidate = file_revalidate,
-	.is_growing = file_is_growing,
-	.is_public = file_is_public,
+	.is = file_is,
 };
 
 /*

@@ -62,7 +62,7 @@ static bool is_growing(const struct tfs_model *model, const char *name)
 		const struct tfs_model_file *file = &model->files.items[i];
 
 		if (file->source && strcmp(file->name, name) == 0)
-			return tfs_source_is_growing(file->source);
+			return tfs_source_is(file->source, TFS_GROWING);
 	}
 	return false;
 }
@@ -132,10 +132,10 @@ bool tfs_model_is_only_unsupported(const struct tfs_model *model)
 bool tfs_model_is_unchecked(const struct tfs_model *model)
 {
 	for (size_t i = 0; i < model->files.count; i++)
-		if (tfs_source_is_unchecked(model->files.items[i].source))
+		if (tfs_source_is(model->files.items[i].source, TFS_UNCHECKED))
 			return true;
 	for (size_t i = 0; i < model->checks.count; i++)
-		if (tfs_source_is_unchecked(model->checks.items[i].source))
+		if (tfs_source_is(model->checks.items[i].source, TFS_UNCHECKED))
 			return true;
 	return false;
 }

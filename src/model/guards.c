@@ -98,13 +98,13 @@ static int length_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	return 0;
 }
 
-static bool length_is_unchecked(struct tfs_source *source)
+static bool length_is(struct tfs_source *source, enum tfs_trait trait)
 {
-	return source->inner->size == TFS_UNKNOWN && !((struct length_guard *)source)->passed;
+	return trait == TFS_UNCHECKED && source->inner->size == TFS_UNKNOWN &&
+	       !((struct length_guard *)source)->passed;
 }
 
-static const struct tfs_source_ops length_ops = {.verify = length_verify,
-						 .is_unchecked = length_is_unchecked};
+static const struct tfs_source_ops length_ops = {.verify = length_verify, .is = length_is};
 
 int tfs_model_expect_end(struct tfs_model *model, uint64_t end, struct tfs_ctx *ctx)
 {
@@ -186,9 +186,9 @@ static int copies_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 			"get the index that chooses one, or rename the files to read each alone");
 }
 
-static bool copies_is_unchecked(struct tfs_source *source)
+static bool copies_is(struct tfs_source *source, enum tfs_trait trait)
 {
-	return ((struct copies_guard *)source)->agreement == UNCOMPARED;
+	return trait == TFS_UNCHECKED && ((struct copies_guard *)source)->agreement == UNCOMPARED;
 }
 
 static void copies_destroy(struct tfs_source *source)
@@ -201,7 +201,7 @@ static void copies_destroy(struct tfs_source *source)
 }
 
 static const struct tfs_source_ops copies_ops = {
-	.verify = copies_verify, .is_unchecked = copies_is_unchecked, .destroy = copies_destroy};
+	.verify = copies_verify, .is = copies_is, .destroy = copies_destroy};
 
 static struct copies_guard *copies_of(const struct tfs_tensor *tensor)
 {

@@ -87,34 +87,16 @@ static int join_revalidate(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static bool join_is_growing(struct tfs_source *source)
+/* It is public only if all its parts are. One part is enough for any other trait. */
+static bool join_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	struct join *join = (struct join *)source;
-	bool growing = false;
+	bool needs_all = trait == TFS_PUBLIC;
 
-	for (size_t i = 0; !growing && i < join->count; i++)
-		growing = tfs_source_is_growing(join->parts[i].source);
-	return growing;
-}
-
-static bool join_is_public(struct tfs_source *source)
-{
-	struct join *join = (struct join *)source;
-	bool public = true;
-
-	for (size_t i = 0; public && i < join->count; i++)
-	public = tfs_source_is_public(join->parts[i].source);
-	return public;
-}
-
-static bool join_is_unchecked(struct tfs_source *source)
-{
-	struct join *join = (struct join *)source;
-	bool unchecked = false;
-
-	for (size_t i = 0; !unchecked && i < join->count; i++)
-		unchecked = tfs_source_is_unchecked(join->parts[i].source);
-	return unchecked;
+	for (size_t i = 0; i < join->count; i++)
+		if (tfs_source_is(join->parts[i].source, trait) != needs_all)
+			return !needs_all;
+	return needs_all;
 }
 
 static void join_destroy(struct tfs_source *source)
@@ -133,9 +115,7 @@ struct tfs_source *tfs_join_new(struct tfs_source *const *parts, size_t count)
 		.destroy = join_destroy,
 		.prefetch = join_prefetch,
 		.revalidate = join_revalidate,
-		.is_growing = join_is_growing,
-		.is_public = join_is_public,
-		.is_unchecked = join_is_unchecked,
+		.is = join_is,
 	};
 	struct join *join =
 		tfs_source_alloc(sizeof(*join) + count * sizeof(struct part), &ops, NULL, 0);

@@ -285,20 +285,6 @@ int tfs_source_header_bytes(struct tfs_source *source, uint64_t *bytes, struct t
 	return source ? source->ops->header_bytes(source, bytes, ctx) : 0;
 }
 
-bool tfs_source_is_growing(struct tfs_source *source)
-{
-	while (source && !source->ops->is_growing)
-		source = source->inner;
-	return source && source->ops->is_growing(source);
-}
-
-bool tfs_source_is_public(struct tfs_source *source)
-{
-	while (source && !source->ops->is_public)
-		source = source->inner;
-	return source && source->ops->is_public(source);
-}
-
 /* A user's read of the last byte does just that. */
 int tfs_source_confirm(struct tfs_source *source, struct tfs_ctx *ctx)
 {
@@ -313,10 +299,10 @@ int tfs_source_confirm(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
-bool tfs_source_is_unchecked(struct tfs_source *source)
+bool tfs_source_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	for (; source; source = source->inner)
-		if (source->ops->is_unchecked && source->ops->is_unchecked(source))
+		if (source->ops->is && source->ops->is(source, trait))
 			return true;
 	return false;
 }

@@ -21,6 +21,12 @@ struct tfs_file_version {
 	uint64_t ctime_ns; /* changes with any rewrite; 0 for a file that must have no index */
 };
 
+enum tfs_trait {
+	TFS_UNCHECKED, /* it takes a pass to verify it, and none has been made; reads nothing */
+	TFS_GROWING,   /* a program is still writing the file; may wait a moment to see */
+	TFS_PUBLIC,    /* every user may read the file; may walk its folders */
+};
+
 /* A range of a pinned chunk of the cache. All zeros is none. */
 struct tfs_chunk_ref {
 	struct tfs_chunk *chunk;
@@ -48,9 +54,7 @@ struct tfs_source_ops {
 	int (*check_inflation)(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
 	int (*check_whole)(struct tfs_source *source, struct tfs_ctx *ctx);
 	int (*header_bytes)(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
-	bool (*is_growing)(struct tfs_source *source);
-	bool (*is_public)(struct tfs_source *source);
-	bool (*is_unchecked)(struct tfs_source *source);
+	bool (*is)(struct tfs_source *source, enum tfs_trait trait);
 
 	/* Releases what the source holds, apart from its `inner` and its own record. */
 	void (*destroy)(struct tfs_source *source);
@@ -150,9 +154,6 @@ int tfs_source_verify(struct tfs_source *source, struct tfs_ctx *ctx);
  */
 int tfs_source_confirm(struct tfs_source *source, struct tfs_ctx *ctx);
 
-/* Whether it takes a pass to verify the source, and none has been made. Reads nothing. */
-bool tfs_source_is_unchecked(struct tfs_source *source);
-
 /* For a new open: -ESTALE if the file has changed, so that the model must be read again. Takes
  * NULL. */
 int tfs_source_revalidate(struct tfs_source *source, struct tfs_ctx *ctx);
@@ -163,11 +164,8 @@ int tfs_source_check_whole(struct tfs_source *source, struct tfs_ctx *ctx);
 /* The length of the header before the zip member that the source is made from. May read it. */
 int tfs_source_header_bytes(struct tfs_source *source, uint64_t *bytes, struct tfs_ctx *ctx);
 
-/* Whether every user may read the file, and so what is made of it. May walk its folders. */
-bool tfs_source_is_public(struct tfs_source *source);
-
-/* Whether a program is still writing the file. May wait a moment to see. */
-bool tfs_source_is_growing(struct tfs_source *source);
+/* Whether the source, or any that it is made from, has the trait. Takes NULL. */
+bool tfs_source_is(struct tfs_source *source, enum tfs_trait trait);
 
 /* "truncated, 1.2 GiB missing", or where that is not known, "truncated after 40 bytes". */
 int tfs_fail_truncated(struct tfs_ctx *ctx, uint64_t missing_bytes);

@@ -392,7 +392,7 @@ bool tfs_index_load(const struct tfs_index *index, struct tfs_map *map, struct t
 	usable = parse_table(index, file, map, ctx);
 	if (!usable)
 		tfs_map_free(map);
-	if (file->source.size && !tfs_source_is_public(index->input))
+	if (file->source.size && !tfs_source_is(index->input, TFS_PUBLIC))
 		tfs_index_make_private(index->runtime, &index->key);
 	tfs_source_put(&file->source);
 	return usable;
@@ -540,8 +540,8 @@ int tfs_index_save(const struct tfs_index *index, struct tfs_index_copy *copy, s
 	if (!rc)
 		rc = tfs_buf_check(&copy->table, ctx);
 	return rc ? rc
-		  : tfs_index_write(index->runtime, &index->key, tfs_source_is_public(index->input),
-				    write_copy, copy, ctx);
+		  : tfs_index_write(index->runtime, &index->key,
+				    tfs_source_is(index->input, TFS_PUBLIC), write_copy, copy, ctx);
 }
 
 void tfs_index_copy_free(struct tfs_index_copy *copy)

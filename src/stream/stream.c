@@ -6,11 +6,13 @@
 /* Less than this is quicker to decode again than to keep an index for. */
 #define PIECES_WORTH_SAVING 8
 
-static bool is_unchecked(struct tfs_source *source)
+static bool stream_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
 	bool whole;
 
+	if (trait != TFS_UNCHECKED)
+		return false;
 	pthread_mutex_lock(&stream->lock);
 	whole = tfs_map_is_whole(&stream->map);
 	pthread_mutex_unlock(&stream->lock);
@@ -39,7 +41,7 @@ static const struct tfs_source_ops stream_ops = {
 	.reach = tfs_stream_reach,
 	.verify = tfs_stream_verify,
 	.check_inflation = tfs_stream_check_inflation,
-	.is_unchecked = is_unchecked,
+	.is = stream_is,
 	.destroy = destroy,
 };
 

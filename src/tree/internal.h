@@ -263,7 +263,7 @@ void tfs_derived_count_neighbours(const struct tfs_node *node, struct tfs_entry 
 int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
 		     const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
 
-/* derived_children.c: these take a directory that was entered. `found` stays zeros if none is. */
+/* These take a directory that was entered. `found` stays zeros if none is. */
 int tfs_find_dequantized(const struct tfs_inode *model, struct tfs_inode *found,
 			 struct tfs_ctx *ctx);
 int tfs_find_export_config(const struct tfs_inode *export, struct tfs_inode *found,

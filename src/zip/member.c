@@ -84,11 +84,12 @@ bool tfs_zip_is_deflated(struct tfs_source *member)
 }
 
 /* A deflated member is a stream, which answers for itself. */
-static bool member_is_unchecked(struct tfs_source *source)
+static bool member_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	const struct tfs_zip_entry *entry = ((struct member *)source)->entry;
 
-	return entry->method == METHOD_STORED && has_crc(entry) && entry->verdict != TFS_ZIP_SOUND;
+	return trait == TFS_UNCHECKED && entry->method == METHOD_STORED && has_crc(entry) &&
+	       entry->verdict != TFS_ZIP_SOUND;
 }
 
 static int member_verify(struct tfs_source *source, struct tfs_ctx *ctx)
@@ -140,7 +141,7 @@ static struct tfs_source *member_new(struct tfs_zip *zip, const struct tfs_zip_e
 		.prefetch = member_prefetch,
 		.verify = member_verify,
 		.check_inflation = member_check_inflation,
-		.is_unchecked = member_is_unchecked,
+		.is = member_is,
 	};
 	struct tfs_source *content = content_new(zip, entry);
 	struct member *member =
@@ -249,9 +250,9 @@ static int checker_verify(struct tfs_source *source, struct tfs_ctx *ctx)
 	return rc;
 }
 
-static bool checker_is_unchecked(struct tfs_source *source)
+static bool checker_is(struct tfs_source *source, enum tfs_trait trait)
 {
-	return !((struct checker *)source)->is_vouched_for;
+	return trait == TFS_UNCHECKED && !((struct checker *)source)->is_vouched_for;
 }
 
 static void checker_destroy(struct tfs_source *source)
@@ -262,9 +263,8 @@ static void checker_destroy(struct tfs_source *source)
 struct tfs_source *tfs_zip_checker_new(struct tfs_store *store, bool is_vouched_for)
 {
 	/* It has no bytes, so `read` is never called. */
-	static const struct tfs_source_ops ops = {.destroy = checker_destroy,
-						  .verify = checker_verify,
-						  .is_unchecked = checker_is_unchecked};
+	static const struct tfs_source_ops ops = {
+		.destroy = checker_destroy, .verify = checker_verify, .is = checker_is};
 	struct checker *checker = tfs_source_alloc(sizeof(*checker), &ops, NULL, 0);
 
 	if (!checker)

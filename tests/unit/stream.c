@@ -171,11 +171,11 @@ START_TEST(good_a_pass_that_is_cancelled_goes_on_and_is_the_only_decoding)
 	pack(3);
 	stream = open_stream(NULL);
 	ck_assert_int_eq(tfs_source_read(stream, &(char){0}, 1, 0, &impatient), -EINTR);
-	ck_assert(tfs_source_is_unchecked(stream));
+	ck_assert(tfs_source_is(stream, TFS_UNCHECKED));
 	ck_assert_uint_eq(runtime->verifying_bytes + runtime->verified_bytes, 0);
 	for (uint64_t back = 1; back < SIZE; back += TFS_PIECE_BYTES / 2)
 		assert_ok(read_byte(stream, SIZE - back), &ctx);
-	ck_assert(!tfs_source_is_unchecked(stream));
+	ck_assert(!tfs_source_is(stream, TFS_UNCHECKED));
 	ck_assert_uint_eq(runtime->bytes_decoded, SIZE);
 	close_stream(stream);
 }

@@ -308,7 +308,7 @@ START_TEST(good_reading_in_order_verifies_for_nothing)
 	stream = open_stream((struct tfs_runtime_config){.cache_bytes = 8 * TFS_MIB});
 	for (size_t offset = 0; offset < data.len; offset += READ_BYTES)
 		assert_ok(read_at(stream, offset), &ctx);
-	ck_assert(!tfs_source_is_unchecked(stream));
+	ck_assert(!tfs_source_is(stream, TFS_UNCHECKED));
 	ck_assert_uint_eq(runtime->bytes_decoded, data.len);
 	close_stream(stream, true);
 }
