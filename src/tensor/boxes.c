@@ -20,6 +20,9 @@
 #define BAND_BYTES_PER_BOX (32 * TFS_KIB) /* makes up for a read, and for opening a file again */
 #define PRIME UINT64_C(4294967291)	  /* the largest below 2^32 */
 #define TILING_TRIALS 3
+#define GROUP_SHARES 16
+#define GROUP_BYTES (512 * TFS_KIB)
+#define TURN_ROWS 8
 
 struct placed {
 	uint64_t first;	 /* its first byte in the array */
@@ -99,21 +102,47 @@ static bool find_share(const struct band *band, const struct placed *box, struct
 	return true;
 }
 
-static int add_share(const struct interleaved *whole, const struct share *share, char *data,
-		     struct tfs_ctx *ctx)
+/* Shares that have been read, and are yet to be copied. */
+struct group {
+	struct share shares[GROUP_SHARES];
+	char *bytes[GROUP_SHARES];
+	size_t count;
+	uint64_t len;
+};
+
+/* Narrow boxes share the band's cache lines, so they take turns at a few rows each. */
+static void copy_group(const struct interleaved *whole, struct group *group, char *data)
 {
-	char *bytes = malloc(share->len);
+	size_t rank = whole->rank - whole->banding.axis;
+	uint64_t turn = rank > 1 && group->count > 1 ? TURN_ROWS : UINT64_MAX;
+
+	for (uint64_t row = 0, left = 1; left; row += turn) {
+		left = 0;
+		for (size_t i = 0; i < group->count; i++) {
+			struct tfs_copy_axis *rows = group->shares[i].axes;
+			uint64_t count = rows->count;
+
+			rows->count = tfs_min(count, turn);
+			if (count)
+				tfs_copy_runs(data + group->shares[i].place + row * rows->to,
+					      group->bytes[i] + row * rows->from, rows, rank,
+					      whole->element_bytes);
+			left += rows->count = count - rows->count;
+		}
+	}
+}
+
+static int read_share(const struct interleaved *whole, struct group *group, struct tfs_ctx *ctx)
+{
+	const struct share *share = &group->shares[group->count];
+	char *bytes = group->bytes[group->count++] = malloc(share->len);
 	int rc = bytes ? tfs_check_cancel(ctx) : tfs_no_memory(ctx);
 
-	if (!rc)
-		rc = tfs_source_read(whole->chunked.source.inner, bytes, share->len, share->offset,
-				     ctx);
-	if (!rc)
-		tfs_copy_runs(data + share->place, bytes, share->axes,
-			      whole->rank - whole->banding.axis, whole->element_bytes);
-	free(bytes);
+	group->len += share->len;
 	tfs_work_note_progress();
-	return rc;
+	return rc ? rc
+		  : tfs_source_read(whole->chunked.source.inner, bytes, share->len, share->offset,
+				    ctx);
 }
 
 static int fill_band(const void *arg, void *data, struct tfs_ctx *ctx)
@@ -121,13 +150,22 @@ static int fill_band(const void *arg, void *data, struct tfs_ctx *ctx)
 	const struct band *band = arg;
 	const struct interleaved *whole = band->whole;
 	uint64_t end = band->extent.start + band->extent.len;
-	struct share share;
+	size_t n = band->first_box;
+	struct group group;
 	int rc = 0;
 
-	for (size_t n = band->first_box; !rc && n < whole->count && whole->boxes[n].first < end;
-	     n++)
-		if (find_share(band, &whole->boxes[n], &share))
-			rc = add_share(whole, &share, data, ctx);
+	while (!rc && n < whole->count && whole->boxes[n].first < end) {
+		group.count = group.len = 0;
+		for (; !rc && n < whole->count && whole->boxes[n].first < end &&
+		       group.count < GROUP_SHARES && group.len < GROUP_BYTES;
+		     n++)
+			if (find_share(band, &whole->boxes[n], &group.shares[group.count]))
+				rc = read_share(whole, &group, ctx);
+		if (!rc)
+			copy_group(whole, &group, data);
+		for (size_t i = 0; i < group.count; i++)
+			free(group.bytes[i]);
+	}
 	return rc;
 }
 
