@@ -22,6 +22,21 @@ static int refuse_terminal(struct tfs_ctx *ctx)
 			"redirect it, or see the values with tensorfs show or --format csv");
 }
 
+/* On a terminal the output would run into the line of progress, so that shows only for the pass. */
+static int await_first_byte(const char *name, struct tfs_runtime *runtime,
+			    struct tfs_source *source, struct tfs_ctx *ctx)
+{
+	int rc = 0;
+
+	show_progress("reading", name, runtime, 0);
+	if (!isatty(STDOUT_FILENO))
+		return 0;
+	if (source->size)
+		rc = tfs_source_read(source, &(char){0}, 1, 0, ctx);
+	end_progress();
+	return rc;
+}
+
 static int print_range(const struct options *options, struct tfs_runtime *runtime,
 		       struct tfs_source *file, struct tfs_ctx *ctx)
 {
@@ -118,6 +133,9 @@ static int print_tensor(const struct options *options, const struct tfs_model *m
 	    (has_format(options, "raw") || has_format(options, "npy")))
 		rc = refuse_terminal(ctx);
 	if (!rc)
+		rc = await_first_byte(options->operands[1], model->runtime, excerpt.tensor.source,
+				      ctx);
+	if (!rc)
 		rc = print_excerpt(options, model->runtime, &excerpt.tensor, ctx);
 	tfs_excerpt_close(&excerpt);
 	return rc;
@@ -141,8 +159,6 @@ static enum exit_status cat_tensor(struct options *options, const struct tfs_err
 		tensor = tfs_model_find(model, tfs_text_of(name));
 		if (report_refusals("", model) || (damaged && !tensor))
 			status = EXIT_DAMAGED;
-		if (!isatty(STDOUT_FILENO))
-			show_progress("reading", name, model->runtime, 0);
 		rc = tensor ? print_tensor(options, model, tensor, ctx)
 			    : fail_with_nearest(model, name, ctx);
 		end_progress();
@@ -194,12 +210,14 @@ static int print_file(const struct options *options, struct tfs_tree *tree, bool
 
 	show_progress("reading", path, tfs_tree_runtime(tree), 0);
 	rc = tfs_handle_open_path(tree, path, &handle, ctx);
-	end_progress();
 	*opened = !rc;
+	if (!rc)
+		rc = await_first_byte(path, tfs_tree_runtime(tree), tfs_handle_source(handle), ctx);
 	if (!rc && isatty(STDOUT_FILENO))
 		rc = check_text(path, tfs_handle_source(handle), ctx);
 	if (!rc)
 		rc = print_range(options, tfs_tree_runtime(tree), tfs_handle_source(handle), ctx);
+	end_progress();
 	if (rc)
 		tfs_error_set_file(ctx, path);
 	tfs_handle_close(handle);

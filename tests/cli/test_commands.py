@@ -86,6 +86,7 @@ class Commands(harness.Case):
             "huge.safetensors.gz", compress(sparse(size), "gzip") + compress(bytes(1 << 26), "gzip") * 1024
         )
         self.assertIn("indexing", self.on_terminal("index", huge, until=b"%)"))
+        self.assertIn("reading a: ", self.on_terminal("cat", huge, "a", ":4", "--format", "csv", until=b"B"))
         os.truncate(self.write("huge.safetensors", sparse(size)), len(sparse(size)) + size)
         self.on_terminal("extract", self.src / "huge.safetensors", self.out, until=b"extracting")
         self.assertEqual(self.files(), {})
