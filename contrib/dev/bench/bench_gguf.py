@@ -42,6 +42,12 @@ class Dtype(ctypes.Structure):
     ]
 
 
+class Kernels(ctypes.Structure):
+    """struct tfs_kernel"""
+
+    _fields_ = [("run", ctypes.c_void_p), ("narrow", ctypes.c_void_p)]
+
+
 def build_kernels(work: Path) -> ctypes.CDLL:
     """Our kernels as a shared object, optimised as in a default build."""
     source = ROOT / "src"
@@ -55,7 +61,7 @@ def build_kernels(work: Path) -> ctypes.CDLL:
     )
     library = ctypes.CDLL(str(work / "kernels.so"))
     library.tfs_prepare_tables()
-    library.tfs_avx2_kernels.restype = library.tfs_portable_kernels.restype = ctypes.POINTER(ctypes.c_void_p)
+    library.tfs_avx2_kernels.restype = library.tfs_portable_kernels.restype = ctypes.POINTER(Kernels)
     return library
 
 
@@ -63,8 +69,8 @@ def our_kernels(library: ctypes.CDLL) -> Iterator[tuple[Dtype, Any]]:
     table = library.tfs_avx2_kernels() or library.tfs_portable_kernels()
     count = re.findall(r"^\tTFS_(\w+),", (ROOT / "src/tensor/dtype.h").read_text(), re.MULTILINE).index("FOREIGN")
     for dtype in (Dtype * count).in_dll(library, "tfs_dtypes"):
-        if table[dtype.id]:
-            yield dtype, Kernel(table[dtype.id])
+        if table[dtype.id].run:
+            yield dtype, Kernel(table[dtype.id].run)
 
 
 def ggml_kernel(library: ctypes.CDLL | None, name: str) -> Any:

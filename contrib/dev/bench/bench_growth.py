@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench_zstd import read_in_order
+from bench_zstd import command_first_time, read_in_order
 from common import TENSORFS, Row, expect, growth, medians, mounted, run, seconds, time_to_mount
 from inputs import GIB, MIB, gaussian, header
 
@@ -41,7 +41,9 @@ def rows(work: Path) -> Iterator[Row]:
     for size in 10, 1:
         (work / str(size)).mkdir()
         models.append(write_model(work / f"{size}/m.safetensors.zst", size, tensor))
-    large, small = (seconds(run, TENSORFS, "index", model) for model in models)
+    large, small = medians(*(partial(command_first_time, "index", model) for model in models), runs=3, large=True)
+    for model in models:
+        run(TENSORFS, "index", model)
     yield growth("time per GiB indexed, 10 GiB", large / 10, "1 GiB", small)
     large, small = medians(*(partial(read_in_order, model, "ro") for model in models), runs=3, large=True)
     yield growth("time per GiB read, 10 GiB", large / 10, "1 GiB", small)

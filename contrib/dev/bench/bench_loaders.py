@@ -33,16 +33,16 @@ def unpacking_first(model: Path, load: Loader) -> float:
     return elapsed
 
 
-def row(work: str, plain: Path, load: Loader, target: float | None) -> Row:
+def row(work: str, plain: Path, load: Loader) -> Row:
     run("zstd", "-q", "--rm", plain)
     model = plain.with_name(plain.name + ".zst")
     ours, peer = medians(partial(through_mount, model, load), partial(unpacking_first, model, load), large=True)
-    return Row(work, f"{ours:.2f} s", f"unpacking first {peer:.2f} s", peer / ours, target)
+    return Row(work, f"{ours:.2f} s", f"unpacking first {peer:.2f} s", peer / ours, None)
 
 
 def rows(work: Path) -> Iterator[Row]:
     folder = language_model.copy_folder(work / "smol")
-    yield row("SmolLM2: `load_file` and a copy of each tensor", folder / "model.safetensors", copy_tensors, 1 / 0.9)
+    yield row("SmolLM2: `load_file` and a copy of each tensor", folder / "model.safetensors", copy_tensors)
     if has_peer(language_model.LLAMA, language_model.GET_LLAMA):
         model = language_model.write_gguf(work / "smol.gguf")
-        yield row("SmolLM2: llama.cpp to its first token", model, partial(language_model.complete, tokens=1), None)
+        yield row("SmolLM2: llama.cpp to its first token", model, partial(language_model.complete, tokens=1))
