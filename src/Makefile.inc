@@ -253,6 +253,7 @@ libtensorfs_a_SOURCES += \
 	src/hub/names.c \
 	src/hub/names.h \
 	src/hub/ollama.c \
+	src/hub/paths.c \
 	src/hub/shelter.h \
 	src/model/derived.c \
 	src/model/faults.c \
@@ -271,6 +272,7 @@ libtensorfs_a_SOURCES += \
 	src/model/values.h \
 	src/pack/attributes.c \
 	src/pack/choose.c \
+	src/pack/file.c \
 	src/pack/internal.h \
 	src/pack/pack.c \
 	src/pack/pack.h \
@@ -310,6 +312,7 @@ libtensorfs_a_SOURCES += \
 	src/quant/schemes/orientation.c \
 	src/quant/schemes/schemes.c \
 	src/quant/schemes/schemes.h \
+	src/quant/setting_values.c \
 	src/quant/settings.c \
 	src/quant/settings.h \
 	src/source/chunked.c \
@@ -337,6 +340,7 @@ libtensorfs_a_SOURCES += \
 	src/stream/gzip/gzip.c \
 	src/stream/gzip/restart.c \
 	src/stream/gzip/restart.h \
+	src/stream/head.c \
 	src/stream/index.c \
 	src/stream/index.h \
 	src/stream/inflation.c \
@@ -426,6 +430,7 @@ libtensorfs_a_SOURCES += \
 	src/tensor/tiling.c \
 	src/tensor/tiling.h \
 	src/tree/derived.c \
+	src/tree/derived_children.c \
 	src/tree/directory.c \
 	src/tree/disks.c \
 	src/tree/disks.h \
@@ -486,6 +491,7 @@ tensorfs_SOURCES += \
 	src/cli/cli.h \
 	src/cli/columns.c \
 	src/cli/columns.h \
+	src/cli/commands.c \
 	src/cli/complete.c \
 	src/cli/describe.c \
 	src/cli/describe.h \
@@ -509,10 +515,12 @@ tensorfs_SOURCES += \
 	src/cli/report.c \
 	src/cli/run.c \
 	src/cli/show.c \
+	src/cli/signals.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
 	src/mount/handshake.c \
 	src/mount/internal.h \
+	src/mount/log.c \
 	src/mount/mount.h \
 	src/mount/operations.c \
 	src/mount/session.c \

@@ -6,6 +6,7 @@
 
 #include "catalog/download.h"
 #include "catalog/scan.h"
+#include "format/identify.h"
 
 int tfs_scan_locate(const struct tfs_scan *scan, const char *name, struct tfs_location *location,
 		    struct tfs_ctx *ctx)
@@ -224,4 +225,21 @@ void tfs_listing_put(struct tfs_listing *listing)
 	free(listing->entries.items);
 	tfs_arena_free(&listing->arena);
 	free(listing);
+}
+
+const struct tfs_format *tfs_item_likely_format(const struct tfs_item *item)
+{
+	struct tfs_text name = tfs_text_of(item->name);
+
+	name.len -= tfs_unfinished_suffix(name);
+	return tfs_format_likely(name);
+}
+
+const struct tfs_format *tfs_item_format(const struct tfs_item *item)
+{
+	if (item->probed.format)
+		return item->probed.format;
+	return item->is_unfinished || item->failure == -ENOLINK
+		       ? tfs_item_likely_format(item)
+		       : tfs_format_promised(tfs_text_of(item->name));
 }

@@ -33,14 +33,6 @@ static int locate_item(void *arg, size_t index, struct tfs_ctx *ctx)
 	return item->failure == -ENOMEM ? -ENOMEM : 0;
 }
 
-static const struct tfs_format *likely_format(const struct tfs_item *item)
-{
-	struct tfs_text name = tfs_text_of(item->name);
-
-	name.len -= tfs_unfinished_suffix(name);
-	return tfs_format_likely(name);
-}
-
 /* A link to nothing stays if it has a model's name, as a model whose file is missing. */
 static void drop_unusable_items(struct tfs_scan *scan)
 {
@@ -52,7 +44,7 @@ static void drop_unusable_items(struct tfs_scan *scan)
 		if (item->info.kind == TFS_FILE_REGULAR || item->info.kind == TFS_FILE_DIRECTORY ||
 		    tfs_item_is_unreachable(item) ||
 		    (item->failure == -ENOLINK && finds_models(scan) &&
-		     (likely_format(item) || tfs_is_place_of_tag(scan, item->name))))
+		     (tfs_item_likely_format(item) || tfs_is_place_of_tag(scan, item->name))))
 			scan->items[kept++] = *item;
 	}
 	scan->item_count = kept;
@@ -133,15 +125,6 @@ static int add_directory(struct tfs_scan *scan, struct tfs_item *item, struct tf
 	/* A new chunk changes the directory but not the model, which watches its own files. */
 	entry->signature = tfs_access_hash(entry->access, entry->inode);
 	return 0;
-}
-
-const struct tfs_format *tfs_item_format(const struct tfs_item *item)
-{
-	if (item->probed.format)
-		return item->probed.format;
-	return item->is_unfinished || item->failure == -ENOLINK
-		       ? likely_format(item)
-		       : tfs_format_promised(tfs_text_of(item->name));
 }
 
 static int add_file(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx)

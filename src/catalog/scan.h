@@ -109,8 +109,9 @@ int tfs_entry_report(struct tfs_scan *scan, struct tfs_entry *entry, const char 
 int tfs_entry_report_missing(struct tfs_scan *scan, struct tfs_entry *entry, const char *file,
 			     struct tfs_ctx *ctx);
 
-/* scan.c: by its content, or else by its name. */
+/* By its content, or else by its name. */
 const struct tfs_format *tfs_item_format(const struct tfs_item *item);
+const struct tfs_format *tfs_item_likely_format(const struct tfs_item *item); /* by name alone */
 
 /* probe.c. Each fails only if it is cancelled or out of memory. */
 int tfs_probe_item(struct tfs_scan *scan, struct tfs_item *item, struct tfs_ctx *ctx);

@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 
-/* main.c */
+/* commands.c */
 
 extern const struct command *const commands[]; /* NULL ends it */
 const struct command *find_command(const char *word);

@@ -2,6 +2,8 @@
 #ifndef TFS_CLI_CLI_H
 #define TFS_CLI_CLI_H
 
+#include <fnmatch.h>
+
 #include "tree/tree.h"
 
 #define MAX_OPERANDS 3
@@ -172,7 +174,10 @@ static inline struct tfs_model *model_of(const struct operand *operand)
 }
 
 /* Whether a tensor's true name matches the pattern, or there is no pattern. */
-bool matches(const char *pattern, const struct tfs_tensor *tensor);
+static inline bool matches(const char *pattern, const struct tfs_tensor *tensor)
+{
+	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
+}
 
 /* Gives NULL if the model has no quantised layers. Free the result before the model. */
 int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx);
@@ -186,8 +191,9 @@ void show_progress(const char *verb, const char *name, const struct tfs_runtime 
 void erase_progress(void); /* until it is next drawn */
 void end_progress(void);
 
-/* main.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
+/* signals.c: turns SIGINT, SIGTERM and SIGHUP into a cancellation, and later dies of them. */
 void catch_signals(void);
 bool was_signalled(void);
+void raise_caught_signal(void);
 
 #endif

@@ -12,12 +12,6 @@
 
 #define THREAD_STACK_BYTES TFS_MIB
 
-const struct command *const commands[] = {
-	&mount_command,	  &umount_command, &ls_command,	  &show_command,  &cat_command,
-	&extract_command, &check_command,  &diff_command, &index_command, &pack_command,
-	&unpack_command,  &run_command,	   NULL,
-};
-
 /* Other tools' words for our commands. They only serve to answer a mistake. */
 static const struct {
 	const char *word, *command;
@@ -25,29 +19,6 @@ static const struct {
 	{"list", "ls"},	     {"info", "show"},	    {"inspect", "show"},    {"verify", "check"},
 	{"compare", "diff"}, {"export", "extract"}, {"convert", "extract"}, {"compress", "pack"},
 };
-
-static atomic_int caught_signal;
-
-static void on_signal(int number)
-{
-	caught_signal = number;
-}
-
-void catch_signals(void)
-{
-	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-	struct sigaction catching = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND},
-			 before;
-
-	for (size_t i = 0; i < TFS_COUNT(numbers); i++)
-		if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-			sigaction(numbers[i], &catching, NULL);
-}
-
-bool was_signalled(void)
-{
-	return caught_signal != 0;
-}
 
 static void prepare_process(void)
 {
@@ -93,14 +64,6 @@ static void print_help(const struct command *command)
 		print_settings_help();
 	else
 		puts("Every command takes -o SETTINGS, which tensorfs --help lists.");
-}
-
-const struct command *find_command(const char *word)
-{
-	for (size_t i = 0; commands[i]; i++)
-		if (strcmp(word, commands[i]->name) == 0)
-			return commands[i];
-	return NULL;
 }
 
 static int fail_unknown_command(const char *word, const char *or_file, struct tfs_ctx *ctx)
@@ -180,7 +143,6 @@ int main(int argc, char **argv)
 		status = run(argc, argv, &options, &ctx);
 	tfs_buf_free(&options.fuse_options);
 	tfs_arena_free(&options.arena);
-	if (caught_signal)
-		raise(caught_signal);
+	raise_caught_signal();
 	return (int)status;
 }

@@ -29,11 +29,6 @@ struct search {
 	bool skips_state, skipped_state;
 };
 
-bool matches(const char *pattern, const struct tfs_tensor *tensor)
-{
-	return !pattern || fnmatch(pattern, tensor->name.data, 0) == 0;
-}
-
 int dequantize(struct tfs_model *model, struct tfs_model **dequantized, struct tfs_ctx *ctx)
 {
 	int rc;

@@ -24,5 +24,6 @@ int tfs_mount_serve(struct tfs_tree *tree, const struct tfs_mount_config *config
 
 /* Writes lines to stderr, or to syslog once the daemon has left the terminal. */
 void tfs_mount_log(struct tfs_text lines);
+void tfs_mount_log_to_syslog(void);
 
 #endif

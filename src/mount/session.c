@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
-#include <syslog.h>
 #include <unistd.h>
 
 #include "base/directories.h"
@@ -17,18 +16,6 @@
 #define DESCRIPTOR_PREFIX "/dev/fd/" /* to libfuse, a mount that exists already */
 
 #define NO_MOUNT_CURE "tensorfs cat and tensorfs extract read tensors without a mount"
-
-static bool logs_to_syslog;
-
-void tfs_mount_log(struct tfs_text lines)
-{
-	for (struct tfs_text line; tfs_take_line(&lines, &line);) {
-		if (logs_to_syslog)
-			syslog(LOG_WARNING, "%.*s", (int)line.len, line.data);
-		else
-			fprintf(stderr, "tensorfs: %.*s\n", (int)line.len, line.data);
-	}
-}
 
 static int blame(struct tfs_ctx *ctx, int rc, const char *file, const char *cure)
 {
@@ -160,8 +147,8 @@ static int serve_mounted(struct tfs_server *server, const struct tfs_mount_confi
 	tfs_pool_drain(tfs_tree_runtime(server->tree)->pool);
 	if (fuse_daemonize(config->foreground) != 0)
 		return tfs_fail_errno(ctx, "start the daemon");
-	logs_to_syslog = !config->foreground;
-	openlog("tensorfs", LOG_PID, LOG_DAEMON);
+	if (!config->foreground)
+		tfs_mount_log_to_syslog();
 
 	if (config->mounted)
 		config->mounted(config->arg);

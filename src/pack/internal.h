@@ -22,7 +22,7 @@ int tfs_shelter_make(const char *packed, struct tfs_ctx *ctx);
 int tfs_shelter_link(const char *packed, struct tfs_ctx *ctx);
 void tfs_shelter_tidy(const char *packed); /* removes the link and the folder, if they are idle */
 
-/* pack.c */
+/* file.c */
 int tfs_pack_leave(struct tfs_pack_file *file, enum tfs_pack_outcome outcome, struct tfs_ctx *ctx,
 		   const char *format, ...) TFS_PRINTF(4, 5);
 int tfs_pack_leave_unshrunk(struct tfs_pack_file *file, struct tfs_ctx *ctx);

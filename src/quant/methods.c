@@ -4,12 +4,10 @@
  */
 #include "config.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 
 #include "quant/settings.h"
 
-#define LONGEST_MATCHED_BYTES 255
 #define MODELOPT_BLOCK 128
 
 /* Those that the readers below see to, and those that say nothing about the stored weights. */
@@ -53,74 +51,9 @@ static const struct {
 				  "W4A16_NVFP4", "NVFP4_AWQ", "MIXED_PRECISION")},
 };
 
-bool tfs_name_is(struct tfs_text name, const char *const *patterns)
-{
-	char string[LONGEST_MATCHED_BYTES + 1];
-
-	if (name.len > LONGEST_MATCHED_BYTES)
-		return false;
-	*(char *)mempcpy(string, name.data, name.len) = 0;
-	while (*patterns && fnmatch(*patterns, string, 0) != 0)
-		patterns++;
-	return *patterns != NULL;
-}
-
-static struct tfs_text unquoted(struct tfs_json string)
-{
-	return (struct tfs_text){string.text + 1, string.len - 2};
-}
-
-bool tfs_string_is(struct tfs_json value, const char *const *patterns)
-{
-	return tfs_json_type(value) == TFS_JSON_STRING && tfs_name_is(unquoted(value), patterns);
-}
-
-static bool is_set(struct tfs_json value)
-{
-	return tfs_json_type(value) > TFS_JSON_NULL;
-}
-
-bool tfs_setting_is_on(struct tfs_json value)
-{
-	struct tfs_json_walk members = tfs_json_members(value);
-	struct tfs_json key, member;
-
-	if (tfs_json_type(value) == TFS_JSON_OBJECT)
-		return tfs_json_next_member(&members, &key, &member);
-	if (tfs_json_type(value) == TFS_JSON_ARRAY)
-		return tfs_json_count(value) > 0;
-	return is_set(value) && !tfs_text_is(tfs_json_text(value), "false");
-}
-
-uint64_t tfs_setting_size(struct tfs_json value)
-{
-	int64_t size;
-
-	return tfs_json_i64(value, &size) && size >= -1 ? (uint64_t)size : 0;
-}
-
-int tfs_refuse_setting(struct tfs_text name, struct tfs_json value, struct tfs_ctx *ctx)
-{
-	struct tfs_text text = is_set(value) ? tfs_json_text(value) : tfs_text_of("null");
-
-	return tfs_refuse(ctx, "the setting %.*s: %.*s is not supported", TFS_QUOTE(name),
-			  TFS_QUOTE(text));
-}
-
 static int refuse(const char *name, struct tfs_json value, struct tfs_ctx *ctx)
 {
 	return tfs_refuse_setting(tfs_text_of(name), value, ctx);
-}
-
-int tfs_check_members(struct tfs_json object, const char *const *known, struct tfs_ctx *ctx)
-{
-	struct tfs_json_walk members = tfs_json_members(object);
-	struct tfs_json key, value;
-
-	while (tfs_json_next_member(&members, &key, &value))
-		if (tfs_setting_is_on(value) && !tfs_string_is(key, known))
-			return tfs_refuse_setting(unquoted(key), value, ctx);
-	return 0;
 }
 
 /* From the first object that has it. */
@@ -128,7 +61,7 @@ static struct tfs_json get(const struct tfs_settings *settings, const char *name
 {
 	struct tfs_json value = {0};
 
-	for (size_t i = 0; i < settings->object_count && !is_set(value); i++)
+	for (size_t i = 0; i < settings->object_count && !tfs_setting_is_given(value); i++)
 		value = tfs_json_get(settings->objects[i], name);
 	return value;
 }
@@ -138,7 +71,7 @@ static struct tfs_json get_either(const struct tfs_settings *settings, const cha
 {
 	struct tfs_json value = get(settings, name);
 
-	return is_set(value) ? value : get(settings, other);
+	return tfs_setting_is_given(value) ? value : get(settings, other);
 }
 
 static int check_object(struct tfs_json object, struct tfs_ctx *ctx)
@@ -146,7 +79,7 @@ static int check_object(struct tfs_json object, struct tfs_ctx *ctx)
 	for (size_t i = 0; i < TFS_COUNT(known_values); i++) {
 		struct tfs_json value = tfs_json_get(object, known_values[i].name);
 
-		if (is_set(value) && !tfs_string_is(value, known_values[i].values))
+		if (tfs_setting_is_given(value) && !tfs_string_is(value, known_values[i].values))
 			return refuse(known_values[i].name, value, ctx);
 	}
 	return tfs_check_members(object, known_settings, ctx);
@@ -163,7 +96,8 @@ static bool read_pair(struct tfs_json value, uint64_t pair[2])
 static int read_modelopt_block(struct tfs_settings *settings, struct tfs_json algorithm,
 			       struct tfs_json group_size, struct tfs_ctx *ctx)
 {
-	uint64_t size = is_set(group_size) ? tfs_setting_size(group_size) : MODELOPT_BLOCK;
+	uint64_t size =
+		tfs_setting_is_given(group_size) ? tfs_setting_size(group_size) : MODELOPT_BLOCK;
 
 	if (!tfs_json_is(algorithm, "FP8_PB_WO"))
 		return 0;
@@ -180,7 +114,7 @@ static int read_fp8(struct tfs_settings *settings, struct tfs_ctx *ctx)
 	struct tfs_json_walk layers = tfs_json_members(get(settings, "quantized_layers"));
 	int rc;
 
-	if (is_set(block) && !read_pair(block, settings->block))
+	if (tfs_setting_is_given(block) && !read_pair(block, settings->block))
 		return refuse("weight_block_size", block, ctx);
 	if (tfs_json_is(tfs_json_get(get(settings, "producer"), "name"), "modelopt"))
 		settings->methods |= TFS_METHOD_MODELOPT;
@@ -209,7 +143,8 @@ static int read_gptq_version(struct tfs_settings *settings, struct tfs_ctx *ctx)
 		const char *key = keys[i % TFS_COUNT(keys)];
 		struct tfs_json version = tfs_json_get(settings->objects[i / TFS_COUNT(keys)], key);
 
-		if (is_set(version) && !tfs_string_is(version, TFS_ONE_OF("gptq", "gptq_v2")))
+		if (tfs_setting_is_given(version) &&
+		    !tfs_string_is(version, TFS_ONE_OF("gptq", "gptq_v2")))
 			return refuse(key, version, ctx);
 		v1 |= tfs_json_is(version, "gptq");
 		v2 |= tfs_json_is(version, "gptq_v2");
@@ -252,7 +187,8 @@ static int read_awq(struct tfs_settings *settings, struct tfs_ctx *ctx)
 	     key++) {
 		struct tfs_json version = get(settings, *key);
 
-		if (is_set(version) && !tfs_string_is(version, TFS_ONE_OF("[Gg][Ee][Mm][Mm]")))
+		if (tfs_setting_is_given(version) &&
+		    !tfs_string_is(version, TFS_ONE_OF("[Gg][Ee][Mm][Mm]")))
 			return refuse(*key, version, ctx);
 	}
 	if (tfs_setting_size(bits) != 4)
@@ -267,7 +203,9 @@ static int check_format(struct tfs_json format, struct tfs_ctx *ctx)
 			   "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized",
 			   "mixed-precision", "dense");
 
-	return is_set(format) && !tfs_string_is(format, known) ? refuse("format", format, ctx) : 0;
+	return tfs_setting_is_given(format) && !tfs_string_is(format, known)
+		       ? refuse("format", format, ctx)
+		       : 0;
 }
 
 static struct tfs_config_group read_config_group(struct tfs_json weights)
@@ -276,11 +214,11 @@ static struct tfs_config_group read_config_group(struct tfs_json weights)
 	struct tfs_json order = tfs_json_get(weights, "actorder");
 	struct tfs_json symmetric = tfs_json_get(weights, "symmetric");
 	uint64_t size[2] = {1, tfs_setting_size(tfs_json_get(weights, "group_size"))};
-	bool exact = tfs_json_is(strategy, "group") || (!is_set(strategy) && size[1]);
+	bool exact = tfs_json_is(strategy, "group") || (!tfs_setting_is_given(strategy) && size[1]);
 
 	if (tfs_json_is(strategy, "channel"))
 		size[1] = TFS_WHOLE_AXIS;
-	else if (tfs_json_is(strategy, "tensor") || (!is_set(strategy) && !exact))
+	else if (tfs_json_is(strategy, "tensor") || (!tfs_setting_is_given(strategy) && !exact))
 		size[0] = size[1] = TFS_WHOLE_AXIS;
 	else if (!exact && !(tfs_json_is(strategy, "block") &&
 			     read_pair(tfs_json_get(weights, "block_structure"), size)))
@@ -290,7 +228,7 @@ static struct tfs_config_group read_config_group(struct tfs_json weights)
 		.rows = size[0],
 		.columns = size[1],
 		.is_float = tfs_json_is(tfs_json_get(weights, "type"), "float"),
-		.symmetric = !is_set(symmetric) || tfs_json_is_true(symmetric),
+		.symmetric = !tfs_setting_is_given(symmetric) || tfs_json_is_true(symmetric),
 		.exact = exact && size[1] != TFS_WHOLE_AXIS,
 		.reordered = tfs_json_is_true(order) || tfs_json_is(order, "group") ||
 			     tfs_json_is(order, "dynamic"),
@@ -332,7 +270,7 @@ static int read_compressed_tensors(struct tfs_settings *settings, struct tfs_ctx
 	struct tfs_json name, group;
 	int rc = check_format(get(settings, "format"), ctx);
 
-	if (!rc && is_set(sparsity) && !tfs_json_is(sparsity, "dense"))
+	if (!rc && tfs_setting_is_given(sparsity) && !tfs_json_is(sparsity, "dense"))
 		rc = refuse("sparsity_config.format", sparsity, ctx);
 	while (!rc && tfs_json_next_member(&groups, &name, &group)) {
 		struct tfs_json weights = tfs_json_get(group, "weights");
@@ -357,7 +295,7 @@ static int check_mlx(struct tfs_json object, struct tfs_ctx *ctx)
 		if (tfs_json_type(value) != TFS_JSON_OBJECT && !tfs_json_is_true(value) &&
 		    tfs_setting_is_on(value) &&
 		    !tfs_string_is(key, TFS_ONE_OF("bits", "group_size", "mode")))
-			return tfs_refuse_setting(unquoted(key), value, ctx);
+			return tfs_refuse_setting(tfs_unquoted(key), value, ctx);
 	return 0;
 }
 
@@ -379,7 +317,8 @@ static const struct {
 
 static const char *method_key(struct tfs_json object)
 {
-	return is_set(tfs_json_get(object, "quant_method")) ? "quant_method" : "method";
+	return tfs_setting_is_given(tfs_json_get(object, "quant_method")) ? "quant_method"
+									  : "method";
 }
 
 enum tfs_method tfs_method_of(struct tfs_json object, enum tfs_method unnamed)
@@ -389,11 +328,12 @@ enum tfs_method tfs_method_of(struct tfs_json object, enum tfs_method unnamed)
 	for (size_t i = 0; i < TFS_COUNT(methods); i++)
 		if (tfs_json_is(name, methods[i].name))
 			return methods[i].method;
-	if (is_set(name))
+	if (tfs_setting_is_given(name))
 		return TFS_METHOD_UNKNOWN;
 	if (tfs_json_is(tfs_json_get(tfs_json_get(object, "producer"), "name"), "modelopt"))
 		return TFS_METHOD_MODELOPT;
-	return is_set(tfs_json_get(object, "qformat_weight")) ? TFS_METHOD_FP8 : unnamed;
+	return tfs_setting_is_given(tfs_json_get(object, "qformat_weight")) ? TFS_METHOD_FP8
+									    : unnamed;
 }
 
 static int interpret(struct tfs_settings *settings, struct tfs_ctx *ctx)

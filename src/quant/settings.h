@@ -111,6 +111,16 @@ static inline bool tfs_is_gguf(const struct tfs_model *model)
 	return strcmp(model->format, "gguf") == 0;
 }
 
+static inline struct tfs_text tfs_unquoted(struct tfs_json string)
+{
+	return (struct tfs_text){string.text + 1, string.len - 2};
+}
+
+static inline bool tfs_setting_is_given(struct tfs_json value)
+{
+	return tfs_json_type(value) > TFS_JSON_NULL;
+}
+
 /* Whether a value asks for anything: it is not absent, null, false or empty. */
 bool tfs_setting_is_on(struct tfs_json value);
 

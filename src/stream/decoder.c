@@ -151,3 +151,15 @@ int tfs_decoder_decode(struct tfs_decoder *decoder, void *buf, size_t capacity,
 		return rc || !output.left ? rc : tfs_decoder_wrong_size(common, ctx);
 	return tfs_decoder_conclude(common, rc ? rc : look_ahead(common, ctx), step, ctx);
 }
+
+int tfs_find_checksum(const struct tfs_compression *compression, struct tfs_source *input,
+		      const struct tfs_frame *frame, enum tfs_checksum *checksum,
+		      struct tfs_ctx *ctx)
+{
+	int rc;
+
+	*checksum = TFS_CHECKSUM_AT_END;
+	rc = compression->find_checksum ? compression->find_checksum(input, frame, checksum, ctx)
+					: 0;
+	return tfs_is_damage(rc) ? 0 : rc;
+}

@@ -6,8 +6,6 @@
 
 #include "stream/internal.h"
 
-#define FIRST_TRIAL_BYTES (4 * TFS_MIB)
-
 /* So much input may decode to so much. A slow compression gets room for any AlphaFold 3 model. */
 #define SAMPLED_BYTES (4 * TFS_MIB)
 #define MAX_INFLATED_BYTES (8 * TFS_GIB)
@@ -53,42 +51,4 @@ int tfs_stream_check_listing(struct tfs_stream *stream, uint64_t offset, struct 
 	rc = tfs_fail(ctx, TFS_ELIMIT, "it inflates past the limit of %s from its first %s",
 		      tfs_size_text(limit).text, tfs_size_text(SAMPLED_BYTES).text);
 	return tfs_cure(ctx, rc, "if the file is sound, run tensorfs index on it first");
-}
-
-/* Decodes the file as if it were cut off where a header of `len` bytes should still go on. */
-static int try_inflating(struct tfs_stream *stream, uint64_t len, struct tfs_ctx *ctx)
-{
-	struct tfs_source *start =
-		tfs_slice_new(stream->source.inner, 0,
-			      tfs_min(stream->source.inner->size, len / TFS_MAX_HEADER_RATIO));
-	struct tfs_source *trial =
-		start ? tfs_stream_new(stream->runtime, stream->compression, start, NULL) : NULL;
-	int rc = trial ? 0 : tfs_no_memory(ctx);
-	uint8_t last;
-
-	if (!rc) {
-		((struct tfs_stream *)trial)->verify_at_end = true;
-		rc = tfs_source_read(trial, &last, 1, len - 1, ctx);
-	}
-	tfs_source_put(trial);
-	tfs_source_put(start);
-	if (!rc)
-		return tfs_fail_inflation(ctx);
-	return tfs_is_damage(rc) ? 0 : rc;
-}
-
-/* Trials at doubling lengths find a bomb early, even behind a start that looks sane. */
-int tfs_stream_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
-{
-	struct tfs_stream *stream = (struct tfs_stream *)source;
-
-	for (uint64_t next = tfs_max(2 * stream->sane_bytes, FIRST_TRIAL_BYTES); next <= len;
-	     next *= 2) {
-		int rc = try_inflating(stream, next, ctx);
-
-		if (rc)
-			return rc;
-		stream->sane_bytes = next;
-	}
-	return 0;
 }

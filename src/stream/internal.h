@@ -238,8 +238,7 @@ bool tfs_stream_is_listing_in_doubt(const struct tfs_stream *stream, uint64_t of
 /* Fails if the file inflates without end, and otherwise lifts the doubt. */
 int tfs_stream_check_listing(struct tfs_stream *stream, uint64_t offset, struct tfs_ctx *ctx);
 
-/* The operations of the source, in inflation.c and read.c. They take the lock themselves. */
-int tfs_stream_check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx);
+/* The operations of the source, in read.c. They take the lock themselves. */
 int tfs_stream_pin(struct tfs_source *source, uint64_t offset, size_t len,
 		   struct tfs_chunk_ref *ref, struct tfs_ctx *ctx);
 int tfs_stream_reach(struct tfs_source *source, uint64_t wanted, uint64_t *have,

@@ -6,6 +6,8 @@
 /* Less than this is quicker to decode again than to keep an index for. */
 #define PIECES_WORTH_SAVING 8
 
+#define FIRST_TRIAL_BYTES (4 * TFS_MIB)
+
 static bool stream_is(struct tfs_source *source, enum tfs_trait trait)
 {
 	struct tfs_stream *stream = (struct tfs_stream *)source;
@@ -17,6 +19,44 @@ static bool stream_is(struct tfs_source *source, enum tfs_trait trait)
 	whole = tfs_map_is_whole(&stream->map);
 	pthread_mutex_unlock(&stream->lock);
 	return !whole;
+}
+
+/* Decodes the file as if it were cut off where a header of `len` bytes should still go on. */
+static int try_inflating(struct tfs_stream *stream, uint64_t len, struct tfs_ctx *ctx)
+{
+	struct tfs_source *start =
+		tfs_slice_new(stream->source.inner, 0,
+			      tfs_min(stream->source.inner->size, len / TFS_MAX_HEADER_RATIO));
+	struct tfs_source *trial =
+		start ? tfs_stream_new(stream->runtime, stream->compression, start, NULL) : NULL;
+	int rc = trial ? 0 : tfs_no_memory(ctx);
+	uint8_t last;
+
+	if (!rc) {
+		((struct tfs_stream *)trial)->verify_at_end = true;
+		rc = tfs_source_read(trial, &last, 1, len - 1, ctx);
+	}
+	tfs_source_put(trial);
+	tfs_source_put(start);
+	if (!rc)
+		return tfs_fail_inflation(ctx);
+	return tfs_is_damage(rc) ? 0 : rc;
+}
+
+/* Trials at doubling lengths find a bomb early, even behind a start that looks sane. */
+static int check_inflation(struct tfs_source *source, uint64_t len, struct tfs_ctx *ctx)
+{
+	struct tfs_stream *stream = (struct tfs_stream *)source;
+
+	for (uint64_t next = tfs_max(2 * stream->sane_bytes, FIRST_TRIAL_BYTES); next <= len;
+	     next *= 2) {
+		int rc = try_inflating(stream, next, ctx);
+
+		if (rc)
+			return rc;
+		stream->sane_bytes = next;
+	}
+	return 0;
 }
 
 static void destroy(struct tfs_source *source)
@@ -40,7 +80,7 @@ static const struct tfs_source_ops stream_ops = {
 	.prefetch = tfs_stream_prefetch,
 	.reach = tfs_stream_reach,
 	.verify = tfs_stream_verify,
-	.check_inflation = tfs_stream_check_inflation,
+	.check_inflation = check_inflation,
 	.is = stream_is,
 	.destroy = destroy,
 };

@@ -180,6 +180,9 @@ void tfs_children_free(struct tfs_children *children);
 void tfs_loaded_put(struct tfs_loaded *loaded);
 void tfs_loaded_free(struct tfs_loaded *loaded);
 
+/* With the lock held. Takes away the source, which the caller puts; or gives NULL. */
+struct tfs_source *tfs_unpacked_drop(struct tfs_tree *tree, struct tfs_unpacked *file);
+
 /* These three need the lock. */
 void tfs_loaded_unlist(struct tfs_loaded *loaded);
 
@@ -248,9 +251,6 @@ int tfs_unpacked_size(struct tfs_node *node, uint64_t *size, struct tfs_ctx *ctx
  */
 void tfs_unpacked_fault(struct tfs_node *node, struct tfs_ctx *ctx);
 
-/* With the lock held. Takes away the source, which the caller puts; or gives NULL. */
-struct tfs_source *tfs_unpacked_drop(struct tfs_tree *tree, struct tfs_unpacked *file);
-
 /* own_files.c: opens a file of .tensorfs, whose errors.txt has the faults of all unpacked nodes. */
 int tfs_open_own_file(struct tfs_tree *tree, uint32_t index, struct tfs_source **source,
 		      struct tfs_ctx *ctx);
@@ -263,7 +263,7 @@ void tfs_derived_count_neighbours(const struct tfs_node *node, struct tfs_entry 
 int tfs_derived_load(const struct tfs_node *node, struct tfs_model *parent,
 		     const struct tfs_entry *entry, struct tfs_model **model, struct tfs_ctx *ctx);
 
-/* These take a directory that was entered. `found` stays zeros if none is. */
+/* derived_children.c: these take a directory that was entered. `found` stays zeros if none is. */
 int tfs_find_dequantized(const struct tfs_inode *model, struct tfs_inode *found,
 			 struct tfs_ctx *ctx);
 int tfs_find_export_config(const struct tfs_inode *export, struct tfs_inode *found,

@@ -169,6 +169,19 @@ static void unregister(struct tfs_node *node)
 			unregister(node->derived[i]);
 }
 
+struct tfs_source *tfs_unpacked_drop(struct tfs_tree *tree, struct tfs_unpacked *file)
+{
+	struct tfs_source *source = file->source;
+
+	if (source) {
+		tfs_list_remove(&file->link);
+		tree->kept_count--;
+	}
+	file->source = NULL;
+	file->was_dropped = true;
+	return source;
+}
+
 void tfs_node_put(struct tfs_node *node)
 {
 	struct tfs_source *content = NULL;

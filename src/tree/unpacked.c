@@ -23,19 +23,6 @@ static struct tfs_source *take_oldest(struct tfs_tree *tree)
 	return NULL;
 }
 
-struct tfs_source *tfs_unpacked_drop(struct tfs_tree *tree, struct tfs_unpacked *file)
-{
-	struct tfs_source *source = file->source;
-
-	if (source) {
-		tfs_list_remove(&file->link);
-		tree->kept_count--;
-	}
-	file->source = NULL;
-	file->was_dropped = true;
-	return source;
-}
-
 /* Gives a reference to the kept source, which is `offered` if there is none; or NULL. */
 static struct tfs_source *keep(struct tfs_node *node, struct tfs_source *offered)
 {

@@ -33,11 +33,25 @@ int tfs_zstd_start_parallel(const struct tfs_decoder_start *start, struct tfs_de
 			    struct tfs_ctx *ctx);
 
 /* NULL if there is no memory. */
-XXH64_state_t *tfs_zstd_hash_new(void);
+static inline XXH64_state_t *tfs_zstd_hash_new(void)
+{
+	XXH64_state_t *hash = XXH64_createState();
+
+	if (hash)
+		XXH64_reset(hash, 0);
+	return hash;
+}
 
 /* Compares a frame's hash with the checksum that it has `stated`, or else with a seek table's. */
-int tfs_zstd_check_hash(const struct tfs_library_decoder *common, const XXH64_state_t *hash,
-			const uint8_t *stated, struct tfs_ctx *ctx);
+static inline int tfs_zstd_check_hash(const struct tfs_library_decoder *common,
+				      const XXH64_state_t *hash, const uint8_t *stated,
+				      struct tfs_ctx *ctx)
+{
+	if ((uint32_t)XXH64_digest(hash) !=
+	    (stated ? tfs_le32(stated) : (uint32_t)common->frame.detail))
+		return tfs_input_corrupt(&common->in, "checksum mismatch", ctx);
+	return 0;
+}
 
 /* Call only when libzstd is needed: it asks the processor what it can do, which is slow in a VM. */
 int tfs_zstd_open_context(struct tfs_zstd_decoder *zstd, struct tfs_ctx *ctx);

@@ -12,24 +12,6 @@
 
 #define FIXED_MEMORY_BYTES (4 * TFS_ZSTD_BLOCK_BYTES)
 
-XXH64_state_t *tfs_zstd_hash_new(void)
-{
-	XXH64_state_t *hash = XXH64_createState();
-
-	if (hash)
-		XXH64_reset(hash, 0);
-	return hash;
-}
-
-int tfs_zstd_check_hash(const struct tfs_library_decoder *common, const XXH64_state_t *hash,
-			const uint8_t *stated, struct tfs_ctx *ctx)
-{
-	if ((uint32_t)XXH64_digest(hash) !=
-	    (stated ? tfs_le32(stated) : (uint32_t)common->frame.detail))
-		return tfs_input_corrupt(&common->in, "checksum mismatch", ctx);
-	return 0;
-}
-
 /* Gives libzstd up to `len` bytes of the input. */
 static int run(struct tfs_zstd_decoder *zstd, size_t len, struct tfs_output *output,
 	       struct tfs_ctx *ctx)
