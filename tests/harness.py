@@ -150,6 +150,8 @@ class Case(unittest.TestCase):
 
 def main():
     """Runs the calling file's tests. Any skip makes the whole file count as skipped."""
+    # A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     result = unittest.main(exit=False, verbosity=2).result
     failed = len(result.failures) + len(result.errors)
     print(f"{max(result.testsRun - failed - len(result.skipped), 0)} passed, {failed} failed")

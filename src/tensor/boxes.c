@@ -82,6 +82,7 @@ static bool find_share(const struct band *band, const struct placed *box, struct
 	share->offset = box->offset;
 	share->len = whole->element_bytes;
 	share->place = 0;
+	share->axes[0].count = 0;
 	for (size_t i = whole->rank; i--; stride *= size[i]) {
 		uint64_t low = band->extent.start / whole->strides[i] % whole->array[i];
 		uint64_t steps = i < banding->axis    ? 1

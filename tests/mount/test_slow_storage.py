@@ -57,6 +57,8 @@ class Rclone(harness.Case):
         if not shutil.which("rclone"):
             self.skipTest("rclone is not installed")
         tensors = {f"t{n}": Tensor("U8", [4 * MIB], noise(4 * MIB, n)) for n in range(4)}
+        # A server that has ended still delivers what the socket's buffers hold, so this is more.
+        tensors["t2"] = Tensor("U8", [40 * MIB], tensors["t2"].data * 10)
         for number, (name, tensor) in enumerate(tensors.items(), 1):
             self.write(f"../served/big/m-0000{number}-of-00004.safetensors", encode({name: tensor}))
         self.write("../served/big/late.safetensors", encode(layer(1)))
