@@ -32,6 +32,20 @@ def copy_folder(folder: Path) -> Path:
     return folder
 
 
+def copy_cache(cache: Path) -> Path:
+    """Makes a cache that has only this model, and returns the blob of its weights."""
+    source = snapshot()
+    repository = cache / source.parents[1].name
+    for folder in "blobs", "refs", f"snapshots/{source.name}":
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(source.name)
+    for name in FILES:
+        blob = Path(os.readlink(source / name)).name
+        shutil.copyfile(source / name, repository / "blobs" / blob)
+        (repository / "snapshots" / source.name / name).symlink_to(f"../../blobs/{blob}")
+    return (repository / "snapshots" / source.name / "model.safetensors").resolve()
+
+
 def write_gguf(path: Path) -> Path:
     source = snapshot()
     config, tokenizer = (json.loads((source / name).read_text()) for name in ("config.json", "tokenizer.json"))

@@ -2,7 +2,6 @@
 
 import filecmp
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,20 +12,6 @@ from common import TENSORFS, expect
 from interop_plain import LOGITS, logits
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-
-
-def copy_cache(cache: Path) -> Path:
-    """Makes a cache that has only this model, and returns the blob of its weights."""
-    source = language_model.snapshot()
-    repository = cache / source.parents[1].name
-    for folder in "blobs", "refs", f"snapshots/{source.name}":
-        (repository / folder).mkdir(parents=True)
-    (repository / "refs/main").write_text(source.name)
-    for name in language_model.FILES:
-        blob = Path(os.readlink(source / name)).name
-        shutil.copyfile(source / name, repository / "blobs" / blob)
-        (repository / "snapshots" / source.name / name).symlink_to(f"../../blobs/{blob}")
-    return (repository / "snapshots" / source.name / "model.safetensors").resolve()
 
 
 def under_run(source: Path, *command: object) -> bytes:
@@ -57,7 +42,7 @@ def run(work: Path) -> None:
     print("ok  transformers, from a packed folder: identical logits")
 
     cache, name = work / "hub", f"hf:{language_model.REPOSITORY}"
-    blob, in_cache = copy_cache(cache), os.environ | {"HF_HUB_CACHE": str(cache)}
+    blob, in_cache = language_model.copy_cache(cache), os.environ | {"HF_HUB_CACHE": str(cache)}
     common.run(TENSORFS, "pack", name, env=in_cache, stderr=subprocess.DEVNULL)
     common.run(TENSORFS, "check", cache)
     expect(not blob.exists(), "the cache is packed")

@@ -1,7 +1,6 @@
 """transformers and llama.cpp run from compressed files through layout=plain, as from the unpacked ones."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -25,20 +24,6 @@ def logits(*args: object, **variables: str) -> bytes:
     return common.run(sys.executable, "-c", LOGITS, *args, env=os.environ | quiet | variables)
 
 
-def compress_cache(cache: Path) -> None:
-    """Makes a cache that has only this model, and compresses its blobs."""
-    source = language_model.snapshot()
-    repository = cache / source.parents[1].name
-    for folder in "blobs", "refs", f"snapshots/{source.name}":
-        (repository / folder).mkdir(parents=True)
-    (repository / "refs/main").write_text(source.name)
-    for name in language_model.FILES:
-        blob = Path(os.readlink(source / name)).name
-        shutil.copyfile(source / name, repository / "blobs" / blob)
-        (repository / "snapshots" / source.name / name).symlink_to(f"../../blobs/{blob}")
-    common.run("zstd", "-q", "--rm", *(repository / "blobs").iterdir())
-
-
 def run(work: Path) -> None:
     folder = language_model.copy_folder(work / "models/smol")
     expected = logits(language_model.snapshot(), folder)
@@ -50,7 +35,7 @@ def run(work: Path) -> None:
         expect(logits(mount.path / "smol") == expected, "the logits from a folder")
     print(f"ok  transformers, from a folder of {shards} shards after zstd: identical logits")
 
-    compress_cache(work / "hub")
+    common.run("zstd", "-q", "--rm", *language_model.copy_cache(work / "hub").parent.iterdir())
     common.run(common.TENSORFS, "check", work / "hub")
     with mounted(work / "hub", PLAIN) as mount:
         expect(logits(language_model.REPOSITORY, HF_HUB_CACHE=str(mount.path)) == expected, "the logits from a cache")
