@@ -18,7 +18,6 @@
 #define GROUP_CODES 4
 
 /* A round takes one word of each stream, of which its groups use at most seven bytes. */
-#define WORD_BYTES 8
 #define ROUND_GROUPS 5
 
 /* Otherwise the table of groups does not pay. */
@@ -85,15 +84,12 @@ static size_t safe_rounds(const struct tfs_huffman_lane *lanes, size_t width)
 	size_t rounds = SIZE_MAX;
 
 	for (size_t i = 0; i < width; i++) {
-		size_t bytes = lanes[i].bits.left / 8;
-
 		rounds = tfs_min(rounds, lanes[i].count / ((size_t)ROUND_GROUPS * GROUP_CODES));
-		rounds = tfs_min(rounds, (bytes - tfs_min(bytes, WORD_BYTES)) / (WORD_BYTES - 1));
+		rounds = tfs_min(rounds, tfs_lane_rounds(&lanes[i]));
 	}
 	return rounds;
 }
 
-/* A word has its unused bits at the top, and under them a set bit, whose place counts the rest. */
 INLINE void run_rounds(const struct groups *groups, struct tfs_huffman_lane *lanes, size_t width,
 		       size_t rounds)
 {
@@ -103,18 +99,13 @@ INLINE void run_rounds(const struct groups *groups, struct tfs_huffman_lane *lan
 
 	UNROLLED
 	for (size_t i = 0; i < width; i++) {
-		in[i] = lanes[i].bits.bytes + tfs_div_up(lanes[i].bits.left, 8) - WORD_BYTES;
-		words[i] = UINT64_C(1) << -lanes[i].bits.left % 8;
+		words[i] = tfs_lane_enter(&lanes[i], &in[i]);
 		out[i] = lanes[i].out;
 	}
 	while (rounds--) {
 		UNROLLED
-		for (size_t i = 0; i < width; i++) {
-			size_t used = (unsigned)__builtin_ctzll(words[i]);
-
-			in[i] -= used / 8;
-			words[i] = (tfs_le64(in[i]) | 1) << used % 8;
-		}
+		for (size_t i = 0; i < width; i++)
+			words[i] = tfs_lane_refill(&in[i], words[i]);
 		UNROLLED
 		for (size_t turn = 0; turn < ROUND_GROUPS; turn++) {
 			UNROLLED
@@ -129,8 +120,7 @@ INLINE void run_rounds(const struct groups *groups, struct tfs_huffman_lane *lan
 	}
 	UNROLLED
 	for (size_t i = 0; i < width; i++) {
-		lanes[i].bits.left = 8 * (size_t)(in[i] + WORD_BYTES - lanes[i].bits.bytes) -
-				     (size_t)__builtin_ctzll(words[i]);
+		tfs_lane_leave(&lanes[i], in[i], words[i]);
 		lanes[i].count -= (size_t)(out[i] - lanes[i].out);
 		lanes[i].out = out[i];
 	}

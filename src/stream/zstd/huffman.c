@@ -18,7 +18,6 @@
 #define LANES (TFS_HUFFMAN_SLOTS * TFS_HUFFMAN_STREAMS)
 
 /* A round takes one word of each stream, of which its codes use at most seven bytes. */
-#define WORD_BYTES 8
 #define ROUND_CODES 5
 
 #define INLINE inline __attribute__((always_inline))
@@ -179,19 +178,15 @@ static size_t safe_rounds(const struct tfs_huffman_lane *lanes, size_t width)
 	size_t rounds = SIZE_MAX;
 
 	for (const struct tfs_huffman_lane *lane = lanes; lane < lanes + width; lane++) {
-		size_t bytes = lane->bits.left / 8;
 		size_t room = lane->count - tfs_min(lane->count, sizeof(round_bytes) - ROUND_CODES);
 
 		rounds = tfs_min(rounds, room / ROUND_CODES);
-		rounds = tfs_min(rounds, (bytes - tfs_min(bytes, WORD_BYTES)) / (WORD_BYTES - 1));
+		rounds = tfs_min(rounds, tfs_lane_rounds(lane));
 	}
 	return rounds;
 }
 
-/*
- * A word has its unused bits at the top, and under them a set bit, whose place counts the bits that
- * were used. With a constant for `width`, the words stay in registers.
- */
+/* With a constant for `width`, the words stay in registers. */
 static INLINE void run_rounds(const struct tfs_huffman_table *tables,
 			      struct tfs_huffman_lane *lanes, size_t width, size_t rounds)
 {
@@ -200,20 +195,14 @@ static INLINE void run_rounds(const struct tfs_huffman_table *tables,
 	uint64_t words[LANES];
 
 	UNROLLED
-	for (size_t i = 0; i < width; i++) {
-		in[i] = lanes[i].bits.bytes + tfs_div_up(lanes[i].bits.left, 8) - WORD_BYTES;
-		words[i] = UINT64_C(1) << -lanes[i].bits.left % 8;
-	}
+	for (size_t i = 0; i < width; i++)
+		words[i] = tfs_lane_enter(&lanes[i], &in[i]);
 	for (size_t done = 0; done < count; done += ROUND_CODES) {
 		round_bytes literals[LANES] = {0};
 
 		UNROLLED
-		for (size_t i = 0; i < width; i++) {
-			size_t used = (unsigned)__builtin_ctzll(words[i]);
-
-			in[i] -= used / 8;
-			words[i] = (tfs_le64(in[i]) | 1) << used % 8;
-		}
+		for (size_t i = 0; i < width; i++)
+			words[i] = tfs_lane_refill(&in[i], words[i]);
 		UNROLLED
 		for (size_t code = 0; code < ROUND_CODES; code++) {
 			UNROLLED
@@ -231,8 +220,7 @@ static INLINE void run_rounds(const struct tfs_huffman_table *tables,
 	}
 	UNROLLED
 	for (size_t i = 0; i < width; i++) {
-		lanes[i].bits.left = 8 * (size_t)(in[i] + WORD_BYTES - lanes[i].bits.bytes) -
-				     (size_t)__builtin_ctzll(words[i]);
+		tfs_lane_leave(&lanes[i], in[i], words[i]);
 		lanes[i].out += count;
 		lanes[i].count -= count;
 	}

@@ -29,6 +29,40 @@ struct tfs_huffman_lane {
 	size_t count;
 };
 
+#define TFS_HUFFMAN_WORD_BYTES 8
+
+/*
+ * The fast loops read a lane by words. A word has its unused bits at the top, and under them a set
+ * bit, whose place counts the bits that were used. A round may use seven of its bytes.
+ */
+static inline size_t tfs_lane_rounds(const struct tfs_huffman_lane *lane)
+{
+	size_t bytes = lane->bits.left / 8;
+
+	return (bytes - tfs_min(bytes, TFS_HUFFMAN_WORD_BYTES)) / (TFS_HUFFMAN_WORD_BYTES - 1);
+}
+
+static inline uint64_t tfs_lane_enter(const struct tfs_huffman_lane *lane, const uint8_t **in)
+{
+	*in = lane->bits.bytes + tfs_div_up(lane->bits.left, 8) - TFS_HUFFMAN_WORD_BYTES;
+	return UINT64_C(1) << -lane->bits.left % 8;
+}
+
+/* Each round starts with this. */
+static inline uint64_t tfs_lane_refill(const uint8_t **in, uint64_t word)
+{
+	size_t used = (unsigned)__builtin_ctzll(word);
+
+	*in -= used / 8;
+	return (tfs_le64(*in) | 1) << used % 8;
+}
+
+static inline void tfs_lane_leave(struct tfs_huffman_lane *lane, const uint8_t *in, uint64_t word)
+{
+	lane->bits.left = 8 * (size_t)(in + TFS_HUFFMAN_WORD_BYTES - lane->bits.bytes) -
+			  (size_t)__builtin_ctzll(word);
+}
+
 /* It starts as all zeros. */
 struct tfs_huffman {
 	bool busy[TFS_HUFFMAN_SLOTS]; /* the rest is private */
