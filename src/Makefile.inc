@@ -67,6 +67,8 @@ libtensorfs_a_SOURCES += \
 	src/catalog/implied.c \
 	src/catalog/implied.h \
 	src/catalog/load.c \
+	src/catalog/marks.c \
+	src/catalog/marks.h \
 	src/catalog/memo.c \
 	src/catalog/memo.h \
 	src/catalog/naming.c \

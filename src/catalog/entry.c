@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "catalog/download.h"
+#include "catalog/marks.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "catalog/download.h"
+#include "catalog/marks.h"
 #include "catalog/naming.h"
 #include "source/digest.h"
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "catalog/marks.h"
 #include "format/identify.h"
 #include "hub/shelter.h"
 
@@ -128,8 +129,14 @@ static int store_open(struct tfs_store *outer, const char *name, struct tfs_sour
 {
 	const struct folder_store *store = (struct folder_store *)outer;
 	struct tfs_location location;
-	int rc = tfs_store_open(store->plain, name, source, stamp, ctx);
+	char control[PATH_MAX];
+	int rc;
 
+	/* Only a download to a disk of the host leaves marks. */
+	if (tfs_disk_root(store->folder.disk)[0] &&
+	    tfs_find_control_file(&store->folder, name, control))
+		return tfs_fail_unfinished(ctx);
+	rc = tfs_store_open(store->plain, name, source, stamp, ctx);
 	if (rc != -ENOENT && rc != -ENOLINK)
 		return rc;
 	rc = tfs_folder_open(store->runtime, &store->folder, name, &location, source, ctx);

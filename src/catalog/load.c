@@ -7,6 +7,7 @@
 
 #include "catalog/download.h"
 #include "catalog/file.h"
+#include "catalog/marks.h"
 #include "catalog/scan.h"
 #include "catalog/shard_index.h"
 #include "hub/manifest.h"

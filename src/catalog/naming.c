@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/math.h"
-#include "catalog/download.h"
+#include "catalog/marks.h"
 #include "format/dcp/names.h"
 #include "format/identify.h"
 #include "hub/manifest.h"

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "catalog/download.h"
+#include "catalog/marks.h"
 #include "catalog/scan.h"
 #include "hub/blobs.h"
 #include "hub/manifest.h"

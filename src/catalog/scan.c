@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog/download.h"
+#include "catalog/marks.h"
 #include "format/identify.h"
 #include "hub/blobs.h"
 #include "hub/manifest.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "catalog/download.h"
+#include "catalog/marks.h"
 #include "catalog/scan.h"
 
 struct candidate {

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#include "catalog/download.h"
+#include "catalog/marks.h"
 #include "catalog/scan.h"
 #include "format/identify.h"
 

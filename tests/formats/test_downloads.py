@@ -115,6 +115,16 @@ class Files(commands.Case):
         self.assertEqual(self.cat(self.src / "0/m.safetensors", "raw/a.bin", status=None), b"")
         self.assertEqual(self.cat(self.src / "2/m.safetensors", "raw/b.bin", status=None), b"weights")
 
+    def test_bad_chunk_that_is_still_arriving(self):
+        files = zarr.array_v2(WEIGHTS["a"], [300])
+        store = self.write_all(files | {"1": bytes(300), "1.aria2": b"\0\1"}, "a.zarr")
+        self.assert_damaged(store, "incomplete download")
+        with self.mount(store) as mnt:
+            self.assert_eio(mnt / "raw/array.bin")
+            (store / "1").write_bytes(files["1"])
+            (store / "1.aria2").unlink()
+            self.assertEqual((mnt / "raw/array.bin").read_bytes(), WEIGHTS["a"].data)
+
     def test_bad_files_that_stand_in_for_weights(self):
         self.models(self.write_all({"m.safetensors": MODEL, "logo.png": LFS, "firmware.bin": noise(99)}))
         for name in "pytorch_model.bin", "model.onnx":
