@@ -7,8 +7,6 @@
 
 #include "pack/internal.h"
 
-#define ACL_NAME "system.posix_acl_access"
-
 struct copy {
 	int from, to;
 	char names[XATTR_LIST_MAX];
@@ -50,12 +48,13 @@ static int copy_xattrs(struct copy *copy, struct tfs_ctx *ctx)
 		return errno == ENOTSUP ? 0 : fail_copying(ctx, "extended attributes");
 	for (const char *name = copy->names; !rc && name < copy->names + len;
 	     name += strlen(name) + 1)
-		if (strcmp(name, ACL_NAME) != 0 && !is_about_content(name))
+		if (strcmp(name, TFS_ACL_ATTRIBUTE) != 0 && !is_about_content(name))
 			rc = copy_xattr(copy, name, ctx);
 	/* The new file may have inherited one from its folder. */
-	if (!rc && fgetxattr(copy->to, ACL_NAME, NULL, 0) > 0 && fremovexattr(copy->to, ACL_NAME))
+	if (!rc && fgetxattr(copy->to, TFS_ACL_ATTRIBUTE, NULL, 0) > 0 &&
+	    fremovexattr(copy->to, TFS_ACL_ATTRIBUTE))
 		rc = fail_copying(ctx, "ACL");
-	return rc ? rc : copy_xattr(copy, ACL_NAME, ctx);
+	return rc ? rc : copy_xattr(copy, TFS_ACL_ATTRIBUTE, ctx);
 }
 
 /* What is the same already is not set, since filesystems such as FAT refuse to. */
