@@ -55,6 +55,7 @@ static void measure_pairs(const struct tfs_segment *segment, void *result)
 {
 	const double *a = segment->values[0], *b = segment->values[1];
 	struct tfs_difference sums = {0};
+	double squares = 0, dot = 0, norms[2] = {0};
 
 	for (size_t i = 0; i < segment->count; i++) {
 		double distance = fabs(a[i] - b[i]);
@@ -67,12 +68,41 @@ static void measure_pairs(const struct tfs_segment *segment, void *result)
 		}
 		sums.finite++;
 		sums.largest = distance > sums.largest ? distance : sums.largest;
-		sums.squares += distance * distance;
-		sums.dot += a[i] * b[i];
-		sums.norms[0] += a[i] * a[i];
-		sums.norms[1] += b[i] * b[i];
+		squares += distance * distance;
+		dot += a[i] * b[i];
+		norms[0] += a[i] * a[i];
+		norms[1] += b[i] * b[i];
 	}
+	sums.squares = squares;
+	sums.dot = dot;
+	sums.norms[0] = norms[0];
+	sums.norms[1] = norms[1];
 	*(struct tfs_difference *)result = sums;
+}
+
+/* Only the squares of F64 can leave a double's range, so only they take the slow type. */
+static bool is_wide(struct tfs_side side)
+{
+	return side.tensor->dtype->id == TFS_F64;
+}
+
+static void measure_wide_pairs(const struct tfs_segment *segment, void *result)
+{
+	const double *const values[] = {segment->values[0], segment->values[1]};
+	struct tfs_difference *sums = result;
+
+	measure_pairs(segment, sums);
+	sums->squares = sums->dot = sums->norms[0] = sums->norms[1] = 0;
+	for (size_t i = 0; i < segment->count; i++) {
+		long double a = values[0][i], b = values[1][i];
+
+		if (!isfinite(a) || !isfinite(b))
+			continue;
+		sums->squares += (a - b) * (a - b);
+		sums->dot += a * b;
+		sums->norms[0] += a * a;
+		sums->norms[1] += b * b;
+	}
 }
 
 void tfs_difference_add(struct tfs_difference *total, const struct tfs_difference *part)
@@ -100,6 +130,8 @@ int tfs_measure_difference(struct tfs_side sides[2], struct tfs_difference *diff
 				  .merge = merge_pairs,
 				  .total = difference};
 
+	if (is_wide(sides[0]) || is_wide(sides[1]))
+		sweep.measure = measure_wide_pairs;
 	*difference = (struct tfs_difference){0};
 	if (!tfs_tensor_has_values(sides[0].tensor) || !tfs_tensor_has_values(sides[1].tensor))
 		return 0;
@@ -115,6 +147,8 @@ int tfs_measure_unchanged(struct tfs_side side, struct tfs_difference *differenc
 
 	if (!tfs_tensor_has_values(side.tensor))
 		return 0;
+	if (is_wide(side))
+		return tfs_measure_difference((struct tfs_side[]){side, side}, difference, ctx);
 	rc = tfs_measure(side.model, side.tensor, TFS_FIGURES, &figures, ctx);
 	if (rc || !figures.finite)
 		return rc;
@@ -126,17 +160,18 @@ int tfs_measure_unchanged(struct tfs_side side, struct tfs_difference *differenc
 
 double tfs_rms_difference(const struct tfs_difference *difference)
 {
-	return difference->finite ? sqrt(difference->squares / (double)difference->finite) : 0;
+	return difference->finite ? (double)sqrtl(difference->squares / difference->finite) : 0;
 }
 
 double tfs_cosine(const struct tfs_difference *difference)
 {
-	double norms = sqrt(difference->norms[0]) * sqrt(difference->norms[1]);
+	long double norms = sqrtl(difference->norms[0]) * sqrtl(difference->norms[1]);
 
-	return norms > 0 ? fmax(-1, fmin(difference->dot / norms, 1)) : NAN;
+	return norms > 0 ? fmax(-1, fmin((double)(difference->dot / norms), 1)) : NAN;
 }
 
 double tfs_relative_error(const struct tfs_difference *difference)
 {
-	return difference->squares > 0 ? sqrt(difference->squares) / sqrt(difference->norms[0]) : 0;
+	return difference->squares > 0 ? (double)sqrtl(difference->squares / difference->norms[0])
+				       : 0;
 }

@@ -15,7 +15,7 @@ struct tfs_difference {
 	uint64_t finite, changed;
 	uint64_t changed_nonfinite; /* those of `changed` with a NaN or an infinity on one side */
 	double largest;
-	double squares, dot, norms[2]; /* sums */
+	long double squares, dot, norms[2]; /* sums, which for F64 outgrow a double */
 };
 
 /* Both take two tensors of one shape. The first needs one dtype and one size too. */

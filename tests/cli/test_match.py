@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 
 import harness
 import terminal
@@ -59,6 +60,19 @@ class Match(harness.Case):
         result = json.loads(done.stdout)
         self.assertEqual(done.returncode, 0 if result["identical"] else 1)
         return result
+
+    def test_good_doubles_whose_squares_leave_their_range(self):
+        def doubles(*values):
+            return Tensor("F64", [len(values)], struct.pack(f"<{len(values)}d", *values))
+
+        for unit in 1, 1e200, 1e-200:
+            same = {"same": doubles(12 * unit)}
+            result = self.match(same | {"w": doubles(3 * unit, 4 * unit)}, same | {"w": doubles(3 * unit, 3 * unit)})
+            (found,) = result["differences"]
+            self.assertAlmostEqual(found["relative_error"], 1 / 5)
+            self.assertAlmostEqual(found["cosine"], 7 / math.sqrt(50))
+            self.assertAlmostEqual(found["rms_difference"] / unit, math.sqrt(1 / 2))
+            self.assertAlmostEqual(result["relative_error"], 1 / 13)
 
     def test_good_a_model_and_its_gguf(self):
         for architecture in "llama", "qwen2", "qwen3":
